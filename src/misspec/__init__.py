@@ -1,0 +1,1 @@
+"""Correct inference from a wrong probability model."""

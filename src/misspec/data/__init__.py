@@ -1,0 +1,1 @@
+"""Files, frames and formulas become validated blocks of rows."""

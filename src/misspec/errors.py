@@ -1,0 +1,63 @@
+"""Errors a user can cause. Each says what is wrong, where, and what to do next."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MisspecError(Exception):
+    """Base of every error that misspec raises on purpose."""
+
+
+class DataError(MisspecError):
+    """The data cannot be read, or do not suit the model."""
+
+
+class SpecificationError(MisspecError):
+    """A formula, likelihood, hypothesis or option is not valid."""
+
+
+class LimitError(MisspecError):
+    """The job is past a stated limit on size."""
+
+
+class EstimationError(MisspecError):
+    """There is no estimate that supports standard errors."""
+
+
+class SeparationError(EstimationError):
+    """The likelihood keeps rising as some parameters run to infinity."""
+
+
+class IdentificationError(EstimationError):
+    """Different parameter values fit the data equally well."""
+
+
+class ConvergenceError(EstimationError):
+    """The search did not reach a maximum."""
+
+
+class InferenceError(MisspecError):
+    """The procedure is not valid for this fit."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items as prose: "a, b and c", or "a, b and 12 more"."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def row_listing(positions: Iterable[int]) -> str:
+    """Name rows, given their positions from 0, as users count them."""
+    numbers = sorted(int(position) + 1 for position in positions)
+    return f"data row{'s' * (len(numbers) != 1)} {listing(numbers)} (counting from 1)"
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists the choices."""
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(wrong.casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"The choices are {listing(map(repr, folded.values()), most=20)}."

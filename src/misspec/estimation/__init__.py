@@ -1,0 +1,1 @@
+"""Finding the maximum, and checking that it supports inference."""

@@ -1,0 +1,1 @@
+"""Covariances, tests and resampling: functions of the model interface alone."""

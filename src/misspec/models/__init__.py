@@ -1,0 +1,1 @@
+"""The model interface and the models that implement it."""
