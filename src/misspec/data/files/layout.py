@@ -1,0 +1,197 @@
+"""Find the table in a grid of cells that a person laid out: its header, and the rows that are not data."""
+
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import pyarrow as pa
+
+from misspec.data.files.source import Source
+from misspec.data.files.spelling import MISSING_CODES, bare, decimal_mark, is_number, tidy
+from misspec.errors import DataError
+
+Row = tuple[int, list[str]]  # the line or row number that the user sees, and the cells
+
+SAMPLE_ROWS = 200  # enough to find the header and the file's habits
+TABLE_ROWS = 50_000
+_MOST_TITLE_ROWS = 50
+
+_SUMMARY = re.compile(
+    r"(grand |sub-? ?|overall )?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|insgesamt|mean|average|"
+    r"median|mittelwert|moyenne|合計|合计|总计|итого)( ?[:(].*)?|.+ total",
+    re.IGNORECASE,
+)
+_UNIT = re.compile(r"[(\[].*[)\]]|units?:?", re.IGNORECASE)
+_RULE = re.compile(r"[-=_+:|\s]*[-=_]{3}[-=_+:|\s]*|```\w*")
+
+
+def filled(cells: Iterable[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    """Whether a row is empty, or only a ruled line."""
+    text = "".join(cells).strip()
+    return not text or (text[0] in "-=_+:|`" and _RULE.fullmatch(text) is not None)
+
+
+class Grid(Source):
+    """Delimited text or a worksheet, where any row may be a title, a remark or a total."""
+
+    unit: str  # what the user calls a row
+
+    @abstractmethod
+    def rows(self) -> Iterator[Row]:
+        """Every row that is not blank."""
+
+    def at(self, line: int) -> str:
+        return f"{self.origin.name}, {self.unit} {line}"
+
+    def place(self, row: int) -> str:
+        line, _ = next(islice(self.body(), row, None))
+        return self.at(line)
+
+    def survey(self) -> list[list[str]]:
+        """Find the header and the file's habits, and return the first data rows."""
+        top = [(line, list(map(tidy, cells))) for line, cells in islice(self.rows(), SAMPLE_ROWS)]
+        if len(top) < 2:
+            raise DataError(f"{self.origin.name} has no data. It needs a row of names, and rows below it.")
+        self.titles = _count_titles([cells for _, cells in top])
+        (line, self.header), *below = top[self.titles :]
+        if all(is_number(name) or name in MISSING_CODES for name in self.header):
+            raise DataError(
+                f"{self.at(line)} holds numbers where the column names should be. Add a row of names."
+            )
+        if self.titles:
+            self.note(f"The column names are in {self.unit} {line}; what is above was skipped.")
+        self.fit_header([cells for _, cells in below])
+
+        sample = [cells for _, cells in below if len(cells) == len(self.header)]
+        columns = list(zip(*sample, strict=True))
+        self.numeric = [i for i, column in enumerate(columns) if _mostly_numbers(column)]
+        cells = {cell for i in self.numeric for cell in columns[i]}
+        every_cell = bare(pa.array({cell for column in columns for cell in column}, pa.string()))
+        self.habits = replace(self.habits, decimal=decimal_mark(every_cell), missing=MISSING_CODES & cells)
+        self.first_labels = Counter(next(filter(None, row), "") for row in sample)
+        for row in below[:2]:
+            self._refuse_units(*row)
+        return sample
+
+    def fit_header(self, sample: list[list[str]]) -> None:
+        """Make the header as wide as the rows, where the format lets the two differ."""
+
+    def body(self) -> Iterator[Row]:
+        """The data rows, each as wide as the header."""
+        width = len(self.header)
+        remarks: list[Row] = []  # data, unless they turn out to end the file
+        for line, cells in islice(self.rows(), self.titles + 1, None):
+            if width > 1 and not filled(cells[1:2]) and _is_remark(cells, width):
+                if cells[0].startswith("#"):
+                    self.note("Comment lines that start with # were skipped.")
+                else:
+                    remarks.append((line, cells))
+                continue
+            if remarks:
+                yield from (self._sized(*remark) for remark in remarks)
+                remarks.clear()
+            yield (line, cells) if len(cells) == width else self._sized(line, cells)
+        if remarks:
+            self.note(f"The text below the table, from {self.unit} {remarks[0][0]}, was skipped.")
+
+    def tables(self, columns: Sequence[int]) -> Iterator[pa.Table]:
+        return self.tables_from(0, columns)
+
+    def tables_from(self, start: int, columns: Sequence[int]) -> Iterator[pa.Table]:
+        rows = self._screened(islice(self.body(), start, None))
+        while picked := [[cells[i] or None for i in columns] for cells in islice(rows, TABLE_ROWS)]:
+            arrays = [pa.array(column, pa.string()) for column in zip(*picked, strict=True)]
+            yield pa.table(arrays, names=list(map(str, columns)))
+
+    def _sized(self, line: int, cells: list[str]) -> Row:
+        width = len(self.header)
+        if filled(cells[width:]) or any(self.header[len(cells) :]):
+            raise DataError(
+                f"{self.at(line)} has {len(cells)} cell{'s' * (len(cells) > 1)}, but there are {width} columns. "
+                "Give every row a cell for each column, and put quotes around cells that hold the separator."
+            )
+        return line, (cells + [""] * width)[:width]
+
+    def _screened(self, rows: Iterator[Row]) -> Iterator[list[str]]:
+        """Refuse totals and repeated headers, whichever columns are wanted."""
+        for line, cells in rows:
+            if self.is_suspect(cells):
+                self._refuse_summary(line, list(map(tidy, cells)))
+            yield cells
+
+    def is_suspect(self, cells: Sequence[str]) -> bool:
+        """Whether a row starts as a total or a header would."""
+        for cell, name in zip(cells, self.header, strict=False):
+            if word := cell.strip():
+                return word == name or _SUMMARY.fullmatch(word) is not None
+        return False
+
+    def _refuse_summary(self, line: int, cells: list[str]) -> None:
+        column, word = next((i, cell) for i, cell in enumerate(cells) if cell)
+        if cells == self.header and len(cells) > 1:
+            raise DataError(f"{self.at(line)} repeats the column names. Delete that {self.unit}.")
+        if not _SUMMARY.fullmatch(word):
+            return
+        if self.first_labels[word] > 1 and column not in self.numeric:
+            self.note(f"Rows labelled {word!r} were kept as data; delete them if they summarise other rows.")
+            return
+        raise DataError(
+            f"{self.at(line)} looks like a summary of other rows: column {self.header[column]!r} says {word!r}. "
+            f"Delete that {self.unit}, or reword the cell if it is an observation."
+        )
+
+    def _refuse_units(self, line: int, cells: list[str]) -> None:
+        present = [i for i in self.numeric if i < len(cells) and cells[i] not in MISSING_CODES]
+        if (
+            len(cells) != len(self.header)
+            or not present
+            or any(re.search(r"^\W*\d", cells[i]) for i in present)
+        ):
+            return
+        if len(present) > 1 or filled(cells) == 1 or any(map(_UNIT.fullmatch, cells)):
+            raise DataError(
+                f"{self.at(line)} looks like units or a second row of names: column "
+                f"{self.header[present[0]]!r} has {cells[present[0]]!r} above its numbers. "
+                "Keep one row of names, with the data right below it."
+            )
+
+
+def _mostly_numbers(cells: Sequence[str]) -> bool:
+    present = [cell for cell in cells if cell not in MISSING_CODES]
+    return 2 * sum(map(is_number, present)) > len(present)
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    """Whether a row is a line of prose, such as a comment or a source."""
+    if cells[0].startswith("#") and len(cells) < width:
+        return True
+    return not filled(cells[1:]) and re.search(r"^#|[^\W\d]{2}\S* +\S", cells[0]) is not None
+
+
+def _count_titles(rows: list[list[str]]) -> int:
+    """The header is the first row that names every column, or failing that, most of them."""
+    counts = list(map(filled, rows))
+    usual = Counter(map(len, rows)).most_common(1)[0][0]
+    fullest = max(count for count, row in zip(counts, rows, strict=True) if len(row) == usual)
+    wide = [i for i, count in enumerate(counts) if 2 * count > fullest or (count and not rows[i][0])]
+    wide = [
+        i for i in wide if not (rows[i][0].startswith("#") and " " in rows[i][0] and len(rows[i]) != usual)
+    ] or wide
+    for i in wide[:_MOST_TITLE_ROWS]:
+        row, below = rows[i], rows[i + 1 : i + 6]
+        if counts[i] + (not row[0]) < fullest:
+            continue
+        names_numbers = any(is_number(cell) for cells in below for cell in cells) and not any(
+            is_number(cell) or (cell and cell in MISSING_CODES) for cell in row
+        )
+        if i == wide[0] or names_numbers:
+            return i
+        break
+    return wide[0]

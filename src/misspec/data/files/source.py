@@ -1,0 +1,103 @@
+"""Where a file's bytes come from, and what every file format offers."""
+
+import functools
+import io
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
+
+from misspec.data.files.spelling import Habits
+from misspec.errors import DataError, MisspecError
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Bytes that can be read any number of times: a file on disk, or what came down a pipe."""
+
+    name: str
+    content: Path | bytes
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str]) -> "Origin":
+        name = os.fspath(path)
+        if name == "-":
+            return cls("standard input", _drain(sys.stdin))
+        file = Path(name).expanduser().absolute()
+        if file.is_dir():
+            raise DataError(f"{name} is a folder. Name a file in it.")
+        if not file.exists():
+            raise DataError(f"There is no file {name}. Check the name and the folder.")
+        with reading(name):
+            return cls(name, file if file.is_file() else file.read_bytes())
+
+    def stream(self) -> Any:
+        """The bytes, decompressed if the name ends in .gz, .bz2 or .zst."""
+        if isinstance(self.content, bytes):
+            return pa.BufferReader(self.content)
+        return pa.input_stream(self.content)
+
+    def handle(self) -> str | io.BytesIO:
+        """A path or a seekable object, as other libraries take them."""
+        return io.BytesIO(self.content) if isinstance(self.content, bytes) else str(self.content)
+
+
+@functools.lru_cache(maxsize=1)
+def _drain(stdin: TextIO) -> bytes:
+    if stdin.isatty():
+        raise DataError("Nothing is piped to standard input. Pipe a table in, or name a file.")
+    return stdin.buffer.read()
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn whatever a parser raises on a damaged file into an error that names the file."""
+    try:
+        yield
+    except (MisspecError, MemoryError):
+        raise
+    except OSError as error:
+        raise DataError(f"{name} cannot be read: {error.strerror or error}") from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise DataError(f"{name} cannot be read: {cause}. If it is damaged, save it again.") from error
+
+
+def missing_extra(name: str, extra: str) -> DataError:
+    return DataError(f'Reading {name} needs an extra. Install it with: pip install "misspec[{extra}]"')
+
+
+class Source(ABC):
+    """One file's cells, before anyone decides whether they are numbers or labels."""
+
+    header: list[str]  # cleaned; a name may be empty or repeated
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.notes: list[str] = []
+        self.habits = Habits()
+
+    @abstractmethod
+    def tables(self, columns: Sequence[int]) -> Iterator[pa.Table]:
+        """The columns at these positions, in this order, a bounded number of rows at a time."""
+
+    def place(self, row: int) -> str:
+        """Where the user finds a data row, given its position from 0."""
+        return f"{self.origin.name}, row {row + 1}"
+
+    def value_labels(self, column: int) -> Mapping[Any, str]:
+        """The labels that the file attaches to a column's codes, in the codes' order."""
+        return {}
+
+    def column_notes(self, column: int) -> list[str]:
+        return []
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)

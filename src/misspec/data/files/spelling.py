@@ -1,0 +1,88 @@
+"""How people write numbers, missing values and names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+# Missing in any column.
+MISSING = frozenset(["", ".", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL", "\\N"])
+# Missing among numbers, but perhaps labels among labels. "None" and "-" are in neither set: they can mean 0.
+MISSING_AMONG_NUMBERS = frozenset(["NA", "na", "N.A.", "n.a.", "null", "?", "..", "missing", "Missing"])
+MISSING_CODES = MISSING | MISSING_AMONG_NUMBERS
+
+CURRENCY = "$€£¥₹"
+
+
+def _digits(grouping: str) -> str:
+    return rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping} '\x60’][0-9]{{3}})+)"  # noqa: RUF001
+
+
+def _number(mark: str, grouping: str) -> str:
+    unsigned = rf"(?:{_digits(grouping)}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    return rf"^[-+]?(?:{unsigned}|(?i:inf|infinity))$"
+
+
+# Each pattern means the same to Python's re and to Arrow's RE2.
+WRITTEN_WITH = {".": _number(".", ","), ",": _number(",", ".")}
+# 1.234 and 1,234 are numbers under both marks, but not the same numbers.
+TWO_WAYS = {mark: rf"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$" for mark in ".,"}
+_NUMBER = re.compile("|".join(WRITTEN_WITH.values()))
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What the file as a whole shows about how it was written."""
+
+    decimal: str | None = None  # the mark that its unambiguous numbers use
+    points_are_decimal: bool = True  # false where 1.234 could well be 1234
+    missing: frozenset[str] = frozenset()  # codes that its numeric columns use
+
+
+def tidy(text: str) -> str:
+    """A name or label without the differences that nobody can see."""
+    visible = text.replace("\u200b", "").replace("\ufeff", "")
+    return unicodedata.normalize("NFC", " ".join(visible.split()))
+
+
+def tidy_all(cells: pa.Array) -> pa.Array:
+    cells = pc.ascii_trim_whitespace(cells)
+    untidy = pc.match_substring_regex(cells, "[^ -~]|  ")
+    tidied = pa.array(map(tidy, cells.filter(untidy).to_pylist()), cells.type)
+    return pc.replace_with_mask(cells, untidy, tidied)
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.match(cell) is not None
+
+
+def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def among(cells: pa.Array, words: Iterable[str]) -> NDArray[np.bool_]:
+    return pc.is_in(cells, pa.array(list(words), cells.type)).to_numpy(zero_copy_only=False)
+
+
+def bare(cells: pa.Array) -> pa.Array:
+    """Drop currency signs and spreadsheet quoting ('12, ="12"), and spell minus as a hyphen."""
+    cells = pc.replace_substring(cells, "\u2212", "-")
+    return pc.replace_substring_regex(cells, rf"""^'|^="|"$| ?[{CURRENCY}] ?""", "")
+
+
+def plain(numbers: pa.Array, mark: str) -> pa.Array:
+    """Respell bare numbers with no grouping and with a decimal point."""
+    ungrouped = pc.replace_substring_regex(numbers, rf"^\+|[^-+0-9A-Za-z{mark}]", "")
+    return pc.replace_substring(ungrouped, mark, ".")
+
+
+def decimal_mark(cells: pa.Array) -> str | None:
+    """The only decimal mark under which all the numbers among these cells can be read, if there is one."""
+    point, comma = (matches(cells, pattern) for pattern in WRITTEN_WITH.values())
+    needs_point, needs_comma = (point & ~comma).any(), (comma & ~point).any()
+    return None if needs_point == needs_comma else "." if needs_point else ","
