@@ -14,6 +14,7 @@ from dataclasses import replace
 from itertools import islice
 
 import chardet
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -26,8 +27,10 @@ from misspec.errors import DataError
 ENCODING_BYTES = 4_000_000
 BLOCK_BYTES = 32_000_000
 SMALL_BYTES = 1_000_000  # up to here, every row is screened for totals
+_EDGE_BYTES = 20_000  # beyond, the rows at each end of a block are
 
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", ",": "commas", " ": "spaces"}
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
+_ONE_COLUMN = "\x1f"  # a separator that no text holds
 
 
 class Delimited(Grid):
@@ -36,7 +39,7 @@ class Delimited(Grid):
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
         with origin.stream() as stream:
-            start = stream.read(ENCODING_BYTES)
+            start = stream.read(ENCODING_BYTES + 1)
         self.small = len(start) < SMALL_BYTES
         self.encoding = _encoding(start, origin.name)
         if not self.encoding.startswith("utf-8"):
@@ -44,17 +47,19 @@ class Delimited(Grid):
         with self._text() as text:
             lines = list(islice(filter(str.strip, text), SAMPLE_ROWS))
         self.separator = _separator(lines)
-        if self.separator != ",":
+        if self.separator in _SEPARATORS:
             self.note(f"Columns are separated by {_SEPARATORS[self.separator]}.")
         self.quoted_names = any(line.startswith('"') and line.rstrip().endswith('"') for line in lines[:1])
-        self.row_names = False
         sample = self.survey()
 
         decimal = self.habits.decimal
-        trusted = decimal == "." or (decimal is None and self.separator != ";")
-        self.habits = replace(self.habits, points_are_decimal=trusted)
-        if self.quoted_names and _has_bare_na(lines[1:], self.separator):
-            self.habits = replace(self.habits, missing=self.habits.missing | {"NA"})
+        self.habits = replace(
+            self.habits,
+            # Between commas, "1,2" may as well be a list, so it settles nothing for other columns.
+            decimal=None if decimal == self.separator else decimal,
+            points_are_decimal=decimal == "." or (decimal is None and self.separator != ";"),
+            quotes_all_but_na=self.quoted_names and '"' in "".join(lines[1:]) and _only_bare_na(start),
+        )
         # A row in which this column has a value is neither blank nor a remark.
         later_columns = range(1, len(self.header))
         self.witness = max(later_columns, key=lambda i: filled(row[i] for row in sample), default=0)
@@ -82,7 +87,7 @@ class Delimited(Grid):
                     record.clear()
             except csv.Error:
                 raise DataError(
-                    f"{self.at(number)} opens a quote that its cell does not close. Close or delete it."
+                    f"{self.at(number)} has a cell that does not end. Look for a quote that is not closed."
                 ) from None
 
     def _check_quotes(self, lines: list[str], width: int) -> None:
@@ -130,7 +135,7 @@ class Delimited(Grid):
                 yield block
 
     def _parse(self, block: bytes, columns: Sequence[int]) -> pa.Table | None:
-        """The block's columns, or None if it has anything that needs a look at each row."""
+        """The block's columns, or None if anything in it needs a look at each row."""
         wanted = list(map(str, columns))
         included = list(dict.fromkeys([*wanted, str(self.witness)]))
         try:
@@ -147,25 +152,32 @@ class Delimited(Grid):
             )
         except pa.ArrowInvalid:
             return None
-        if b'"' in block:
-            lines = block.count(b"\n", 0, -1) + 1
-            if lines != len(table) or f'{self.separator} "'.encode() in block[:SMALL_BYTES]:
-                return None
-        edges = block[:SMALL_BYTES].splitlines()[:SAMPLE_ROWS] + block[-20_000:].splitlines()[1:]
-        if any(
-            map(self.is_suspect, _split((line.decode(errors="replace") for line in edges), self.separator))
-        ):
+        if self._has_odd_quotes(block, len(table)) or self._has_suspect_edge(block):
             return None
-        others = [name for name in included if name not in ("0", str(self.witness))]
-        empty = table
-        for name in [str(self.witness), *others]:
-            text = pc.ascii_trim(empty[name], " \t-=_")
-            empty = empty.filter(pc.fill_null(pc.equal(text, ""), True))
-        return None if len(empty) else table.select(wanted)
+        blank = table
+        for name in reversed(included):
+            if name != "0" or len(self.header) == 1:  # a remark fills the first column
+                text = pc.ascii_trim(blank[name], " \t-=_")
+                blank = blank.filter(pc.fill_null(pc.equal(text, ""), True))
+        return None if len(blank) else table.select(wanted)
+
+    def _has_odd_quotes(self, block: bytes, rows: int) -> bool:
+        """Whether quotes span lines, or follow a space, which Arrow would take for part of the cell."""
+        if b'"' not in block:
+            return False
+        end = block[-_EDGE_BYTES:]
+        lines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
+        lines -= end.count(b"\n", len(end.rstrip()))
+        return lines != rows or f'{self.separator} "'.encode() in block[:_EDGE_BYTES]
+
+    def _has_suspect_edge(self, block: bytes) -> bool:
+        edges = block[:_EDGE_BYTES].splitlines() + block[-_EDGE_BYTES:].splitlines()[1:]
+        rows = _split((line.decode(errors="replace") for line in edges), self.separator)
+        return any(self.suspect(cells) is not None for cells in rows)
 
 
 def _encoding(start: bytes, name: str) -> str:
-    found = chardet.detect(start, max_bytes=len(start) + 1, encoding_era=chardet.EncodingEra.MODERN_WEB)
+    found = chardet.detect(start, max_bytes=ENCODING_BYTES, encoding_era=chardet.EncodingEra.MODERN_WEB)
     if found["encoding"] is None:
         raise DataError(
             f"{name} is not a CSV, Excel, Parquet, Stata, SPSS or SAS file. Save it as one of these."
@@ -193,10 +205,10 @@ def _separator(lines: list[str]) -> str:
     if not lines:
         return ","
     best = max("\t;|,", key=score)
-    return best if score(best) else " " if score(" ") else "," if "," not in "".join(lines) else "\t"
+    if score(best):
+        return best
+    return " " if score(" ") else _ONE_COLUMN
 
 
-def _has_bare_na(lines: list[str], separator: str) -> bool:
-    """Whether NA stands unquoted in a file that quotes its text, as R writes a missing value."""
-    cells = {cell.strip() for line in lines for cell in line.split(separator)}
-    return "NA" in cells and '"NA"' not in cells and any(cell.startswith('"') for cell in cells)
+def _only_bare_na(text: bytes) -> bool:
+    return re.search(rb"NA(?<=[,;\s]NA)[,;\s]", text) is not None and b'"NA"' not in text

@@ -1,21 +1,21 @@
 """Open a file of any format, and read the columns that a model needs."""
 
-import math
 import os
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from misspec.data.files.columns import Lookup, Numbers, Tally, missing_note, plain_numbers
-from misspec.data.files.layout import Grid
+from misspec.data.files.columns import Lookup, Numbers, plain_numbers
+from misspec.data.files.labels import as_text, by_value_labels
+from misspec.data.files.numbers import DECIMAL_COMMAS, as_numbers
 from misspec.data.files.source import Origin, Source, reading
+from misspec.data.files.sums import refuse_last_row_of_sums
+from misspec.data.files.tally import Tally, missing_note
 from misspec.errors import DataError, listing, suggestion
 
 _SIGNATURES = {
@@ -71,6 +71,13 @@ class _Decision:
     notes: list[str]
 
 
+def _decision(tally: Tally) -> _Decision:
+    if tally.value_labels and (labelled := by_value_labels(tally)):
+        return _Decision(labelled, tally.notes)
+    decide = as_text if tally.counts["text"] or tally.stored_as_labels else as_numbers
+    return _Decision(decide(tally), tally.notes)
+
+
 _Request = tuple[int, bool]  # a column's position, and whether it is wanted as labels
 
 
@@ -92,16 +99,15 @@ class DataFile:
     ) -> tuple[pd.DataFrame, tuple[str, ...]]:
         """The named columns, and notes on anything not obvious about how they were read."""
         requests = self._requests(names, as_labels)
-        tables = list(self._tables(requests.values()))
-        table = pa.concat_tables(tables)
+        table = pa.concat_tables(self._tables(requests.values()))
 
         def column(request: _Request, cells: pa.ChunkedArray) -> Any:
-            if self._may_be_plain(request) and (plain := plain_numbers(cells, self._source)):
+            if self._may_be_plain(request) and (plain := plain_numbers(cells, self._source.habits)):
                 self._accept_plain(request, plain[1])
-                return plain[0].to_numpy()
+                return plain[0]
             tally = Tally(self._source, *request)
             tally.add(cells)
-            self._decisions[request] = _Decision(tally.decide(), tally.notes)
+            self._decisions[request] = _decision(tally)
             return self._convert(request, cells)
 
         with reading(self.name), ThreadPoolExecutor(pa.cpu_count()) as pool:
@@ -168,7 +174,10 @@ class DataFile:
         return not as_labels and not self._source.value_labels(column)
 
     def _accept_plain(self, request: _Request, codes: set[str]) -> None:
-        self._decisions[request] = _Decision(None, missing_note(self._source.header[request[0]], codes))
+        notes = missing_note(self._source.header[request[0]], codes)
+        if self._source.habits.decimal == ",":
+            notes.append(DECIMAL_COMMAS)
+        self._decisions[request] = _Decision(None, notes)
 
     def _decide(self, requests: Iterable[_Request]) -> None:
         """Go through the file once for the columns of plain numbers, and once more for any others."""
@@ -177,7 +186,7 @@ class DataFile:
         codes: dict[_Request, set[str]] = {request: set() for request in candidates}
         for table in self._tables(candidates) if candidates else ():
             for request, cells in zip(candidates, table.columns, strict=True):
-                if request in codes and (plain := plain_numbers(cells, self._source)):
+                if request in codes and (plain := plain_numbers(cells, self._source.habits)):
                     codes[request] |= plain[1]
                 else:
                     codes.pop(request, None)
@@ -192,36 +201,11 @@ class DataFile:
                 for tally, cells in zip(tallies.values(), table.columns, strict=True):
                     tally.add(cells)
         for request, tally in tallies.items():
-            self._decisions[request] = _Decision(tally.decide(), tally.notes)
+            self._decisions[request] = _decision(tally)
 
     def _convert(self, request: _Request, cells: pa.ChunkedArray) -> Any:
         if reader := self._decisions[request].reader:
             return reader.convert(cells)
-        if plain := plain_numbers(cells, self._source):
-            return plain[0].to_numpy()
+        if plain := plain_numbers(cells, self._source.habits):
+            return plain[0]
         raise DataError(f"{self.name} changed while it was being read. Try again.")
-
-
-def refuse_last_row_of_sums(frames: Iterable[pd.DataFrame], source: Source) -> Iterator[pd.DataFrame]:
-    """Pass the frames on, then refuse a last row that adds up the others, as a total with no label does."""
-    if not isinstance(source, Grid):
-        yield from frames
-        return
-    rows, sums, nonzero, last = 0, Counter[str](), Counter[str](), {}
-    for frame in frames:
-        rows += len(frame)
-        for name in frame.columns[frame.dtypes == np.float64]:
-            values = frame[name].to_numpy()
-            finite = np.isfinite(values)
-            sums[name] += values.sum(where=finite)
-            nonzero[name] += np.count_nonzero(values[finite])
-            last[name] = values[-1]
-        yield frame
-    present = [name for name in last if np.isfinite(last[name]) and last[name]]
-    summed = [name for name in present if math.isclose(2 * last[name], sums[name], rel_tol=1e-4)]
-    # One short column of small counts can add up by chance.
-    if summed and 2 * len(summed) >= len(present) and sum(nonzero[name] for name in summed) > 10:
-        raise DataError(
-            f"{source.place(rows - 1)} looks like a row of totals: in column {summed[0]!r} it is the sum of "
-            "the rows above. Delete it, or move it up if it is an observation."
-        )

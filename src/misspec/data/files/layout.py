@@ -18,11 +18,16 @@ Row = tuple[int, list[str]]  # the line or row number that the user sees, and th
 SAMPLE_ROWS = 200  # enough to find the header and the file's habits
 TABLE_ROWS = 50_000
 _MOST_TITLE_ROWS = 50
+_CELLS_FOR_MISSING_CODES = 50_000
+_SUMMARY_ROWS = 8  # an average is looked for this near the end
 
-_SUMMARY = re.compile(
-    r"(grand |sub-? ?|overall )?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|insgesamt|mean|average|"
-    r"median|mittelwert|moyenne|合計|合计|总计|итого)( ?[:(].*)?|.+ total",
+_TOTAL = re.compile(
+    r"(grand |sub-? ?|overall )?(total[es]?|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого)"
+    r"( ?[:(].*)?|.+ total",
     re.IGNORECASE,
+)
+_AVERAGE = re.compile(
+    r"(mean|average|avg|median|mittelwert|moyenne|media|promedio)( ?[:(].*)?", re.IGNORECASE
 )
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?", re.IGNORECASE)
 _RULE = re.compile(r"[-=_+:|\s]*[-=_]{3}[-=_+:|\s]*|```\w*")
@@ -52,7 +57,7 @@ class Grid(Source):
 
     def place(self, row: int) -> str:
         line, _ = next(islice(self.body(), row, None))
-        return self.at(line)
+        return f"{self.unit} {line}"
 
     def survey(self) -> list[list[str]]:
         """Find the header and the file's habits, and return the first data rows."""
@@ -72,12 +77,15 @@ class Grid(Source):
         sample = [cells for _, cells in below if len(cells) == len(self.header)]
         columns = list(zip(*sample, strict=True))
         self.numeric = [i for i, column in enumerate(columns) if _mostly_numbers(column)]
-        cells = {cell for i in self.numeric for cell in columns[i]}
         every_cell = bare(pa.array({cell for column in columns for cell in column}, pa.string()))
-        self.habits = replace(self.habits, decimal=decimal_mark(every_cell), missing=MISSING_CODES & cells)
-        self.first_labels = Counter(next(filter(None, row), "") for row in sample)
-        for row in below[:2]:
-            self._refuse_units(*row)
+        further = islice(
+            self.rows(), self.titles + 1, SAMPLE_ROWS + _CELLS_FOR_MISSING_CODES // len(self.header)
+        )
+        numbers = {cells[i] for _, cells in further for i in self.numeric if i < len(cells)}
+        missing = MISSING_CODES.intersection(map(str.strip, numbers))
+        self.habits = replace(self.habits, decimal=decimal_mark(every_cell), missing=missing)
+        if sample and sample[0] is below[0][1]:
+            self._refuse_units(below[0][0], columns)
         return sample
 
     def fit_header(self, sample: list[list[str]]) -> None:
@@ -105,7 +113,7 @@ class Grid(Source):
         return self.tables_from(0, columns)
 
     def tables_from(self, start: int, columns: Sequence[int]) -> Iterator[pa.Table]:
-        rows = self._screened(islice(self.body(), start, None))
+        rows = islice(self._screened(self.body()), start, None)
         while picked := [[cells[i] or None for i in columns] for cells in islice(rows, TABLE_ROWS)]:
             arrays = [pa.array(column, pa.string()) for column in zip(*picked, strict=True)]
             yield pa.table(arrays, names=list(map(str, columns)))
@@ -114,48 +122,55 @@ class Grid(Source):
         width = len(self.header)
         if filled(cells[width:]) or any(self.header[len(cells) :]):
             raise DataError(
-                f"{self.at(line)} has {len(cells)} cell{'s' * (len(cells) > 1)}, but there are {width} columns. "
-                "Give every row a cell for each column, and put quotes around cells that hold the separator."
+                f"{self.at(line)} has {len(cells)} cell{'s' * (len(cells) > 1)}, but there are {width} "
+                "columns. Give every row a cell for each column, and put quotes around cells that hold the "
+                "separator."
             )
         return line, (cells + [""] * width)[:width]
 
     def _screened(self, rows: Iterator[Row]) -> Iterator[list[str]]:
         """Refuse totals and repeated headers, whichever columns are wanted."""
+        counts = Counter[str]()
+        latest: dict[str, tuple[int, int]] = {}  # each summary word's line and column
+        line = 0
         for line, cells in rows:
-            if self.is_suspect(cells):
-                self._refuse_summary(line, list(map(tidy, cells)))
+            if (column := self.suspect(cells)) is not None:
+                word = cells[column].strip()
+                if word != self.header[column]:
+                    counts[word] += 1
+                    latest[word] = line, column
+                elif len(cells) > 1 and list(map(tidy, cells)) == self.header:
+                    raise DataError(f"{self.at(line)} repeats the column names. Delete that {self.unit}.")
             yield cells
+        for word, (where, column) in latest.items():
+            is_label = counts[word] > 1 and column not in self.numeric and not word.lower().startswith("sub")
+            if not is_label and (_TOTAL.fullmatch(word) or line - where < _SUMMARY_ROWS):
+                raise DataError(
+                    f"{self.at(where)} looks like a summary of other rows: column {self.header[column]!r} "
+                    f"says {word!r}. Delete that {self.unit}, or reword the cell if it is an observation."
+                )
+            if _TOTAL.fullmatch(word):
+                self.note(f"Rows labelled {word!r} were kept as data; delete them if they add up other rows.")
 
-    def is_suspect(self, cells: Sequence[str]) -> bool:
-        """Whether a row starts as a total or a header would."""
-        for cell, name in zip(cells, self.header, strict=False):
+    def suspect(self, cells: Sequence[str]) -> int | None:
+        """The column of a row's first value, if that is a word that a summary or a header starts with."""
+        for column, (cell, name) in enumerate(zip(cells, self.header, strict=False)):
             if word := cell.strip():
-                return word == name or _SUMMARY.fullmatch(word) is not None
-        return False
+                return column if word == name or _TOTAL.fullmatch(word) or _AVERAGE.fullmatch(word) else None
+        return None
 
-    def _refuse_summary(self, line: int, cells: list[str]) -> None:
-        column, word = next((i, cell) for i, cell in enumerate(cells) if cell)
-        if cells == self.header and len(cells) > 1:
-            raise DataError(f"{self.at(line)} repeats the column names. Delete that {self.unit}.")
-        if not _SUMMARY.fullmatch(word):
+    def _refuse_units(self, line: int, columns: list[tuple[str, ...]]) -> None:
+        """Refuse a first row that has words, and no numbers, above the numeric columns."""
+        cells = [column[0] for column in columns]
+        present = [i for i in self.numeric if cells[i] not in MISSING_CODES]
+        if not present or any(re.match(r"\W*\d", cells[i]) or cells[i] in columns[i][1:] for i in present):
             return
-        if self.first_labels[word] > 1 and column not in self.numeric:
-            self.note(f"Rows labelled {word!r} were kept as data; delete them if they summarise other rows.")
-            return
-        raise DataError(
-            f"{self.at(line)} looks like a summary of other rows: column {self.header[column]!r} says {word!r}. "
-            f"Delete that {self.unit}, or reword the cell if it is an observation."
+        # One word might be a stray entry, so look for a second sign.
+        labels = [column for i, column in enumerate(columns) if i not in self.numeric]
+        strange_label = any(
+            column[0] not in column[1:] and 2 * len(set(column)) < len(column) for column in labels
         )
-
-    def _refuse_units(self, line: int, cells: list[str]) -> None:
-        present = [i for i in self.numeric if i < len(cells) and cells[i] not in MISSING_CODES]
-        if (
-            len(cells) != len(self.header)
-            or not present
-            or any(re.search(r"^\W*\d", cells[i]) for i in present)
-        ):
-            return
-        if len(present) > 1 or filled(cells) == 1 or any(map(_UNIT.fullmatch, cells)):
+        if len(present) > 1 or strange_label or filled(cells) == 1 or any(map(_UNIT.fullmatch, cells)):
             raise DataError(
                 f"{self.at(line)} looks like units or a second row of names: column "
                 f"{self.header[present[0]]!r} has {cells[present[0]]!r} above its numbers. "
@@ -177,21 +192,13 @@ def _is_remark(cells: list[str], width: int) -> bool:
 
 def _count_titles(rows: list[list[str]]) -> int:
     """The header is the first row that names every column, or failing that, most of them."""
-    counts = list(map(filled, rows))
     usual = Counter(map(len, rows)).most_common(1)[0][0]
-    fullest = max(count for count, row in zip(counts, rows, strict=True) if len(row) == usual)
-    wide = [i for i, count in enumerate(counts) if 2 * count > fullest or (count and not rows[i][0])]
-    wide = [
-        i for i in wide if not (rows[i][0].startswith("#") and " " in rows[i][0] and len(rows[i]) != usual)
-    ] or wide
-    for i in wide[:_MOST_TITLE_ROWS]:
-        row, below = rows[i], rows[i + 1 : i + 6]
-        if counts[i] + (not row[0]) < fullest:
-            continue
-        names_numbers = any(is_number(cell) for cells in below for cell in cells) and not any(
-            is_number(cell) or (cell and cell in MISSING_CODES) for cell in row
-        )
-        if i == wide[0] or names_numbers:
-            return i
-        break
-    return wide[0]
+    # An index column has no name.
+    named = [filled(row) + (not row[0]) for row in rows]
+    fullest = max(filled(row) for row in rows if len(row) == usual)
+    wide = [i for i, count in enumerate(named) if 2 * count > fullest]
+    wide = [i for i in wide if len(rows[i]) == usual or not rows[i][0].startswith("#")]
+    full = next((i for i in wide[:_MOST_TITLE_ROWS] if named[i] >= fullest), wide[0])
+    is_data = any(is_number(cell) or (cell and cell in MISSING_CODES) for cell in rows[full])
+    numbers_follow = any(is_number(cell) for row in rows[full + 1 : full + 6] for cell in row)
+    return full if numbers_follow and not is_data else wide[0]

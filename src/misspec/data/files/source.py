@@ -89,7 +89,7 @@ class Source(ABC):
 
     def place(self, row: int) -> str:
         """Where the user finds a data row, given its position from 0."""
-        return f"{self.origin.name}, row {row + 1}"
+        return f"row {row + 1}"
 
     def value_labels(self, column: int) -> Mapping[Any, str]:
         """The labels that the file attaches to a column's codes, in the codes' order."""

@@ -17,14 +17,12 @@ MISSING_AMONG_NUMBERS = frozenset(["NA", "na", "N.A.", "n.a.", "null", "?", ".."
 MISSING_CODES = MISSING | MISSING_AMONG_NUMBERS
 
 CURRENCY = "$€£¥₹"
-
-
-def _digits(grouping: str) -> str:
-    return rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping} '\x60’][0-9]{{3}})+)"  # noqa: RUF001
+_APOSTROPHE = "\u2019"
 
 
 def _number(mark: str, grouping: str) -> str:
-    unsigned = rf"(?:{_digits(grouping)}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping} '{_APOSTROPHE}][0-9]{{3}})+)"
+    unsigned = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     return rf"^[-+]?(?:{unsigned}|(?i:inf|infinity))$"
 
 
@@ -32,7 +30,9 @@ def _number(mark: str, grouping: str) -> str:
 WRITTEN_WITH = {".": _number(".", ","), ",": _number(",", ".")}
 # 1.234 and 1,234 are numbers under both marks, but not the same numbers.
 TWO_WAYS = {mark: rf"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$" for mark in ".,"}
-_NUMBER = re.compile("|".join(WRITTEN_WITH.values()))
+NUMBER = "|".join(WRITTEN_WITH.values())
+_NUMBER = re.compile(NUMBER)
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Habits:
     decimal: str | None = None  # the mark that its unambiguous numbers use
     points_are_decimal: bool = True  # false where 1.234 could well be 1234
     missing: frozenset[str] = frozenset()  # codes that its numeric columns use
+    quotes_all_but_na: bool = False  # as R writes text and missing values
 
 
 def tidy(text: str) -> str:
     """A name or label without the differences that nobody can see."""
-    visible = text.replace("\u200b", "").replace("\ufeff", "")
-    return unicodedata.normalize("NFC", " ".join(visible.split()))
+    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text).split()))
 
 
 def tidy_all(cells: pa.Array) -> pa.Array:
@@ -76,8 +76,8 @@ def bare(cells: pa.Array) -> pa.Array:
 
 
 def plain(numbers: pa.Array, mark: str) -> pa.Array:
-    """Respell bare numbers with no grouping and with a decimal point."""
-    ungrouped = pc.replace_substring_regex(numbers, rf"^\+|[^-+0-9A-Za-z{mark}]", "")
+    """Respell numbers with no grouping and with a decimal point."""
+    ungrouped = pc.replace_substring_regex(bare(numbers), rf"^\+|[^-+0-9A-Za-z{mark}]", "")
     return pc.replace_substring(ungrouped, mark, ".")
 
 

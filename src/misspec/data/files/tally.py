@@ -1,0 +1,102 @@
+"""Gather what a column holds, a table at a time, so that one decision can cover the whole file."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from misspec.data.files import spelling
+from misspec.data.files.columns import encode
+from misspec.data.files.source import Source
+from misspec.data.files.spelling import matches
+from misspec.errors import DataError, listing
+
+MOST_NUMBERS_KEPT = 100_000  # distinct spellings remembered, unless the column is wanted as labels
+
+_DIGITS = r"[-+]?[\p{Nd}.,']*\p{Nd}[\p{Nd}.,' ]*"
+_NUMBER_KINDS = {f"1{mark}234": pattern for mark, pattern in spelling.TWO_WAYS.items()} | {
+    "grouped": r"[.,][0-9]{3}[.,]"
+}
+_TEXT_KINDS = {
+    "amount": rf"^{_DIGITS}%?$",  # 12%, or digits of another script
+    "measure": rf"^([(<>≤≥~]|[A-Z]{{1,3}} )? ?{_DIGITS}([)*-]|[\pL°/²³]{{1,8}})?$",  # <0.5, (3.2), 12 kg
+    "undecoded": "\ufffd",
+}
+
+
+def missing_note(name: str, codes: Iterable[str]) -> list[str]:
+    shown = sorted(map(repr, set(codes) - {""}))
+    return [f"In {name!r}, cells with {listing(shown)} were read as missing."] if shown else []
+
+
+class Tally:
+    """Counts of each kind of cell: "number", "text", "missing", the kinds above, and "." and "," for the
+    numbers that can only be read with that decimal mark.
+    """
+
+    def __init__(self, source: Source, column: int, as_labels: bool) -> None:
+        self.source, self.name, self.as_labels = source, source.header[column], as_labels
+        self.value_labels = source.value_labels(column)
+        self.stored_as_labels = False
+        self.rows = 0
+        self.counts = Counter[str]()
+        self.first: dict[str, str] = {}  # the first spelling of each kind
+        self.first_rows: dict[str, int] = {}  # where each spelling first appears
+        self.currencies: set[str] = set()
+        self.notes: list[str] = []
+
+    def add(self, cells: pa.ChunkedArray) -> None:
+        if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
+            raise DataError(
+                f"{self.source.origin.name}: column {self.name!r} holds {cells.type}. Save it as numbers or "
+                "text."
+            )
+        if pa.types.is_dictionary(cells.type):
+            self.as_labels = self.stored_as_labels = True
+        words, positions = encode(cells)
+        counts = np.bincount(positions, minlength=len(words))
+        # Words are numbered as they first appear, so each first appearance raises the running maximum.
+        rows = self.rows + np.searchsorted(np.maximum.accumulate(positions), np.arange(len(words)))
+        self.rows += len(cells)
+
+        bare = spelling.bare(words)
+        point, comma = (matches(bare, pattern) for pattern in spelling.WRITTEN_WITH.values())
+        number, missing = point | comma, spelling.among(words, spelling.MISSING_CODES)
+        text = ~number & ~missing
+        kinds = {"number": number, "text": text, "missing": missing, ".": point & ~comma, ",": comma & ~point}
+        for chosen, patterns in (number, _NUMBER_KINDS), (text, _TEXT_KINDS):
+            if chosen.any():
+                kinds |= {kind: chosen & matches(bare, pattern) for kind, pattern in patterns.items()}
+        signed = words.filter(number & matches(words, f"[{spelling.CURRENCY}]")).to_pylist()
+        self.currencies |= set("".join(signed)) & set(spelling.CURRENCY)
+
+        room = len(words) if self.as_labels else MOST_NUMBERS_KEPT - len(self.first_rows)
+        kept = ~number | (np.cumsum(number) <= room)
+        for kind, chosen in kinds.items():
+            if chosen.any():
+                self.counts[kind] += int(counts[chosen].sum())
+                if kind not in self.first:
+                    kept[chosen.argmax()] = True
+                    self.first[kind] = words[chosen.argmax()].as_py()
+        for word, row in zip(words.filter(kept).to_pylist(), rows[kept].tolist(), strict=True):
+            self.first_rows.setdefault(word, row)
+
+    def words(self, missing: Iterable[str]) -> list[str]:
+        """The spellings other than these missing codes, which are noted."""
+        codes = self.first_rows.keys() & missing
+        self.notes += missing_note(self.name, codes)
+        return [word for word in self.first_rows if word not in codes]
+
+    def refuse(self, word: str, problem: str) -> NoReturn:
+        place = self.source.place(self.first_rows[word])
+        raise DataError(f"{self.source.origin.name}, {place}, column {self.name!r}: {word[:60]!r} {problem}")
+
+    def cite(self, word: str) -> str:
+        return f"{word[:60]!r} ({self.source.place(self.first_rows[word])})"
+
+    @property
+    def as_category(self) -> str:
+        """How a formula asks for this column as labels."""
+        return f"C({self.name})" if self.name.isidentifier() else f"C(`{self.name}`)"
