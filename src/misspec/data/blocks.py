@@ -1,0 +1,95 @@
+"""A block of rows: the only form in which a model sees data."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from misspec.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some observations, with what makes them into units.
+
+    A block can stand for a batch of R data sets that share most of their values: resamples differ
+    in `counts` or `cluster_counts`, and simulated data sets in `draws`.
+    """
+
+    columns: Mapping[str, Array]
+    """What the model reads. The first axis of each is the row."""
+    rows: Array
+    """Each row's position in the user's table."""
+    weights: Array | None = None
+    """Sampling weights, with mean 1 over the sample."""
+    counts: Array | None = None
+    """How often each row occurs: shape (n,), or (R, n) for resamples."""
+    clusters: Array | None = None
+    """Cluster codes, shape (n, ways). Rows are sorted by the first, which defines the units."""
+    cluster_counts: Array | None = None
+    """For resampled clusters, how often each row's cluster was drawn: shape (R, n)."""
+    draws: Mapping[str, Array] = field(default_factory=dict)
+    """Simulated values of shape (R, n, ...) that replace the columns of the same names."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def column(self, name: str) -> Array:
+        """A column with a leading batch axis, of length 1 unless it is simulated."""
+        return self.draws[name] if name in self.draws else self.columns[name][np.newaxis]
+
+    @functools.cached_property
+    def multiplier(self) -> Array | None:
+        """What each row's log-likelihood is multiplied by in the total, or None for 1."""
+        return product(self.weights, self.counts, self.cluster_counts)
+
+    def take(self, rows: slice | Array) -> Self:
+        """The block of the rows at these positions within this one."""
+        return replace(
+            self,
+            columns={name: _take(values, rows) for name, values in self.columns.items()},
+            rows=self.rows[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            counts=None if self.counts is None else self.counts[..., rows],
+            clusters=None if self.clusters is None else self.clusters[rows],
+            cluster_counts=None if self.cluster_counts is None else self.cluster_counts[:, rows],
+            draws={name: values[:, rows] for name, values in self.draws.items()},
+        )
+
+    def members(self, which: Array) -> Self:
+        """Some of the data sets of a batch."""
+        resampled = self.counts is not None and self.counts.ndim == 2
+        return replace(
+            self,
+            counts=self.counts[which] if self.counts is not None and resampled else self.counts,
+            cluster_counts=None if self.cluster_counts is None else self.cluster_counts[which],
+            draws={name: values[which] for name, values in self.draws.items()},
+        )
+
+    def sorted_by_cluster(self) -> Self:
+        """The same rows with each cluster's together, in their original order."""
+        if self.clusters is None or (np.diff(self.clusters[:, 0]) >= 0).all():
+            return self
+        return self.take(np.argsort(self.clusters[:, 0], kind="stable"))
+
+    def split(self, most: int) -> list[Self]:
+        """Views of nearly equal length, of at most `most` rows."""
+        if len(self) <= most:
+            return [self]
+        pieces = -(-len(self) // most)
+        size = -(-len(self) // pieces)
+        return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
+
+
+def product(*factors: Array | None) -> Array | None:
+    """The product of optional weights, where None stands for 1."""
+    given = [factor for factor in factors if factor is not None]
+    return functools.reduce(np.multiply, given) if given else None
+
+
+def _take(values: Array, rows: slice | Array) -> Array:
+    if isinstance(rows, slice) or values.ndim != 2 or values.flags.c_contiguous:
+        return values[rows]
+    return values.T.take(rows, axis=1).T  # a design matrix stays column-major

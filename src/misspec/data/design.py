@@ -1,0 +1,139 @@
+"""Design matrices, with formulaic's columns and names.
+
+formulaic parses the formula and supplies transforms and contrasts. The columns are assembled here, straight
+into one column-major array: its own assembly takes longer than a small fit, and copies a large design twice.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from formulaic.parser.types import Factor, Term
+
+from misspec.arrays import Array
+from misspec.data.factors import Coding, State, evaluate, factor_values, learn_coding, spans_intercept
+from misspec.data.table import Columns
+from misspec.data.threads import in_parallel
+from misspec.errors import LimitError, SpecificationError
+
+MOST_COLUMNS = 5000
+MOST_CELLS = 2_000_000_000
+PARALLEL_CELLS = 1_000_000
+
+Piece = dict[Factor, bool]
+"""Factors to multiply, and for each whether its coding is reduced."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The recipe for one part of a formula: learnt from data, then applied to any rows."""
+
+    products: tuple[tuple[Coding, ...], ...]
+    """Each gives every product of its codings' columns. The empty one is the intercept."""
+    state: State
+
+    @classmethod
+    def learn(cls, terms: Sequence[Term], columns: Columns) -> "Design":
+        """Take levels and the state of transforms from `columns`."""
+        state: State = {}
+        raw = {f: evaluate(f, columns, state) for f in dict.fromkeys(f for t in terms for f in _factors(t))}
+        codings: dict[tuple[Factor, bool], Coding] = {}
+        products = []
+        for piece in _full_rank_pieces(terms, {factor for factor in raw if spans_intercept(raw[factor])}):
+            for factor, reduced in piece.items() - codings.keys():
+                codings[factor, reduced] = learn_coding(factor, raw[factor], reduced)
+            products.append(tuple(codings[key] for key in piece.items()))
+        width = sum(math.prod(len(coding.names) for coding in product) for product in products)
+        if width > MOST_COLUMNS:
+            raise LimitError(
+                f"The formula makes {width:,} columns, and the limit is {MOST_COLUMNS:,}. "
+                "Use fewer interactions or merge levels."
+            )
+        return cls(tuple(products), state)
+
+    @property
+    def has_intercept(self) -> bool:
+        """If so, it is the first column."""
+        return () in self.products
+
+    @property
+    def codings(self) -> list[Coding]:
+        """One coding of each factor."""
+        return list({coding.factor: coding for product in self.products for coding in product}.values())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(":".join(c.names[i] for c, i in recipe) or "Intercept" for recipe in self._recipes())
+
+    def matrix(self, columns: Columns, positions: Array) -> Array:
+        """The matrix for these rows, whose `positions` are for error messages."""
+        recipes = list(self._recipes())
+        cells = len(recipes) * len(positions)
+        if cells > MOST_CELLS:
+            raise LimitError(
+                f"The design has {len(positions):,} rows by {len(recipes):,} columns ({cells * 8e-9:.0f} "
+                f"GB), and the limit in memory is {MOST_CELLS * 8e-9:.0f} GB. Save the data as files and "
+                "pass their folder."
+            )
+        run: Any = in_parallel if cells > PARALLEL_CELLS else map
+
+        def checked(coding: Coding) -> tuple[Factor, Any]:
+            return coding.factor, factor_values(
+                coding, evaluate(coding.factor, columns, self.state), positions
+            )
+
+        values = dict(run(checked, self.codings))
+        out = np.empty((len(recipes), len(positions)))
+
+        def fill(place: int) -> None:
+            first, *others = [c.column(values[c.factor], i) for c, i in recipes[place]] or [np.ones(1)]
+            out[place] = first
+            for column in others:
+                out[place] *= column
+
+        list(run(fill, range(len(recipes))))
+        return out.T
+
+    def _recipes(self) -> Iterator[list[tuple[Coding, int]]]:
+        """For each column, the coded columns to multiply. The first factor varies fastest."""
+        for product in self.products:
+            for indices in itertools.product(*(range(len(coding.names)) for coding in reversed(product))):
+                yield list(zip(product, reversed(indices), strict=True))
+
+
+def _factors(term: Term) -> list[Factor]:
+    factors = [factor for factor in term.factors if factor.eval_method is not Factor.EvalMethod.LITERAL]
+    if factors and len(factors) < len(term.factors):
+        raise SpecificationError(f"The term {term} has a bare number in it. Put arithmetic inside I().")
+    return factors
+
+
+def _full_rank_pieces(terms: Sequence[Term], spanning: set[Factor]) -> Iterator[Piece]:
+    """Code each term so that it adds only what earlier terms do not span.
+
+    A full coding spans the reduced one and the constant. So a term spans one piece for each subset of
+    its spanning factors. Pieces already seen are dropped, and pairs that make a full coding are merged.
+    """
+    seen: set[frozenset[Factor]] = set()
+    for term in terms:
+        choices = [((f,), ()) if f in spanning else ((f,),) for f in _factors(term)]
+        subsets = [sum(choice, ()) for choice in itertools.product(*choices)]
+        new = [{f: f in spanning for f in subset} for subset in subsets if frozenset(subset) not in seen]
+        seen.update(map(frozenset, subsets))
+        yield from _merged(new)
+
+
+def _merged(pieces: list[Piece]) -> list[Piece]:
+    merged: list[Piece] = []
+    for piece in sorted(pieces, key=len):
+        for smaller in merged:
+            extra = piece.items() - smaller.items()
+            if len(piece) == len(smaller) + 1 and len(extra) == 1 and (only := extra.pop())[1]:
+                merged = _merged([*(p for p in merged if p is not smaller), piece | {only[0]: False}])
+                break
+        else:
+            merged.append(piece)
+    return merged

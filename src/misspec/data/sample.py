@@ -1,0 +1,118 @@
+"""The observations of one fit, and the reducer that sums any function over their blocks."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.threads import in_parallel
+
+Sum = TypeVar("Sum")
+
+BLOCKS_PER_TASK = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows held in memory. Procedures reach them through `total`, so they never depend on that."""
+
+    table: Block
+    """All the rows as one block."""
+    cluster_names: tuple[str, ...] = ()
+    weight_name: str | None = None
+    weight_scale: float = 1.0
+    """The mean of the user's sampling weights, by which they were divided."""
+    index: pd.Index | None = None
+    """The labels of the user's rows, where the data had any."""
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.table)
+
+    @property
+    def has_counts(self) -> bool:
+        return self.table.counts is not None
+
+    @functools.cached_property
+    def nobs(self) -> int:
+        """The number of observations, counting each repeat of a row."""
+        return self.n_rows if self.table.counts is None else round(self.table.counts.sum(axis=-1).mean())
+
+    @functools.cached_property
+    def cluster_sizes(self) -> Array | None:
+        """The number of rows with each cluster code."""
+        return None if self.table.clusters is None else np.bincount(self.table.clusters[:, 0])
+
+    @property
+    def n_units(self) -> int:
+        """The number of independent units: clusters if there are any, else observations."""
+        return self.nobs if self.cluster_sizes is None else int(np.count_nonzero(self.cluster_sizes))
+
+    def total(self, function: Callable[[Block], Sum], block_rows: int) -> Sum:
+        """Add up `function` over blocks of at most `block_rows` rows, in a fixed order.
+
+        Tuples are added entry by entry, and lists are joined.
+        """
+        blocks = self.table.split(block_rows)
+        tasks = [blocks[i : i + BLOCKS_PER_TASK] for i in range(0, len(blocks), BLOCKS_PER_TASK)]
+        return add_up(in_parallel(functools.partial(total_of, function), tasks))
+
+    def map(self, function: Callable[[Block], Block]) -> Self:
+        """The sample with `function` applied to its rows."""
+        return replace(self, table=function(self.table))
+
+    def subset(self, choose: Callable[[Block], Block]) -> Self:
+        """The rows that `choose` keeps, with their weights scaled to mean 1 again."""
+        chosen = self.map(choose)
+        if self.weight_name is None:
+            return chosen
+        mean = chosen.total(lambda block: np.sum(np.asarray(block.multiplier)), 2**16) / chosen.nobs
+        rescaled = chosen.map(lambda block: replace(block, weights=block.weights / mean))
+        return replace(rescaled, weight_scale=self.weight_scale * mean)
+
+    def edit(self, function: Callable[[Block], None], block_rows: int) -> Self:
+        """Like `map`, for a function that overwrites a block's arrays and so needs no second copy."""
+        for _ in in_parallel(function, self.table.split(block_rows)):
+            pass
+        return self
+
+    def thinned(self, size: int) -> "Sample":
+        """About `size` rows from all over the sample, always the same ones."""
+        if self.n_rows <= size:
+            return self
+        stride = self.n_rows / size
+        jitter = np.random.default_rng(0).random(size)  # a fixed stride could fall in step with the design
+        rows = np.unique(((np.arange(size) + jitter) * stride).astype(int))
+        return replace(self, table=self.table.take(rows))
+
+    def clustered_by(self, way: int) -> Self:
+        """Of two-way clusters, only the first (0), the second (1) or their intersection (2)."""
+
+        def regroup(block: Block) -> Block:
+            assert block.clusters is not None
+            return replace(block, clusters=block.clusters[:, way : way + 1]).sorted_by_cluster()
+
+        name = (*self.cluster_names, " and ".join(self.cluster_names))[way]
+        return replace(self.map(regroup), cluster_names=(name,))
+
+
+def total_of(function: Callable[[Block], Sum], blocks: Iterable[Block]) -> Sum:
+    """The serial reducer. Overflow shows as a non-finite sum, which callers handle, not as a warning."""
+    with np.errstate(all="ignore"):
+        return add_up(map(function, blocks))
+
+
+def add_up(values: Iterable[Sum]) -> Sum:
+    with np.errstate(all="ignore"):
+        return functools.reduce(_add, values)
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, tuple):
+        return tuple(map(_add, left, right))
+    return left + right

@@ -1,0 +1,87 @@
+"""Run tasks on all cores, with BLAS held to one thread inside each."""
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from misspec.errors import SpecificationError
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+_requested: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Use at most `count` threads inside the block. Results do not depend on it."""
+    if count < 1:
+        raise SpecificationError(f"The number of threads must be at least 1, not {count}.")
+    token = _requested.set(count)
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+def thread_count() -> int:
+    """The threads that work started here may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _requested.get() or allowed or 1
+
+
+def in_parallel(function: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
+    """Yield `function(task)` in order, running only a few tasks ahead. Nested calls stay serial."""
+    count = min(thread_count(), len(tasks))
+    if count <= 1:
+        yield from map(function, tasks)
+        return
+    running: deque[Future[Outcome]] = deque()
+    with serial_blas:
+        pool = ThreadPoolExecutor(count, initializer=_requested.set, initargs=(1,))
+        try:
+            for task in tasks:
+                running.append(pool.submit(function, task))
+                if len(running) > 2 * count:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """BLAS's thread count is global, so the first caller in limits it and the last one out restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._restore = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._restore.enter_context(_blas().limit(limits=1))
+            self._callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._restore.close()
+
+
+serial_blas = _SerialBlas()

@@ -1,0 +1,119 @@
+"""Batches of data sets like the sample: resampled, or simulated from a fit. Neither copies the design."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from misspec.arrays import Array, Seed
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.data.threads import in_parallel
+from misspec.errors import InferenceError, LimitError
+from misspec.estimation.estimate import Estimate
+
+Outcome = TypeVar("Outcome")
+
+MOST_EXPANDED_CELLS = 200_000_000
+
+
+def seed_sequence(rng: Seed) -> np.random.SeedSequence:
+    """A fresh sequence, so that the same `rng` gives the same draws again. A generator is advanced."""
+    if isinstance(rng, np.random.SeedSequence):
+        return np.random.SeedSequence(rng.entropy, spawn_key=rng.spawn_key)
+    return np.random.SeedSequence(
+        rng.integers(2**63, size=2) if isinstance(rng, np.random.Generator) else rng
+    )
+
+
+def over_batches(
+    function: Callable[[np.random.Generator, int], Outcome], total: int, most: int, rng: Seed
+) -> Iterator[Outcome]:
+    """Yield `function(generator, size)` for batches of at most `most` that add up to `total`, on all cores.
+
+    Each batch has its own generator, so the draws do not depend on the number of threads.
+    """
+    count = -(-total // most)
+    sizes = [total // count + (i < total % count) for i in range(count)]
+
+    def run(task: tuple[np.random.SeedSequence, int]) -> Outcome:
+        with np.errstate(all="ignore"):
+            return function(np.random.default_rng(task[0]), task[1])
+
+    return in_parallel(run, list(zip(seed_sequence(rng).spawn(count), sizes, strict=True)))
+
+
+def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
+    """Draw the sample's units with replacement, `size` times over."""
+    if len(sample.cluster_names) > 1:
+        raise InferenceError(
+            "Rows clustered two ways have no independent units to resample. Cluster one way."
+        )
+
+    def draw(block: Block) -> Block:
+        if block.clusters is not None:
+            unit = np.unique(block.clusters[:, 0], return_inverse=True)[1]
+            return replace(block, cluster_counts=_draw_counts(rng, size, sample.n_units).take(unit, axis=1))
+        if block.counts is not None:
+            return replace(block, counts=rng.multinomial(sample.nobs, block.counts / sample.nobs, size) * 1.0)
+        return replace(block, counts=_draw_counts(rng, size, len(block)))
+
+    return sample.map(draw)
+
+
+def block_resampled(sample: Sample, length: int, rng: np.random.Generator, size: int) -> Sample:
+    """Draw runs of `length` consecutive rows, which wrap round so that every row is equally likely."""
+
+    def draw(block: Block) -> Block:
+        n = len(block)
+        starts = rng.integers(n, size=(size, -(-n // length), 1))
+        return replace(block, counts=_tally(((starts + np.arange(length)) % n).reshape(size, -1)[:, :n]))
+
+    return sample.map(draw)
+
+
+def expanded(estimate: Estimate) -> Estimate:
+    """The same estimate with repeated rows written out, as each repeat needs its own simulated response."""
+    sample = estimate.sample
+    if not sample.has_counts:
+        return estimate
+    if sample.nobs * len(estimate.theta) > MOST_EXPANDED_CELLS:
+        raise LimitError(
+            f"The frequency weights stand for {sample.nobs:,} observations, and at most "
+            f"{MOST_EXPANDED_CELLS // len(estimate.theta):,} can be simulated. Resample them instead."
+        )
+
+    def repeat(block: Block) -> Block:
+        assert block.counts is not None
+        return replace(block.take(np.repeat(np.arange(len(block)), block.counts.astype(int))), counts=None)
+
+    return replace(estimate, sample=sample.map(repeat))
+
+
+def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample:
+    """Draw `size` new responses for each row of an `expanded` estimate, keeping all else fixed."""
+    model, sample = estimate.model, estimate.sample
+    assert not sample.has_counts
+    if sample.cluster_names:
+        raise InferenceError(
+            "The model would simulate independent rows, but these are clustered. Resample the clusters "
+            "instead."
+        )
+    return sample.map(lambda block: replace(block, draws=model.simulate(estimate.theta, block, rng, size)))
+
+
+def _draw_counts(rng: np.random.Generator, size: int, n: int) -> Array:
+    return _tally(rng.integers(n, size=(size, n)))
+
+
+def _tally(picks: Array) -> Array:
+    """How often each row occurs in each line of `picks`."""
+    size, n = picks.shape
+    counts = np.empty((size, n))
+    group = max(2**15 // n, 1)  # as many lines as keep the tally in the cache
+    for start in range(0, size, group):
+        lines = picks[start : start + group]
+        lines += n * np.arange(len(lines))[:, None]
+        counts[start : start + group] = np.bincount(lines.ravel(), minlength=lines.size).reshape(lines.shape)
+    return counts

@@ -1,0 +1,77 @@
+"""Coordinates without bounds, used only while searching. All inference is on the parameters' own scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from misspec.arrays import Array
+from misspec.estimation.sums import Sums
+from misspec.models.base import Model
+
+BOUNDED_STEP = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """theta itself, for a model with no bounds."""
+
+    step_limits: Array | None
+
+    def from_theta(self, theta: Array) -> Array:
+        return theta
+
+    def to_theta(self, point: Array) -> Array:
+        return point
+
+    def slope(self, point: Array) -> Array:
+        """The derivative of theta in each coordinate."""
+        return np.ones_like(point)
+
+    def derivatives(self, point: Array, sums: Sums) -> tuple[Array, Array]:
+        """The gradient and minus the Hessian in these coordinates."""
+        return sums.gradient, sums.hessian
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedCoordinates(Coordinates):
+    """The log of the distance to a single bound, or the logit of the place between two."""
+
+    lower: Array
+    upper: Array
+
+    def _cases(self, both: Array, above: Array, below: Array, neither: Array | float) -> Array:
+        has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
+        return np.where(has_lower, np.where(has_upper, both, above), np.where(has_upper, below, neither))
+
+    def from_theta(self, theta: Array) -> Array:
+        place = (theta - self.lower) / (self.upper - self.lower)
+        return self._cases(logit(place), np.log(theta - self.lower), -np.log(self.upper - theta), theta)
+
+    def to_theta(self, point: Array) -> Array:
+        inside = self.lower + (self.upper - self.lower) * expit(point)
+        return self._cases(inside, self.lower + np.exp(point), self.upper - np.exp(-point), point)
+
+    def slope(self, point: Array) -> Array:
+        inside = (self.upper - self.lower) * expit(point) * expit(-point)
+        return self._cases(inside, np.exp(point), np.exp(-point), 1.0)
+
+    def derivatives(self, point: Array, sums: Sums) -> tuple[Array, Array]:
+        slope = self.slope(point)
+        bend = self._cases(-np.tanh(point / 2), np.ones(1), -np.ones(1), 0.0)  # second derivative over first
+        gradient = sums.gradient * slope
+        hessian = sums.hessian * slope[:, :, None] * slope[:, None]
+        return gradient, hessian - (gradient * bend)[:, :, None] * np.eye(point.shape[1])
+
+
+def coordinates_of(model: Model) -> Coordinates:
+    if model.bounds is None or not (bounded := np.isfinite(model.bounds).any(axis=0)).any():
+        return Coordinates(model.step_limits)
+    limits = np.where(bounded, BOUNDED_STEP, np.inf if model.step_limits is None else model.step_limits)
+    return BoundedCoordinates(limits, *model.bounds)
+
+
+def inside_bounds(model: Model, theta: Array) -> Array:
+    """Which members of a batch are strictly inside the model's bounds."""
+    lower, upper = model.bounds or (-np.inf, np.inf)
+    return np.all((lower < theta) & (theta < upper), axis=-1)

@@ -1,0 +1,80 @@
+"""The maximum likelihood estimate, once it is known to exist, be identified and be interior."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.sample import Sample
+from misspec.errors import IdentificationError
+from misspec.estimation.diagnosis import diagnose
+from misspec.estimation.newton import Status, maximise, scaled_inverse, unit_scale
+from misspec.estimation.units import score_products
+from misspec.models.base import Model
+
+WARM_START_FROM = 40_000
+WARM_START_SHARE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Everything is in the model's working basis, and is a sum over units with weights of mean 1."""
+
+    model: Model
+    sample: Sample
+    theta: Array
+    loglik: float
+    hessian: Array
+    """Minus the second derivative of `loglik`: n A."""
+    boundary: Mapping[str, float] = field(default_factory=dict)
+    """Parameters that reached a limit and were removed, leaving `model` as the reduced model."""
+    notes: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def inverse_hessian(self) -> Array:
+        return scaled_inverse(self.hessian)
+
+    @functools.cached_property
+    def inverse_root(self) -> Array:
+        """L with L L' = `inverse_hessian`. In the basis L, the Hessian is the identity and units drop out."""
+        scale = unit_scale(self.hessian)
+        return scale[:, None] * np.linalg.inv(np.linalg.cholesky(self.hessian * np.outer(scale, scale))).T
+
+    @functools.cached_property
+    def outer(self) -> Array:
+        """The sum over units of g g': n B."""
+        return score_products(self.model, self.sample, self.theta[None])[0]
+
+    @property
+    def penalty(self) -> float:
+        """tr(A^-1 B), which is near k if the model is right."""
+        return float(np.sum(self.inverse_hessian * self.outer))
+
+
+def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estimate:
+    """Maximise the likelihood, or raise an `EstimationError` that names the parameters or rows at fault."""
+    if sample.nobs <= len(model.names):
+        raise IdentificationError(
+            f"The model has {len(model.names):,} parameters but only {sample.nobs:,} {model.observations}. "
+            "Standard errors need more observations than parameters, so simplify the model or add data."
+        )
+    with np.errstate(all="ignore"):
+        first = model.start(sample) if start is None else start
+    ascent = maximise(model, sample, _warmed(model, sample, first)[None])
+    if reduced := diagnose(model, sample, first, ascent):
+        rest = estimate(reduced.model, sample)
+        return replace(
+            rest, boundary={**reduced.boundary, **rest.boundary}, notes=(reduced.note, *rest.notes)
+        )
+    return Estimate(model, sample, ascent.theta[0], float(ascent.sums.loglik[0]), ascent.sums.hessian[0])
+
+
+def _warmed(model: Model, sample: Sample, start: Array) -> Array:
+    """On a large sample, take the early steps on a small part of it."""
+    size = max(int(min(WARM_START_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000)
+    if sample.n_rows < max(WARM_START_FROM, 5 * size):
+        return start
+    ascent = maximise(model, sample.thinned(size), start[None], tolerance=1e-7)
+    return ascent.theta[0] if ascent.status[0] == Status.CONVERGED else start

@@ -1,0 +1,97 @@
+"""Refit a batch of resampled or simulated data sets at once, starting from the full fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.estimation.bounds import inside_bounds
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.newton import Status, maximise, scaled_inverse, unit_scale
+from misspec.estimation.sums import total_terms
+from misspec.models.terms import Terms
+
+PRECISION = 1e-5
+"""How close to its maximum each refit gets, in standard errors."""
+QUICK_PASSES = 8
+CONTRACTION = 0.25
+"""The decrement must fall by this factor in each quick pass."""
+WELL_CURVED = 1e-7
+"""The least eigenvalue of a refit's Hessian beside the full fit's. Below it, a maximum is in doubt."""
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    theta: Array
+    """Shape (R, k). Rows that failed hold the full fit's estimate, so that they are safe to evaluate."""
+    converged: Array
+    """Which data sets have an interior, identified maximum."""
+
+
+def refit(estimate: Estimate, batch: Sample, size: int) -> Refits:
+    """Maximise the likelihood on each of the `size` data sets in `batch`.
+
+    Most need only gradients and one Hessian each. The few that do not close in fast get the full search.
+    """
+    with np.errstate(all="ignore"):
+        theta, converged = _quick_passes(estimate, batch, size)
+        if len(rest := np.flatnonzero(~converged)):
+            start = np.tile(estimate.theta, (len(rest), 1))
+            ascent = maximise(estimate.model, batch, start, rest, _tolerance(estimate) ** 2 / batch.nobs)
+            theta[rest] = ascent.theta
+            converged[rest] = (ascent.status == Status.CONVERGED) & _well_curved(
+                estimate, ascent.sums.hessian
+            )
+    return Refits(np.where(converged[:, None], theta, estimate.theta), converged)
+
+
+def _quick_passes(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, Array]:
+    model, tolerance = estimate.model, _tolerance(estimate)
+
+    def gradient(terms: Terms, block: Block) -> Array:
+        return terms.gradient(block.multiplier)
+
+    def with_hessian(terms: Terms, block: Block) -> tuple[Array, Array]:
+        return gradient(terms, block), terms.hessian(block.multiplier)
+
+    slope = total_terms(model, batch, estimate.theta[None], gradient, order=1)
+    step = slope @ estimate.inverse_hessian
+    theta, previous = estimate.theta + step, np.vecdot(step, slope)
+
+    slope, hessian = total_terms(model, batch, theta, with_hessian)
+    active = np.flatnonzero(_well_curved(estimate, hessian))
+    inverse, slope, previous = scaled_inverse(hessian[active]), slope[active], previous[active]
+    converged = np.zeros(size, dtype=bool)
+    for passes in range(QUICK_PASSES):
+        step = (inverse @ slope[..., None])[..., 0]
+        theta[active] += step
+        decrement = np.vecdot(step, slope)
+        rate = decrement / previous
+        done = (decrement * np.minimum(4 * rate, 1) < tolerance) & (passes > 0)  # what the next one would be
+        converged[active[done]] = True
+        going = ~done & ((rate < CONTRACTION) | (passes == 0))
+        if not going.any():
+            break
+        active, inverse, previous = active[going], inverse[going], decrement[going]
+        members = None if len(active) == size else active
+        slope = total_terms(model, batch, theta[active], gradient, order=1, members=members)
+    return theta, converged & inside_bounds(model, theta)
+
+
+def _tolerance(estimate: Estimate) -> float:
+    """The decrement counts classical standard errors, and the robust ones may be smaller."""
+    return PRECISION**2 * float(np.clip(estimate.penalty / len(estimate.theta), 1e-8, 1))
+
+
+def _well_curved(estimate: Estimate, hessians: Array) -> Array:
+    scale = unit_scale(estimate.hessian)
+    margin = np.nan_to_num(
+        (hessians - WELL_CURVED * estimate.hessian) * np.outer(scale, scale), posinf=0, neginf=0
+    )
+    try:
+        np.linalg.cholesky(margin)
+    except np.linalg.LinAlgError:
+        return np.linalg.eigvalsh(margin)[:, 0] > 0
+    return np.ones(len(hessians), dtype=bool)

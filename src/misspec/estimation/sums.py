@@ -1,0 +1,66 @@
+"""The log-likelihood of a whole sample and its derivatives, for one parameter vector or a batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block, product
+from misspec.data.sample import Sample, Sum
+from misspec.models.base import Model
+from misspec.models.terms import Terms
+
+
+class Sums(NamedTuple):
+    """Sums over rows, not means, with a leading batch axis."""
+
+    loglik: Array
+    gradient: Array
+    hessian: Array
+    """Minus the second derivative: n times A."""
+
+
+def total_terms(
+    model: Model,
+    sample: Sample,
+    theta: Array,
+    function: Callable[[Terms, Block], Sum],
+    *,
+    order: int = 2,
+    members: Array | None = None,
+) -> Sum:
+    """Add up a function of each block's terms at a batch of parameters, shape (R, k).
+
+    If the sample is a batch of data sets, `members` picks those that the rows of `theta` belong to.
+    """
+
+    def of_block(block: Block) -> Sum:
+        block = block if members is None else block.members(members)
+        return function(model.evaluate(theta, block, order), block)
+
+    return sample.total(of_block, model.rows_for(len(theta if members is None else members)))
+
+
+def loglik_sums(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Sums:
+    def of_terms(terms: Terms, block: Block) -> tuple[Array, Array, Array]:
+        weights = block.multiplier
+        return _summed_loglik(terms, block), terms.gradient(weights), terms.hessian(weights)
+
+    return Sums(*total_terms(model, sample, theta, of_terms, members=members))
+
+
+def total_loglik(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Array:
+    return total_terms(model, sample, theta, _summed_loglik, order=0, members=members)
+
+
+def score_weights(block: Block) -> Array | None:
+    """The weights of g_i g_i' when rows are the units: sampling weights enter squared, repeats do not."""
+    return product(block.weights, block.multiplier)
+
+
+def _summed_loglik(terms: Terms, block: Block) -> Array:
+    weights = block.multiplier
+    return np.sum(
+        terms.loglik if weights is None else np.where(weights > 0, terms.loglik * weights, 0.0), axis=-1
+    )

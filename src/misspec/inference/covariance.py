@@ -1,0 +1,213 @@
+"""Covariances of an estimate, each with the reference law for its tests."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block, product
+from misspec.errors import InferenceError, SpecificationError, listing, row_listing, suggestion
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.newton import scaled_inverse, unit_scale
+from misspec.estimation.sums import score_weights
+from misspec.inference.hac import HAC, long_run_sum
+from misspec.inference.jackknife import ALONE, jackknife
+from misspec.models.terms import weighted
+
+FEW_CLUSTERS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance of theta, in the model's working basis."""
+
+    name: str
+    description: str
+    matrix: Array
+    df: float = math.inf
+    """The degrees of freedom of t tests. Infinity means the normal law."""
+    is_hotelling: bool = False
+    """Whether joint tests allow for the noise in `matrix` as Hotelling's T^2 does."""
+    most_restrictions: float = math.inf
+    alone: Array | None = None
+    """The part of the inverse Hessian in directions that rest on one unit. They have no robust error."""
+    lags: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
+    if estimate.sample.cluster_names and estimate.sample.n_units < 2:
+        raise InferenceError(
+            f"All rows are in one cluster of {estimate.sample.cluster_names[0]}, and two are needed."
+        )
+    if choice == "hac":
+        choice = HAC()
+    if isinstance(choice, HAC):
+        return _hac(estimate, choice)
+    if not isinstance(choice, str) or choice not in _BY_NAME:
+        raise SpecificationError(
+            f"There is no covariance {choice!r}. {suggestion(str(choice), [*_BY_NAME, 'hac'])}"
+        )
+    return _BY_NAME[choice](estimate)
+
+
+def _jackknife(estimate: Estimate) -> Covariance:
+    sample = estimate.sample
+    if len(sample.cluster_names) == 2:
+        return _two_way(estimate, _jackknife)
+    matrix, alone = jackknife(estimate)
+    result = Covariance(
+        "jackknife", "jackknife", matrix, is_hotelling=True, alone=alone if alone.any() else None
+    )
+    if not sample.cluster_names:
+        return replace(result, df=sample.nobs - len(matrix), most_restrictions=sample.nobs - len(matrix))
+    count = sample.n_units
+    return _clustered(estimate, replace(result, matrix=matrix * (count - 1) / count, df=count - 1))
+
+
+def _sandwich(estimate: Estimate) -> Covariance:
+    sample = estimate.sample
+    if len(sample.cluster_names) == 2:
+        return _two_way(estimate, _sandwich)
+    result = _with_meat(estimate, "sandwich", estimate.outer)
+    if not sample.cluster_names:
+        return result
+    return _clustered(estimate, replace(result, matrix=result.matrix * sample.n_units / (sample.n_units - 1)))
+
+
+def _with_meat(estimate: Estimate, name: str, meat: Array) -> Covariance:
+    """A direction that rests on one unit has no score, so only a singular meat calls for finding them."""
+    inverse = estimate.inverse_hessian
+    alone = jackknife(estimate)[1] if _is_singular(meat, estimate) else None
+    return Covariance(
+        name, name, inverse @ meat @ inverse, alone=alone if alone is not None and alone.any() else None
+    )
+
+
+def _is_singular(meat: Array, estimate: Estimate) -> bool:
+    scale = unit_scale(estimate.hessian)
+    values = np.linalg.eigvalsh(meat * np.outer(scale, scale))
+    return bool(values[0] <= 1e-12 * values[-1])
+
+
+def _clustered(estimate: Estimate, result: Covariance) -> Covariance:
+    count, name = estimate.sample.n_units, estimate.sample.cluster_names[0]
+    notes: tuple[str, ...] = ()
+    if count < FEW_CLUSTERS:
+        trust = (
+            "rough"
+            if math.isfinite(result.df)
+            else "too small and tests too eager; the jackknife does better"
+        )
+        notes = (f"With so few clusters ({count} of {name}), the standard errors are {trust}.",)
+    description = f"{result.name}, {count:,} clusters of {name}"
+    return replace(result, description=description, most_restrictions=count - 1, notes=notes)
+
+
+def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> Covariance:
+    first, second, both = (
+        one_way(replace(estimate, sample=estimate.sample.clustered_by(way))) for way in range(3)
+    )
+    matrix, notes = first.matrix + second.matrix - both.matrix, first.notes + second.notes
+    root = estimate.hessian @ estimate.inverse_root
+    values, vectors = np.linalg.eigh(
+        root.T @ matrix @ root
+    )  # beside the Hessian, so that units do not matter
+    if values[0] < -1e-12 * values[-1]:
+        back = estimate.inverse_root @ vectors
+        matrix = (back * np.maximum(values, 0)) @ back.T
+        notes += ("The two-way covariance had negative eigenvalues, which were set to zero.",)
+    alone = [part.alone for part in (first, second) if part.alone is not None]
+    return replace(
+        first,
+        description=f"{first.description} and {second.description.partition(', ')[2]}",
+        matrix=matrix,
+        df=min(first.df, second.df),
+        most_restrictions=min(first.most_restrictions, second.most_restrictions),
+        alone=np.sum(alone, axis=0) if alone else None,
+        notes=notes,
+    )
+
+
+def _hessian(estimate: Estimate) -> Covariance:
+    return Covariance(
+        "hessian", "inverse Hessian", estimate.inverse_hessian, notes=_classical_notes(estimate)
+    )
+
+
+def _opg(estimate: Estimate) -> Covariance:
+    if len(estimate.sample.cluster_names) == 2 or _is_singular(estimate.outer, estimate):
+        raise InferenceError(
+            "The outer product of the scores has no inverse here: that needs more independent units than "
+            "parameters, and no parameter that rests on one unit. Use another covariance."
+        )
+    matrix = scaled_inverse(estimate.outer)
+    return Covariance("opg", "outer product of scores", matrix, notes=_classical_notes(estimate))
+
+
+def _classical_notes(estimate: Estimate) -> tuple[str, ...]:
+    if estimate.sample.weight_name:
+        return ("These errors ignore the sampling design, and take the weights scaled to mean 1.",)
+    return ("These errors are valid only if the model is right.",)
+
+
+def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
+    """Each row's score is divided by (1 - h)^(power / 2), where h is its hat value."""
+    model, sample = estimate.model, estimate.sample
+    if sample.cluster_names:
+        raise InferenceError(
+            f"{name} treats rows as independent. With clusters use 'jackknife' or 'sandwich'."
+        )
+
+    def meat(block: Block) -> tuple[Array, list[Array], list[int]]:
+        terms = model.evaluate(estimate.theta[None], block)
+        if (found := terms.leverage(estimate.hessian, block.weights)) is None:
+            raise InferenceError(
+                f"{name} is for models with a single regression. Use 'jackknife', its general form."
+            )
+        hat, n_coefficients = found
+        weights = product(score_weights(block), (1 - hat) ** -power)
+        return terms.outer(weights)[0], [block.rows[hat > 1 - ALONE]], [n_coefficients]
+
+    total, lone_rows, (n_coefficients, *_) = sample.total(meat, model.block_rows)
+    if power and len(rows := np.concatenate(lone_rows)):
+        shares = lone_shares(model.basis, jackknife(estimate)[1], estimate.inverse_hessian)
+        terms = listing(term for term, share in zip(model.names, shares, strict=True) if share > ALONE)
+        raise InferenceError(
+            f"{name} is undefined, because the leverage is 1 in {row_listing(rows)}, on which "
+            f"{terms or 'the fit'} rests alone. Use 'jackknife', which gives errors for the other "
+            "parameters, or remove the term."
+        )
+    df = sample.nobs - n_coefficients
+    return replace(_with_meat(estimate, name, total if power else total * sample.nobs / df), df=df)
+
+
+def _hac(estimate: Estimate, choice: HAC) -> Covariance:
+    def scores(block: Block) -> Array:
+        return weighted(estimate.model.evaluate(estimate.theta[None], block, 1).scores[0], block.weights)
+
+    meat, lags = long_run_sum(estimate.sample, scores, choice.lags, estimate.model.block_rows)
+    return replace(_with_meat(estimate, "hac", meat), description=f"HAC with {lags} Bartlett lags", lags=lags)
+
+
+def variances(rows: Array, matrix: Array) -> Array:
+    """The variance of each linear combination of theta in `rows`."""
+    return np.vecdot(rows @ matrix, rows)
+
+
+def lone_shares(rows: Array, alone: Array, inverse_hessian: Array) -> Array:
+    """The share of each combination's classical variance that rests on a single unit."""
+    return variances(rows, alone) / variances(rows, inverse_hessian)
+
+
+_BY_NAME: dict[str, Callable[[Estimate], Covariance]] = {
+    "jackknife": _jackknife,
+    "sandwich": _sandwich,
+    "hessian": _hessian,
+    "opg": _opg,
+    "hc1": lambda estimate: _hc(estimate, "hc1", 0),
+    "hc2": lambda estimate: _hc(estimate, "hc2", 1),
+    "hc3": lambda estimate: _hc(estimate, "hc3", 2),
+}

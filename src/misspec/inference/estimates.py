@@ -1,0 +1,111 @@
+"""Named estimates with a covariance: what a fit and a stack of fits have in common."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array
+from misspec.inference.covariance import lone_shares, variances
+from misspec.inference.jackknife import ALONE
+from misspec.inference.laws import critical_value, two_sided_pvalue
+from misspec.result import Plottable
+
+if TYPE_CHECKING:
+    from misspec.inference.fit import Fit
+
+
+class Estimates(Plottable, ABC):
+    """A contrast is a row of weights on the user's parameters. Methods take a matrix of them."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence["Fit"]:
+        """The independent fits whose parameters these are, in order."""
+
+    @functools.cached_property
+    def values(self) -> Array:
+        return np.concatenate([fit.estimate.model.basis @ fit.estimate.theta for fit in self.parts])
+
+    @property
+    def params(self) -> pd.Series:
+        return self._series(self.values, "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """Standard errors. One that rests on a single unit is NaN, and `notes` names it."""
+        return self._series(self._errors, "se")
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided tests that each parameter is zero."""
+        return self._series(two_sided_pvalue(self.values / self._errors, self._dfs), "pvalue")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        matrix = np.sum(self.covariances(np.eye(len(self.values))), axis=0)
+        missing = np.isnan(self._errors)
+        matrix[missing] = matrix[:, missing] = np.nan
+        return pd.DataFrame(matrix, index=self._index, columns=self._index)
+
+    def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        margin = critical_value(confidence_level, self._dfs) * self._errors
+        return pd.DataFrame({"lower": self.values - margin, "upper": self.values + margin}, index=self._index)
+
+    def on_theta(self, contrasts: Array) -> Iterator[tuple["Fit", Array]]:
+        """Each fit that the contrasts involve, with their weights on its theta."""
+        start = 0
+        for fit in self.parts:
+            rows = contrasts[:, start : (start := start + len(fit.names))]
+            if rows.any():
+                yield fit, rows @ fit.estimate.model.basis
+
+    def covariances(self, contrasts: Array) -> list[Array]:
+        """What each fit that is involved adds to the covariance of the contrasts."""
+        return [rows @ fit.covariance.matrix @ rows.T for fit, rows in self.on_theta(contrasts)]
+
+    def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
+        """Each contrast's standard error, or NaN if it has none, and Welch's degrees of freedom."""
+        variance, classical, alone = np.zeros((3, len(contrasts)))
+        own_variances = []
+        for fit, rows in self.on_theta(contrasts):
+            own = variances(rows, fit.covariance.matrix)
+            own_variances.append((own, fit.covariance.df))
+            variance += own
+            classical += variances(rows, fit.estimate.inverse_hessian) * fit.inflation
+            if fit.covariance.alone is not None:
+                used = rows.any(axis=1)
+                alone[used] += lone_shares(rows[used], fit.covariance.alone, fit.estimate.inverse_hessian)
+        errors = np.sqrt(np.where((alone > ALONE) | (variance < 1e-14 * classical), np.nan, variance))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            noise = sum(((own / variance) ** 2 / df for own, df in own_variances), np.zeros(len(contrasts)))
+            return errors, np.where(noise > 0, 1 / noise, np.inf)
+
+    @functools.cached_property
+    def _errors_and_dfs(self) -> tuple[Array, Array]:
+        # Unit rows keep the variance of a term measured in 1e-200s from underflowing.
+        size = np.concatenate([np.abs(fit.estimate.model.basis).max(axis=1) for fit in self.parts])
+        errors, dfs = self.errors_and_dfs(np.diag(1 / size))
+        return errors * size, dfs
+
+    @property
+    def _errors(self) -> Array:
+        return self._errors_and_dfs[0]
+
+    @property
+    def _dfs(self) -> Array:
+        return self._errors_and_dfs[1]
+
+    @functools.cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.names)
+
+    def _series(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, index=self._index.view(), name=name, copy=True)

@@ -1,0 +1,119 @@
+"""A fitted model."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from misspec.errors import listing
+from misspec.estimation.estimate import Estimate
+from misspec.inference.covariance import Covariance, covariance, variances
+from misspec.inference.estimates import Estimates
+from misspec.inference.hac import HAC
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Estimates):
+    """Estimates with standard errors that stay valid when the model is wrong."""
+
+    estimate: Estimate
+    covariance: Covariance
+    data_notes: tuple[str, ...] = ()
+
+    view = "fit"
+    exported = (
+        *("model", "cov", "params", "se", "classical_se", "pvalues", "vcov", "df"),
+        *("loglik", "nobs", "n_clusters", "aic", "bic", "tic", "boundary", "notes"),
+    )
+
+    def with_cov(self, cov: str | HAC) -> Self:
+        """The same fit with another covariance. Nothing is refitted."""
+        return replace(self, covariance=covariance(self.estimate, cov))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.estimate.model.names
+
+    @property
+    def parts(self) -> Sequence["Fit"]:
+        return (self,)
+
+    @property
+    def model(self) -> str:
+        return self.estimate.model.description
+
+    @property
+    def cov(self) -> str:
+        return self.covariance.name
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of t tests and intervals. Infinity means the normal law."""
+        return self.covariance.df
+
+    @property
+    def classical_se(self) -> pd.Series:
+        """The errors that most software prints, which are valid only if the model is right."""
+        basis = self.estimate.model.basis
+        size = np.abs(basis).max(axis=1)
+        return self._series(
+            size * np.sqrt(variances(basis / size[:, None], self.estimate.inverse_hessian)), "se"
+        )
+
+    @functools.cached_property
+    def inflation(self) -> float:
+        """The mean ratio of this covariance to the classical one, over all directions."""
+        return float(np.sum(self.covariance.matrix * self.estimate.hessian)) / len(self.names)
+
+    @property
+    def nobs(self) -> int:
+        return self.estimate.sample.nobs
+
+    @property
+    def n_clusters(self) -> int | None:
+        """With two-way clusters, the number of the first kind."""
+        return self.estimate.sample.n_units if self.estimate.sample.cluster_names else None
+
+    @property
+    def loglik(self) -> float:
+        """The maximised log-likelihood. Sampling weights enter as given."""
+        return self.estimate.loglik * self.estimate.sample.weight_scale
+
+    @property
+    def aic(self) -> float:
+        """In this and the other criteria, sampling weights are scaled to mean 1."""
+        return 2 * (len(self.names) - self.estimate.loglik)
+
+    @property
+    def bic(self) -> float:
+        return len(self.names) * math.log(self.nobs) - 2 * self.estimate.loglik
+
+    @property
+    def tic(self) -> float:
+        """Takeuchi's criterion (GAIC): AIC with tr(A^-1 B) for k, which stays right for a wrong model."""
+        return 2 * (self.estimate.penalty - self.estimate.loglik)
+
+    @property
+    def boundary(self) -> Mapping[str, float]:
+        """Parameters estimated on a boundary, with its value. The fit is of the model without them."""
+        return dict(self.estimate.boundary)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Rows dropped, how columns were read, and anything else to know before using the numbers."""
+        notes = [*self.estimate.notes, *self.covariance.notes]
+        if missing := [name for name, error in zip(self.names, self._errors, strict=True) if np.isnan(error)]:
+            unit = "cluster" if self.estimate.sample.cluster_names else "observation"
+            notes.append(
+                f"There is no standard error for {listing(missing)}: each rests on a single {unit}, "
+                "or on ones that do not vary. The other errors are valid."
+            )
+        if self.estimate.sample.weight_name:
+            notes.append(
+                f"Sampling weights {self.estimate.sample.weight_name}; AIC, BIC and TIC scale them to mean 1."
+            )
+        return (*notes, *self.data_notes)

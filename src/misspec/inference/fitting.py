@@ -1,0 +1,128 @@
+"""`fit`: from a model and data to estimates with valid standard errors."""
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from misspec.data.blocks import Block
+from misspec.data.rows import GROUP, Sampling
+from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
+from misspec.estimation.estimate import estimate
+from misspec.inference.covariance import covariance
+from misspec.inference.fit import Fit
+from misspec.inference.hac import HAC
+from misspec.inference.stack import Stack
+from misspec.models.base import Bound, Specification
+from misspec.models.families import Family
+from misspec.models.formula_model import FormulaModel
+
+
+@overload
+def fit(
+    model: str | Specification, data: Any, family: Any = None, *, by: None = None, **options: Any
+) -> Fit: ...
+@overload
+def fit(model: str | Specification, data: Any, family: Any = None, *, by: str, **options: Any) -> Stack: ...
+
+
+def fit(  # type: ignore[misc]
+    model: str | Specification,
+    data: Any,
+    family: str | Family | None = None,
+    *,
+    cov: str | HAC = "jackknife",
+    cluster: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    by: str | None = None,
+    offset: str | None = None,
+    success: Any = None,
+    trials: str | None = None,
+    event: str | None = None,
+    left: float | None = None,
+    right: float | None = None,
+    levels: Sequence[Any] | None = None,
+) -> Fit | Stack:
+    """Fit a model by maximum likelihood, with standard errors that stay valid if it is wrong.
+
+    Parameters
+    ----------
+    model
+        A formula such as "y ~ x + C(g)", a `Likelihood` or a `SequenceModel`.
+    data
+        A pandas, polars or Arrow table, a dict of arrays, or the path of a file.
+    family
+        For a formula, the distribution of the response, such as "poisson".
+    cov
+        "jackknife", "sandwich", "hc1", "hc2", "hc3", `HAC(lags)`, or the classical "hessian" or "opg".
+    cluster
+        The column, or two columns, within whose values rows may be dependent.
+    weights
+        Sampling weights, whose scale does not matter.
+    freq_weights
+        How many times each row occurs.
+    by
+        Fit each value of this column separately, and return the `Stack` of those fits.
+    offset
+        A column or expression, such as "log(t)", that is added to the linear predictor.
+    success
+        The value of a binary response that is the event.
+    trials
+        For the binomial family, the column with the number of trials.
+    event
+        For the weibull family, the column that is 1 for a failure and 0 for a censored time.
+    left, right
+        For the tobit family, the limits at which the response is censored.
+    levels
+        The order of a multinomial or ordered response. The first is the base.
+    """
+    options = {"family": family, "offset": offset, "success": success, "trials": trials, "event": event}
+    specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
+    bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
+    if by is not None:
+        return _fit_groups(bound, by, cov)
+    found = estimate(bound.model, bound.sample)
+    return Fit(found, covariance(found, cov), bound.notes)
+
+
+def _specification(model: Any, options: dict[str, Any]) -> Specification:
+    if isinstance(model, str):
+        return FormulaModel(model, **options)
+    if not isinstance(model, Specification):
+        raise SpecificationError(
+            "The model must be a formula, a Likelihood or a SequenceModel, but it is a "
+            f"{type(model).__name__}. The model comes first and the data second."
+        )
+    if given := [name for name, value in options.items() if value is not None]:
+        raise SpecificationError(
+            f"Only a formula takes {listing(given)}. Write it into the likelihood instead."
+        )
+    return model
+
+
+def _fit_groups(bound: Bound, by: str, cov: str | HAC) -> Stack:
+    """All groups share one design, so that levels and transforms mean the same in each."""
+    if len(bound.groups) < 2:
+        raise SpecificationError(
+            f"All rows have the same {by}, so there are no groups to compare. Remove by."
+        )
+    fits, clusters_seen = {}, 0
+    for code, group in enumerate(bound.groups):
+
+        def own_rows(block: Block, code: int = code) -> Block:
+            return block.take(np.flatnonzero(block.columns[GROUP] == code))
+
+        name, sample = str(group).removesuffix(".0"), bound.sample.subset(own_rows)
+        clusters_seen += sample.n_units
+        if sample.cluster_names and (clusters_seen > bound.sample.n_units or len(sample.cluster_names) > 1):
+            raise InferenceError(
+                f"Clusters of {listing(sample.cluster_names)} span the groups of {by}, so the groups are not "
+                f"independent. Fit one model with the terms interacted with C({by})."
+            )
+        try:
+            found = estimate(bound.model, sample)
+            fits[name] = Fit(found, covariance(found, cov))
+        except MisspecError as error:
+            raise type(error)(f"In the group {by} = {name}: {error}") from error
+    return Stack(fits, bound.notes)

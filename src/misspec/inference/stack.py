@@ -1,0 +1,85 @@
+"""Independent fits side by side, for tests between groups (Golden 1995, eq. 21)."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from misspec.errors import InferenceError, SpecificationError, listing, suggestion
+from misspec.inference.estimates import Estimates
+from misspec.inference.fit import Fit
+from misspec.inference.hac import HAC
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stack(Estimates):
+    """Parameters are named "group.parameter". Each group keeps its own covariance, C_g / n_g."""
+
+    fits: Mapping[str, Fit]
+    data_notes: tuple[str, ...] = ()
+
+    view = "fit"
+    exported = ("params", "se", "pvalues", "vcov", "nobs", "fits", "notes")
+
+    def __getitem__(self, group: Any) -> Fit:
+        if str(group) not in self.fits:
+            raise SpecificationError(f"There is no group {group!r}. {suggestion(str(group), self.fits)}")
+        return self.fits[str(group)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.fits)
+
+    def with_cov(self, cov: str | HAC) -> Self:
+        return replace(self, fits={group: fit.with_cov(cov) for group, fit in self.fits.items()})
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"{group}.{name}" for group, fit in self.fits.items() for name in fit.names)
+
+    @property
+    def parts(self) -> Sequence[Fit]:
+        return list(self.fits.values())
+
+    @property
+    def nobs(self) -> int:
+        return sum(fit.nobs for fit in self.parts)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Those that all groups share are given once."""
+        each = {group: fit.notes for group, fit in self.fits.items()}
+        shared = [note for note in next(iter(each.values())) if all(note in notes for notes in each.values())]
+        own = [f"{group}: {note}" for group, notes in each.items() for note in notes if note not in shared]
+        return (*own, *shared, *self.data_notes)
+
+
+def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
+    """Join fits to independent samples, so that `wald` can compare their parameters.
+
+    A sequence of fits is named g1, g2 and so on.
+    """
+    pairs = fits.items() if isinstance(fits, Mapping) else ((f"g{i + 1}", fit) for i, fit in enumerate(fits))
+    named = {str(group): fit for group, fit in pairs}
+    if len(named) < 2 or len(named) < len(fits) or not all(isinstance(fit, Fit) for fit in named.values()):
+        raise SpecificationError(
+            'stack takes two or more fits with distinct names, as in {"young": a, "old": b}.'
+        )
+    for (first, a), (second, b) in itertools.combinations(named.items(), 2):
+        if _same_observations(a, b):
+            raise InferenceError(
+                f"The fits {listing([first, second])} are to the same observations, so they are not "
+                "independent. Fit one model with an interaction, or use compare."
+            )
+    return Stack(named)
+
+
+def _same_observations(a: Fit, b: Fit) -> bool:
+    if a.estimate.sample.n_rows != b.estimate.sample.n_rows:
+        return False
+    first, second = (fit.estimate.sample.thinned(1000).table for fit in (a, b))
+    return first.columns.keys() == second.columns.keys() and all(
+        np.array_equal(values, second.columns[name]) for name, values in first.columns.items()
+    )

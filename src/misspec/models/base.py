@@ -1,0 +1,102 @@
+"""The model interface. Every procedure is a function of it, and never asks which model it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.rows import Sampling
+from misspec.data.sample import Sample
+from misspec.data.table import Notes
+from misspec.errors import InferenceError
+from misspec.models.terms import Terms
+
+
+class Model(ABC):
+    """A log-likelihood with k parameters, for blocks of observations.
+
+    `theta` is always in the model's working basis, chosen so that the arithmetic is well conditioned.
+    The user's parameters are `basis @ theta`.
+    """
+
+    description: str
+    """One line for headings, such as "poisson: visits ~ age"."""
+    names: tuple[str, ...]
+    basis: Array
+    block_rows: int
+    """How many rows to evaluate at once for one `theta`."""
+    observations: str = "rows"
+    """What to call the observations."""
+    bounds: tuple[Array, Array] | None = None
+    """Open lower and upper bounds on `theta`, infinite where there are none."""
+    step_limits: Array | None = None
+    """The furthest that each entry of `theta` should move in one step of the search."""
+    cannot_simulate: str | None = "The model has no simulator."
+    """Why `simulate` is not available, or None if it is."""
+
+    @abstractmethod
+    def start(self, sample: Sample) -> Array:
+        """Where to begin the search."""
+
+    @abstractmethod
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> Terms:
+        """The terms of each row at a batch of parameters, shape (R, k).
+
+        Either `theta` or the block's draws may have a batch of 1, which is then shared.
+        `order` is the highest derivative that the caller will use.
+        """
+
+    def batch_size(self, n_rows: int) -> int:
+        """How many data sets of this size to refit at once."""
+        return int(np.clip(2**22 // (len(self.names) ** 2 * min(n_rows, self.block_rows)), 1, 32))
+
+    def rows_for(self, batch: int) -> int:
+        """How many rows to evaluate at once for a batch of this size."""
+        return self.block_rows
+
+    def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
+        """`size` new responses for each row at one `theta`, as a block's `draws`."""
+        raise InferenceError(self.cannot_simulate)
+
+    def reduced(self, theta: Array, moving: Mapping[str, float]) -> "Reduced | None":
+        """The model left when the `moving` parameters, each going up (+1) or down (-1), reach a limit.
+
+        None means that they run to infinity with no model there, so that no estimate exists.
+        """
+        return None
+
+    def hint(self, problem: str) -> str:
+        """Advice to add to the error for "non-finite" likelihoods or scores, or for "convergence"."""
+        return ""
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """What remains of a model whose maximum is on the boundary of its parameters."""
+
+    model: Model
+    boundary: Mapping[str, float]
+    """The parameters that were removed, and the limits they reached."""
+    note: str
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A model joined to its data, ready to be estimated."""
+
+    model: Model
+    sample: Sample
+    notes: Notes = ()
+    groups: tuple[Any, ...] = ()
+    """The levels of `by`, whose codes are the sample's column `GROUP`."""
+
+
+@runtime_checkable
+class Specification(Protocol):
+    """What `fit` accepts as a model: anything that can read its own data."""
+
+    def bind(self, data: Any, sampling: Sampling) -> Bound: ...

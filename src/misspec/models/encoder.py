@@ -1,0 +1,56 @@
+"""Turn a table's columns into the arrays that a regression reads, the same way for any rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+from formulaic.parser.types import Factor
+
+from misspec.arrays import Array
+from misspec.data.design import Design
+from misspec.data.factors import State, evaluate_column, with_levels
+from misspec.data.formula import Formula
+from misspec.data.table import Columns
+from misspec.errors import DataError
+from misspec.models.standardise import Standardiser
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """All that was learnt from the data about how to read them."""
+
+    formula: Formula
+    designs: tuple[Design, ...]
+    expressions: Mapping[str, Factor]
+    """The source of each other block column: "y", "offset", and the family's own."""
+    outcomes: tuple[pd.Index, Array] | None = None
+    """For a response of labels, its levels and the number that stands for each."""
+    standardisers: tuple[Standardiser, ...] = ()
+    """One per design, or none while the designs are still raw."""
+    state: State = field(default_factory=dict)
+
+    def encode(self, columns: Columns, positions: Array) -> dict[str, Array]:
+        arrays = {name: self._numbers(name, columns, positions) for name in self.expressions}
+        for part, design in enumerate(self.designs):
+            arrays[f"x{part}"] = design.matrix(columns, positions)
+        self.standardise(arrays)
+        return arrays
+
+    def standardise(self, arrays: Mapping[str, Array]) -> None:
+        for part, standardiser in enumerate(self.standardisers):
+            standardiser.apply(arrays[f"x{part}"])
+
+    def _numbers(self, name: str, columns: Columns, positions: Array) -> Array:
+        factor = self.expressions[name]
+        values = evaluate_column(factor, columns, positions, self.state)
+        if name == "y" and self.outcomes is not None:
+            levels, numbers = self.outcomes
+            return numbers[with_levels(factor.expr, values, levels, positions).codes]
+        if isinstance(values, pd.Categorical):
+            role = "response of this family" if name == "y" else name
+            raise DataError(
+                f"The {role} must be numbers, but {factor.expr} holds labels such as "
+                f"{values[:1].tolist()[0]!r}. "
+                "Convert it to numbers" + (", or choose a family for labels." if name == "y" else ".")
+            )
+        return values.astype(float)  # a copy, so that the user's later edits do not reach the fit

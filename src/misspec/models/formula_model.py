@@ -1,0 +1,140 @@
+"""From a formula, a family and a table to a regression and its sample."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array
+from misspec.data.design import Design
+from misspec.data.factors import evaluate_column
+from misspec.data.formula import Formula, parse_expression, parse_formula, variables_of
+from misspec.data.rows import Rows, Sampling, select_rows
+from misspec.data.sample import Sample
+from misspec.data.table import as_table
+from misspec.errors import DataError, IdentificationError, SpecificationError, listing, row_listing
+from misspec.models.base import Bound
+from misspec.models.encoder import Encoder
+from misspec.models.families import BINARY, Family, find_family
+from misspec.models.outcomes import binary_outcomes
+from misspec.models.regression import Regression, rows_per_block
+from misspec.models.standardise import learn_standardiser
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaModel:
+    """The arguments of `fit` that specify a regression."""
+
+    formula: str
+    family: str | Family | None = None
+    offset: str | None = None
+    success: Any = None
+    trials: str | None = None
+    event: str | None = None
+    left: float | None = None
+    right: float | None = None
+    levels: Sequence[Any] | None = None
+
+    def bind(self, data: Any, sampling: Sampling) -> Bound:
+        family, table = find_family(self.family), as_table(data)
+        sources = {"offset": self.offset} if self.offset is not None else {}
+        expressions = {role: parse_expression(role, text, table.names) for role, text in sources.items()}
+        others = [name for factor in expressions.values() for name in variables_of(factor, table.names)]
+        formula = parse_formula(self.formula, table.names, (*sampling.names(), *others))
+        _check_parts(formula, family)
+
+        has_labels = family in BINARY
+        if self.success is not None and not has_labels:
+            raise SpecificationError(
+                f"success is for binary responses, not the {family.name} family. Remove it."
+            )
+        as_labels = formula.categories | set(
+            variables_of(formula.response, table.names) if has_labels else ()
+        )
+        rows = select_rows(table, [*formula.variables, *others], sampling, as_labels)
+
+        outcomes, notes = None, []
+        if has_labels:
+            response = evaluate_column(formula.response, rows.columns, rows.positions, {})
+            outcomes, note = binary_outcomes(formula.response.expr, response, self.success)
+            notes.append(note)
+        designs = tuple(Design.learn(terms, rows.columns) for terms in formula.parts)
+        encoder = Encoder(formula, designs, {"y": formula.response, **expressions}, outcomes)
+        _check_names(Regression(family, encoder).names, rows.sample.nobs)
+
+        arrays = encoder.encode(rows.columns, rows.positions)
+        _check_response(family, formula.response.expr, arrays, rows.positions)
+        is_quasi = family.discrete and bool((arrays["y"] != np.round(arrays["y"])).any())
+        if is_quasi:
+            notes.append(
+                "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
+            )
+        encoder, sample = _standardised(encoder, rows.with_columns(arrays))
+        model = Regression(family, encoder, is_quasi)
+        return Bound(
+            model, sample, (*rows.notes, *notes, *_how_columns_were_read(encoder, rows)), rows.groups
+        )
+
+
+def _standardised(encoder: Encoder, sample: Sample) -> tuple[Encoder, Sample]:
+    names = [design.names for design in encoder.designs]
+    block_rows = rows_per_block(sum(map(len, names)))
+    standardisers = tuple(
+        learn_standardiser(sample, f"x{part}", names[part], design.has_intercept, block_rows)
+        for part, design in enumerate(encoder.designs)
+    )
+    encoder = replace(encoder, standardisers=standardisers)
+    return encoder, sample.edit(lambda block: encoder.standardise(block.columns), block_rows)
+
+
+def _check_parts(formula: Formula, family: Family) -> None:
+    allowed = 1 + max(part for _, part in family.parts)
+    if len(formula.parts) > allowed:
+        raise SpecificationError(
+            f"The formula has {len(formula.parts)} parts separated by |, but the {family.name} family takes "
+            f"{allowed}. For groups of dependent rows, set cluster."
+        )
+    if not all(formula.parts):
+        raise SpecificationError(
+            f"The formula {formula.text!r} has no terms. For a constant alone, write y ~ 1."
+        )
+    if any(formula.response in term.factors for part in formula.parts for term in part):
+        raise SpecificationError(
+            f"{formula.response.expr} is on both sides of the formula. Remove it on the right."
+        )
+
+
+def _check_names(names: tuple[str, ...], nobs: int) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SpecificationError(f"Two parameters would be named {listing(repeated)}. Rename that column.")
+    if len(names) >= nobs:
+        raise IdentificationError(
+            f"The model has {len(names):,} parameters but only {nobs:,} rows. Standard errors need more rows "
+            "than parameters, so remove terms or merge levels."
+        )
+
+
+def _check_response(family: Family, name: str, arrays: dict[str, Array], positions: Array) -> None:
+    y = arrays["y"]
+    if family.valid and len(
+        bad := np.flatnonzero(~family.valid(y, **{c: arrays[c] for c in family.columns}))
+    ):
+        raise DataError(
+            f"For the {family.name} family the response must be {family.support}, but {name} is {y[bad[0]]:g}"
+            f"{' or the like' * (len(bad) > 1)} in {row_listing(positions[bad])}. "
+            "Correct those rows or choose another family."
+        )
+
+
+def _how_columns_were_read(encoder: Encoder, rows: Rows) -> Iterator[str]:
+    codings = {c.factor.expr: c for d in encoder.designs for product in d.products for c in product}
+    if numbers := [name for name, values in rows.columns.items() if not isinstance(values, pd.Categorical)]:
+        yield f"Read as numbers: {listing(numbers, most=30)}."
+    for name, coding in codings.items():
+        if coding.levels is not None and coding.contrasts is not None:
+            uncoded = coding.levels[~coding.contrasts.any(axis=0)].tolist()
+            reference = f", with {uncoded[0]!r} as the reference" if uncoded else ""
+            yield f"{name} is a category of {len(coding.levels):,} levels{reference}."

@@ -1,0 +1,227 @@
+"""Terms of a model whose log-density depends on theta only through a few linear predictors.
+
+The family is differentiated in those predictors alone. Everything else is a matrix product with the designs.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.models.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
+
+Partials = dict[tuple[int, ...], Array]
+"""Derivatives of one order, keyed by sorted predictors such as (0, 0, 1). Third ones left out are zero."""
+
+MOST_PAIR_CELLS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class IndexTerms(Terms):
+    designs: Sequence[Array]
+    """For each predictor, its transposed design matrix: shape (k_j, n)."""
+    density: Callable[[], Array]
+    partials: Iterator[Partials]
+    """Yields the first, second and third derivatives of the log-density, each only when asked."""
+    orthogonal: bool = False
+    known: list[Partials] = field(default_factory=list)
+
+    def derivative(self, order: int) -> Partials:
+        while len(self.known) < order:
+            self.known.append(next(self.partials))
+        return self.known[order - 1]
+
+    @functools.cached_property
+    def slices(self) -> list[slice]:
+        """The entries of theta that belong to each predictor."""
+        ends = list(itertools.accumulate((len(design) for design in self.designs), initial=0))
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def slopes(self) -> list[Array]:
+        return [self.derivative(1)[j,] for j in range(len(self.designs))]
+
+    @functools.cached_property
+    def loglik(self) -> Array:
+        return self.density()
+
+    @functools.cached_property
+    def scores(self) -> Array:
+        return self._spread(self.slopes)
+
+    def gradient(self, weights: Array | None = None) -> Array:
+        sums = [weighted(s, weights) @ x.T for s, x in zip(self.slopes, self.designs, strict=True)]
+        return sums[0] if len(sums) == 1 else np.concatenate(sums, axis=-1)
+
+    def outer(self, weights: Array | None = None) -> Array:
+        slopes = self.slopes
+        pairs = itertools.combinations_with_replacement(range(len(slopes)), 2)
+        return self._cross_products({(j, m): slopes[j] * slopes[m] for j, m in pairs}, weights)
+
+    def hessian(self, weights: Array | None = None) -> Array:
+        return -self._cross_products(self.derivative(2), weights)
+
+    def traces(self, matrices: Array) -> Array:
+        second = self.derivative(2)
+        parts = (-_copies(j, m) * second[j, m][:, None] * self._forms(matrices, j, m) for j, m in second)
+        return functools.reduce(np.add, parts)
+
+    def hessian_times(self, vectors: Array) -> Array:
+        along = [
+            np.einsum("...jn,jn->...n", vectors[:, s], x)
+            for s, x in zip(self.slices, self.designs, strict=True)
+        ]
+        return self._spread([-value for value in _symmetric_times(self.derivative(2), along)])
+
+    def trace_gradient(self, matrices: Array, weights: Array | None = None) -> Array:
+        third = self.derivative(3)
+        batch = max(len(matrices), len(self.slopes[0]), len(np.atleast_2d(1 if weights is None else weights)))
+        gradient = np.zeros((batch, *matrices.shape[1:3]))
+        for j, m in itertools.combinations_with_replacement(range(len(self.designs)), 2):
+            forms = self._forms(matrices, j, m)
+            for c, x in enumerate(self.designs):
+                if (key := tuple(sorted((j, m, c)))) in third:
+                    gradient[..., self.slices[c]] -= (
+                        _copies(j, m) * (weighted(third[key], weights)[:, None] * forms) @ x.T
+                    )
+        return gradient
+
+    def hessians(self, weights: Array | None, starts: Array, ends: Array) -> Array:
+        k, n = self.slices[-1].stop, self.designs[0].shape[1]
+        second = {key: np.broadcast_to(value, (1, n))[0] for key, value in self._curvature(weights).items()}
+        sums = np.zeros((len(starts), k, k))
+        sizes = ends - starts
+        for size in np.unique(sizes):  # runs of one length are a single stacked matrix product
+            runs = np.flatnonzero(sizes == size)
+            rows = starts[runs, None] + np.arange(size)
+            stacks = [_gather(x, rows).swapaxes(0, 1) for x in self.designs]
+            for (j, m), curvature in second.items():
+                product = (stacks[j] * _gather(curvature, rows)[:, None]) @ stacks[m].swapaxes(1, 2)
+                sums[runs, self.slices[j], self.slices[m]] = product
+                if j != m:
+                    sums[runs, self.slices[m], self.slices[j]] = product.swapaxes(1, 2)
+        return sums
+
+    def inflated_scores(self, inverse: Array, weights: Array | None) -> tuple[Array, Array]:
+        """By Woodbury's identity, only a system in the predictors is solved for each row."""
+        curvature = self._curvature(weights)
+        spread: Partials = {(j, m): self._forms(inverse[None, None], j, m)[0] for j, m in curvature}
+        hats = [_copies(*key) * curvature[key] * spread[key] for key in curvature]
+        light = np.abs(sum(hats)) < LIGHT_LEVERAGE
+        total = change = [weighted(slope, weights) for slope in self.slopes]
+        if len(hats) == len(total):
+            return self._spread([slope / (1 - hat) for slope, hat in zip(total, hats, strict=True)])[
+                0
+            ], light[0]
+        step = _symmetric_times(spread, change)
+        negligible = 1e-24 * sum(map(np.multiply, step, change))
+        for _ in range(MOST_SWEEPS):
+            change = _symmetric_times(curvature, step)
+            total = list(map(np.add, total, change))
+            step = _symmetric_times(spread, change)
+            settled = sum(map(np.multiply, step, change)) <= negligible
+            if (settled | ~light).mean() > 0.998:  # the last few are quicker one by one
+                break
+        return self._spread(total)[0], (settled & light)[0]
+
+    def leverage(self, hessian: Array, weights: Array | None) -> tuple[Array, int] | None:
+        if any(len(design) > 1 for design in self.designs[1:]):
+            return None
+        x, coefficients = self.designs[0], self.slices[0]
+        spread = np.einsum("jn,jn->n", np.linalg.inv(hessian[coefficients, coefficients]) @ x, x)
+        return -weighted(self.derivative(2)[0, 0], weights)[0] * spread, len(x)
+
+    def _curvature(self, weights: Array | None) -> Partials:
+        second = self.derivative(2)
+        return {
+            key: -weighted(second[key], weights) for key in second if key[0] == key[1] or not self.orthogonal
+        }
+
+    def _spread(self, values: Sequence[Array]) -> Array:
+        """From a value per predictor and row to a value per parameter and row."""
+        out = np.empty((max(map(len, values)), self.slices[-1].stop, self.designs[0].shape[1]))
+        for value, place, x in zip(values, self.slices, self.designs, strict=True):
+            np.multiply(value[:, None], x, out=out[:, place])
+        return out
+
+    def _forms(self, matrices: Array, j: int, m: int) -> Array:
+        """x_j' S x_m for each row, shape (R, number of matrices, n)."""
+        left, right = self.designs[j], self.designs[m]
+        part = matrices[..., self.slices[j], self.slices[m]]
+        if _pairs_pay(part.shape[0] * part.shape[1], left, right):
+            flat = part.reshape(-1, len(left) * len(right)) @ _pair_products(left, right)
+            return flat.reshape(*part.shape[:2], -1)
+        if len(left) > len(right):
+            return np.einsum("...jn,jn->...n", part.swapaxes(-1, -2) @ left, right)
+        return np.einsum("...jn,jn->...n", part @ right, left)
+
+    def _cross_products(self, values: Partials, weights: Array | None) -> Array:
+        """The symmetric matrices with blocks sum(w v_jm x_j x_m')."""
+        pieces = {
+            (j, m): cross_product(self.designs[j], self.designs[m], weighted(v, weights))
+            for (j, m), v in values.items()
+        }
+        if len(self.designs) == 1:
+            return pieces[0, 0]
+        k = self.slices[-1].stop
+        out = np.zeros((max(map(len, pieces.values())), k, k))
+        for (j, m), piece in pieces.items():
+            out[:, self.slices[m], self.slices[j]] = piece.swapaxes(1, 2)
+            out[:, self.slices[j], self.slices[m]] = piece
+        return out
+
+
+def cross_product(left: Array, right: Array, weights: Array) -> Array:
+    """sum(w x z') for transposed designs and weights of shape (R, n), or (R, 1) if constant."""
+    if weights.shape[1] == 1:
+        return weights[..., None] * (left @ right.T)
+    if len(left) < len(right):
+        return cross_product(right, left, weights).swapaxes(1, 2)
+    if _pairs_pay(len(weights), left, right):
+        if left is not right:
+            return (weights @ _pair_products(left, right).T).reshape(-1, len(left), len(right))
+        first, second, place = _triangle(len(left))
+        return (weights @ (left[first] * left[second]).T)[:, place]
+    return np.stack([left @ (right * w).T for w in weights])
+
+
+def _pairs_pay(batch: int, left: Array, right: Array) -> bool:
+    """Forming all products of columns once turns a whole batch into a single matrix product."""
+    return batch > min(len(left), len(right)) // 2 + 1 and len(left) * right.size <= MOST_PAIR_CELLS
+
+
+def _pair_products(left: Array, right: Array) -> Array:
+    return (left[:, None] * right).reshape(-1, left.shape[1])
+
+
+@functools.lru_cache(maxsize=16)
+def _triangle(k: int) -> tuple[Array, Array, Array]:
+    """The pairs j <= m, and for each entry of a symmetric matrix the number of its pair."""
+    first, second = np.triu_indices(k)
+    place = np.empty((k, k), dtype=int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return first, second, place
+
+
+def _symmetric_times(matrix: Partials, vector: Sequence[Array]) -> list[Array]:
+    product = [np.zeros((1, 1))] * len(vector)
+    for (j, m), value in matrix.items():
+        product[j] = product[j] + value * vector[m]
+        if j != m:
+            product[m] = product[m] + value * vector[j]
+    return product
+
+
+def _gather(values: Array, rows: Array) -> Array:
+    """values[..., rows], without a copy where the rows are consecutive."""
+    if rows[-1, -1] - rows[0, 0] + 1 == rows.size:
+        return values[..., rows[0, 0] : rows[-1, -1] + 1].reshape(*values.shape[:-1], *rows.shape)
+    return values.take(rows, axis=-1)
+
+
+def _copies(j: int, m: int) -> int:
+    """How often an entry occurs in a symmetric matrix."""
+    return 1 if j == m else 2

@@ -1,0 +1,141 @@
+"""A family with its designs: the model behind every formula."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.models.base import Model, Reduced
+from misspec.models.encoder import Encoder
+from misspec.models.families import Family
+from misspec.models.index import IndexTerms
+
+BLOCK_CELLS = 2**18
+BATCH_CELLS = 2**16
+GUESS_ROWS = 20_000
+AUXILIARY_STEP = 3.0
+
+
+def rows_per_block(n_parameters: int) -> int:
+    """Few enough for the cache, and enough that matrix products run at full speed."""
+    return min(max(BLOCK_CELLS // n_parameters, 2048), 2**15)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Regression(Model):
+    """Reads the block columns "y", "offset", the designs "x0" and "x1", and the family's own."""
+
+    family: Family
+    encoder: Encoder
+    is_quasi: bool = False
+    """Whether the responses are outside the family's distribution, as a Poisson's fractions are."""
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return f"{self.family.name}: {self.encoder.formula.text}"
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        designs = self.encoder.designs
+        coefficients = [prefix + name for prefix, part in self.family.parts for name in designs[part].names]
+        return (*coefficients, *self.family.auxiliary)
+
+    @functools.cached_property
+    def slices(self) -> list[slice]:
+        """The entries of theta that belong to each linear predictor."""
+        slices, start = [], 0
+        for _, part in self.family.parts:
+            slices.append(slice(start, start := start + len(self.encoder.standardisers[part].scale)))
+        return slices
+
+    @functools.cached_property
+    def basis(self) -> Array:  # type: ignore[override]
+        basis = np.eye(len(self.names))
+        for place, (_, part) in zip(self.slices, self.family.parts, strict=True):
+            basis[place, place] = self.encoder.standardisers[part].basis
+        return basis
+
+    @property
+    def block_rows(self) -> int:  # type: ignore[override]
+        return rows_per_block(len(self.names))
+
+    @property
+    def step_limits(self) -> Array | None:  # type: ignore[override]
+        if not self.family.auxiliary:
+            return None
+        return np.where(np.arange(len(self.names)) < self.slices[-1].stop, np.inf, AUXILIARY_STEP)
+
+    @property
+    def cannot_simulate(self) -> str | None:  # type: ignore[override]
+        if self.is_quasi:
+            return f"The response is not whole, so it cannot come from a {self.family.name} distribution."
+        return None if self.family.simulate else f"The family {self.family.name!r} has no simulator."
+
+    def batch_size(self, n_rows: int) -> int:
+        by_rows = int(np.clip(2**19 // n_rows, 16, 128))
+        return max(min(by_rows, 2**23 // n_rows, 2**21 // len(self.names) ** 2), 1)
+
+    def rows_for(self, batch: int) -> int:
+        return min(self.block_rows, max(BATCH_CELLS // batch, 256))
+
+    def designs(self, block: Block) -> list[Array]:
+        """The transposed design matrix of each linear predictor."""
+        transposed = [block.columns[f"x{part}"].T for part in range(len(self.encoder.designs))]
+        return [transposed[part] for _, part in self.family.parts]
+
+    def predictors(self, theta: Array, block: Block) -> list[Array]:
+        """The linear predictors, shape (R, n), and then the auxiliary parameters, shape (R, 1)."""
+        linear = [theta[:, place] @ x for place, x in zip(self.slices, self.designs(block), strict=True)]
+        if "offset" in block.columns:
+            linear[0] += block.columns["offset"]
+        return [*linear, *theta.T[self.slices[-1].stop :, :, None]]
+
+    def extras(self, block: Block) -> dict[str, Array]:
+        return {name: block.column(name) for name in self.family.columns}
+
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> IndexTerms:
+        designs = self.designs(block) + [np.ones((1, len(block)))] * len(self.family.auxiliary)
+        return self.family.terms(
+            designs, block.column("y"), self.predictors(theta, block), self.extras(block), order
+        )
+
+    def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
+        if self.family.simulate is None:
+            return super().simulate(theta, block, rng, size)
+        predictors = [
+            np.broadcast_to(value, (size, len(block))) for value in self.predictors(theta[None], block)
+        ]
+        return {"y": np.asarray(self.family.simulate(rng, *predictors, **self.extras(block)), dtype=float)}
+
+    def start(self, sample: Sample) -> Array:
+        """Regress the family's guess of each predictor on its design."""
+        block = sample.thinned(GUESS_ROWS).table
+        y, extras = block.columns["y"], {name: block.columns[name] for name in self.family.columns}
+        guesses: Sequence[Array] = (
+            self.family.guess(y, **extras) if self.family.guess else [0 * y] * len(self.slices)
+        )
+        theta = np.zeros(len(self.names))
+        for j, (place, x) in enumerate(zip(self.slices, self.designs(block), strict=True)):
+            target = guesses[j] - (block.columns.get("offset", 0.0) if j == 0 else 0.0)
+            cross_products = x @ x.T
+            ridge = np.diag(1e-12 * np.diag(cross_products) + 1e-300)  # a rare level can be absent here
+            theta[place] = np.linalg.solve(cross_products + ridge, x @ target)
+        if self.family.guess_auxiliary:
+            linear = [value[0] for value in self.predictors(theta[None], block)[: len(self.slices)]]
+            theta[self.slices[-1].stop :] = self.family.guess_auxiliary(y, *linear, **extras)
+        return theta
+
+    def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
+        for name, family in self.family.limits.items():
+            if moving.get(name, 0) < 0:
+                note = (
+                    f"The estimate of {name.removeprefix('log_')} is on its boundary at 0, where the "
+                    f"{self.family.name} model is the {family.name} model. This is that reduced fit, "
+                    f"so {name} has no standard error or test."
+                )
+                return Reduced(replace(self, family=family), {name: -np.inf}, note)
+        return None
