@@ -128,7 +128,7 @@ class Delimited(Grid):
                 while block := (next(lines, "") + text.read(BLOCK_BYTES) + text.readline()).encode():
                     yield block
             return
-        with io.BufferedReader(self.origin.stream(), SMALL_BYTES) as stream:
+        with io.BufferedReader(self.origin.stream(), ENCODING_BYTES) as stream:
             above = stream.peek().splitlines(keepends=True)[: first - 1]
             stream.read(sum(map(len, above)))
             while block := stream.read(BLOCK_BYTES) + stream.readline():
