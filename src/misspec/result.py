@@ -20,6 +20,9 @@ class Result:
     def __repr__(self) -> str:
         return str(_reporting("text").as_text(self.summary()))
 
+    def _repr_html_(self) -> str:
+        return str(_reporting("html").as_fragment(self.summary()))
+
     def to_dict(self) -> dict[str, Any]:
         """The result as plain data, ready for JSON."""
         return {name: _reporting("plain").as_plain(getattr(self, name)) for name in self.exported}

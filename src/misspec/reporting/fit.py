@@ -1,74 +1,162 @@
 """A fit or a stack of fits: robust errors beside the classical ones."""
 
 import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from misspec.errors import LimitError, SpecificationError, suggestion
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
+from misspec.inference.laws import critical_value
 from misspec.inference.stack import Stack
+from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
 from misspec.reporting.summary import Summary, Table, number, pvalue
+
+CLASSICAL = ("hessian", "opg")
+MOST_PLOTTED = 200
+VISIBLE_SHARE = 0.015
+"""An interval shorter than this share of the axis cannot be told from its marker."""
 
 
 def summarise(result: Fit | Stack) -> Summary:
     if isinstance(result, Stack):
-        models = " and ".join(dict.fromkeys(fit.model for fit in result.parts))
-        title = f"{len(result.fits)} independent fits of {models}"
-        groups = " ".join(f"{group}: {_size(fit)}, {_errors(fit)}." for group, fit in result.fits.items())
-        return Summary(title, [_coefficients(result), groups], result.notes)
-    criteria = {"Log-likelihood": result.loglik, "AIC": result.aic, "BIC": result.bic, "TIC": result.tic}
-    body = [
-        f"{_size(result)}. Standard errors: {_errors(result)}.",
-        _coefficients(result),
-        ", ".join(f"{name} {value:,.2f}" for name, value in criteria.items()) + ".",
+        groups = " ".join(f"{group}: {size(fit)}, {errors(fit)}." for group, fit in result.fits.items())
+        return Summary(title(result), [coefficient_table(result), groups], result.notes)
+    body: list[str | Table] = [
+        f"{size(result)}. Standard errors: {errors(result)}.",
+        coefficient_table(result),
+        ", ".join(f"{name} {value}" for name, value in criteria(result).items()) + ".",
     ]
-    return Summary(result.model, body, result.notes)  # type: ignore[arg-type]
+    return Summary(title(result), body, result.notes)
 
 
-def _size(fit: Fit) -> str:
+def title(result: Estimates) -> str:
+    models = " and ".join(dict.fromkeys(fit.model for fit in result.parts))
+    return models if len(result.parts) == 1 else f"{len(result.parts)} independent fits of {models}"
+
+
+def size(fit: Fit) -> str:
     return f"{fit.nobs:,} {fit.estimate.model.observations}"
 
 
-def _errors(fit: Fit) -> str:
+def errors(fit: Fit) -> str:
     law = f"t({fit.df:,.0f})" if math.isfinite(fit.df) else "the normal law"
     return f"{fit.covariance.description}; tests and intervals use {law}"
 
 
-def _coefficients(result: Estimates) -> Table:
-    classical = pd.concat([fit.classical_se for fit in result.parts])
-    is_robust = all(fit.cov not in ("hessian", "opg") for fit in result.parts)
-    interval = result.conf_int()
-    columns = zip(
-        result.names,
-        result.params,
-        result.se,
-        classical,
-        result.pvalues,
-        interval.lower,
-        interval.upper,
-        strict=True,
+def criteria(fit: Fit) -> dict[str, str]:
+    values = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic, "TIC": fit.tic}
+    return {name: f"{value:,.2f}" for name, value in values.items()}
+
+
+def is_robust(result: Estimates) -> bool:
+    return all(fit.cov not in CLASSICAL for fit in result.parts)
+
+
+def coefficients(result: Estimates, confidence_level: float = 0.95) -> pd.DataFrame:
+    """A row for each parameter, with the numbers that tables and plots show."""
+    classical = np.concatenate([fit.classical_se for fit in result.parts])
+    frame = pd.DataFrame(
+        {"estimate": result.params, "se": result.se, "classical_se": classical, "pvalue": result.pvalues}
     )
+    return frame.assign(**result.conf_int(confidence_level))
+
+
+def coefficient_table(result: Estimates, digits: int = 4) -> Table:
     rows = [
         [
             name,
-            number(value),
-            number(se),
-            number(naive),
-            number(se / naive, 3),
+            *(number(value, digits) for value in (estimate, se, classical)),
+            number(se / classical, 3),
             pvalue(p),
-            number(low),
-            number(high),
+            *(number(value, digits) for value in interval),
         ]
-        for name, value, se, naive, p, low, high in columns
+        for name, estimate, se, classical, p, *interval in coefficients(result).itertuples()
     ]
-    header = [
-        "",
-        "estimate",
-        "robust se" if is_robust else "se",
-        "classical se",
-        "ratio",
-        "p",
-        "95% low",
-        "95% high",
+    se = "robust se" if is_robust(result) else "se"
+    return Table(["", "estimate", se, "classical se", "ratio", "p", "95% low", "95% high"], rows)
+
+
+def plot(
+    result: Estimates,
+    ax: Any = None,
+    terms: Sequence[str] | None = None,
+    scale: str = "auto",
+    confidence_level: float = 0.95,
+) -> Any:
+    """Each estimate with its robust interval, and the classical interval below it.
+
+    `scale` is "estimate", or "se" to divide each row by its standard error. "auto" divides only if
+    the parameters differ so much in size that some intervals would not be seen.
+    """
+    if scale not in ("auto", "estimate", "se"):
+        raise SpecificationError(f"scale must be 'auto', 'estimate' or 'se', not {scale!r}.")
+    rows = coefficients(result, confidence_level).loc[_chosen(result, terms)]
+    margin = critical_value(confidence_level) * rows.classical_se
+    ends = pd.concat([rows.lower, rows.upper, rows.estimate - margin, rows.estimate + margin, 0 * margin])
+    is_divided = scale == "se" or (
+        scale == "auto"
+        and len(rows) > 1
+        and 2 * margin.min() < VISIBLE_SHARE * (ends.max() - ends.min())
+        and _gains_from_division(rows)
+    )
+    unit = rows.se.fillna(rows.classical_se) if is_divided else 1.0
+
+    ax = axes(ax, height=plot_height(len(rows)))
+    y, level = np.arange(len(rows)), f"{100 * confidence_level:g}%"
+    own = "robust" if is_robust(result) else result.parts[0].cov
+    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+    for shift, low, high, colour, marker, name in (
+        (-0.14, rows.lower, rows.upper, BLUE, "o", own),
+        (0.14, rows.estimate - margin, rows.estimate + margin, ORANGE, "s", "classical"),
+    ):
+        ax.hlines(
+            y + shift, low / unit, high / unit, color=colour, linewidth=2, label=f"{name} {level} interval"
+        )
+        ax.plot(rows.estimate / unit, y + shift, marker, color=colour, markersize=3.5)
+    ax.set_yticks(y, [_label(name) for name in rows.index])
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.set_xlabel(f"estimate, in {own} standard errors" if is_divided else "estimate")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small")
+    return ax
+
+
+def plot_height(n_terms: int) -> float:
+    return 1.1 + 0.33 * max(n_terms, 2)
+
+
+def effects(result: Estimates) -> list[str]:
+    """The parameters to show first: all but the intercepts, unless there is nothing else."""
+    own = [name for fit in result.parts for name in fit.names]
+    kept = [
+        name for name, plain in zip(result.names, own, strict=True) if plain.split(":")[-1] != "Intercept"
     ]
-    return Table(header, rows)
+    return kept or list(result.names)
+
+
+def _chosen(result: Estimates, terms: Sequence[str] | None) -> list[str]:
+    names = effects(result) if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    for name in names:
+        if name not in result.names:
+            raise SpecificationError(f"There is no parameter {name!r}. {suggestion(str(name), result.names)}")
+    if not names:
+        raise SpecificationError("terms is empty. Name at least one parameter.")
+    if len(names) > MOST_PLOTTED:
+        raise LimitError(
+            f"A plot can show {MOST_PLOTTED} parameters, not {len(names):,}. Choose some with terms."
+        )
+    return names
+
+
+def _gains_from_division(rows: pd.DataFrame) -> bool:
+    return bool(rows.classical_se.max() > 4 * rows.classical_se.min())
+
+
+def _label(name: str) -> str:
+    """Long names are broken, and then cut in the middle, since the end often tells them apart."""
+    short = name if len(name) <= 52 else f"{name[:26]}…{name[-25:]}"
+    return "\n".join(map(literal, textwrap.wrap(short, 26, replace_whitespace=False, break_on_hyphens=False)))

@@ -13,6 +13,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
     """How many columns on the left hold words. The rest are numbers."""
+    footer_rows: int = 0
+    """How many rows at the end are set apart by a rule."""
 
 
 @dataclass(frozen=True)

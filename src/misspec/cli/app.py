@@ -1,0 +1,85 @@
+"""The commands by name, and how errors become one message and an exit status."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+from misspec import __version__, errors
+from misspec.cli import commands
+from misspec.reporting.text import printable
+
+BAD_COMMAND, TOO_LARGE, INTERRUPTED, PIPE_CLOSED = 2, 6, 130, 141
+STATUS = {
+    errors.SpecificationError: BAD_COMMAND,
+    errors.DataError: 3,
+    errors.EstimationError: 4,
+    errors.InferenceError: 5,
+    errors.LimitError: TOO_LARGE,
+}
+
+HELP = """Correct inference from a wrong probability model.
+
+For example:
+
+    misspec fit data.csv "visits ~ age + C(plan)" --family poisson
+    misspec compare data.csv "poisson: visits ~ age" "negbin: visits ~ age"
+    misspec report data.xlsx "cured ~ dose" --family logit -o report.html
+
+`misspec COMMAND --help` lists a command's options.
+"""
+
+app = App(
+    name="misspec",
+    help=HELP,
+    version=__version__,
+    help_format="markdown",
+    default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+    result_action="return_value",
+    print_error=False,
+    exit_on_error=False,
+    suppress_keyboard_interrupt=False,
+)
+
+
+def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
+    """Print the script that lets a shell complete commands and options.
+
+    Example, for ~/.bashrc:
+
+        source <(misspec completion bash)
+    """
+    print(app.generate_completion(shell=shell))
+
+
+for place, command in enumerate((commands.fit, commands.check, commands.compare, commands.table, completion)):
+    app.command(command, sort_key=place)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        app(arguments)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        command = " ".join(["misspec", *(word for word in arguments[:1] if word in app)])
+        return _fail(f"{error} See: {command} --help", BAD_COMMAND)
+    except errors.MisspecError as error:
+        return _fail(str(error), next((n for kind, n in STATUS.items() if isinstance(error, kind)), 1))
+    except MemoryError:
+        return _fail(
+            "Out of memory. Use fewer terms, or save the data as files and pass their folder.", TOO_LARGE
+        )
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", INTERRUPTED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush it at exit
+        return PIPE_CLOSED
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(*map(printable, f"misspec: {message}".splitlines()), sep="\n", file=sys.stderr)
+    return status

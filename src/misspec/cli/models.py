@@ -1,0 +1,199 @@
+"""From a command's formulas and flags to fitted models."""
+
+import itertools
+import os
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import misspec as ms
+from misspec.cli.options import FAMILIES, Modelling, Sampling
+from misspec.errors import MisspecError, SpecificationError, listing, suggestion
+
+_WITH_FAMILY = re.compile(r"\s*([\w-]+)\s*:\s*(.*~.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    family: str | None
+
+    def __str__(self) -> str:
+        return f"{self.family}: {self.text}" if self.family else self.text
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model that a user's Python file defines."""
+
+    path: Path
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "ModelFile":
+        path, _, name = text.rpartition(":")
+        if not path or not name.isidentifier():
+            raise SpecificationError(
+                f"--model takes FILE.py:NAME, such as models.py:forgetting, not {text!r}."
+            )
+        return cls(Path(path).expanduser(), name)
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.name}"
+
+    def load(self) -> Any:
+        from misspec.models.base import Specification
+
+        defined = self._run()
+        models = [
+            name
+            for name, value in defined.items()
+            if isinstance(value, Specification) and not isinstance(value, type)
+        ]
+        if self.name not in models:
+            remedy = (
+                suggestion(self.name, models)
+                if models
+                else "Add: model = ms.Likelihood(function, params={...})."
+            )
+            raise SpecificationError(f"{self.path} has no Likelihood named {self.name!r}. {remedy}")
+        return defined[self.name]
+
+    def _run(self) -> dict[str, Any]:
+        import jax
+
+        if not self.path.is_file():
+            raise SpecificationError(f"There is no file {self.path}. Check the name and the folder.")
+        folder = str(self.path.resolve().parent)
+        sys.path.insert(0, folder)
+        try:
+            # What the file prints must not mix with the results, and its constants must not be float32.
+            with redirect_stdout(sys.stderr), jax.enable_x64(True):
+                return runpy.run_path(str(self.path))
+        except Exception as error:
+            lines = [
+                f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)
+            ]
+            where = f"{self.path}, line {lines[-1]}" if lines else self.path
+            raise SpecificationError(f"{where}: {type(error).__name__}: {error}") from error
+        finally:
+            sys.path.remove(folder)
+
+
+Model = Formula | ModelFile
+
+
+@dataclass(frozen=True)
+class Job:
+    """The data and the models that a command line names."""
+
+    files: Sequence[Path]
+    models: Sequence[Model]
+    keywords: Sequence[dict[str, Any]]
+    sampling: Sampling
+
+    @classmethod
+    def of(cls, file: Path, words: Sequence[str], modelling: Modelling, sampling: Sampling) -> "Job":
+        """The `words` are formulas, after any more files that the shell made of a glob."""
+        more = list(itertools.takewhile(os.path.exists, words))
+        models = _named_models(words[len(more) :], modelling)
+        return cls([file, *map(Path, more)], models, _model_keywords(models, modelling), sampling)
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [*self.files, *(model.path for model in self.models if isinstance(model, ModelFile))]
+
+    def single(self) -> "Job":
+        if len(self.models) > 1:
+            raise SpecificationError(
+                f"This command takes one model, but {len(self.models)} were given. "
+                "Use misspec compare or misspec table."
+            )
+        return self
+
+    def fit(self, **others: Any) -> list[Any]:
+        """Fit each model. With several, an error says which one it is about."""
+        from misspec.data.table import as_table
+
+        shared, fits = _sampling_keywords(self.sampling) | others, []
+        data = as_table(str(self.files[0]) if len(self.files) == 1 else self.files)
+        for model, own in zip(self.models, self.keywords, strict=True):
+            try:
+                specification = model.load() if isinstance(model, ModelFile) else model.text
+                fits.append(ms.fit(specification, data, **own, **shared))
+            except MisspecError as error:
+                raise error if len(self.models) == 1 else type(error)(f'In "{model}": {error}') from None
+        return fits
+
+
+def _named_models(formulas: Sequence[str], modelling: Modelling) -> list[Model]:
+    """The formulas, each with its family, and then the users' own models."""
+    if stray := [text for text in formulas if "~" not in text]:
+        raise SpecificationError(
+            f"{stray[0]!r} is neither a formula nor a file. Put the whole formula in quotes: 'y ~ x1 + x2'."
+        )
+    models = [
+        Formula(m[2], m[1]) if (m := _WITH_FAMILY.fullmatch(text)) else Formula(text, None)
+        for text in formulas
+    ]
+    families, bare = modelling.family, [model for model in models if model.family is None]
+    if families and not bare:
+        raise SpecificationError("No formula is waiting for a family. Remove --family, or add a formula.")
+    if len(families) > 1 and len(bare) not in (1, len(families)):
+        raise SpecificationError(
+            f"There are {len(families)} families for {len(bare)} formulas. Give one, or one for each, "
+            'or write each model as "poisson: y ~ x".'
+        )
+    if bare and not families:
+        raise SpecificationError(
+            f"The formula {bare[0].text!r} needs --family. The families are {listing(FAMILIES, most=30)}."
+        )
+    shares = iter([families] if len(bare) == 1 else [[family] for family in families * len(bare)])
+    completed = [
+        Formula(m.text, family) for m in models for family in ([m.family] if m.family else next(shares))
+    ]
+    if not completed and not modelling.model:
+        raise SpecificationError(
+            'Give a formula after the file, such as "y ~ x1 + x2", or --model FILE.py:NAME.'
+        )
+    return [*completed, *map(ModelFile.parse, modelling.model)]
+
+
+def _model_keywords(models: Sequence[Model], modelling: Modelling) -> list[dict[str, Any]]:
+    """A flag goes to the models that can use it. If none can, it goes to all, and `fit` says why not."""
+    levels = modelling.levels
+    given = {
+        name: getattr(modelling, name) for name in ("offset", "success", "trials", "event", "left", "right")
+    }
+    given["levels"] = (
+        [level.strip() for level in levels[0].split(",")] if len(levels) == 1 else list(levels) or None
+    )
+    keywords: list[dict[str, Any]] = [{"family": m.family} if isinstance(m, Formula) else {} for m in models]
+    for name, value in given.items():
+        if value is not None:
+            for own in [own for own in keywords if own and _takes(own["family"], name)] or keywords:
+                own[name] = value
+    return keywords
+
+
+def _takes(family: str, option: str) -> bool:
+    return True
+
+
+def _sampling_keywords(sampling: Sampling) -> dict[str, Any]:
+    if sampling.lags is not None and sampling.cov != "hac":
+        raise SpecificationError("--lags is for rows in time order. Add --cov hac, or remove it.")
+    if len(sampling.cluster) > 2:
+        raise SpecificationError(f"--cluster takes one or two columns, not {listing(sampling.cluster)}.")
+    return {
+        "cov": ms.HAC(sampling.lags) if sampling.cov == "hac" else sampling.cov,
+        "cluster": sampling.cluster[0] if len(sampling.cluster) == 1 else sampling.cluster or None,
+        "weights": sampling.weights,
+        "freq_weights": sampling.freq_weights,
+    }

@@ -1,0 +1,127 @@
+"""The groups of flags that several commands share. Each flag is named for the keyword it sets."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+from cyclopts import Group, Parameter, validators
+
+# For help and completion, which must not wait for the library. Tests keep them equal to its lists.
+FAMILIES = ("gaussian", "logit", "poisson", "negbin")
+COVARIANCES = ("jackknife", "sandwich", "hc1", "hc2", "hc3", "hac", "hessian", "opg")
+
+Format: TypeAlias = Literal["text", "markdown", "latex", "csv", "html", "json"]
+File: TypeAlias = Annotated[
+    Path,
+    Parameter(
+        allow_leading_hyphen=False,
+        help="A CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file, a folder or glob of files, "
+        "or - for standard input.",
+    ),
+]
+at_least_zero, at_least_one = validators.Number(gte=0), validators.Number(gte=1)
+
+
+def _group(title: str, place: int) -> Parameter:
+    return Parameter(name="*", group=Group(title, sort_key=place))
+
+
+@_group("Model", 1)
+@dataclass(frozen=True, kw_only=True)
+class Modelling:
+    """
+    Parameters
+    ----------
+    family
+        The distribution of the response. With several models, give it once, or once for each.
+    model
+        FILE.py:NAME, a Likelihood of your own, in place of a formula. The file is run.
+    offset
+        A column or expression, such as "log(t)", added to the linear predictor.
+    success
+        The value of a binary response that is the event.
+    trials
+        For binomial, the column with the number of trials.
+    event
+        For weibull, the column that is 1 for a failure and 0 for a censored time.
+    left
+        For tobit, the limit at which the response is censored from below.
+    right
+        For tobit, the limit at which the response is censored from above.
+    levels
+        The order of a multinomial or ordered response: low,middle,high. If a level has a comma in it,
+        repeat the flag for each level.
+    """
+
+    family: Annotated[tuple[str, ...], Parameter(alias="-f", choices=FAMILIES, show_default=False)] = ()
+    model: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    success: str | None = None
+    trials: str | None = None
+    event: str | None = None
+    left: float | None = None
+    right: float | None = None
+    levels: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+
+
+@_group("Sampling and standard errors", 2)
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """
+    Parameters
+    ----------
+    cov
+        The covariance. hac is for rows in time order; hessian and opg hold only if the model is right.
+    lags
+        For hac, the number of lags. By default the data choose it.
+    cluster
+        The column within whose values rows may be dependent. Give it twice for two-way clusters.
+    weights
+        The column of sampling weights.
+    freq_weights
+        The column that says how many times each row occurs.
+    """
+
+    cov: Annotated[str, Parameter(choices=COVARIANCES)] = "jackknife"
+    lags: Annotated[int | None, Parameter(validator=at_least_zero)] = None
+    cluster: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    weights: str | None = None
+    freq_weights: Annotated[str | None, Parameter(alias="--freq_weights")] = None
+
+
+@_group("Output", 3)
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """
+    Parameters
+    ----------
+    output
+        Write to this file, in the format that its name suggests.
+    format
+        How to write the results. csv holds the estimates alone, and the rest goes to standard error.
+    json
+        Short for --format json.
+    """
+
+    output: Annotated[Path | None, Parameter(alias="-o")] = None
+    format: Format | None = None
+    json: Annotated[bool, Parameter(show_default=False)] = False
+
+
+@_group("Running", 4)
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    """
+    Parameters
+    ----------
+    seed
+        The seed of simulations and resamples.
+    jobs
+        How many threads to use. By default, one for each core.
+    scheduler
+        The address of a Dask scheduler, whose workers then do the work.
+    """
+
+    seed: Annotated[int, Parameter(alias="--rng", validator=at_least_zero)] = 0
+    jobs: Annotated[int | None, Parameter(alias="-j", validator=at_least_one)] = None
+    scheduler: str | None = None

@@ -1,0 +1,145 @@
+"""Send a command's results to the terminal or a file, in the format asked for."""
+
+import glob
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from misspec.cli.options import Format, Output
+from misspec.errors import SpecificationError
+from misspec.reporting.saving import require_writable, write_atomically
+from misspec.reporting.summary import Summary
+from misspec.reporting.text import as_text
+
+SUFFIXES: dict[str, Format] = {
+    ".md": "markdown",
+    ".tex": "latex",
+    ".csv": "csv",
+    ".html": "html",
+    ".htm": "html",
+    ".json": "json",
+}
+
+
+class Printer:
+    """Collects results. Text for the terminal is printed at once, so estimates never wait for a slow test."""
+
+    def __init__(self, format: Format, path: Path | None) -> None:
+        self.format, self.path = format, path
+        self._data: dict[str, Any] = {}
+        self._summaries: list[Summary] = []
+        self._csv = ""
+
+    def show(self, results: Any, key: str | None = None, *, briefly: bool = False) -> None:
+        """Add a result, or a list or mapping of them. In JSON it is under `key`, or else at the top."""
+        from misspec.reporting.analysis import summaries
+        from misspec.reporting.plain import as_plain
+
+        if self.format == "json":
+            self._data |= {key: as_plain(results)} if key else as_plain(results)
+        elif self.format == "csv" and key is None:
+            self._show_as_csv(results)
+        else:
+            for summary in summaries(results, briefly):
+                self._add(summary)
+
+    def add_data(self, key: str, value: Any) -> None:
+        """Add to the JSON what the other formats already show, or have no room for."""
+        if self.format == "json":
+            self.show(value, key)
+
+    def finish(self) -> None:
+        if self.path is not None:
+            write_atomically(self.path, self._document())
+            print(f"Wrote {self.path}", file=sys.stderr)
+        elif self.format != "text":
+            print_safely(self._document())
+
+    def _show_as_csv(self, result: Any) -> None:
+        from misspec.reporting.tables import FitTable, table
+
+        estimates = result if isinstance(result, FitTable) else table(result)
+        self._csv = estimates.to_csv()
+        self._add(Summary("", [], estimates.notes))
+
+    def _add(self, summary: Summary) -> None:
+        if self.format == "csv":
+            print(as_text(summary), file=sys.stderr)
+        elif self.format == "text" and self.path is None:
+            print_safely("\n" * bool(self._summaries) + as_text(summary) + "\n")
+        self._summaries.append(summary)
+
+    def _document(self) -> str:
+        if self.format == "json":
+            return json.dumps(self._data, indent=2, allow_nan=False) + "\n"
+        if self.format == "csv":
+            return self._csv
+        if self.format == "html":
+            from misspec.reporting.html import as_page
+
+            return as_page(self._summaries)
+        from misspec.reporting.markup import as_latex, as_markdown
+
+        render = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[self.format]
+        return "\n\n".join(map(render, self._summaries)) + "\n"
+
+
+@contextmanager
+def printing(output: Output, inputs: Sequence[Path], *, has_csv: bool = False) -> Iterator[Printer]:
+    """Check the destination before any work is done, and write to it only if the block succeeds."""
+    if output.json and output.format not in (None, "json"):
+        raise SpecificationError(f"--json and --format {output.format} disagree. Remove one.")
+    path = destination(output.output, inputs)
+    suggested = SUFFIXES.get(path.suffix.lower()) if path else None
+    format = "json" if output.json else output.format or suggested or "text"
+    if format == "csv" and not has_csv:
+        raise SpecificationError(
+            "CSV is for the estimates of misspec fit and misspec table. Use --json here."
+        )
+    if path and not output.format and not output.json and path.suffix.lower() in _NOT_WRITTEN:
+        raise SpecificationError(
+            f"misspec does not write {path.suffix} files. Use .csv, .html, .md, .tex, .txt or .json."
+        )
+    printer = Printer(format, path)
+    yield printer
+    printer.finish()
+
+
+_NOT_WRITTEN = (".xlsx", ".xls", ".docx", ".pdf", ".png", ".parquet", ".dta", ".sav", ".tsv", ".py")
+
+
+def destination(path: Path | None, inputs: Sequence[Path]) -> Path | None:
+    """The file to write, once it is known to be none of the inputs. None is standard output."""
+    if path is None or str(path) == "-":
+        return None
+    path = path.expanduser()
+    require_writable(path)
+    if path.is_file() and any(
+        os.path.samestat(path.stat(), read) for name in inputs for read in _files_read(name)
+    ):
+        raise SpecificationError(
+            f"{path} is an input, so it will not be overwritten. Choose another name for the output."
+        )
+    return path
+
+
+def _files_read(name: Path) -> Iterator[os.stat_result]:
+    if str(name) == "-":
+        with suppress(OSError, ValueError):
+            yield os.fstat(sys.stdin.fileno())
+        return
+    name = name.expanduser()
+    for match in [name] if name.exists() else map(Path, glob.iglob(str(name), recursive=True)):  # noqa: PTH207
+        yield from (
+            file.stat() for file in (match.rglob("*") if match.is_dir() else [match]) if file.exists()
+        )
+
+
+def print_safely(text: str) -> None:
+    """A character that the terminal's encoding lacks is shown as an escape."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

@@ -1,0 +1,67 @@
+"""Run the procedures that follow a fit, so that one that refuses costs the user nothing else."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from misspec.errors import MisspecError
+from misspec.inference.fit import Fit
+from misspec.inference.stack import Stack
+from misspec.reporting.summary import Summary
+from misspec.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Refusal(Result):
+    """Stands in for the result of a procedure that does not apply."""
+
+    procedure: str
+    error: MisspecError
+
+    exported = ("verdict", "refused")
+
+    @property
+    def refused(self) -> str:
+        return str(self.error)
+
+    @property
+    def verdict(self) -> str:
+        return f"The {self.procedure} was not done. {self.error}"
+
+    def summary(self) -> Summary:
+        return Summary(self.procedure.capitalize(), [self.verdict])
+
+
+def attempt(procedure: str, run: Callable[..., Result], *arguments: Any) -> Result:
+    try:
+        return run(*arguments)
+    except MisspecError as error:
+        return Refusal(procedure, error)
+
+
+def each_group(fit: Fit | Stack, procedure: str, run: Callable[[Fit], Result]) -> Result | dict[str, Result]:
+    """The outcome for a fit, or for each group of a stack."""
+    if isinstance(fit, Stack):
+        return {group: attempt(procedure, run, part) for group, part in fit.fits.items()}
+    return attempt(procedure, run, fit)
+
+
+def labelled(results: Any) -> list[tuple[str, Any]]:
+    """The results in None, a result, a list, or a mapping from groups, each with a prefix for its text."""
+    if isinstance(results, Mapping):
+        return [(f"{group}: ", result) for group, result in results.items()]
+    return [
+        ("", result) for result in (results if isinstance(results, list) else [results]) if result is not None
+    ]
+
+
+def refusals(results: Any) -> list[Refusal]:
+    return [result for _, result in labelled(results) if isinstance(result, Refusal)]
+
+
+def summaries(results: Any, briefly: bool = False) -> Iterator[Summary]:
+    """A brief summary is the title and the verdict."""
+    for prefix, result in labelled(results):
+        summary = result.summary()
+        summary = replace(summary, title=prefix + summary.title)
+        yield replace(summary, body=[result.verdict]) if briefly else summary

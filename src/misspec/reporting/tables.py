@@ -1,0 +1,168 @@
+"""One table of estimates for one or many fits."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from misspec.errors import SpecificationError
+from misspec.inference.fit import Fit
+from misspec.inference.stack import Stack
+from misspec.reporting import fit as single
+from misspec.reporting.markup import as_latex, as_markdown
+from misspec.reporting.summary import Summary, Table, number
+from misspec.reporting.text import printable
+from misspec.result import Result
+
+STAR_LEVELS = (0.05, 0.01, 0.001)
+
+Fits = Fit | Stack | Sequence[Fit | Stack] | Mapping[Any, Fit | Stack]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitTable(Result):
+    """Prints as text, and shows as HTML in a notebook."""
+
+    fits: Mapping[str, Fit]
+    notes: tuple[str, ...]
+    digits: int = 4
+    stars: bool = False
+
+    view = "tables"
+    exported = ("fits", "notes")
+
+    def to_text(self) -> str:
+        return repr(self)
+
+    def to_markdown(self) -> str:
+        return as_markdown(self.summary())
+
+    def to_latex(self) -> str:
+        """A tabular and its notes, for a document that loads booktabs."""
+        return as_latex(self.summary())
+
+    def to_html(self) -> str:
+        return self._repr_html_()
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model and term, with unrounded numbers."""
+        frames = {name: single.coefficients(fit) for name, fit in self.fits.items()}
+        return pd.concat(frames, names=["model", "term"]).reset_index()
+
+    def to_csv(self) -> str:
+        """The rows of `to_frame`. A name that a spreadsheet would run gets a leading apostrophe."""
+        frame = self.to_frame()
+        frame[["model", "term"]] = frame[["model", "term"]].map(_inert)
+        return frame.to_csv(index=False, lineterminator="\n")
+
+
+def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) -> FitTable:
+    """A table of estimates, to print or to turn into Markdown, LaTeX, HTML, CSV or a DataFrame.
+
+    Parameters
+    ----------
+    fits
+        A fit, several fits, or a dict of them by name. A stack gives a column for each group.
+    digits
+        Significant figures.
+    stars
+        Mark estimates whose p-value is under 0.05, 0.01 and 0.001.
+    """
+    if not isinstance(digits, int) or not 1 <= digits <= 17:
+        raise SpecificationError(f"digits must be a whole number from 1 to 17, not {digits!r}.")
+    named = named_fits(fits, *more)
+    columns: list[tuple[str, Fit]] = []
+    for name, fit in named.items():
+        prefix = f"{name}: " * (len(named) > 1)
+        groups = fit.fits if isinstance(fit, Stack) else {}
+        columns += [(prefix + group, part) for group, part in groups.items()] or [(name, fit.parts[0])]
+    if len(dict(columns)) < len(columns):
+        raise SpecificationError("Two columns of the table would have the same name. Rename one fit.")
+    return FitTable(dict(columns), tuple(_notes(named)), digits, stars)
+
+
+def named_fits(fits: Any, *more: Any) -> dict[str, Fit | Stack]:
+    """Fits by name, from any of the ways to pass them. Those without names are numbered."""
+    given = [*(fits if isinstance(fits, list | tuple) else [fits]), *more]
+    pairs = (
+        fits.items()
+        if isinstance(fits, Mapping) and not more
+        else ((f"Model {i + 1}", f) for i, f in enumerate(given))
+    )
+    named = [(str(name), fit) for name, fit in pairs]
+    if (
+        not named
+        or len(dict(named)) < len(named)
+        or not all(isinstance(fit, Fit | Stack) for _, fit in named)
+    ):
+        raise SpecificationError(
+            "Pass a result of ms.fit, a list of them, or a dict of them with distinct names."
+        )
+    return dict(named)
+
+
+def summarise(result: FitTable) -> Summary:
+    fits = list(result.fits.values())
+    key = [
+        ", ".join(f"{'*' * (i + 1)} p < {level}" for i, level in enumerate(STAR_LEVELS)) + "."
+    ] * result.stars
+    if len(fits) == 1 and not result.stars:
+        return Summary(
+            "", [single.coefficient_table(fits[0], result.digits)], [_about(fits[0]), *result.notes]
+        )
+    kind = "Robust standard" if all(map(single.is_robust, fits)) else "Standard"
+    described = [f"{name} is {fit.model}." for name, fit in result.fits.items()]
+    if len({fit.model for fit in fits}) == 1:
+        described = [f"{fits[0].model}."]
+    notes = [f"{kind} errors are in parentheses.", *key, *described, *result.notes]
+    return Summary("", [_side_by_side(result)], notes)
+
+
+def _about(fit: Fit) -> str:
+    return f"{fit.model}. {single.size(fit)}. Standard errors: {single.errors(fit)}."
+
+
+def _side_by_side(result: FitTable) -> Table:
+    fits, rows = list(result.fits.values()), []
+    columns = [
+        {name: _cells(row, result) for name, row in single.coefficients(fit).iterrows()} for fit in fits
+    ]
+    for name in dict.fromkeys(name for column in columns for name in column):
+        estimates, errors = zip(*(column.get(name, ("", "")) for column in columns), strict=True)
+        rows += [[name, *estimates], ["", *errors]]
+    facts = [
+        {
+            "Observations": f"{fit.nobs:,}",
+            "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
+            "Covariance": fit.cov,
+        }
+        | single.criteria(fit)
+        for fit in fits
+    ]
+    footer = [
+        [name, *(fact[name] for fact in facts)] for name in facts[0] if any(fact[name] for fact in facts)
+    ]
+    return Table(["", *result.fits], rows + footer, footer_rows=len(footer))
+
+
+def _cells(row: pd.Series, result: FitTable) -> tuple[str, str]:
+    stars = "*" * result.stars * sum(row.pvalue < level for level in STAR_LEVELS)
+    return number(row.estimate, result.digits) + stars, f"({number(row.se, result.digits)})"
+
+
+def _notes(named: Mapping[str, Fit | Stack]) -> Iterator[str]:
+    """A note that all the fits share is given once."""
+    if len({fit.nobs for fit in named.values()}) > 1:
+        yield "The models use different rows, so their log-likelihoods and criteria cannot be compared."
+    counts = Counter(note for fit in named.values() for note in dict.fromkeys(fit.notes))
+    yield from (note for note, count in counts.items() if count == len(named))
+    for name, fit in named.items():
+        yield from (f"{name}: {note}" for note in fit.notes if counts[note] < len(named))
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet set to semicolons splits the cell there, so what follows one is guarded too."""
+    return re.sub(r"""(?:^|(?<=;))(?=[\s"]*[=+\-@])""", "'", printable(text))
