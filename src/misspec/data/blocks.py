@@ -1,9 +1,10 @@
 """A block of rows: the only form in which a model sees data."""
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -74,6 +75,17 @@ class Block:
             return self
         return self.take(np.argsort(self.clusters[:, 0], kind="stable"))
 
+    def sorted_by_row(self) -> Self:
+        """The same rows in the order of the user's table."""
+        return self if (np.diff(self.rows) >= 0).all() else self.take(np.argsort(self.rows, kind="stable"))
+
+    def stretches(self, length: int) -> list[Self]:
+        """Views that begin wherever the positions enter another stretch of `length` rows of the user's table."""
+        starts = np.flatnonzero(np.diff(self.rows // length)) + 1
+        if not len(starts):
+            return [self]
+        return [self.take(slice(*ends)) for ends in itertools.pairwise([0, *starts, len(self)])]
+
     def split(self, most: int) -> list[Self]:
         """Views of nearly equal length, of at most `most` rows."""
         if len(self) <= most:
@@ -81,6 +93,28 @@ class Block:
         pieces = -(-len(self) // most)
         size = -(-len(self) // pieces)
         return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """The rows of all the blocks, one after another."""
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+
+    def joined(name: str, axis: int) -> Any:
+        if getattr(first, name) is None:
+            return None
+        return np.concatenate([getattr(block, name) for block in blocks], axis)
+
+    return Block(
+        {name: np.concatenate([block.columns[name] for block in blocks]) for name in first.columns},
+        joined("rows", 0),
+        joined("weights", 0),
+        joined("counts", -1),
+        joined("clusters", 0),
+        joined("cluster_counts", -1),
+        {name: np.concatenate([block.draws[name] for block in blocks], axis=1) for name in first.draws},
+    )
 
 
 def product(*factors: Array | None) -> Array | None:

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.threads import in_parallel
+from misspec.data.workers import Workers, capacity, run_tasks
+from misspec.errors import InferenceError
 
 Sum = TypeVar("Sum")
 
@@ -29,6 +31,10 @@ class Sample:
     """The mean of the user's sampling weights, by which they were divided."""
     index: pd.Index | None = None
     """The labels of the user's rows, where the data had any."""
+    workers: Workers = field(default_factory=Workers)
+
+    is_streamed: ClassVar[bool] = False
+    """Whether the rows are read anew for each `total`. Resamples then have Poisson weights."""
 
     @property
     def n_rows(self) -> int:
@@ -59,8 +65,14 @@ class Sample:
         Tuples are added entry by entry, and lists are joined.
         """
         blocks = self.table.split(block_rows)
-        tasks = [blocks[i : i + BLOCKS_PER_TASK] for i in range(0, len(blocks), BLOCKS_PER_TASK)]
-        return add_up(in_parallel(functools.partial(total_of, function), tasks))
+        executor = self.workers.current() if len(blocks) > 1 else None
+        each = BLOCKS_PER_TASK if executor is None else -(-len(blocks) // (2 * capacity(executor)))
+        tasks = [blocks[i : i + each] for i in range(0, len(blocks), each)]
+        return add_up(run_tasks(functools.partial(total_of, function), tasks, executor, without_rows))
+
+    def on(self, executor: Any) -> Self:
+        """The sample with its work run on a Dask client or other executor. None changes nothing."""
+        return self if executor is None else replace(self, workers=Workers(executor))
 
     def map(self, function: Callable[[Block], Block]) -> Self:
         """The sample with `function` applied to its rows."""
@@ -88,7 +100,7 @@ class Sample:
         stride = self.n_rows / size
         jitter = np.random.default_rng(0).random(size)  # a fixed stride could fall in step with the design
         rows = np.unique(((np.arange(size) + jitter) * stride).astype(int))
-        return replace(self, table=self.table.take(rows))
+        return replace(self, table=self.table.take(rows), workers=Workers())
 
     def clustered_by(self, way: int) -> Self:
         """Of two-way clusters, only the first (0), the second (1) or their intersection (2)."""
@@ -99,6 +111,46 @@ class Sample:
 
         name = (*self.cluster_names, " and ".join(self.cluster_names))[way]
         return replace(self.map(regroup), cluster_names=(name,))
+
+    def beside(self, other: "Sample", combine: Callable[[Block, Block], Block]) -> "Sample":
+        """The sample of `combine(own, others)` for blocks of the same rows, which both samples must have."""
+        if self.is_streamed or other.is_streamed:
+            from misspec.data.pairing import paired
+
+            return paired(self, other, combine)
+        return self.map(lambda block: combine(block, matched(other.table, block.rows)))
+
+    def by_whole_clusters(self, cells: Callable[[], int]) -> "list[Sample]":
+        """Shares of the clusters, each small enough to hold `cells()` numbers for those that span blocks."""
+        return [self]
+
+
+def matched(block: Block, rows: Array) -> Block:
+    """The block with its rows in the order of `rows`."""
+    if np.array_equal(block.rows, rows):
+        return block
+    if len(block) == len(rows):
+        order = np.empty(len(rows), dtype=int)
+        order[np.argsort(rows, kind="stable")] = np.argsort(block.rows, kind="stable")
+        if np.array_equal(block.rows[order], rows):
+            return block.take(order)
+    raise different_rows()
+
+
+def different_rows() -> InferenceError:
+    return InferenceError(
+        "The fits use different rows of the data. Drop the rows that either model lacks a value for, and "
+        "fit both again."
+    )
+
+
+def without_rows(value: Any) -> Any:
+    """A function of blocks often holds its whole sample, which must not travel with every task."""
+    if isinstance(value, Sample) and (value.is_streamed or value.workers.executor is not None):
+        from misspec.data.stream import outline
+
+        return outline(value)
+    return value
 
 
 def total_of(function: Callable[[Block], Sum], blocks: Iterable[Block]) -> Sum:

@@ -4,8 +4,8 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 _requested: ContextVar[int | None] = ContextVar("threads", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 @contextmanager
@@ -42,18 +43,42 @@ def in_parallel(function: Callable[[Task], Outcome], tasks: Sequence[Task]) -> I
     if count <= 1:
         yield from map(function, tasks)
         return
-    running: deque[Future[Outcome]] = deque()
+    abandoned = threading.Event()
+
+    def prepare() -> None:
+        _requested.set(1)
+        _abandoned.set(abandoned)
+
     with serial_blas:
-        pool = ThreadPoolExecutor(count, initializer=_requested.set, initargs=(1,))
+        pool = ThreadPoolExecutor(count, initializer=prepare)
         try:
-            for task in tasks:
-                running.append(pool.submit(function, task))
-                if len(running) > 2 * count:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+            yield from in_order(functools.partial(pool.submit, function), tasks, 2 * count)
         finally:
+            abandoned.set()
             pool.shutdown(cancel_futures=True)
+
+
+def in_order(
+    submit: Callable[[Task], Future[Outcome]], tasks: Iterable[Task], ahead: int
+) -> Iterator[Outcome]:
+    """Yield the results of the tasks. After an error or Ctrl-C, those that have not begun are cancelled."""
+    running: deque[Future[Outcome]] = deque()
+    try:
+        for task in tasks:
+            running.append(submit(task))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def stop_if_abandoned() -> None:
+    """A long task calls this now and then, so that an error or Ctrl-C elsewhere need not wait for it."""
+    if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
+        raise CancelledError
 
 
 @functools.cache

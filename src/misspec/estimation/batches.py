@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from misspec.arrays import Array, Seed
 from misspec.data.blocks import Block
 from misspec.data.sample import Sample
-from misspec.data.threads import in_parallel
+from misspec.data.stream import STRETCH, Streamed
+from misspec.data.workers import run_tasks, using
 from misspec.errors import InferenceError, LimitError
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.poisson_weights import poisson_resampled, poisson_runs
 
 Outcome = TypeVar("Outcome")
 
 MOST_EXPANDED_CELLS = 200_000_000
+WIDE_BATCHES_FROM = 2**19
 
 
 def seed_sequence(rng: Seed) -> np.random.SeedSequence:
@@ -27,12 +30,25 @@ def seed_sequence(rng: Seed) -> np.random.SeedSequence:
     )
 
 
+def batch_size(estimate: Estimate) -> int:
+    """How many data sets to refit at once. A long stream takes many, since each batch reads it anew."""
+    sample = estimate.sample
+    is_long_stream = sample.is_streamed and sample.n_rows > WIDE_BATCHES_FROM
+    return estimate.model.batch_size(2**12 if is_long_stream else sample.n_rows)
+
+
 def over_batches(
-    function: Callable[[np.random.Generator, int], Outcome], total: int, most: int, rng: Seed
+    function: Callable[[np.random.Generator, int], Outcome],
+    total: int,
+    most: int,
+    rng: Seed,
+    sample: Sample | None = None,
+    executor: Any = None,
 ) -> Iterator[Outcome]:
     """Yield `function(generator, size)` for batches of at most `most` that add up to `total`, on all cores.
 
-    Each batch has its own generator, so the draws do not depend on the number of threads.
+    Each batch has its own generator, so the draws do not depend on the number of threads or workers.
+    The work runs on `executor`, or else on that of the `sample` that the function draws from.
     """
     count = -(-total // most)
     sizes = [total // count + (i < total % count) for i in range(count)]
@@ -41,7 +57,14 @@ def over_batches(
         with np.errstate(all="ignore"):
             return function(np.random.default_rng(task[0]), task[1])
 
-    return in_parallel(run, list(zip(seed_sequence(rng).spawn(count), sizes, strict=True)))
+    def run_here(task: tuple[np.random.SeedSequence, int]) -> Outcome:
+        with using(executor):
+            return run(task)
+
+    tasks = list(zip(seed_sequence(rng).spawn(count), sizes, strict=True))
+    if sample is not None and sample.is_streamed:  # the workers share the rows of each batch
+        return map(run_here, tasks)
+    return run_tasks(run, tasks, sample.workers.current() if executor is None and sample else executor)
 
 
 def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
@@ -50,6 +73,8 @@ def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
         raise InferenceError(
             "Rows clustered two ways have no independent units to resample. Cluster one way."
         )
+    if isinstance(sample, Streamed):
+        return poisson_resampled(sample, rng, size)
 
     def draw(block: Block) -> Block:
         if block.clusters is not None:
@@ -64,6 +89,8 @@ def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
 
 def block_resampled(sample: Sample, length: int, rng: np.random.Generator, size: int) -> Sample:
     """Draw runs of `length` consecutive rows, which wrap round so that every row is equally likely."""
+    if isinstance(sample, Streamed):
+        return poisson_runs(sample, length, rng, size)
 
     def draw(block: Block) -> Block:
         n = len(block)
@@ -100,7 +127,20 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
             "The model would simulate independent rows, but these are clustered. Resample the clusters "
             "instead."
         )
-    return sample.map(lambda block: replace(block, draws=model.simulate(estimate.theta, block, rng, size)))
+    theta, key = estimate.theta, int(rng.integers(2**63))
+
+    def draws(stretch: Block) -> dict[str, Array]:
+        """Each stretch has its own generator, so that the draws do not depend on how the rows are stored."""
+        return model.simulate(theta, stretch, np.random.default_rng([key, stretch.rows[0] // STRETCH]), size)
+
+    def draw(block: Block) -> Block:
+        first, *others = map(draws, block.stretches(STRETCH))
+        joined = {
+            name: np.concatenate([first[name], *(o[name] for o in others)], 1) for name in first if others
+        }
+        return replace(block, draws=joined or first)
+
+    return sample.redrawn(draw, aligned=True) if isinstance(sample, Streamed) else sample.map(draw)
 
 
 def _draw_counts(rng: np.random.Generator, size: int, n: int) -> Array:

@@ -1,0 +1,77 @@
+"""Resampling for streamed data: each unit occurs a Poisson(1) number of times, whatever the others do.
+
+A weight is a hash of the resample's key and the unit's position or code. So it is the same in every pass,
+in every block of a cluster, and however the data are divided.
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.stream import STRETCH, Streamed
+
+
+def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> Streamed:
+    keys = rng.integers(2**64, size=-(-size // 2), dtype=np.uint64)
+
+    def weights(units: Array) -> Array:
+        halves = _hashes(keys, units).view(np.uint32).reshape(len(keys), -1, 2)
+        return _poisson(halves.transpose(0, 2, 1).reshape(-1, len(units))[:size], 1.0)
+
+    def of_clusters(block: Block) -> Block:
+        assert block.clusters is not None
+        codes, unit = np.unique(block.clusters[:, 0], return_inverse=True)
+        return replace(block, cluster_counts=weights(codes).take(unit, axis=1))
+
+    def of_repeats(stretch: Block) -> Block:
+        assert stretch.counts is not None
+        own = np.random.default_rng([int(keys[0]), stretch.rows[0] // STRETCH])
+        return replace(stretch, counts=own.poisson(stretch.counts, (size, len(stretch))) * 1.0)
+
+    if sample.cluster_names:
+        return sample.redrawn(of_clusters)
+    if sample.has_counts:
+        return sample.redrawn(of_repeats, aligned=True)
+    return sample.redrawn(lambda block: replace(block, counts=weights(block.rows)))
+
+
+def poisson_runs(sample: Streamed, length: int, rng: np.random.Generator, size: int) -> Streamed:
+    """A Poisson(1 / length) number of runs begins at each position, and the last ones wrap round."""
+    keys, extent = rng.integers(2**64, size=size, dtype=np.uint64), sample.stream.cuts[-1]
+
+    def draw(block: Block) -> Block:
+        first = block.rows[0] - length
+        bits = _hashes(keys, np.arange(first, block.rows[-1] + 1) % extent) >> np.uint64(32)
+        begun = np.cumsum(_poisson(bits.astype(np.uint32), 1 / length), axis=1)
+        return replace(block, counts=begun[:, block.rows - first] - begun[:, block.rows - first - length])
+
+    return sample.redrawn(draw)
+
+
+def _hashes(keys: Array, counters: Array) -> Array:
+    """SplitMix64 (Steele, Lea and Flood 2014) for each key, at any places in its sequence."""
+    bits = keys[:, None] + counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def _poisson(bits: Array, mean: float) -> Array:
+    """Invert the distribution function at uniform 32-bit integers."""
+    counts = np.zeros(bits.shape, dtype=np.uint8)
+    for threshold in _thresholds(mean):
+        if not (beyond := bits > threshold).any():
+            break
+        counts += beyond
+    return counts.astype(float)
+
+
+@functools.lru_cache(maxsize=8)
+def _thresholds(mean: float) -> Array:
+    masses = np.exp(-mean) * np.cumprod([1, *(mean / np.arange(1, 16))])
+    return (np.minimum(np.cumsum(masses), 1) * (2**32 - 1)).astype(np.uint32)
