@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -31,9 +32,11 @@ GERMAN = TEXT.replace(",", ";").replace(".", ",")
 def save(request, tmp_path, monkeypatch):
     """Save a file and open it, by each of the two parsers."""
     if request.param == "in blocks":
-        monkeypatch.setattr(delimited, "SMALL_BYTES", 0)
         monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
         monkeypatch.setattr(layout, "TABLE_ROWS", 10)
+        monkeypatch.setattr(layout.Grid, "preview", lambda *_: (pa.array([], pa.string()), False))
+    else:
+        monkeypatch.setattr(delimited.Delimited, "_parse", lambda *_: None)
 
     def save(content, name="data.csv"):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -101,13 +104,13 @@ def test_saved_forms_give_the_clean_table(save, form):
 
 
 def test_notes_say_what_was_not_obvious(save):
-    assert save(TEXT).read(CLEAN)[1] == ()
+    assert save("x,y\n1,2\n").read(["x"])[1] == ()
+    assert save(TEXT).read(CLEAN)[1] == ("The text was decoded as utf-8.",)
     assert save(("Trial\n" + GERMAN.replace(";;", ";NA;")).encode("utf-16")).read(CLEAN)[1] == (
         "The text was decoded as utf-16.",
         "Columns are separated by semicolons.",
         "The column names are in line 2; what is above was skipped.",
         "Numbers were read with decimal commas.",
-        "In 'body mass', cells with 'NA' were read as missing.",
     )
 
 
@@ -117,6 +120,8 @@ def test_notes_say_what_was_not_obvious(save):
         (TEXT + "Total,12,600,33012\n", "line 26 looks like a summary.*'site' says 'Total'"),
         (TEXT + "Mean,0.5,26,1375\nSD,0.5,3,260\n", "line 26 looks like a summary"),
         (TEXT + "Subtotal,1,2,3\n" + BODY + "Subtotal,1,2,3\n", "looks like a summary"),
+        (TEXT + "North total,1,2,3\n" + BODY * 9, "line 26 looks like a summary"),
+        (TEXT + ",Total,2,3\n" + BODY * 9, "line 26 looks like a summary"),
         (f"{HEADER}\nname,0/1,kg,EUR\n{BODY}".replace("0/1", ""), "line 2 looks like units.*'kg'"),
         (TEXT + TEXT, "line 26 repeats the column names"),
         (TEXT + "Bern,1,2\n", "line 26 has 3 cells, but there are 4 columns"),
@@ -197,6 +202,8 @@ def test_numbers(save, cells, other, expected):
         (["1.5", "2.5", *["<LOD"] * 5], "line 4.*not a plain number"),
         (["10%", "20%"], "line 2.*not a plain number"),
         ([f"{i} kg" for i in range(20)], "line 2.*not a plain number"),
+        (["2024-01-02", "2024-01-03"], "line 2.*is a date or time"),
+        (["1/2/24", "13/2/24 10:30"], "line 2.*is a date or time"),
         (["$1", "€2"], "one currency"),
         (["Yes", "no", "yes"], "line 4.*another spelling of 'Yes'"),
         (["non-smoker", "non smoker"], "another spelling"),
@@ -246,6 +253,7 @@ def test_damaged_ids_are_refused(save, cells):
         (["EU", "NA", "AS"], "1", ["AS", "EU", "NA"], "'NA' were read as labels"),
         (["Mild", "None", "N/A"], "1", ["Mild", "None"], "'None' were read as labels"),
         (["yes", "no", "NA"], "1", ["no", "yes"], "'NA' were read as missing"),
+        (["drug", "sham", "NA"], "1", ["drug", "sham"], "'NA' were read as missing"),
         (["TRUE", "FALSE"], "1", ["FALSE", "TRUE"], ""),
         (["5 mg", "10 mg", "<5", "A", "A*", "A-"], "1", ["10 mg", "5 mg", "<5", "A", "A*", "A-"], ""),
         (["'; DROP TABLE t; --", "=1+1"], "1", ["'; DROP TABLE t; --", "=1+1"], ""),
@@ -258,8 +266,10 @@ def test_labels(save, cells, other, levels, note):
 
 
 def test_na_is_missing_where_the_file_shows_that_it_is_a_code(save):
-    frame, _ = save("x,arm,country\n1,drug,NA\nNA,NA,ZA\n2,sham,DE\n").read(["arm", "country"])
-    assert frame.isna().sum().tolist() == [1, 0]
+    file = save("x,arm,country\n1,drug,NA\nNA,NA,ZA\n2,sham,DE\n")
+    assert file.read(["arm"])[0]["arm"].isna().tolist() == [False, True, False]
+    with pytest.raises(DataError, match="line 2, column 'country': 'NA' could be a code"):
+        file.read(["country"])
     frame, _ = save('"x","state"\n1,"NY"\n2,NA\n3,"CA"\n').read(["state"])
     assert frame["state"].isna().tolist() == [False, True, False]
 
@@ -286,6 +296,18 @@ def test_a_large_file_has_one_decision_for_all_its_rows(tmp_path, monkeypatch):
     assert_frame_equal(frame, open_file(path).read(["x", "g", "id"], ["id"])[0])
     with pytest.raises(DataError, match="line 30002, column 'bad'"):
         file.batches(["bad"])
+
+
+@pytest.mark.parametrize("size", range(1, 40, 3))
+def test_a_block_may_end_inside_a_cell(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
+    (tmp_path / "a.csv").write_text('x,g\n1,"a"\n2,"two\nlines"\n3, "b"\n4,c\n')
+    assert open_file(tmp_path / "a.csv").read(["g"])[0]["g"].tolist() == ["a", "two lines", "b", "c"]
+
+
+def test_numbers_can_be_kept_as_text(save):
+    (batch,) = save("x,id\n1,007\n2,8\n").batches(["id"], as_text=["id"])
+    assert batch["id"].tolist() == ["007", "8"]
 
 
 def test_bytes_that_cannot_be_decoded_do_not_become_labels(save, monkeypatch):

@@ -15,14 +15,14 @@ import pyreadstat
 import pytest
 from pandas.testing import assert_frame_equal
 
-from misspec.data.files import open_file, typed
+from misspec.data.files import NoRows, open_file, typed
 from misspec.errors import DataError
 
 CLEAN = pd.DataFrame(
     {
         "y": [0.0, 1.0, 1.0, 0.0],
         "x": [1.234, np.nan, 1.23456789012345e-7, -2.5],
-        "g": pd.Categorical(["b", "NA", None, "a"]),
+        "g": pd.Categorical(["b", "None", None, "a"]),
     }
 )
 WRITERS = {
@@ -93,7 +93,7 @@ def test_the_table_is_found_on_a_later_sheet_below_a_title(tmp_path):
         *[[None, "2.5", 1, day]] * 3,
     ]
     file = workbook(tmp_path, about=[["name", "meaning"], ["x", "dose"]], trial=rows)
-    frame, notes = file.read(file.names, ["id"])
+    frame, notes = file.read(file.names, ["id", "day"])
     assert frame[:2].to_dict("list") == {"x": [1, 2.5], "id": ["01", "1"], "day": ["2020-01-02"] * 2}
     assert "'trial' was read" in notes[0]
     assert "in row 4" in notes[1]
@@ -124,7 +124,8 @@ def test_value_labels(tmp_path, kind):
     file = open_file(tmp_path / f"a.{kind}")
     read, notes = file.read(file.names)
     assert read["level"].tolist() == ["high", "low", "mid", "low"]
-    assert read["level"].cat.categories.tolist() == ["low", "mid", "high"]
+    assert read["level"].cat.categories.tolist() == ["low", "mid", "high", "unused"]
+    assert read["level"].cat.ordered
     assert read["age"].tolist() == [20, 90, 35, 90]
     assert read["twice"].cat.categories.tolist() == ["same (1)", "same (2)", "other"]
     assert "90 = '90 or more'" in notes[1]
@@ -150,6 +151,34 @@ def test_declared_missing_codes(tmp_path):
     assert notes == ("In 'x', the file declares 97 to 99 and -9 missing.",)
 
 
+@pytest.mark.parametrize("statistics", [True, False])
+def test_parquet_is_read_from_any_row_group(tmp_path, monkeypatch, statistics):
+    columns = {"s": [{"a": 1, "b": 2}] * 5, "x": np.arange(5.0), "n": np.arange(5), "id": [7, 7, 8, 8, None]}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2, write_statistics=statistics)
+    file = open_file(tmp_path / "a.parquet")
+    assert file.starts == (0, 2, 4, 5)
+    with monkeypatch.context() as patch:
+        if statistics:
+            patch.setattr(typed.Parquet, "tables", None)  # the metadata decide
+        assert file.notes(["x", "n", "id"], ["id"]) == ()
+    first, _ = file.batches(["x", "n", "id"], ["id"], rows=2, start=2)
+    expected = pd.DataFrame({"x": [2.0, 3.0], "n": [2.0, 3.0], "id": pd.array([8, 8], "Int64")})
+    assert_frame_equal(first, expected)
+
+
+def test_a_file_with_no_rows_has_its_own_error(tmp_path):
+    CLEAN[:0].to_parquet(tmp_path / "a.parquet")
+    CLEAN[:0].to_csv(tmp_path / "a.csv")
+    for path in tmp_path.iterdir():
+        with pytest.raises(NoRows, match=path.name):
+            open_file(path).read(["y"])
+
+
+def test_a_stored_na_is_a_label(tmp_path):
+    pd.DataFrame({"g": ["Europe", "NA", None]}).to_parquet(tmp_path / "a.parquet")
+    assert open_file(tmp_path / "a.parquet").read(["g"])[0]["g"].isna().tolist() == [False, False, True]
+
+
 def test_parquet_types(tmp_path, monkeypatch):
     monkeypatch.setattr(typed, "TABLE_ROWS", 2)
     columns = {
@@ -165,18 +194,21 @@ def test_parquet_types(tmp_path, monkeypatch):
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2)
     file = open_file(tmp_path / "a.parquet")
-    frame = pd.concat(file.batches(file.names[:-1], ["id"]), ignore_index=True)
+    frame = pd.concat(file.batches(file.names[:-1], ["id", "when"], rows=2), ignore_index=True)
     expected = columns | {
         "id": pd.array(columns["id"], "Int64"),
         "flag": pd.Categorical(["True", None, "False"]),
-        "grade": pd.Categorical(["low", "low", "high"], ["low", "high"]),
         "price": [1.25, np.nan, 3],
         "when": pd.Categorical(["2020-01-02", "2020-01-02 10:30:00", None]),
         "nothing": [np.nan] * 3,
         "a.b": [0.5, 1, 2],
     }
     assert_frame_equal(frame, pd.DataFrame(expected).drop(columns="nested"))
-    assert_frame_equal(file.read(file.names[:-1], ["id"])[0], frame)
-    for name, message in ("id", "too many digits"), ("nested", "Save it as numbers or text"):
+    assert_frame_equal(file.read(file.names[:-1], ["id", "when"])[0], frame)
+    for name, message in (
+        ("id", "too many digits"),
+        ("when", "is a date"),
+        ("nested", "Save it as numbers or text"),
+    ):
         with pytest.raises(DataError, match=message):
             file.read([name])

@@ -1,5 +1,6 @@
 """A researcher's file becomes columns of numbers or labels, or an error that says where it is unclear."""
 
 from misspec.data.files.file import DataFile, open_file
+from misspec.data.files.source import NoRows
 
-__all__ = ["DataFile", "open_file"]
+__all__ = ["DataFile", "NoRows", "open_file"]

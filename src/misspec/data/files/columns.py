@@ -14,43 +14,91 @@ from misspec.data.files.spelling import MISSING_CODES, Habits
 EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 
 
-def plain_numbers(cells: pa.ChunkedArray, habits: Habits) -> tuple[NDArray[np.float64], set[str]] | None:
-    """The cells as floats, and the missing codes among them, if nothing about them needs a decision."""
-    kind, codes = cells.type, set[str]()
-    if pa.types.is_floating(kind):
-        return _writable(cells.cast(pa.float64())), codes
-    if pa.types.is_integer(kind):
-        numbers = _floats(cells)
-    elif kind in (pa.string(), pa.large_string()):
-        numbers = _spelt_floats(cells, habits)
-        if numbers is None:
-            cells = pc.ascii_trim_whitespace(cells)
-            missing = pc.is_in(cells, pa.array(MISSING_CODES, kind))
-            codes = set(cells.filter(missing).unique().to_pylist())
-            numbers = _spelt_floats(pc.if_else(missing, None, cells), habits)
-    else:
-        return None
-    if numbers is None or max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) >= EXACT_INTEGERS:
-        return None
-    return numbers, codes
+def are_exact(numbers: pa.ChunkedArray) -> bool:
+    """Whether floats that were made from integers or text are too small to have merged two ids."""
+    return all(
+        np.fmax.reduce(abs(chunk.to_numpy(zero_copy_only=False)), initial=0) < EXACT_INTEGERS
+        for chunk in numbers.chunks
+    )
 
 
-def _spelt_floats(cells: pa.ChunkedArray, habits: Habits) -> NDArray[np.float64] | None:
-    if not habits.points_are_decimal and pc.any(pc.match_substring(cells, ".")).as_py():
-        return None
-    return _floats(pc.replace_substring(cells, ",", ".") if habits.decimal == "," else cells)
-
-
-def _floats(cells: pa.ChunkedArray) -> NDArray[np.float64] | None:
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
     try:
-        cells[:100].cast(pa.float64())  # a failing cast is slow, so fail on a few cells
-        return _writable(cells.cast(pa.float64()))
+        cells[:100].cast(kind)  # a failing cast is slow, so fail on a few cells
+        return cells.cast(kind)
     except pa.ArrowInvalid:
         return None
 
 
-def _writable(numbers: pa.ChunkedArray) -> NDArray[np.float64]:
-    return np.require(numbers.to_numpy(), requirements="W")
+def _parse(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    if (numbers := _cast(cells, kind)) is not None:
+        return numbers
+    cells = pc.ascii_trim_whitespace(cells)
+    return _cast(pc.if_else(pc.is_in(cells, pa.array(MISSING_CODES, cells.type)), None, cells), kind)
+
+
+def _is_stored_number(cells: pa.ChunkedArray) -> bool:
+    return pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
+
+
+@dataclass(frozen=True)
+class PlainNumbers:
+    """Numbers as programs write them, about which there is nothing to decide."""
+
+    habits: Habits
+
+    def accepts(self, cells: pa.ChunkedArray) -> bool:
+        if pa.types.is_floating(cells.type):
+            return True
+        numbers = self._floats(cells)
+        return numbers is not None and are_exact(numbers)
+
+    def convert(self, cells: pa.ChunkedArray) -> NDArray[np.float64] | None:
+        numbers = self._floats(cells)
+        return None if numbers is None else numbers.to_numpy()
+
+    def _floats(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+        if _is_stored_number(cells):
+            return _cast(cells, pa.float64())
+        if cells.type != pa.string():
+            return None
+        if (
+            not self.habits.points_are_decimal
+            and pc.any(pc.match_substring_regex(cells, r"\d\.|\.\d")).as_py()
+        ):
+            return None
+        return _parse(
+            pc.replace_substring(cells, ",", ".") if self.habits.decimal == "," else cells, pa.float64()
+        )
+
+
+@dataclass
+class PlainIds:
+    """Whole numbers that are wanted as labels, and that have only one spelling each."""
+
+    has_missing: bool = False
+
+    def accepts(self, cells: pa.ChunkedArray) -> bool:
+        ids = self._integers(cells)
+        if ids is None:
+            return False
+        self.has_missing |= ids.null_count > 0
+        if _is_stored_number(cells):
+            return True
+        return pc.all(pc.equal(ids.cast(pa.string()), cells), min_count=0).as_py()
+
+    def convert(self, cells: pa.ChunkedArray) -> NDArray[np.int64] | pd.arrays.IntegerArray | None:
+        ids = self._integers(cells)
+        if ids is None:
+            return None
+        if self.has_missing:
+            return pd.arrays.IntegerArray(ids.fill_null(0).to_numpy(), ids.is_null().to_numpy())
+        return ids.to_numpy()
+
+    def _integers(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+        if _is_stored_number(cells):
+            return _cast(cells, pa.int64())
+        return _parse(cells, pa.int64()) if cells.type == pa.string() else None
 
 
 def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.integer]]:
@@ -86,16 +134,16 @@ class Numbers:
 class Lookup:
     """The value of each spelling. Any other cell is missing."""
 
-    words: pa.Array
+    words: pd.Index
     values: pd.api.extensions.ExtensionArray
 
     @classmethod
-    def of_labels(cls, labels: dict[str, str]) -> "Lookup":
+    def of_labels(cls, labels: dict[str, str], ordered: bool = False) -> "Lookup":
         """Categories in the order given, from each spelling's label."""
         names = list(labels.values())
-        return cls(pa.array(list(labels), pa.string()), pd.Categorical(names, categories=names))
+        return cls(pd.Index(labels, dtype=object), pd.Categorical(names, names, ordered=ordered))
 
     def convert(self, cells: pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
         words, positions = encode(cells)
-        found = pc.index_in(words, self.words).fill_null(-1).to_numpy()
-        return self.values.take(found[positions], allow_fill=True)
+        found = self.words.get_indexer(pd.Index(words.to_numpy(zero_copy_only=False), dtype=object))
+        return self.values.take(found, allow_fill=True).take(positions)

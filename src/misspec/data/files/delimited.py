@@ -9,7 +9,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -19,15 +19,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from misspec.data.files.layout import SAMPLE_ROWS, Grid, Row, filled, is_blank
-from misspec.data.files.source import Origin
-from misspec.data.files.spelling import is_number
+from misspec.data.files.columns import are_exact
+from misspec.data.files.layout import SAMPLE_ROWS, SUMMARY, Grid, Row, filled, is_blank
+from misspec.data.files.source import Origin, Scan
+from misspec.data.files.spelling import MISSING_CODES, is_number
 from misspec.errors import DataError
 
 ENCODING_BYTES = 4_000_000
-BLOCK_BYTES = 32_000_000
-SMALL_BYTES = 1_000_000  # up to here, every row is screened for totals
-_EDGE_BYTES = 20_000  # beyond, the rows at each end of a block are
+BLOCK_BYTES = 8_000_000
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
 _ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -39,11 +38,11 @@ class Delimited(Grid):
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
         with origin.stream() as stream:
-            start = stream.read(ENCODING_BYTES + 1)
-        self.small = len(start) < SMALL_BYTES
-        self.encoding = _encoding(start, origin.name)
-        if not self.encoding.startswith("utf-8"):
-            self.note(f"The text was decoded as {self.encoding}.")
+            start = stream.read(ENCODING_BYTES)
+        encoding = _encoding(start, origin.name)
+        if start and encoding != "ascii":
+            self.note(f"The text was decoded as {encoding}.")
+        self.encoding = "utf-8" if encoding == "ascii" else encoding  # only the start is known to be ASCII
         with self._text() as text:
             lines = list(islice(filter(str.strip, text), SAMPLE_ROWS))
         self.separator = _separator(lines)
@@ -106,74 +105,106 @@ class Delimited(Grid):
             elif self.quoted_names and all(len(row) == width for row in sample):
                 self.header.insert(0, "")  # R's write.table gives its row names no heading
 
-    def tables(self, columns: Sequence[int]) -> Iterator[pa.Table]:
+    def tables(self, scan: Scan) -> Iterator[pa.Table]:
+        has_one_mark = self.habits.points_are_decimal or self.habits.decimal == ","
+        floats = set(scan.floats if has_one_mark else ())
         done = 0
-        if not self.small and self.separator != " ":
+        if self.separator != " ":
             for block in self._blocks():
-                table = self._parse(block, columns)
+                table = self._parse(block, scan.columns, floats)
+                if table is None and floats:
+                    table = self._parse(block, scan.columns, ())
                 if table is None:
                     break
                 yield table
                 done += len(table)
             else:
                 return
-        yield from self.tables_from(done, columns)
+        yield from self.tables_from(done, scan.columns)
 
     def _blocks(self) -> Iterator[bytes]:
         """Whole lines from the first data row on, as UTF-8."""
-        first, _ = next(self.body())
+        first, _ = next(self.body(), (0, []))
+        if not first:
+            return
         if not self.encoding.startswith("utf-8"):
             with self._text() as text:
                 lines = islice(text, first - 1, None)
                 while block := (next(lines, "") + text.read(BLOCK_BYTES) + text.readline()).encode():
                     yield block
             return
-        with io.BufferedReader(self.origin.stream(), ENCODING_BYTES) as stream:
-            above = stream.peek().splitlines(keepends=True)[: first - 1]
-            stream.read(sum(map(len, above)))
+        with io.BufferedReader(self.origin.stream()) as stream:
+            stream.read(self._bytes_above(first))
             while block := stream.read(BLOCK_BYTES) + stream.readline():
                 yield block
 
-    def _parse(self, block: bytes, columns: Sequence[int]) -> pa.Table | None:
+    def _bytes_above(self, line: int) -> int:
+        with io.TextIOWrapper(self.origin.stream(), "latin-1", newline="") as text:  # a character a byte
+            return sum(map(len, islice(text, line - 1)))
+
+    def _parse(self, block: bytes, columns: Sequence[int], floats: Collection[int]) -> pa.Table | None:
         """The block's columns, or None if anything in it needs a look at each row."""
-        wanted = list(map(str, columns))
-        included = list(dict.fromkeys([*wanted, str(self.witness)]))
+        types = {str(i): pa.float64() if i in floats else pa.string() for i in (0, self.witness, *columns)}
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(self.header))))),
                 pyarrow.csv.ParseOptions(delimiter=self.separator),
                 pyarrow.csv.ConvertOptions(
-                    include_columns=included,
-                    column_types=dict.fromkeys(included, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
+                    include_columns=list(types),
+                    column_types=types,
+                    null_values=list(MISSING_CODES),
+                    decimal_point=self.habits.decimal or ".",
                 ),
             )
         except pa.ArrowInvalid:
             return None
-        if self._has_odd_quotes(block, len(table)) or self._has_suspect_edge(block):
+        if (
+            self._has_odd_quotes(block, len(table))
+            or self._may_have_summary(block, table["0"])
+            or _may_have_blank_row(table.drop_columns("0") if self.witness else table)
+            or not all(are_exact(table[str(i)]) for i in floats)
+        ):
             return None
-        blank = table
-        for name in reversed(included):
-            if name != "0" or len(self.header) == 1:  # a remark fills the first column
-                text = pc.ascii_trim(blank[name], " \t-=_")
-                blank = blank.filter(pc.fill_null(pc.equal(text, ""), True))
-        return None if len(blank) else table.select(wanted)
+        return table.select(list(map(str, columns)))
 
     def _has_odd_quotes(self, block: bytes, rows: int) -> bool:
         """Whether quotes span lines, or follow a space, which Arrow would take for part of the cell."""
         if b'"' not in block:
             return False
-        end = block[-_EDGE_BYTES:]
-        lines = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
-        lines -= end.count(b"\n", len(end.rstrip()))
-        return lines != rows or f'{self.separator} "'.encode() in block[:_EDGE_BYTES]
+        text = block.rstrip()
+        codes = np.frombuffer(text, np.uint8)
+        ends_open = text.count(b'"', text.rfind(b"\n") + 1) % 2 == 1
+        before = np.flatnonzero((codes[:-1] == ord(" ")) & (codes[1:] == ord('"'))) - 1
+        spaced = np.isin(codes[before], list(f"{self.separator} \r\n".encode())).any() or text.startswith(
+            b' "'
+        )
+        return ends_open or bool(spaced) or np.count_nonzero(codes == ord("\n")) + 1 != rows
 
-    def _has_suspect_edge(self, block: bytes) -> bool:
-        edges = block[:_EDGE_BYTES].splitlines() + block[-_EDGE_BYTES:].splitlines()[1:]
-        rows = _split((line.decode(errors="replace") for line in edges), self.separator)
-        return any(self.suspect(cells) is not None for cells in rows)
+    def _may_have_summary(self, block: bytes, first: pa.ChunkedArray) -> bool:
+        """Whether a row's first value may be a word that a total or a repeated header starts with."""
+        if first.type == pa.string():
+            first = pc.utf8_trim_whitespace(first)
+            summary = pc.match_substring_regex(first, f"^({SUMMARY})$", ignore_case=True)
+            if pc.any(pc.or_(summary, pc.equal(first, self.header[0] or "\n"))).as_py():
+                return True
+        if not pc.any(_is_empty(first)).as_py():
+            return False
+        lines = re.findall(rf'[\r\n]([ "]*[{self.separator}][^\r\n]*)', "\n" + block.decode(errors="replace"))
+        return any(self.suspect(cells) is not None for cells in _split(lines, self.separator))
+
+
+def _is_empty(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Which cells hold nothing, or part of a ruled line."""
+    return (
+        pc.equal(pc.utf8_trim(cells, " \t\xa0-=_+:|"), "") if cells.type == pa.string() else cells.is_null()
+    )
+
+
+def _may_have_blank_row(table: pa.Table) -> bool:
+    for name in table.column_names:
+        table = table.filter(_is_empty(table[name]))
+    return len(table) > 0
 
 
 def _encoding(start: bytes, name: str) -> str:
@@ -182,7 +213,7 @@ def _encoding(start: bytes, name: str) -> str:
         raise DataError(
             f"{name} is not a CSV, Excel, Parquet, Stata, SPSS or SAS file. Save it as one of these."
         )
-    return codecs.lookup(found["encoding"]).name.replace("ascii", "utf-8")
+    return codecs.lookup(found["encoding"]).name
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
-from misspec.data.files.columns import Lookup, Numbers, plain_numbers
+from misspec.data.files.columns import Lookup, Numbers, PlainIds, PlainNumbers
 from misspec.data.files.labels import as_text, by_value_labels
 from misspec.data.files.numbers import DECIMAL_COMMAS, as_numbers
-from misspec.data.files.source import Origin, Source, reading
+from misspec.data.files.source import NoRows, Origin, Scan, Source, reading
 from misspec.data.files.sums import refuse_last_row_of_sums
-from misspec.data.files.tally import Tally, missing_note
+from misspec.data.files.tally import Tally
 from misspec.errors import DataError, listing, suggestion
 
 _SIGNATURES = {
@@ -65,20 +63,20 @@ def _source(origin: Origin) -> Source:
     return Parquet(origin) if kind == "parquet" else StatisticsFile(origin, kind)
 
 
-@dataclass(frozen=True)
-class _Decision:
-    reader: Numbers | Lookup | None  # None for plain numbers
+class _Request(NamedTuple):
+    name: str
+    column: int
+    as_labels: bool
+    as_text: bool
+
+
+class _Decision(NamedTuple):
+    reader: PlainNumbers | PlainIds | Numbers | Lookup
     notes: list[str]
 
 
-def _decision(tally: Tally) -> _Decision:
-    if tally.value_labels and (labelled := by_value_labels(tally)):
-        return _Decision(labelled, tally.notes)
-    decide = as_text if tally.counts["text"] or tally.stored_as_labels else as_numbers
-    return _Decision(decide(tally), tally.notes)
-
-
-_Request = tuple[int, bool]  # a column's position, and whether it is wanted as labels
+_Pending = dict[_Request, PlainNumbers | PlainIds | Tally]
+"""For each undecided column, the plain reader that has suited it so far, or a tally of its cells."""
 
 
 class DataFile:
@@ -86,11 +84,13 @@ class DataFile:
 
     A column comes as float64 with NaN for missing, or as a Categorical. `as_labels` names the columns that
     the user wants as categories or ids: these may mix numbers with text, and come as integers if whole.
+    Those in `as_text` come as labels even if every cell is a number.
     """
 
     def __init__(self, source: Source) -> None:
         self.name = source.origin.name
         self.names = tuple(dict.fromkeys(filter(None, source.header)))
+        self.starts = source.starts
         self._source = source
         self._decisions: dict[_Request, _Decision] = {}
 
@@ -99,54 +99,56 @@ class DataFile:
     ) -> tuple[pd.DataFrame, tuple[str, ...]]:
         """The named columns, and notes on anything not obvious about how they were read."""
         requests = self._requests(names, as_labels)
-        table = pa.concat_tables(self._tables(requests.values()))
-
-        def column(request: _Request, cells: pa.ChunkedArray) -> Any:
-            if self._may_be_plain(request) and (plain := plain_numbers(cells, self._source.habits)):
-                self._accept_plain(request, plain[1])
-                return plain[0]
-            tally = Tally(self._source, *request)
-            tally.add(cells)
-            self._decisions[request] = _decision(tally)
-            return self._convert(request, cells)
-
-        with reading(self.name), ThreadPoolExecutor(pa.cpu_count()) as pool:
-            columns = dict(zip(requests, pool.map(column, requests.values(), table.columns), strict=True))
-        (frame,) = refuse_last_row_of_sums([pd.DataFrame(columns, copy=False)], self._source)
-        return frame, self.notes(requests, as_labels)
+        pending = self._pending(requests)
+        while True:
+            tables = list(self._tables(requests, pending))
+            if self._decide_from(tables, requests, pending):
+                break
+        # A column's tables differ in type if only some of its blocks could be parsed as floats.
+        if all(table.schema == tables[0].schema for table in tables):
+            frame = self._frame(requests, pa.concat_tables(tables))
+        else:
+            frame = pd.concat([self._frame(requests, table) for table in tables], ignore_index=True)
+        (frame,) = refuse_last_row_of_sums([frame], self._source)
+        return frame, self.notes(frame, as_labels)
 
     def batches(
-        self, names: Iterable[str], as_labels: Collection[str] = (), rows: int = 250_000
+        self,
+        names: Iterable[str],
+        as_labels: Collection[str] = (),
+        rows: int = 250_000,
+        start: int = 0,
+        as_text: Collection[str] = (),
     ) -> Iterator[pd.DataFrame]:
-        """What `read` gives, at most `rows` rows at a time. Every batch has the whole file's categories."""
-        requests = self._requests(names, as_labels)
-        self._decide(requests.values())
-        pieces = (
-            table.slice(start, rows)
-            for table in self._tables(requests.values())
-            for start in range(0, len(table), rows)
-        )
+        """What `read` gives, at most `rows` rows at a time. Every batch has the whole file's categories.
+
+        `start` is 0 or one of `starts`, which only Parquet files have.
+        """
+        requests = self._requests(names, as_labels, as_text)
+        self._decide(requests)
         frames = (
-            pd.DataFrame(
-                dict(zip(requests, map(self._convert, requests.values(), piece.columns), strict=True)),
-                copy=False,
-            )
-            for piece in pieces
+            self._frame(requests, table.slice(first, rows))
+            for table in self._tables(requests, {}, rows, start)
+            for first in range(0, len(table), rows)
         )
         return refuse_last_row_of_sums(frames, self._source)
 
-    def notes(self, names: Iterable[str], as_labels: Collection[str] = ()) -> tuple[str, ...]:
+    def notes(
+        self, names: Iterable[str], as_labels: Collection[str] = (), as_text: Collection[str] = ()
+    ) -> tuple[str, ...]:
         """The notes that `read` gives, in bounded memory."""
-        requests = self._requests(names, as_labels).values()
+        requests = self._requests(names, as_labels, as_text)
         self._decide(requests)
         notes = list(self._source.notes)
         for request in requests:
-            notes += self._source.column_notes(request[0]) + self._decisions[request].notes
+            notes += self._source.column_notes(request.column) + self._decisions[request].notes
         return tuple(dict.fromkeys(notes))
 
-    def _requests(self, names: Iterable[str], as_labels: Collection[str]) -> dict[str, _Request]:
-        requests = {}
-        for name in names:
+    def _requests(
+        self, names: Iterable[str], as_labels: Collection[str], as_text: Collection[str] = ()
+    ) -> list[_Request]:
+        requests = []
+        for name in dict.fromkeys(names):
             if name not in self.names:
                 raise DataError(f"{self.name} has no column {name!r}. {suggestion(name, self.names)}")
             positions = [i for i, heading in enumerate(self._source.header) if heading == name]
@@ -155,57 +157,83 @@ class DataFile:
                     f"{self.name}: columns {listing(i + 1 for i in positions)} are each named {name!r}. "
                     "Give them different names."
                 )
-            requests[name] = positions[0], name in as_labels
+            requests.append(
+                _Request(name, positions[0], name in as_labels or name in as_text, name in as_text)
+            )
         if not requests:
             raise DataError(f"No column of {self.name} was asked for.")
         return requests
 
-    def _tables(self, requests: Iterable[_Request]) -> Iterator[pa.Table]:
-        rows = 0
+    def _tables(
+        self, requests: list[_Request], pending: _Pending, rows: int | None = None, start: int = 0
+    ) -> Iterator[pa.Table]:
+        floats = [
+            request.column
+            for request in requests
+            if isinstance(pending.get(request) or self._decisions[request].reader, PlainNumbers)
+        ]
+        seen = start
         with reading(self.name):
-            for table in self._source.tables([column for column, _ in requests]):
-                rows += len(table)
+            for table in self._source.tables(Scan([r.column for r in requests], floats, rows, start)):
+                seen += len(table)
                 yield table
-        if not rows:
-            raise DataError(f"{self.name} has column names but no rows of data.")
+        if not seen:
+            raise NoRows(f"{self.name} has column names but no rows of data.")
 
-    def _may_be_plain(self, request: _Request) -> bool:
-        column, as_labels = request
-        return not as_labels and not self._source.value_labels(column)
+    def _pending(self, requests: list[_Request]) -> _Pending:
+        """Expect a column to be plain if its preview is, and decide at once if the preview is sure."""
+        pending: _Pending = {}
+        for request in requests:
+            if request in self._decisions:
+                continue
+            plain = PlainIds() if request.as_labels else PlainNumbers(self._source.habits)
+            with reading(self.name):
+                cells, sure = self._source.preview(request.column)
+                labelled = request.as_text or self._source.value_labels(request.column)
+            if labelled or not plain.accepts(pa.chunked_array([cells])):
+                pending[request] = Tally(self._source, request.column, request.as_labels)
+            elif sure:
+                self._decisions[request] = self._decision(request, plain)
+            else:
+                pending[request] = plain
+        return pending
 
-    def _accept_plain(self, request: _Request, codes: set[str]) -> None:
-        notes = missing_note(self._source.header[request[0]], codes)
-        if self._source.habits.decimal == ",":
-            notes.append(DECIMAL_COMMAS)
-        self._decisions[request] = _Decision(None, notes)
+    def _decide(self, requests: list[_Request]) -> None:
+        pending = self._pending(requests)
+        while undecided := list(pending):
+            self._decide_from(self._tables(undecided, pending), undecided, pending)
 
-    def _decide(self, requests: Iterable[_Request]) -> None:
-        """Go through the file once for the columns of plain numbers, and once more for any others."""
-        undecided = [request for request in requests if request not in self._decisions]
-        candidates = list(filter(self._may_be_plain, undecided))
-        codes: dict[_Request, set[str]] = {request: set() for request in candidates}
-        for table in self._tables(candidates) if candidates else ():
-            for request, cells in zip(candidates, table.columns, strict=True):
-                if request in codes and (plain := plain_numbers(cells, self._source.habits)):
-                    codes[request] |= plain[1]
-                else:
-                    codes.pop(request, None)
-            if not codes:
-                break
-        for request, found in codes.items():
-            self._accept_plain(request, found)
-
-        tallies = {request: Tally(self._source, *request) for request in undecided if request not in codes}
+    def _decide_from(self, tables: Iterable[pa.Table], requests: list[_Request], pending: _Pending) -> bool:
+        """Decide what one pass can. A column that proves not to be plain stays pending, for a second pass."""
+        not_plain = set()
         with reading(self.name):
-            for table in self._tables(tallies) if tallies else ():
-                for tally, cells in zip(tallies.values(), table.columns, strict=True):
-                    tally.add(cells)
-        for request, tally in tallies.items():
-            self._decisions[request] = _decision(tally)
+            for table in tables:
+                for request, cells in zip(requests, table.columns, strict=True):
+                    if isinstance(judge := pending.get(request), Tally):
+                        judge.add(cells)
+                    elif judge and request not in not_plain and not judge.accepts(cells):
+                        not_plain.add(request)
+        for request in list(pending):
+            if request in not_plain:
+                pending[request] = Tally(self._source, request.column, request.as_labels)
+            else:
+                self._decisions[request] = self._decision(request, pending.pop(request))
+        return not pending
 
-    def _convert(self, request: _Request, cells: pa.ChunkedArray) -> Any:
-        if reader := self._decisions[request].reader:
-            return reader.convert(cells)
-        if plain := plain_numbers(cells, self._source.habits):
-            return plain[0]
-        raise DataError(f"{self.name} changed while it was being read. Try again.")
+    def _decision(self, request: _Request, judge: PlainNumbers | PlainIds | Tally) -> _Decision:
+        if not isinstance(judge, Tally):
+            commas = isinstance(judge, PlainNumbers) and judge.habits.decimal == ","
+            return _Decision(judge, [DECIMAL_COMMAS] * commas)
+        if judge.value_labels and (labelled := by_value_labels(judge)):
+            return _Decision(labelled, judge.notes)
+        is_text = request.as_text or judge.counts["text"] or judge.stored_as_labels
+        return _Decision(as_text(judge) if is_text else as_numbers(judge), judge.notes)
+
+    def _frame(self, requests: list[_Request], table: pa.Table) -> pd.DataFrame:
+        columns = {
+            request.name: self._decisions[request].reader.convert(cells)
+            for request, cells in zip(requests, table.columns, strict=True)
+        }
+        if any(values is None for values in columns.values()):
+            raise DataError(f"{self.name} changed while it was being read. Try again.")
+        return pd.DataFrame(columns, copy=False)

@@ -41,6 +41,12 @@ def as_text(tally: Tally) -> Lookup:
 def _refuse_disguised_numbers(tally: Tally) -> None:
     """Refuse a column in which most cells, or most distinct values, are numbers of some sort."""
     counts = tally.counts
+    if 2 * counts["date"] > counts["number"] + counts["text"]:
+        tally.refuse(
+            tally.first["date"],
+            "is a date or time. Convert the column to a number, such as days since the start, "
+            f"or use {tally.as_category} for one term per value.",
+        )
     words = pa.array(tally.first_rows.keys() - MISSING_CODES, pa.string())
     numbers = spelling.matches(spelling.bare(words), spelling.NUMBER).sum()
     numeric = counts["number"] + counts["measure" if len(words) > _MOST_DOSES else "amount"]
@@ -58,10 +64,16 @@ def _clearly_missing(tally: Tally) -> frozenset[str]:
     others = tally.first_rows.keys() - MISSING_CODES
     if {word.casefold() for word in others} in _ANSWERS:
         return MISSING_AMONG_NUMBERS
-    if habits.quotes_all_but_na:
+    if "NA" not in tally.first_rows or habits.na_is_text:
+        return habits.missing
+    if habits.quotes_all_but_na or not all(re.fullmatch("[A-Z]{2,5}", word) for word in others):
         return habits.missing | {"NA"}
-    if all(re.fullmatch("[A-Z]{2,5}", word) for word in others):  # Namibia, North America
-        return habits.missing - {"NA"}
+    if "NA" in habits.missing:  # but among such codes it is also Namibia and North America
+        tally.refuse(
+            "NA",
+            "could be a code like the column's others, or a missing value as in the numeric columns. "
+            "Empty these cells if they are missing, or else give the code another name.",
+        )
     return habits.missing
 
 
@@ -98,10 +110,12 @@ def by_value_labels(tally: Tally) -> Lookup | None:
             f"{tally.name!r} was read as numbers, since only some values have labels: {shown}."
         )
         return None
-    codes = labelled if len(labelled) == len(words) else sorted(words)
-    names = {words[code]: spelling.tidy(labels.get(code, words[code])) for code in codes}
+    spellings = {code: str(code).removesuffix(".0") if not textual else code for code in labels} | words
+    codes = labels if len(labelled) == len(words) else sorted(spellings)
+    names = {spellings[code]: spelling.tidy(labels.get(code, spellings[code])) for code in codes}
     repeats = Counter(names.values())
     tally.notes.append(f"{tally.name!r} was read as the file's value labels, in the order of their codes.")
     return Lookup.of_labels(
-        {word: f"{name} ({word})" if repeats[name] > 1 else name for word, name in names.items()}
+        {word: f"{name} ({word})" if repeats[name] > 1 else name for word, name in names.items()},
+        ordered=True,
     )

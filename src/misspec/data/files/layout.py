@@ -9,7 +9,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from misspec.data.files.source import Source
+from misspec.data.files.source import NoRows, Scan, Source
 from misspec.data.files.spelling import MISSING_CODES, bare, decimal_mark, is_number, tidy
 from misspec.errors import DataError
 
@@ -29,6 +29,7 @@ _TOTAL = re.compile(
 _AVERAGE = re.compile(
     r"(mean|average|avg|median|mittelwert|moyenne|media|promedio)( ?[:(].*)?", re.IGNORECASE
 )
+SUMMARY = f"{_TOTAL.pattern}|{_AVERAGE.pattern}"
 _UNIT = re.compile(r"[(\[].*[)\]]|units?:?", re.IGNORECASE)
 _RULE = re.compile(r"[-=_+:|\s]*[-=_]{3}[-=_+:|\s]*|```\w*")
 
@@ -63,7 +64,7 @@ class Grid(Source):
         """Find the header and the file's habits, and return the first data rows."""
         top = [(line, list(map(tidy, cells))) for line, cells in islice(self.rows(), SAMPLE_ROWS)]
         if len(top) < 2:
-            raise DataError(f"{self.origin.name} has no data. It needs a row of names, and rows below it.")
+            raise NoRows(f"{self.origin.name} has no data. It needs a row of names, and rows below it.")
         self.titles = _count_titles([cells for _, cells in top])
         (line, self.header), *below = top[self.titles :]
         if all(is_number(name) or name in MISSING_CODES for name in self.header):
@@ -76,6 +77,7 @@ class Grid(Source):
 
         sample = [cells for _, cells in below if len(cells) == len(self.header)]
         columns = list(zip(*sample, strict=True))
+        self.previews = columns or [()] * len(self.header)
         self.numeric = [i for i, column in enumerate(columns) if _mostly_numbers(column)]
         every_cell = bare(pa.array({cell for column in columns for cell in column}, pa.string()))
         further = islice(
@@ -83,10 +85,15 @@ class Grid(Source):
         )
         numbers = {cells[i] for _, cells in further for i in self.numeric if i < len(cells)}
         missing = MISSING_CODES.intersection(map(str.strip, numbers))
-        self.habits = replace(self.habits, decimal=decimal_mark(every_cell), missing=missing)
+        self.habits = replace(
+            self.habits, decimal=decimal_mark(every_cell), missing=missing, na_is_text=False
+        )
         if sample and sample[0] is below[0][1]:
             self._refuse_units(below[0][0], columns)
         return sample
+
+    def preview(self, column: int) -> tuple[pa.Array, bool]:
+        return pa.array(self.previews[column], pa.string()), False
 
     def fit_header(self, sample: list[list[str]]) -> None:
         """Make the header as wide as the rows, where the format lets the two differ."""
@@ -109,8 +116,8 @@ class Grid(Source):
         if remarks:
             self.note(f"The text below the table, from {self.unit} {remarks[0][0]}, was skipped.")
 
-    def tables(self, columns: Sequence[int]) -> Iterator[pa.Table]:
-        return self.tables_from(0, columns)
+    def tables(self, scan: Scan) -> Iterator[pa.Table]:
+        return self.tables_from(0, scan.columns)
 
     def tables_from(self, start: int, columns: Sequence[int]) -> Iterator[pa.Table]:
         rows = islice(self._screened(self.body()), start, None)

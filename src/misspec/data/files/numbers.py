@@ -22,7 +22,7 @@ def as_numbers(tally: Tally) -> Numbers | Lookup:
         tally.refuse(tally.first["number"], f"is among amounts in {signs}. Convert them to one currency.")
     if tally.currencies:
         tally.notes.append(f"In {tally.name!r}, the sign {min(tally.currencies)} was dropped.")
-    words = pa.array(tally.words(spelling.MISSING_CODES), pa.string())
+    words = pa.array([word for word in tally.first_rows if word not in spelling.MISSING_CODES], pa.string())
     mark = _decimal_mark(tally)
     digits = pc.replace_substring_regex(spelling.plain(words, mark), r"([0-9])\.0*$", r"\1")
     if tally.as_labels:
@@ -53,11 +53,12 @@ def _levels(tally: Tally, words: pa.Array, digits: pa.Array) -> Lookup:
     if _would_merge(digits, kind) or not (fits_integer or (abs(values) < EXACT_INTEGERS).all()):
         tally.notes.append(f"{tally.name!r} was read as text, to keep its ids apart.")
         return Lookup.of_labels({word: word for word in sorted(words.to_pylist())})
+    spellings = pd.Index(words.to_pylist(), dtype=object)
     if (values == values.round()).all():
         values = values.astype(np.int64)
         if tally.counts["missing"]:
-            return Lookup(words, pd.array(values, dtype="Int64"))
-    return Lookup(words, pd.arrays.NumpyExtensionArray(values))
+            return Lookup(spellings, pd.array(values, dtype="Int64"))
+    return Lookup(spellings, pd.arrays.NumpyExtensionArray(values))
 
 
 def _decimal_mark(tally: Tally) -> str:

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,10 @@ import pyarrow as pa
 
 from misspec.data.files.spelling import Habits
 from misspec.errors import DataError, MisspecError
+
+
+class NoRows(DataError):
+    """The file is empty, or holds only column names."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,21 @@ def missing_extra(name: str, extra: str) -> DataError:
     return DataError(f'Reading {name} needs an extra. Install it with: pip install "misspec[{extra}]"')
 
 
+@dataclass(frozen=True)
+class Scan:
+    """One pass over some columns, given by position."""
+
+    columns: Sequence[int]
+    floats: Collection[int] = ()  # may come as float64, in tables where all their cells are plain numbers
+    rows: int | None = None  # the size of table wanted, where the format has a choice
+    start: int = 0  # one of the source's `starts`
+
+
 class Source(ABC):
     """One file's cells, before anyone decides whether they are numbers or labels."""
 
     header: list[str]  # cleaned; a name may be empty or repeated
+    starts: tuple[int, ...] | None = None  # the rows at which a scan can start, then the number of rows
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
@@ -84,8 +99,12 @@ class Source(ABC):
         self.habits = Habits()
 
     @abstractmethod
-    def tables(self, columns: Sequence[int]) -> Iterator[pa.Table]:
-        """The columns at these positions, in this order, a bounded number of rows at a time."""
+    def tables(self, scan: Scan) -> Iterator[pa.Table]:
+        """The scan's columns, a bounded number of rows at a time."""
+
+    @abstractmethod
+    def preview(self, column: int) -> tuple[pa.Array, bool]:
+        """A few cells like the column's, and whether what holds for them is sure to hold for all."""
 
     def place(self, row: int) -> str:
         """Where the user finds a data row, given its position from 0."""

@@ -42,6 +42,7 @@ class Habits:
     decimal: str | None = None  # the mark that its unambiguous numbers use
     points_are_decimal: bool = True  # false where 1.234 could well be 1234
     missing: frozenset[str] = frozenset()  # codes that its numeric columns use
+    na_is_text: bool = True  # where the format has its own way to store a missing label
     quotes_all_but_na: bool = False  # as R writes text and missing values
 
 

@@ -25,13 +25,17 @@ class _Running:
     terms: int = 0
 
     def add(self, values: NDArray[np.float64]) -> None:
-        above = np.append(values[:-1], self.last)
-        above[~np.isfinite(above)] = 0
+        for above in np.array([self.last]), values[:-1]:
+            with np.errstate(over="ignore", invalid="ignore"):
+                total = above.sum()
+                if not math.isfinite(total):
+                    above = above[np.isfinite(above)]
+                    total = above.sum()
+            self.total += float(total)
+            self.largest = max(self.largest, above.max(initial=0), -above.min(initial=0))
+            if self.terms < _FEWEST_TERMS:
+                self.terms += int(np.count_nonzero(above != 0))
         self.last = float(values[-1])
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.total += float(above.sum())
-        self.largest = max(self.largest, above.max(), -above.min())
-        self.terms += int(np.count_nonzero(above != 0))
 
     @property
     def ends_in_sum(self) -> bool:

@@ -22,13 +22,9 @@ _NUMBER_KINDS = {f"1{mark}234": pattern for mark, pattern in spelling.TWO_WAYS.i
 _TEXT_KINDS = {
     "amount": rf"^{_DIGITS}%?$",  # 12%, or digits of another script
     "measure": rf"^([(<>≤≥~]|[A-Z]{{1,3}} )? ?{_DIGITS}([)*-]|[\pL°/²³]{{1,8}})?$",  # <0.5, (3.2), 12 kg
+    "date": r"^(\d{4}-\d\d-\d\d|\d\d?[-./]\d\d?[-./](\d\d){1,2}|\d\d?:\d\d)($|[ T:])",
     "undecoded": "\ufffd",
 }
-
-
-def missing_note(name: str, codes: Iterable[str]) -> list[str]:
-    shown = sorted(map(repr, set(codes) - {""}))
-    return [f"In {name!r}, cells with {listing(shown)} were read as missing."] if shown else []
 
 
 class Tally:
@@ -86,7 +82,8 @@ class Tally:
     def words(self, missing: Iterable[str]) -> list[str]:
         """The spellings other than these missing codes, which are noted."""
         codes = self.first_rows.keys() & missing
-        self.notes += missing_note(self.name, codes)
+        if shown := sorted(map(repr, codes - {""})):
+            self.notes.append(f"In {self.name!r}, cells with {listing(shown)} were read as missing.")
         return [word for word in self.first_rows if word not in codes]
 
     def refuse(self, word: str, problem: str) -> NoReturn:
