@@ -1,0 +1,227 @@
+"""The ways to state a digraph or a feature, and how each is joined to the states and the data."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from misspec.arrays import Array
+from misspec.errors import DataError, LimitError, SpecificationError
+from misspec.models.sequence.edges import finite_numbers, read_edges
+from misspec.models.sequence.links import BetweenItems, Chosen, Feature, Links, SameClass, Shared
+from misspec.models.sequence.sequences import Sequences
+from misspec.models.sequence.states import Labels, distinct_values, quoted
+
+Term = TypeVar("Term", Links, Feature)
+
+MOST_CELLS = 10**8
+
+
+@dataclass(frozen=True, eq=False)
+class Pending(Generic[Term]):
+    """A term that differs by sequence, and so waits for the data."""
+
+    join: Callable[[Sequences, str], tuple[Term, Array]]
+    """From the sequences and a name for its block column, the term and that column."""
+
+
+@dataclass(frozen=True, eq=False)
+class Digraph:
+    """A rule that makes a digraph once the states are known."""
+
+    build: Callable[[Labels, str], Any]
+    """From the states and the name to use in errors, a matrix indexed [from, to], or a `Pending`."""
+
+
+def lag_digraph(*lags: int) -> Digraph:
+    """Edges from each state to those `lags` places later in the order of the states.
+
+    `lag_digraph(1)` steps forward, `lag_digraph(2, -2)` skips one either way, and `lag_digraph(0)` stays.
+    """
+    if not lags or not all(isinstance(lag, Integral) for lag in lags):
+        raise SpecificationError(f"lag_digraph takes whole numbers, as in lag_digraph(2, -2), not {lags!r}.")
+
+    def build(states: Labels, owner: str) -> Any:
+        size = len(states)
+        return sum(
+            (sparse.eye_array(size, k=lag, format="csr") for lag in set(lags) if abs(lag) < size),
+            sparse.csr_array((size, size)),
+        )
+
+    return Digraph(build)
+
+
+def same_digraph(attribute: Any) -> Digraph:
+    """Edges between different states that have the same value of an attribute, such as a category.
+
+    `attribute` maps states to values, lists a value for each state, or names a column of the study rows.
+    A state with no value has no edges.
+    """
+
+    def of_study_rows(sequences: Sequences, column: str) -> tuple[Links, Array]:
+        return SameClass(column), sequences.by_state(distinct_values(sequences.studied(attribute))[0], -1)
+
+    def build(states: Labels, owner: str) -> Any:
+        if isinstance(attribute, str):
+            return Pending(of_study_rows)
+        is_keyed = isinstance(attribute, Mapping | pd.Series)
+        if not is_keyed and (not isinstance(attribute, Iterable) or len(attribute) != len(states)):  # type: ignore[arg-type]
+            raise SpecificationError(
+                f"{owner} needs a value for each of the {len(states):,} states, a dict from states to "
+                "values, or the name of a column."
+            )
+        pairs = dict(attribute.items() if is_keyed else zip(states.labels, attribute, strict=True))
+        codes, (classes, names) = states.require(pairs, owner), distinct_values(pairs.values())
+        _require_room((np.bincount(classes[classes >= 0]) ** 2).sum(), owner)
+        entries = np.ones(np.count_nonzero(classes >= 0)), (codes[classes >= 0], classes[classes >= 0])
+        members = sparse.csr_array(entries, (len(states), len(names)))
+        return members @ members.T - sparse.diags_array(members.sum(axis=1))
+
+    return Digraph(build)
+
+
+def matrix_digraph(matrix: Any, *, rows: Literal["from", "to"]) -> Digraph:
+    """A dense or sparse matrix in the order of the states, or a stack with one for each sequence.
+
+    With `rows="from"`, `matrix[i, j]` is the edge from i to j. With `rows="to"` it is the edge from j to i,
+    as in Golden (1995).
+    """
+    if rows not in ("from", "to"):
+        raise SpecificationError(f"rows must be 'from' or 'to', not {rows!r}.")
+
+    def build(states: Labels, owner: str) -> Any:
+        if sparse.issparse(matrix):
+            weights = sparse.csr_array(matrix if rows == "from" else matrix.T, dtype=float)
+            finite_numbers(weights.data, owner)
+        else:
+            weights = finite_numbers(matrix, owner)
+        if weights.shape[-2:] != (len(states),) * 2 or weights.ndim > 3:
+            raise SpecificationError(
+                f"{owner} has shape {weights.shape}, but needs a row and a column for each of the "
+                f"{len(states):,} states."
+            )
+        if rows == "to" and not sparse.issparse(weights):
+            weights = weights.swapaxes(-1, -2).copy()
+
+        def one_each(sequences: Sequences, column: str) -> tuple[Links, Array]:
+            if len(weights) != len(sequences):
+                raise DataError(
+                    f"{owner} has {len(weights):,} matrices, but there are {len(sequences):,} sequences. "
+                    "Give one for each, in the order in which the sequences first appear."
+                )
+            return Chosen(weights, column), np.arange(len(weights))
+
+        return weights if weights.ndim == 2 else Pending(one_each)
+
+    return Digraph(build)
+
+
+def varying_digraph(digraphs: Mapping[Any, Any], *, by: str) -> Digraph:
+    """A different digraph for each value of the column `by`, such as one causal network for each story."""
+    if not isinstance(digraphs, Mapping) or not digraphs:
+        raise SpecificationError(f"varying_digraph takes a dict from the values of {by!r} to digraphs.")
+
+    def build(states: Labels, owner: str) -> Pending[Links]:
+        _require_room(len(digraphs) * len(states) ** 2, owner)
+        each = [_built(source, states, f"{owner} for {key!r}") for key, source in digraphs.items()]
+        if any(isinstance(matrix, Pending) for matrix in each):
+            raise SpecificationError(f"{owner} must choose among digraphs that do not vary themselves.")
+        matrices, keys = np.stack([sparse.csr_array(matrix).toarray() for matrix in each]), Labels(digraphs)
+
+        def join(sequences: Sequences, column: str) -> tuple[Links, Array]:
+            codes = keys.codes(values := sequences.constant(by, as_labels=True))
+            if (codes < 0).any():
+                raise DataError(
+                    f"{owner} has no entry for {by} = {quoted(pd.unique(values[codes < 0]))}. Add one, which "
+                    "may be an empty list of edges."
+                )
+            return Chosen(matrices, column), codes
+
+        return Pending(join)
+
+    return Digraph(build)
+
+
+def item_digraph(edges: Any) -> Digraph:
+    """A digraph between the items that were studied, such as a table of semantic similarities.
+
+    Each list looks up its own items, so the data need study rows.
+    """
+
+    def build(states: Labels, owner: str) -> Pending[Links]:
+        found = read_edges(edges, owner)
+
+        def join(sequences: Sequences, column: str) -> tuple[Links, Array]:
+            codes = found.nodes.codes(items := sequences.studied_items())
+            if (codes < 0).any() if found.lists_all_nodes else (codes < 0).all():
+                raise DataError(
+                    f"{owner} lacks the studied items {quoted(pd.unique(items[codes < 0]))}. Add them, "
+                    "spelled as in the data."
+                )
+            used = np.unique(codes[codes >= 0])
+            _require_room(len(used) ** 2, owner)
+            matrix = found.matrix.tocsr()[used][:, used].toarray()
+            places = np.where(codes < 0, -1, np.searchsorted(used, codes))
+            return BetweenItems(matrix, column), sequences.by_state(places, -1)
+
+        return Pending(join)
+
+    return Digraph(build)
+
+
+def as_links(source: Any, states: Labels, name: str) -> Links | Pending[Links]:
+    built = _built(source, states, f"The digraph {name!r}")
+    return built if isinstance(built, Pending) else Shared(built)
+
+
+def as_feature(source: Any, states: Labels, name: str) -> Feature | Pending[Feature]:
+    """Only differences between states matter, so the least value is moved to 0."""
+
+    def of_study_rows(sequences: Sequences, column: str) -> tuple[Feature, Array]:
+        values = sequences.studied(source, as_labels=False)
+        if isinstance(values, pd.Categorical) or not np.isfinite(values).all():
+            raise DataError(f"The feature {name!r} needs a number in {source!r} on every study row.")
+        scaled, scale = _unit_range(values.astype(float))
+        return Feature(column, scale), sequences.by_state(scaled, 0.0)
+
+    if isinstance(source, str) and source not in states:
+        return Pending(of_study_rows)
+    return Feature(*_unit_range(state_values(source, states, f"The feature {name!r}")))
+
+
+def state_values(source: Any, states: Labels, owner: str) -> Array:
+    """A number for each state, from a dict of numbers, or 1 for a state or each in a list. The rest are 0."""
+    values = np.zeros(len(states))
+    if isinstance(source, Mapping | pd.Series):
+        pairs = dict(source.items())
+        values[states.require(pairs, owner)] = finite_numbers(list(pairs.values()), owner)
+        return values
+    is_list = isinstance(source, Iterable) and not isinstance(source, str) and source not in states
+    codes = states.codes(given := list(source) if is_list else [source])
+    if len(given) == len(states) or len(set(codes[codes >= 0])) < np.count_nonzero(codes >= 0):
+        raise SpecificationError(
+            f"{owner} must list some of the states, each once. To give a number for each state, pass "
+            "dict(zip(states, numbers))."
+        )
+    values[states.require(given, owner)] = 1.0
+    return values
+
+
+def _built(source: Any, states: Labels, owner: str) -> Any:
+    if isinstance(source, Digraph):
+        return source.build(states, owner)
+    return read_edges(source, owner).among(states, owner)
+
+
+def _unit_range(values: Array) -> tuple[Array, float]:
+    scale = float(np.ptp(values)) or 1.0
+    return (values - values.min()) / scale, scale
+
+
+def _require_room(cells: int, owner: str) -> None:
+    if cells > MOST_CELLS:
+        raise LimitError(f"{owner} would hold {cells:,} weights, and the limit is {MOST_CELLS:,}.")

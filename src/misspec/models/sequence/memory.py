@@ -1,0 +1,147 @@
+"""What each state has in its favour at each step: V = [W_1 y ... W_h y] and the features (eqs. 24, 29).
+
+Many sequences are walked together, a step at a time, so memory does not grow with their length.
+They are held longest first, so that those still running are always the first n.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.errors import SpecificationError
+from misspec.models.autodiff import run_jax
+from misspec.models.sequence.links import Columns, Feature, Links
+
+ABSENT = "absent"
+"""The block column that marks the states which a short list does not have."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The terms in the order of their coefficients, and the rule by which memory changes."""
+
+    n_states: int
+    digraphs: tuple[Links, ...]
+    features: tuple[Feature, ...]
+    first_step: tuple[Feature, ...]
+    start: Array
+    mu: float | None
+    """None if it is estimated."""
+    update: Callable[[Array, Array], Array] | None
+    no_repeats: bool
+    columns: tuple[str, ...]
+    """The block columns that are read, other than the sequences themselves."""
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.digraphs) + len(self.features) + len(self.first_step)
+
+    @property
+    def is_markov(self) -> bool:
+        """Whether the next state depends on nothing but the last."""
+        return self.mu == 0 and self.update is None and not self.no_repeats and not self.columns
+
+
+class Walk:
+    """The memories of n sequences, with `depth` derivatives in mu."""
+
+    def __init__(self, design: Design, columns: Columns, n: int, mu: float | Array, depth: int = 0) -> None:
+        self.design, self.columns, self.mu = design, columns, mu
+        h, d = len(design.digraphs), design.n_states
+        self.values = np.zeros((n, design.n_terms + (design.mu is None), d))
+        """V for each sequence, with a spare last row for the slope of the logits in an estimated mu."""
+        self.slopes = np.zeros((depth, n, h, d))
+        """The first `depth` derivatives in mu of the digraphs' rows of V."""
+        self.barred = np.zeros((n, d)) if design.no_repeats or ABSENT in columns else None
+        """Minus infinity for the states that cannot come next."""
+        self.memory = np.broadcast_to(design.start, (n, d))
+        if self.barred is not None and ABSENT in columns:
+            self.barred[columns[ABSENT]] = -np.inf
+            self.memory = _within_list(design.start, columns[ABSENT])
+        if design.start.any():
+            self._drive()
+        for j, feature in enumerate(design.features + design.first_step):
+            self.values[:, h + j] = feature.of(columns)
+        self._is_first = True
+
+    def reach(self, n: int, last: Array | None) -> None:
+        """Go to the next step of the first n sequences, given their last states if there are any."""
+        self.values, self.slopes, self.memory = self.values[:n], self.slopes[:, :n], self.memory[:n]
+        self.barred = None if self.barred is None else self.barred[:n]
+        if last is not None:
+            self._take_in(last)
+
+    def _take_in(self, states: Array) -> None:
+        design, n, h = self.design, len(states), len(self.design.digraphs)
+        if self._is_first:
+            self.values[:, h + len(design.features) :], self._is_first = 0, False
+        if self.barred is not None and design.no_repeats:
+            self.barred[np.arange(n), states] = -np.inf
+        if design.update is not None:
+            self.memory = design.update(1.0 * (states[:, None] == np.arange(design.n_states)), self.memory)
+            self._drive()
+            return
+        mu, drive = (
+            self.mu[:n, None, None] if isinstance(self.mu, np.ndarray) else self.mu,
+            self.values[:, :h],
+        )
+        for order in range(len(self.slopes), 0, -1):
+            self.slopes[order - 1] *= mu
+            self.slopes[order - 1] += order * self.slopes[order - 2] if order > 1 else drive
+        drive *= mu
+        for j, digraph in enumerate(design.digraphs):
+            drive[:, j] += digraph.leaving(states, self.columns)
+
+    def _drive(self) -> None:
+        for j, digraph in enumerate(self.design.digraphs):
+            self.values[:, j] = digraph.driven_by(self.memory, self.columns)
+
+
+def longest_first(lengths: Array) -> tuple[Array, Array]:
+    """The order in which to hold sequences, and how many are still running at each step."""
+    return np.argsort(-lengths, kind="stable"), len(lengths) - np.bincount(lengths).cumsum()[:-1]
+
+
+def _within_list(start: Array, absent: Array) -> Array:
+    """A uniform start is spread over the states that a list has."""
+    present = start * ~absent
+    return present if np.ptp(start) else present * len(start) / (~absent).sum(axis=1, keepdims=True)
+
+
+def batched_update(update: Callable[..., Any], n_states: int) -> Callable[[Array, Array], Array]:
+    """The user's function of one state and one memory, for a row of each per sequence.
+
+    It is given all the rows at once only if that gives the same answer, as `y / y.sum()` would not.
+    """
+    rng = np.random.default_rng(0)
+    x = 1.0 * (np.array([0, 1, n_states - 1])[:, None] == np.arange(n_states))
+    y = rng.random(x.shape) * [[0.1], [1], [10]]
+    try:
+        first = update(x[0].copy(), y[0].copy())
+    except Exception as error:
+        raise SpecificationError(
+            f"update(x, y) failed on two arrays of length {n_states:,}, the one-hot state and the memory: "
+            f"{error}"
+        ) from error
+    if np.shape(first) != (n_states,):
+        raise SpecificationError(
+            f"update(x, y) must return the new memory, of shape ({n_states},), but gave {np.shape(first)}."
+        )
+    uses_jax = type(first).__module__.startswith("jax")
+
+    def together(x: Array, y: Array) -> Array:
+        return np.asarray(run_jax(update, x, y.copy()) if uses_jax else update(x, y.copy()), dtype=float)
+
+    def one_by_one(x: Array, y: Array) -> Array:
+        return np.array(list(map(together, x, y))).reshape(x.shape)
+
+    try:
+        agrees = all(
+            np.array_equal(together(x[:n].copy(), y[:n]), one_by_one(x[:n].copy(), y[:n])) for n in (1, 2, 3)
+        )
+    except Exception:
+        agrees = False
+    return together if agrees else one_by_one

@@ -1,0 +1,297 @@
+"""The digraph model on the common interface. One row of a block is one sequence."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.errors import DataError, IdentificationError, SeparationError, listing
+from misspec.models.base import Model, Reduced
+from misspec.models.sequence import choices
+from misspec.models.sequence.lengths import LengthLaw
+from misspec.models.sequence.memory import ABSENT, Design, Walk, longest_first
+from misspec.models.sequence.states import CODE, Labels
+from misspec.models.terms import DenseTerms, weighted_sum
+
+BLOCK_CELLS = 2**16
+MOST_TABLE_CELLS = 2**23
+PILOT_STEPS = 2000
+GLIMPSE_STEPS = 500
+OTHER_MUS = (-0.5, 0.5, 0.9)
+MU_STEP = 0.3
+ROUNDING = 1e-13
+"""A variance per step below this is rounding error, as no weight exceeds 1."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DigraphModel(Model):
+    """Reads the block column "y" of state codes, padded with -1, and those that its design names.
+
+    theta holds the coefficients of the terms, then the length's parameter and mu where there are any.
+    """
+
+    states: Labels
+    term_names: tuple[str, ...]
+    design: Design
+    length: LengthLaw | None
+    mean_length: float
+
+    observations = "sequences"
+    cannot_simulate = None
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        design = self.design
+        memory = "mu estimated" if design.mu is None else f"mu = {design.mu:g}"
+        settings = [
+            f"{design.n_states:,} states",
+            "own memory update" if design.update else memory,
+            *["no repeats"] * design.no_repeats,
+            self.length.description if self.length else "lengths as given",
+        ]
+        return f"sequence: {' + '.join(self.term_names) or 'no terms'} ({', '.join(settings)})"
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        length = [self.length.parameter] if self.length else []
+        return (*self.term_names, *length, *["mu"] * (self.design.mu is None))
+
+    @functools.cached_property
+    def basis(self) -> Array:  # type: ignore[override]
+        design = self.design
+        scales = [
+            term.scale for terms in (design.digraphs, design.features, design.first_step) for term in terms
+        ]
+        return np.diag(self._laid_out(1 / np.array(scales), 1.0, 1.0))
+
+    @functools.cached_property
+    def bounds(self) -> tuple[Array, Array]:  # type: ignore[override]
+        upper = self.length.upper if self.length else np.inf
+        return self._laid_out(-np.inf, 0.0, -np.inf), self._laid_out(np.inf, upper, np.inf)
+
+    @functools.cached_property
+    def step_limits(self) -> Array | None:  # type: ignore[override]
+        return self._laid_out(np.inf, np.inf, MU_STEP) if self.design.mu is None else None
+
+    def _laid_out(self, terms: Array | float, length: float, mu: float) -> Array:
+        rest = [length] * (self.length is not None) + [mu] * (self.design.mu is None)
+        return np.concatenate([np.broadcast_to(terms, self.design.n_terms), rest])
+
+    @functools.cached_property
+    def _of_order(self) -> Array:
+        """The entries of theta that govern which state comes next."""
+        return np.flatnonzero(self._laid_out(1, 0, 1))
+
+    @functools.cached_property
+    def _table(self) -> Array | None:
+        is_small = self._cells * self.design.n_states <= MOST_TABLE_CELLS
+        usable = self.design.is_markov and is_small and self.design.n_terms
+        return choices.markov_values(self.design) if usable else None
+
+    @property
+    def _cells(self) -> int:
+        return len(self.names) * self.design.n_states
+
+    @property
+    def block_rows(self) -> int:  # type: ignore[override]
+        return self.rows_for(1)
+
+    def rows_for(self, batch: int) -> int:
+        k = len(self.names)
+        if self._table is None:
+            return self.walk_rows(batch)
+        return max(2**21 // (batch * int(self.design.n_states + k * (k + self.mean_length))), 2)
+
+    def walk_rows(self, batch: int) -> int:
+        """How many sequences to walk together: few enough for the cache."""
+        return max(BLOCK_CELLS // (batch * max(self._cells, len(self.names) ** 2)), 32 // batch, 2)
+
+    def batch_size(self, n_rows: int) -> int:
+        if self._table is None:
+            return int(np.clip(2 * BLOCK_CELLS // (self._cells * min(n_rows, 32)), 1, 32))
+        return int(np.clip(2**20 // max(self._table.size, n_rows * self.mean_length), 1, 150))
+
+    @property
+    def pilot_rows(self) -> int | None:  # type: ignore[override]
+        return (
+            self._rows_with(PILOT_STEPS * (1 if self.design.mu is not None else 3))
+            if self._table is None
+            else None
+        )
+
+    def _rows_with(self, steps: int) -> int:
+        return int(steps / max(self.mean_length, 0.1)) + 1
+
+    def start(self, sample: Sample) -> Array:
+        def lengths(block: Block) -> Array:
+            both = np.stack(
+                [
+                    np.count_nonzero(block.columns["y"] >= 0, axis=1),
+                    self.open_states(block),
+                    np.ones(len(block)),
+                ]
+            )
+            return weighted_sum(both[None], block.multiplier)[0]
+
+        steps, most, count = sample.total(lengths, 2**16)
+        if not steps:
+            raise DataError("All the sequences are empty, so there is nothing to fit.")
+        theta = self._laid_out(
+            0.0, self.length.start(steps / count, most / count) if self.length else 0.0, 0.0
+        )
+        if self._idle(sample.thinned(self._rows_with(GLIMPSE_STEPS))) and (idle := self._idle(sample)):
+            raise self._not_unique(idle)
+        return theta
+
+    def other_starts(self, start: Array) -> Array:
+        mus = OTHER_MUS if self.design.mu is None else ()
+        return np.array([[*start[:-1], mu] for mu in mus]).reshape(-1, len(start))
+
+    def _idle(self, sample: Sample) -> list[str]:
+        """The terms with a combination that never favours one open state over another.
+
+        The Hessian is singular in those directions everywhere, so it is enough to look at zero.
+        """
+        design = self.design if self.design.mu is not None else replace(self.design, mu=OTHER_MUS[1])
+
+        def information(block: Block) -> tuple[Array, int]:
+            hessians = choices.walked_derivatives(design, np.zeros((1, design.n_terms)), block, 2)[2]
+            return hessians[0].sum(axis=0), int(np.count_nonzero(block.columns["y"] >= 0))
+
+        if not design.n_terms:
+            return []
+        hessian, steps = sample.total(information, self.walk_rows(1))
+        if not np.isfinite(hessian).all():
+            raise DataError(
+                "The memory overflows or is not a number along these sequences. Keep mu between -1 and 1, or "
+                "check the update function, also on a memory of zeros."
+            )
+        values, vectors = np.linalg.eigh(hessian)
+        involved = np.abs(vectors[:, values <= ROUNDING * max(steps, values[-1])]) > 1e-4
+        return [name for name, row in zip(self.term_names, involved, strict=True) if row.any()]
+
+    def _not_unique(self, idle: list[str]) -> IdentificationError:
+        subject = self._titled(idle) if len(idle) == 1 else f"a combination of {self._titled(idle)}"
+        return IdentificationError(
+            f"The estimate is not unique (Theorem 3 fails), because {subject} never favours one possible "
+            "next state over another in these sequences. That happens to a digraph with no edge out of a "
+            "visited state, to self-loops under no_repeats, and to terms that add up to another or to a "
+            f"constant. Remove {'it' if len(idle) == 1 else 'one of them'}."
+        )
+
+    def _titled(self, names: list[str]) -> str:
+        digraphs = self.term_names[: len(self.design.digraphs)]
+        return listing(f"the {'digraph' if name in digraphs else 'feature'} {name!r}" for name in names)
+
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
+        derivatives = self._derivatives(theta, block, min(order, 2))
+        return DenseTerms(tuple(derivatives), functools.partial(self._third, theta, block))
+
+    def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
+        k = len(self.names)
+
+        def of_part(part: Block) -> Array:
+            each = self._derivatives(theta, part, 3)[3]
+            own = None if weights is None else weights[..., part.rows]
+            return weighted_sum(each.reshape(len(each), k**3, -1), own).reshape(-1, k, k, k)
+
+        numbered = replace(block, rows=np.arange(len(block)))
+        return sum(map(of_part, numbered.split(max(2**22 // (len(theta) * k**3), 1))), np.zeros(1))
+
+    def _derivatives(self, theta: Array, block: Block, order: int) -> list[Array]:
+        """Each sequence's log-likelihood and derivatives, with the sequence on the last axis."""
+        y, k = block.column("y"), theta.shape[1]
+        if self._table is None:
+            found = choices.walked_derivatives(self.design, theta[:, self._of_order], block, order)
+        else:
+            found = choices.markov_derivatives(self._table, theta[:, self._of_order], y, order)
+        if self.length is not None:
+            place = self.design.n_terms
+            lengths = np.count_nonzero(y >= 0, axis=2)
+            own = self.length.derivatives(theta[:, place, None], lengths, self.open_states(block))
+            found[0] += own[0]
+            for degree in range(1, order + 1):
+                whole = np.zeros(found[0].shape + (k,) * degree)
+                whole[..., *np.ix_(*[self._of_order] * degree)] = found[degree]
+                whole[..., *[place] * degree] = own[degree]
+                found[degree] = whole
+        return [np.moveaxis(each, 1, -1) for each in found]
+
+    def open_states(self, block: Block) -> Array:
+        """How many states each sequence has."""
+        absent = block.columns[ABSENT].sum(axis=1) if ABSENT in block.columns else np.zeros(len(block), int)
+        return self.design.n_states - absent
+
+    def next_states(
+        self, theta: Array, block: Block, lengths: Array, y: Array
+    ) -> Iterator[tuple[Array, Array]]:
+        """For each step in turn, the lines of `y` that reach it and their chances of each state.
+
+        The lines of `y` are the block's rows, perhaps several times over. The caller may fill them in.
+        """
+        held, running = longest_first(lengths)
+        coefficients, mu = choices.split_mu(self.design, theta[self._of_order][None, None])
+        columns = {name: block.columns[name][held % len(block)] for name in self.design.columns}
+        walk = Walk(self.design, columns, len(held), float(np.squeeze(mu)))
+        for t, n in enumerate(running):
+            walk.reach(n, y[held[:n], t - 1] if t else None)
+            yield held[:n], choices.softmax_step(walk.values, coefficients, walk.barred)[0][:, 0]
+
+    def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
+        """Without a law for the length, each sequence keeps its own."""
+        lengths = np.tile(np.count_nonzero(block.columns["y"] >= 0, axis=1), (size, 1))
+        if self.length is not None:
+            most = np.tile(self.open_states(block), size)
+            lengths = self.length.draw(theta[self.design.n_terms], most, rng).reshape(size, -1)
+        y = np.full((*lengths.shape, lengths.max()), -1, dtype=CODE)
+        for part in replace(block, rows=np.arange(len(block))).split(2 * self.walk_rows(size)):
+            own = y[:, part.rows].reshape(size * len(part), -1)
+            for t, (lines, chances) in enumerate(
+                self.next_states(theta, part, lengths[:, part.rows].ravel(), own)
+            ):
+                ends = chances.cumsum(axis=1)
+                own[lines, t] = (ends > rng.random((len(lines), 1)) * ends[:, -1:]).argmax(axis=1)
+            y[:, part.rows] = own.reshape(size, len(part), -1)
+        return {"y": y} if self.length is None else {"y": y, "length": lengths}
+
+    def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
+        """No model is left at any limit, so say which part of this one is at fault."""
+        if "mu" in moving and self.design.mu is None:
+            raise SeparationError(
+                "No estimate exists: the likelihood keeps rising as mu runs off. Fix mu at a number."
+            )
+        if self.length is not None and self.length.parameter in moving:
+            raise SeparationError(
+                f"No estimate of {self.length.parameter} exists, because every sequence visits all its "
+                "states. Set length=None."
+            )
+        names = list(moving)
+        how = listing(f"{self._titled([n])} {'rises' if moving[n] > 0 else 'falls'}" for n in names)
+        why = "Together they never rank another state above the one that came next"
+        if len(names) == 1:
+            why = (
+                f"The state that came next always had the {'most' if moving[names[0]] > 0 else 'least'} of it"
+            )
+        advice = "; if states are never repeated, set no_repeats=True" * (not self.design.no_repeats)
+        raise SeparationError(
+            f"No estimate exists: the likelihood keeps rising as the weight of {how} without limit. {why}. "
+            f"Remove {'it' if len(names) == 1 else 'one of them'} or pool more sequences{advice}."
+        )
+
+    def remarks(self, hessian: Array, nobs: int) -> tuple[str, ...]:
+        inverse_basis = 1 / np.diag(self.basis)
+        least = np.linalg.eigvalsh(hessian * np.outer(inverse_basis, inverse_basis) / nobs)[0]
+        if self.design.mu is None:
+            return (
+                "Theorem 3 does not cover an estimated mu. This is a strict local maximum (the least "
+                f"eigenvalue of A is {least:.3g}), and the best found from {len(OTHER_MUS) + 1} values of "
+                "mu.",
+            )
+        return (f"The maximum exists, and is unique by Theorem 3: the least eigenvalue of A is {least:.3g}.",)
+
+    def hint(self, problem: str) -> str:
+        return "Fix mu at a number, or remove a digraph." if self.design.mu is None else ""

@@ -1,0 +1,164 @@
+"""Read sequences from lists of labels, a long table, or psifr's table of study and recall rows."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sized
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array
+from misspec.data.table import Column, Table, as_table
+from misspec.errors import DataError, listing, row_listing
+from misspec.models.sequence.sequences import Sequences, Study, name_of
+from misspec.models.sequence.states import Labels, quoted
+
+PHASES = Labels(["study", "recall"])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns that the user named. The rest take their usual names."""
+
+    sequence: tuple[str, ...] = ()
+    state: str | None = None
+    order: str | None = None
+
+    def completed(self, table: Table) -> "Layout":
+        keys, state = (("subject", "list"), "item") if has_study_rows(table) else (("sequence",), "state")
+        order = "position" if "position" in table.names or has_study_rows(table) else None
+        full = Layout(self.sequence or keys, self.state or state, self.order or order)
+        if not set(keys * (not self.sequence) + (state,) * (not self.state)) <= set(table.names):
+            raise DataError(
+                f"Expected the columns {quoted([*full.sequence, full.state])}, but the table has "
+                f"{quoted(table.names)}. Set sequence= to the columns that tell sequences apart, and state= "
+                "to the column of states."
+            )
+        return full
+
+
+def has_study_rows(table: Table) -> bool:
+    return "trial_type" in table.names
+
+
+def read_sequences(data: Any, states: Labels, layout: Layout) -> Sequences:
+    is_table = isinstance(data, Table | Mapping | str | os.PathLike) or hasattr(data, "columns")
+    if not is_table and isinstance(data, Iterable):
+        return _from_lists(data, states)
+    table = as_table(data)
+    return _from_table(table, states, layout.completed(table))
+
+
+def _from_lists(data: Iterable[Any], states: Labels) -> Sequences:
+    lists = list(data)
+    if not lists:
+        raise DataError("There are no sequences.")
+    for kind in set(map(type, lists)):
+        is_spelled = kind is str and all(len(str(label)) == 1 for label in states.labels)
+        if not is_spelled and (issubclass(kind, str | set | Mapping) or not issubclass(kind, Sized)):
+            raise DataError(
+                f'Each sequence must be a list of states, as in [["a", "b"], ["c"]], but one is a '
+                f"{kind.__name__}."
+            )
+    owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+    labels = np.fromiter(itertools.chain.from_iterable(lists), dtype=object, count=len(owners))
+    try:
+        codes = states.codes(labels)
+    except TypeError as error:
+        raise DataError(
+            "Each sequence must be a flat list of states, but one holds further lists."
+        ) from error
+    index = data.index if isinstance(data, pd.Series) else pd.RangeIndex(len(lists), name="sequence")
+    return Sequences(index, len(states), owners, codes, labels)
+
+
+def _from_table(table: Table, states: Labels, layout: Layout) -> Sequences:
+    assert layout.state is not None
+    labelled = [*layout.sequence, layout.state, *["trial_type"] * has_study_rows(table)]
+    columns, notes = table.read(list(dict.fromkeys([*labelled, *filter(None, [layout.order])])), labelled)
+    if not len(labels := columns[layout.state]):
+        raise DataError("The table has no rows.")
+    for name in columns.keys() - {layout.state}:
+        if len(missing := np.flatnonzero(pd.isna(columns[name]))):
+            raise DataError(f"{name} is missing in {row_listing(missing)}. Fill it in, or drop the rows.")
+    owners, index = _number_sequences({name: columns[name] for name in layout.sequence})
+    order = columns[layout.order] if layout.order else _row_order(owners, index)
+    if isinstance(order, pd.Categorical):
+        raise DataError(f"{layout.order} must hold numbers that put the steps in order, not {order[0]!r}.")
+
+    if has_study_rows(table):
+        is_step, codes, study = _match_recalls(columns, owners, index, states, layout)
+    else:
+        is_step, codes, study = np.ones(len(owners), dtype=bool), states.codes(labels), None
+    is_alone = np.bincount(owners[is_step], minlength=len(index))[owners] == 1
+    steps = np.flatnonzero(is_step & ~(is_alone & pd.isna(labels)))  # a lone blank is an empty sequence
+    steps = steps[np.lexsort((order[steps], owners[steps]))]
+    if len(ties := steps[1:][(np.diff(owners[steps]) == 0) & (np.diff(order[steps]) == 0)]):
+        raise _twice(f"steps with {layout.order} {order[ties[0]]:g}", index, owners[ties[0]])
+    found = Sequences(index, len(states), owners[steps], codes[steps], labels[steps], table, owners)
+    return replace(found, study=study, notes=notes)
+
+
+def _number_sequences(keys: Mapping[str, Column]) -> tuple[Array, pd.Index]:
+    """Each row's sequence, numbered in order of first appearance, and the keys of each sequence."""
+    frame = pd.DataFrame(keys)
+    owners = frame.groupby(list(keys), sort=False, observed=True).ngroup().to_numpy()
+    first = frame.iloc[np.unique(owners, return_index=True)[1]]
+    return owners, first.set_index(list(keys)).index
+
+
+def _row_order(owners: Array, index: pd.Index) -> Array:
+    if len(returns := np.flatnonzero(np.diff(owners) < 0)):
+        raise DataError(
+            f"The rows of {name_of(index, owners[returns[0] + 1])} are not together, and no column gives "
+            "their order. Set order= to such a column, or add one such as the subject to sequence=."
+        )
+    return np.arange(len(owners))
+
+
+def _match_recalls(
+    columns: Mapping[str, Any], owners: Array, index: pd.Index, states: Labels, layout: Layout
+) -> tuple[Array, Array, Study]:
+    """Which rows are recalls, each row's state (where its item was studied in that list), and the rest."""
+    assert layout.state is not None and layout.order is not None
+    phases = PHASES.codes(columns["trial_type"])
+    if (phases < 0).any():
+        raise DataError(
+            "trial_type must be 'study' or 'recall', but is "
+            f"{quoted(pd.unique(columns['trial_type'][phases < 0]))} in "
+            f"{row_listing(np.flatnonzero(phases < 0))}. Correct or drop those rows."
+        )
+    rows = np.flatnonzero(phases == 0)
+    if len(bare := np.flatnonzero(np.bincount(owners[rows], minlength=len(index)) == 0)):
+        raise DataError(
+            f"There are no study rows for {listing((name_of(index, i) for i in bare), most=2)}, so the "
+            "recalls cannot be placed. Keep the study rows in the table."
+        )
+    places = states.codes(positions := columns[layout.order][rows])
+    if (places < 0).any():
+        raise DataError(
+            "With study rows, the states are the serial positions, but "
+            f"{quoted(np.unique(positions[places < 0]))} are not among them. Set the states to "
+            f"range({positions.min():g}, {positions.max() + 1:g})."
+        )
+    items, names = pd.factorize(columns[layout.state])
+    if len(blank := rows[items[rows] < 0]):
+        raise DataError(f"{layout.state} is missing in the study {row_listing(blank)}. Fill it in.")
+    if len(ties := np.flatnonzero(pd.Index(owners[rows] * len(states) + places).duplicated())):
+        raise _twice(f"study rows with {layout.order} {positions[ties[0]]:g}", index, owners[rows[ties[0]]])
+    keys = owners * (len(names) + 1) + items + 1
+    if len(again := rows[(studied := pd.Index(keys[rows])).duplicated()]):
+        raise DataError(
+            f"{quoted([names[items[again[0]]]])} was studied twice in {name_of(index, owners[again[0]])}, so "
+            "its recall has no single position. Give the two different names, and credit each recall to one."
+        )
+    return phases == 1, np.append(places, -1)[studied.get_indexer(keys)], Study(rows, places, layout.state)
+
+
+def _twice(what: str, index: pd.Index, sequence: int) -> DataError:
+    return DataError(
+        f"There are two {what} in {name_of(index, sequence)}. Remove one, or if they belong to different "
+        "sequences, add a column such as the subject or session to sequence=."
+    )

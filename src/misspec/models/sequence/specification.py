@@ -1,0 +1,300 @@
+"""`SequenceModel`: Golden's (1995) digraph model of categorical sequences, as the user states it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array, Seed
+from misspec.data.blocks import Block
+from misspec.data.rows import Sampling, select_rows
+from misspec.data.table import Notes, as_column, as_table
+from misspec.errors import DataError, LimitError, SpecificationError, suggestion
+from misspec.models.base import Bound
+from misspec.models.sequence.digraphs import Pending, as_feature, as_links, state_values
+from misspec.models.sequence.edges import finite_numbers
+from misspec.models.sequence.lengths import Binomial, LengthLaw, Poisson, TruncatedPoisson
+from misspec.models.sequence.memory import ABSENT, Design, batched_update
+from misspec.models.sequence.model import DigraphModel
+from misspec.models.sequence.reading import Layout, read_sequences
+from misspec.models.sequence.sequences import MOST_PADDED_CELLS, Sequences
+from misspec.models.sequence.states import CODE, as_states, quoted
+
+USUAL_MU = 0.5
+MOST_TERMS = 200
+MOST_PROBABILITIES = 10**8
+
+
+class SequenceModel:
+    """The next state is a softmax of weighted digraphs applied to a decaying memory of the past states.
+
+    Parameters
+    ----------
+    states
+        The labels, in order. For a table with study rows, the serial positions, such as `range(1, 25)`.
+    digraphs
+        By name: (from, to) or (from, to, weight) edges, a table with those columns, a table labelled with
+        the source on its rows, a networkx graph, or what `lag_digraph` and its kin return.
+    mu
+        How much of the memory survives each step, or "estimate". With 0 only the last state matters.
+    update
+        In place of `mu`, `update(x, y)` gives the new memory from the one-hot state and the old memory.
+    start
+        The memory before the first step: None for zeros, a state, "uniform", or a dict of weights.
+    length
+        The law of the length: "poisson", "binomial" (with `no_repeats`), or None to take lengths as given.
+    no_repeats
+        Whether a state that has been visited cannot come again.
+    features, first_step
+        By name, what favours a state at every step, or only at the first: a list of states, a dict from
+        states to numbers, or a column of the study rows.
+    unknown, repeats
+        Whether to "refuse" or "drop" steps that are not states, and repeats under `no_repeats`.
+    sequence, state, order
+        A table's columns: those that tell sequences apart, the state, and the number that orders the steps.
+        They default to "sequence", "state" and "position", or with a "trial_type" column to psifr's names.
+    """
+
+    def __init__(
+        self,
+        states: Iterable[Any],
+        digraphs: Mapping[str, Any] | None = None,
+        *,
+        mu: float | Literal["estimate"] = USUAL_MU,
+        update: Callable[[Any, Any], Any] | None = None,
+        start: Any = None,
+        length: Literal["poisson", "binomial"] | None = "poisson",
+        no_repeats: bool = False,
+        features: Mapping[str, Any] | None = None,
+        first_step: Mapping[str, Any] | None = None,
+        unknown: Literal["refuse", "drop"] = "refuse",
+        repeats: Literal["refuse", "drop"] = "refuse",
+        sequence: str | Sequence[str] = (),
+        state: str | None = None,
+        order: str | None = None,
+    ) -> None:
+        self._states = known = as_states(states)
+        self._terms = [
+            _named("digraphs", digraphs, lambda source, name: as_links(source, known, name)),
+            _named("features", features, lambda source, name: as_feature(source, known, name)),
+            _named("first_step", first_step, lambda source, name: as_feature(source, known, name)),
+        ]
+        self._length = _length_law(length, no_repeats)
+        self._drops = _drops("unknown", unknown), _drops("repeats", repeats)
+        if repeats == "drop" and not no_repeats:
+            raise SpecificationError("repeats='drop' applies only with no_repeats=True. Set both or neither.")
+        self._layout = Layout((sequence,) if isinstance(sequence, str) else tuple(sequence), state, order)
+        own_update = None if update is None else batched_update(update, len(known))
+        decay = _decay(mu, update is not None, bool(self._terms[0]))
+        self._design = Design(len(known), (), (), (), self._start(start), decay, own_update, no_repeats, ())
+        self._unbound = DigraphModel(
+            known, tuple(n for terms in self._terms for n in terms), self._design, self._length, 0.0
+        )
+        _check_names(self.names)
+
+    @property
+    def states(self) -> tuple[Any, ...]:
+        return self._states.labels
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters: each digraph and feature, then those of the length and the memory."""
+        return self._unbound.names
+
+    def __repr__(self) -> str:
+        return f"<SequenceModel of {self._unbound.description.removeprefix('sequence: ')}>"
+
+    def _start(self, start: Any) -> Array:
+        size = len(self._states)
+        if start is None:
+            return np.zeros(size)
+        if isinstance(start, str) and start == "uniform" and start not in self.states:
+            return np.full(size, 1 / size)
+        return state_values(start, self._states, "start")
+
+    def bind(self, data: Any, sampling: Sampling) -> Bound:
+        sequences = read_sequences(data, self._states, self._layout)
+        model, block, notes = self._joined(sequences)
+        roles = {role: _per_sequence(sequences, role, source) for role, source in sampling.roles().items()}
+        named = {source: roles[role] for role, source in sampling.roles().items() if isinstance(source, str)}
+        given = {role: s if isinstance(s, str) else roles[role] for role, s in sampling.roles().items()}
+        if "cluster 2" in given:
+            given["cluster"] = [given["cluster"], given.pop("cluster 2")]
+        table = replace(as_table({"(sequence)": block.rows, **named}), index=sequences.index)
+        rows = select_rows(table, ["(sequence)"], Sampling(**given))
+        kept = block if len(rows.positions) == len(block) else block.take(rows.positions)
+        dropped = (note.replace(" row", " sequence", 1) for note in rows.notes)
+        return Bound(model, rows.with_columns(kept.columns), (*notes, *dropped), rows.groups)
+
+    def _joined(self, sequences: Sequences) -> tuple[DigraphModel, Block, Notes]:
+        y, notes = sequences.padded(self._design.no_repeats, *self._drops)
+        columns: dict[str, Array] = {}
+
+        def joined(name: str, term: Any) -> Any:
+            if isinstance(term, Pending):
+                term, columns[f"term {name}"] = term.join(sequences, f"term {name}")
+            return term
+
+        digraphs, features, first_step = (
+            tuple(joined(*pair) for pair in kind.items()) for kind in self._terms
+        )
+        if sequences.study is not None and len(sequences.study.rows) < len(sequences) * len(self._states):
+            columns[ABSENT] = sequences.by_state(np.zeros(len(sequences.study.rows), dtype=bool), True)
+        design = replace(
+            self._design, digraphs=digraphs, features=features, first_step=first_step, columns=tuple(columns)
+        )
+        lengths = np.count_nonzero(y >= 0, axis=1)
+        model = replace(self._unbound, design=design, mean_length=float(lengths.mean()))
+        responses = {"y": y} if self._length is None else {"y": y, "length": lengths}
+        return model, Block(responses | columns, np.arange(len(y))), (*sequences.notes, *notes)
+
+    def simulate(
+        self, params: Any, like: Any, *, length: int | None = None, rng: Seed = 0
+    ) -> list[list[Any]]:
+        """Draw sequences, as lists of states.
+
+        Parameters
+        ----------
+        params
+            A fit, or a value for each of `names`.
+        like
+            How many sequences to draw, or data, to draw one for each sequence there with its own digraphs.
+        length
+            If the model has no law for it, the length of every sequence. By default it is as in the data.
+        """
+        is_count = isinstance(like, Integral)
+        if is_count and not 0 < like <= MOST_PADDED_CELLS // 100:
+            raise LimitError(f"Ask for between 1 and {MOST_PADDED_CELLS // 100:,} sequences, not {like:,}.")
+        if self._length is None and is_count and length is None:
+            raise SpecificationError("The model has no law for the length. Pass length=, or data to imitate.")
+        if self._length is not None and length is not None:
+            raise SpecificationError(
+                "This model draws its own lengths. Build it with length=None to fix them."
+            )
+        model, block, _ = self._joined(
+            read_sequences([[]] * like if is_count else like, self._states, self._layout)
+        )
+        theta = self._theta(params, model)
+        typical = theta[model.design.n_terms] if self._length else length or 0
+        if typical * len(block) > MOST_PADDED_CELLS:
+            raise LimitError(f"That is more than the limit of {MOST_PADDED_CELLS:,} steps. Draw fewer.")
+        if length is not None:
+            most = model.open_states(block).min() if self._design.no_repeats else np.inf
+            if not isinstance(length, Integral) or not 0 <= length <= most:
+                raise SpecificationError(f"length must be a whole number from 0 to {most}, not {length!r}.")
+            block = replace(block, columns={**block.columns, "y": np.zeros((len(block), length), CODE)})
+        y = model.simulate(theta, block, np.random.default_rng(rng), 1)["y"][0]
+        return [[self.states[code] for code in row if code >= 0] for row in y.tolist()]
+
+    def probabilities(self, params: Any, data: Any) -> pd.DataFrame:
+        """The chance of each state at each step, given the steps before it and that the sequence goes on.
+
+        Steps count from 1, and include the one after the last if any state is still open.
+        """
+        sequences = read_sequences(data, self._states, self._layout)
+        model, block, _ = self._joined(sequences)
+        theta, y = self._theta(params, model), block.columns["y"]
+        lengths = np.count_nonzero(y >= 0, axis=1) + 1
+        if self._design.no_repeats:
+            lengths = np.minimum(lengths, model.open_states(block))
+        if lengths.sum() * len(self._states) > MOST_PROBABILITIES:
+            raise LimitError(
+                f"That would be {lengths.sum() * len(self._states):,} probabilities, and the limit is "
+                f"{MOST_PROBABILITIES:,}. Pass fewer sequences at a time."
+            )
+        starts, chances = lengths.cumsum() - lengths, np.empty((lengths.sum(), len(self._states)))
+        for part in block.split(model.walk_rows(1)):
+            for t, (lines, found) in enumerate(
+                model.next_states(theta, part, lengths[part.rows], part.columns["y"])
+            ):
+                chances[starts[part.rows[lines]] + t] = found
+        keys = sequences.index.repeat(lengths)
+        levels = [keys.get_level_values(level) for level in range(keys.nlevels)]
+        steps = np.arange(len(chances)) - starts.repeat(lengths) + 1
+        index = pd.MultiIndex.from_arrays([*levels, steps], names=[*keys.names, "step"])
+        return pd.DataFrame(chances, index, self._states.index("state"))
+
+    def next_state(self, params: Any, history: Iterable[Any] = ()) -> pd.Series:
+        """The chance of each state after `history`, given that the sequence goes on."""
+        steps = [history] if isinstance(history, str) and history in self.states else list(history)
+        if self._design.no_repeats and set(self._states.codes(steps)) >= set(range(len(self._states))):
+            raise DataError("The history has visited every state, so under no_repeats none can follow.")
+        return self.probabilities(params, [steps]).iloc[-1].rename("probability")
+
+    def _theta(self, params: Any, model: DigraphModel) -> Array:
+        given = params if isinstance(params, Mapping | pd.Series) else getattr(params, "params", None)
+        if given is None or set(given.keys()) != set(self.names):
+            raise SpecificationError(
+                "params must be a fit of this model, or a dict with a value for each of "
+                f"{quoted(self.names)}."
+            )
+        theta = finite_numbers([given[name] for name in self.names], "params") / np.diag(model.basis)
+        if self._length is not None and not 0 < theta[model.design.n_terms] < self._length.upper:
+            raise SpecificationError(
+                f"{self._length.parameter} must be between 0 and {self._length.upper:g}."
+            )
+        return theta
+
+
+def _named(option: str, sources: Any, build: Callable[[Any, str], Any]) -> dict[str, Any]:
+    if sources is not None and not isinstance(sources, Mapping):
+        raise SpecificationError(f'{option} must be a dict that names each one, as in {{"causal": ...}}.')
+    if len(sources or ()) > MOST_TERMS:
+        raise LimitError(f"There are {len(sources):,} {option}, and the limit is {MOST_TERMS}.")
+    return {str(name): build(source, name) for name, source in (sources or {}).items()}
+
+
+def _check_names(names: tuple[str, ...]) -> None:
+    if not names:
+        raise SpecificationError("The model has no parameters. Give it a digraph, a feature or a length.")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise SpecificationError(
+            f"Two parameters would be called {quoted(twice)}. Rename the digraph or feature."
+        )
+
+
+def _decay(mu: Any, has_update: bool, has_digraphs: bool) -> float | None:
+    if has_update and mu != USUAL_MU:
+        raise SpecificationError("update replaces the decay by mu, so give only one of them.")
+    if isinstance(mu, str) and mu == "estimate":
+        if not has_digraphs:
+            raise SpecificationError("mu acts only through digraphs, so without one it cannot be estimated.")
+        return None
+    if not isinstance(mu, Real) or not np.isfinite(float(mu)):
+        raise SpecificationError(f"mu must be a number or 'estimate', not {mu!r}.")
+    return float(mu)
+
+
+def _length_law(length: Any, no_repeats: bool) -> LengthLaw | None:
+    if length == "poisson":
+        return TruncatedPoisson() if no_repeats else Poisson()
+    if length == "binomial" and no_repeats:
+        return Binomial()
+    if length == "binomial":
+        raise SpecificationError("A binomial length counts the states visited, so it needs no_repeats=True.")
+    if length is not None:
+        raise SpecificationError(f"length must be 'poisson', 'binomial' or None, not {length!r}.")
+    return None
+
+
+def _drops(option: str, choice: Any) -> bool:
+    if choice not in ("refuse", "drop"):
+        raise SpecificationError(
+            f"{option} cannot be {choice!r}. {suggestion(str(choice), ['refuse', 'drop'])}"
+        )
+    return bool(choice == "drop")
+
+
+def _per_sequence(sequences: Sequences, role: str, source: Any) -> Any:
+    """A cluster, weight or group for each sequence, from a column or a value for each row or sequence."""
+    as_labels = "weights" not in role
+    if isinstance(source, str):
+        return sequences.constant(source, as_labels)
+    values = as_column(source, role, as_labels)
+    if sequences.row_owners is not None and len(values) == len(sequences.row_owners):
+        return sequences.one_each(values, role)
+    return values
