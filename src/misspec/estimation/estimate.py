@@ -68,13 +68,24 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         return replace(
             rest, boundary={**reduced.boundary, **rest.boundary}, notes=(reduced.note, *rest.notes)
         )
-    return Estimate(model, sample, ascent.theta[0], float(ascent.sums.loglik[0]), ascent.sums.hessian[0])
+    hessian = ascent.sums.hessian[0]
+    notes = model.remarks(hessian, sample.nobs)
+    return Estimate(model, sample, ascent.theta[0], float(ascent.sums.loglik[0]), hessian, notes=notes)
 
 
 def _warmed(model: Model, sample: Sample, start: Array) -> Array:
-    """On a large sample, take the early steps on a small part of it."""
-    size = max(int(min(WARM_START_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000)
-    if sample.n_rows < max(WARM_START_FROM, 5 * size):
+    """Take the early steps from each start, and keep the best. On a large sample, use a small part of it."""
+    size = model.pilot_rows or max(
+        int(min(WARM_START_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000
+    )
+    is_large = sample.n_rows >= max(0 if model.pilot_rows else WARM_START_FROM, 5 * size)
+    starts = np.vstack([start, model.other_starts(start)])
+    if len(starts) == 1 and not is_large:
         return start
-    ascent = maximise(model, sample.thinned(size), start[None], tolerance=1e-7)
-    return ascent.theta[0] if ascent.status[0] == Status.CONVERGED else start
+    ascent = maximise(model, sample.thinned(size) if is_large else sample, starts, tolerance=1e-7)
+    converged = ascent.status == Status.CONVERGED
+    return (
+        ascent.theta[np.argmax(np.where(converged, ascent.sums.loglik, -np.inf))]
+        if converged.any()
+        else start
+    )

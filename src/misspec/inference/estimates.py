@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.errors import SpecificationError
 from misspec.inference.covariance import lone_shares, variances
 from misspec.inference.jackknife import ALONE
 from misspec.inference.laws import critical_value, two_sided_pvalue
@@ -54,6 +55,11 @@ class Estimates(Plottable, ABC):
         missing = np.isnan(self._errors)
         matrix[missing] = matrix[:, missing] = np.nan
         return pd.DataFrame(matrix, index=self._index, columns=self._index)
+
+    @property
+    def corr(self) -> pd.DataFrame:
+        """The correlations of the estimates. `Bootstrap.correlations` gives them intervals."""
+        return self.vcov / np.outer(self._errors, self._errors)
 
     def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
         margin = critical_value(confidence_level, self._dfs) * self._errors
@@ -109,3 +115,9 @@ class Estimates(Plottable, ABC):
 
     def _series(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, index=self._index.view(), name=name, copy=True)
+
+
+def require_estimates(fit: object) -> Estimates:
+    if not isinstance(fit, Estimates):
+        raise SpecificationError(f"The first argument must be a fit or a stack, not a {type(fit).__name__}.")
+    return fit

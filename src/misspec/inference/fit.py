@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,10 @@ class Fit(Estimates):
     estimate: Estimate
     covariance: Covariance
     data_notes: tuple[str, ...] = ()
+    data: Any = None
+    """What the user passed as data, for procedures that need its original columns."""
+    maxima: pd.DataFrame | None = None
+    """With `starts`, each distinct local maximum that was found, the highest first."""
 
     view = "fit"
     exported = (
@@ -33,6 +37,12 @@ class Fit(Estimates):
     def with_cov(self, cov: str | HAC) -> Self:
         """The same fit with another covariance. Nothing is refitted."""
         return replace(self, covariance=covariance(self.estimate, cov))
+
+    def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
+        """The expected response with robust intervals. See `misspec.predict`."""
+        from misspec.inference.effects import predict
+
+        return predict(self, data, **options)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -81,9 +81,9 @@ def fit(  # type: ignore[misc]
     specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
     bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
     if by is not None:
-        return _fit_groups(bound, by, cov)
+        return _fit_groups(bound, by, cov, data)
     found = estimate(bound.model, bound.sample)
-    return Fit(found, covariance(found, cov), bound.notes)
+    return Fit(found, covariance(found, cov), bound.notes, data)
 
 
 def _specification(model: Any, options: dict[str, Any]) -> Specification:
@@ -101,7 +101,7 @@ def _specification(model: Any, options: dict[str, Any]) -> Specification:
     return model
 
 
-def _fit_groups(bound: Bound, by: str, cov: str | HAC) -> Stack:
+def _fit_groups(bound: Bound, by: str, cov: str | HAC, data: Any) -> Stack:
     """All groups share one design, so that levels and transforms mean the same in each."""
     if len(bound.groups) < 2:
         raise SpecificationError(
@@ -122,7 +122,7 @@ def _fit_groups(bound: Bound, by: str, cov: str | HAC) -> Stack:
             )
         try:
             found = estimate(bound.model, sample)
-            fits[name] = Fit(found, covariance(found, cov))
+            fits[name] = Fit(found, covariance(found, cov), data=data)
         except MisspecError as error:
             raise type(error)(f"In the group {by} = {name}: {error}") from error
     return Stack(fits, bound.notes)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.errors import SpecificationError, listing, suggestion
-from misspec.inference.estimates import Estimates
+from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypothesis import Expression, parse_expression, parse_hypothesis
 
 
@@ -27,6 +27,7 @@ class Quantities:
 
 def restrictions(fit: Estimates, hypothesis: Any, values: Any = None) -> Quantities:
     """Quantities that are all zero under the hypothesis."""
+    require_estimates(fit)
     if texts := _texts(hypothesis):
         if values is not None:
             raise SpecificationError("Write the values into the text of the hypothesis, as in 'a = 1'.")
@@ -50,13 +51,24 @@ def restrictions(fit: Estimates, hypothesis: Any, values: Any = None) -> Quantit
 
 def quantities(fit: Estimates, given: Any) -> Quantities:
     """From text such as "a / b", a list or dict of such texts, a matrix, or a function of `params`."""
-    if not isinstance(fit, Estimates):
-        raise SpecificationError(f"The first argument must be a fit or a stack, not a {type(fit).__name__}.")
+    require_estimates(fit)
     if isinstance(given, Mapping) and _texts(list(given.values())):
         return replace(quantities(fit, list(given.values())), labels=tuple(map(str, given)))
     if texts := _texts(given):
         return _checked(_from_expressions(fit, [parse_expression(text, fit.names) for text in texts]))
     return _checked(_from_function(fit, given) if callable(given) else _from_matrix(fit, given))
+
+
+def parameters(fit: Estimates) -> Quantities:
+    """The parameters themselves."""
+    return Quantities(fit.names, fit.values, np.eye(len(fit.names)), lambda params: params, is_linear=True)
+
+
+def gradients(fit: Estimates, found: Quantities, params: Array) -> Array:
+    """The gradients at each row of `params`: shape (R, m, k), or (1, m, k) if they are all the same."""
+    if found.is_linear:
+        return found.contrasts[None]
+    return np.array([_jacobian(fit, found.at, point) for point in params])
 
 
 def _texts(given: Any) -> list[str]:
@@ -128,13 +140,13 @@ def _from_function(fit: Estimates, function: Callable[[pd.Series], Any]) -> Quan
     name = getattr(function, "__name__", "f").replace("<lambda>", "f")
     unnamed = [name] if len(centre) == 1 else [f"{name}[{i}]" for i in range(len(centre))]
     labels = unnamed if isinstance(centre.index, pd.RangeIndex) else map(str, centre.index)
-    return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at), at)
+    return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at, fit.values), at)
 
 
-def _jacobian(fit: Estimates, at: Callable[[Array], Array]) -> Array:
+def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array) -> Array:
     """Fourth-order central differences, in steps of a small part of each standard error."""
     steps = 1e-3 * np.concatenate([part.classical_se.to_numpy() for part in fit.parts])
-    near, far = (at(fit.values + np.diag(m * steps)) - at(fit.values - np.diag(m * steps)) for m in (1, 2))
+    near, far = (at(point + np.diag(m * steps)) - at(point - np.diag(m * steps)) for m in (1, 2))
     return ((8 * near - far) / (12 * steps[:, None])).T
 
 

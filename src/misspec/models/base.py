@@ -37,6 +37,8 @@ class Model(ABC):
     """The furthest that each entry of `theta` should move in one step of the search."""
     cannot_simulate: str | None = "The model has no simulator."
     """Why `simulate` is not available, or None if it is."""
+    pilot_rows: int | None = None
+    """Where each row is much work, how many are enough for the early steps of the search."""
 
     @abstractmethod
     def start(self, sample: Sample) -> Array:
@@ -49,6 +51,14 @@ class Model(ABC):
         Either `theta` or the block's draws may have a batch of 1, which is then shared.
         `order` is the highest derivative that the caller will use.
         """
+
+    def other_starts(self, start: Array) -> Array:
+        """Where the likelihood can have several maxima, more places to climb from: shape (S, k)."""
+        return np.empty((0, len(start)))
+
+    def remarks(self, hessian: Array, nobs: int) -> tuple[str, ...]:
+        """What the model has to say about a regular maximum with this Hessian."""
+        return ()
 
     def batch_size(self, n_rows: int) -> int:
         """How many data sets of this size to refit at once."""

@@ -1,0 +1,258 @@
+"""`bootstrap` and its result."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array, Seed
+from misspec.errors import InferenceError, LimitError, SpecificationError, suggestion
+from misspec.estimation.batches import seed_sequence
+from misspec.inference.bootstrap import intervals
+from misspec.inference.bootstrap.resampling import Resampling
+from misspec.inference.bootstrap.validity import Validity, validity
+from misspec.inference.covariance import variances
+from misspec.inference.estimates import Estimates, require_estimates
+from misspec.inference.laws import probability
+from misspec.inference.quantities import Quantities, gradients, parameters, quantities
+from misspec.result import Plottable
+
+FEWEST_RESAMPLES = 20
+MOST_CELLS = 200_000_000
+MOST_FAILED = 0.025
+"""Failures tend to be the extreme resamples, so this share could be a whole tail of a 95% interval."""
+INTERVALS = ("studentized", "bca", "percentile")
+
+
+def bootstrap(
+    fit: Estimates,
+    n_resamples: int = 1000,
+    *,
+    method: str | None = None,
+    block_length: int | None = None,
+    rng: Seed = 0,
+    executor: Any = None,
+) -> "Bootstrap":
+    """Refit many data sets like the sample. Each group of a stack is resampled on its own.
+
+    Parameters
+    ----------
+    method
+        "units" resamples rows, sequences or clusters. "blocks" resamples runs of consecutive rows, and is
+        the default for a HAC fit. "model" simulates responses from the fit, and so assumes that it is right.
+    block_length
+        For "blocks". By default it is the HAC lags plus one.
+    executor
+        A Dask client or `concurrent.futures` executor to refit on. By default it is the fit's, or threads.
+    """
+    most = MOST_CELLS // len(require_estimates(fit).names)
+    if not isinstance(n_resamples, int | np.integer) or n_resamples < FEWEST_RESAMPLES:
+        raise SpecificationError(
+            f"n_resamples must be a whole number, at least {FEWEST_RESAMPLES}, not {n_resamples!r}."
+        )
+    if n_resamples > most:
+        raise LimitError(
+            f"With {len(fit.names):,} parameters the limit is {most:,} resamples. Ask for fewer."
+        )
+    seeds = seed_sequence(rng).spawn(len(fit.parts))
+    schemes = tuple(
+        Resampling.of(part, method, block_length, int(n_resamples), seed)
+        for part, seed in zip(fit.parts, seeds, strict=True)
+    )
+    refits = [scheme.refits(executor) for scheme in schemes]
+    converged = np.array([found.converged for found in refits])
+    thetas = tuple(found.theta[converged.all(axis=0)] for found in refits)
+    return Bootstrap(fit, schemes, thetas, converged, parameters(fit))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Plottable):
+    """Estimates from resampled data. Resamples with no maximum are counted, and never averaged in."""
+
+    fit: Estimates
+    schemes: tuple[Resampling, ...]
+    thetas: tuple[Array, ...]
+    """For each group, its estimates from the resamples in which no group failed."""
+    converged: Array
+    """Shape (groups, resamples)."""
+    target: Quantities
+
+    view = "bootstrap"
+    exported = ("method", "n_resamples", "n_failed", "params", "se", "vcov", "spectra", "gaps", "verdict")
+
+    def of(self, quantity: Any) -> Self:
+        """The bootstrap of functions of the parameters, given as for `delta`. Nothing is refitted."""
+        return replace(self, target=quantities(self.fit, quantity))
+
+    @property
+    def method(self) -> str:
+        return " and ".join(dict.fromkeys(scheme.description for scheme in self.schemes))
+
+    @property
+    def n_resamples(self) -> int:
+        return int(self.converged.shape[1])
+
+    @property
+    def n_failed(self) -> int:
+        return self.n_resamples - len(self.thetas[0])
+
+    @property
+    def reason(self) -> str | None:
+        """Why there are no errors or intervals, if there are none."""
+        if (
+            1 - self.converged.mean(axis=1).min() <= MOST_FAILED
+            and len(self.thetas[0]) >= FEWEST_RESAMPLES / 2
+        ):
+            return None
+        return (
+            f"{self.n_failed:,} of {self.n_resamples:,} resamples have no interior maximum, so the rest are "
+            "a biased selection and give no errors or intervals. Some parameter rests on a few units or "
+            "lies near a boundary: merge rare levels or simplify the model."
+        )
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates from the sample itself."""
+        return pd.Series(self.target.values, self.target.labels, name="estimate")
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """One row for each resample that did not fail, indexed by its number."""
+        return pd.DataFrame(
+            self._draws, np.flatnonzero(self.converged.all(axis=0)), self.target.labels, copy=True
+        )
+
+    @property
+    def se(self) -> pd.Series:
+        return pd.Series(self._sound_draws().std(axis=0, ddof=1), self.target.labels, name="se")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            np.atleast_2d(np.cov(self._sound_draws().T)), self.target.labels, self.target.labels
+        )
+
+    @property
+    def default_interval(self) -> str:
+        return "bca" if any(scheme.method == "blocks" for scheme in self.schemes) else "studentized"
+
+    def conf_int(self, confidence_level: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Intervals that are "studentized" (the default; "bca" for blocks), "bca" or "percentile"."""
+        method = (method or self.default_interval).lower().replace("ised", "ized")
+        if method not in INTERVALS:
+            raise SpecificationError(f"There is no interval {method!r}. {suggestion(method, INTERVALS)}")
+        draws, values, tail = self._sound_draws(), self.target.values, self._tail(confidence_level)
+        if method == "studentized":
+            ends = intervals.studentized(draws, values, *self._errors, tail)
+        elif method == "bca":
+            ends = intervals.bca(draws, values, self._acceleration(), tail)
+        else:
+            ends = intervals.percentile(draws, tail)
+        return pd.DataFrame(ends.T, self.target.labels, ["lower", "upper"])
+
+    def correlations(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        """The sandwich correlation of each pair of estimates, with its percentile interval."""
+        tail, labels = self._tail(confidence_level), np.array(self.target.labels, dtype=object)
+        first, second = np.triu_indices(len(labels), 1)
+        if not 0 < len(first) * self.n_resamples <= MOST_CELLS / 4:
+            raise SpecificationError(
+                "Correlations need two or more estimates, and not thousands. Choose with `of`."
+            )
+
+        def correlation(matrices: Array) -> Array:
+            errors = np.sqrt(matrices.diagonal(axis1=-2, axis2=-1))
+            return matrices[..., first, second] / (errors[..., first] * errors[..., second])
+
+        own = sum(rows @ scheme.sandwich() @ rows.T for scheme, rows in self._by_group(self.target.contrasts))
+        drawn = np.concatenate([correlation(matrices) for matrices in self._draw_sandwiches()])
+        table = np.column_stack([correlation(np.asarray(own)), intervals.percentile(drawn, tail).T])
+        return pd.DataFrame(table, [labels[first], labels[second]], ["correlation", "lower", "upper"])
+
+    @functools.cached_property
+    def validity(self) -> Validity:
+        self._sound_draws()
+        return validity(self.fit.parts, self.thetas)
+
+    @property
+    def spectra(self) -> pd.DataFrame:
+        """The eigenvalues of the fit's covariance, the sandwich, A^-1, B^-1 and the bootstrap covariance."""
+        return self.validity.spectra
+
+    @property
+    def gaps(self) -> pd.Series:
+        """How far each spectrum is from the bootstrap's: the root mean square gap of log eigenvalues."""
+        return self.validity.agreement["gap"]
+
+    @property
+    def verdict(self) -> str:
+        """Whether the sample is large enough for the fit's standard errors."""
+        return self.reason or self.validity.verdict
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.reason:
+            given = ("method", "n_resamples", "n_failed", "verdict")
+            return {name: getattr(self, name) if name in given else None for name in self.exported}
+        return super().to_dict()
+
+    @functools.cached_property
+    def _params(self) -> Array:
+        pairs = zip(self.schemes, self.thetas, strict=True)
+        return np.hstack([theta @ scheme.estimate.model.basis.T for scheme, theta in pairs])
+
+    @functools.cached_property
+    def _draws(self) -> Array:
+        return self.target.at(self._params)
+
+    def _sound_draws(self) -> Array:
+        if self.reason:
+            raise InferenceError(self.reason)
+        for label, count in zip(self.target.labels, (~np.isfinite(self._draws)).sum(axis=0), strict=True):
+            if count:
+                raise InferenceError(
+                    f"{label} is undefined in {count:,} of the resamples. Write it another way."
+                )
+        return self._draws
+
+    def _tail(self, confidence_level: float) -> float:
+        tail = (1 - probability("confidence_level", confidence_level)) / 2
+        if tail * (len(self._sound_draws()) + 1) < 1 - 1e-9:
+            raise InferenceError(
+                f"A {100 * confidence_level:g}% interval needs at least {1 / tail - 1:,.0f} resamples. Take "
+                "more."
+            )
+        return tail
+
+    def _by_group(self, contrasts: Array) -> Iterator[tuple[Resampling, Array]]:
+        ends = np.cumsum([len(part.names) for part in self.fit.parts])
+        return zip(self.schemes, np.split(contrasts, ends[:-1], axis=-1), strict=True)
+
+    def _acceleration(self) -> Array:
+        groups = self._by_group(self.target.contrasts)
+        squares, cubes = np.sum([scheme.influence_moments(rows) for scheme, rows in groups], axis=0)
+        return cubes / (6 * squares**1.5)
+
+    @functools.cached_property
+    def _errors(self) -> tuple[Array, Array]:
+        """The sandwich errors within each resample, and within the sample."""
+        own = sum(
+            variances(rows, scheme.sandwich()) for scheme, rows in self._by_group(self.target.contrasts)
+        )
+        drawn = np.concatenate(
+            [matrices.diagonal(axis1=1, axis2=2).copy() for matrices in self._draw_sandwiches()]
+        )
+        return np.sqrt(np.maximum(drawn, 0)), np.sqrt(own)
+
+    def _draw_sandwiches(self) -> Iterator[Array]:
+        """The target's sandwich in each resample that did not fail, a few resamples at a time."""
+        streams = [(matrix for batch in scheme.sandwiches() for matrix in batch) for scheme in self.schemes]
+        each = (groups for *groups, ok in zip(*streams, self.converged.all(axis=0), strict=True) if ok)
+        step = max(2**18 // (len(self.fit.names) * max(len(self.fit.names), len(self.target.labels))), 1)
+        for start in range(0, len(self._params), step):
+            params = self._params[start : start + step]
+            matrices = map(np.array, zip(*(next(each) for _ in params), strict=True))
+            groups = zip(self._by_group(gradients(self.fit, self.target, params)), matrices, strict=True)
+            yield np.sum([rows @ own @ rows.swapaxes(-1, -2) for (_, rows), own in groups], axis=0)
+        list(each)  # let the threads finish

@@ -1,0 +1,150 @@
+"""The resamples of one fit. They are remade from the seed when needed again, so none is kept."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.progress import progress
+from misspec.data.sample import Sample
+from misspec.errors import InferenceError, SpecificationError, suggestion
+from misspec.estimation.batches import (
+    batch_size,
+    block_resampled,
+    expanded,
+    over_batches,
+    resampled,
+    simulated,
+)
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.newton import scaled_inverse
+from misspec.estimation.refit import Refits, refit
+from misspec.estimation.sums import loglik_sums
+from misspec.estimation.units import Units, score_products, total_over_units
+from misspec.inference.fit import Fit
+from misspec.models.terms import weighted_sum
+
+Outcome = TypeVar("Outcome")
+
+METHODS = ("units", "blocks", "model")
+
+
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    estimate: Estimate
+    method: str
+    block_length: int
+    count: int
+    seed: np.random.SeedSequence
+
+    @classmethod
+    def of(
+        cls, fit: Fit, method: str | None, block_length: int | None, count: int, seed: np.random.SeedSequence
+    ) -> "Resampling":
+        estimate, lags = fit.estimate, fit.covariance.lags
+        method = method or ("units" if lags is None and block_length is None else "blocks")
+        if method not in METHODS:
+            raise SpecificationError(
+                f"There is no bootstrap method {method!r}. {suggestion(method, METHODS)}"
+            )
+        if method == "blocks":
+            return cls(estimate, method, _block_length(estimate.sample, block_length, lags), count, seed)
+        if block_length is not None:
+            raise SpecificationError(f"block_length is for the method 'blocks', not {method!r}. Remove one.")
+        if method == "model" and estimate.model.cannot_simulate:
+            raise InferenceError(f"{estimate.model.cannot_simulate} Or resample, with the method 'units'.")
+        return cls(expanded(estimate) if method == "model" else estimate, method, 1, count, seed)
+
+    @property
+    def description(self) -> str:
+        sample = self.estimate.sample
+        if self.method == "model":
+            return "data sets simulated from the model"
+        kind = "Poisson-weight resamples" if sample.is_streamed else "resamples"
+        if self.method == "blocks":
+            return f"{kind} of moving blocks of {self.block_length:,} rows"
+        if sample.cluster_names:
+            return f"{kind} of the clusters of {sample.cluster_names[0]}"
+        return f"{kind} of the {self.estimate.model.observations}"
+
+    def refits(self, executor: Any) -> Refits:
+        batches = list(self._over_refits(lambda _, refits: refits, executor))
+        return Refits(
+            np.concatenate([b.theta for b in batches]), np.concatenate([b.converged for b in batches])
+        )
+
+    def sandwiches(self) -> Iterator[Array]:
+        """For each batch in turn, each resample's own sandwich on the user's scale."""
+        if self.method == "blocks":
+            raise InferenceError(
+                "Resampled blocks have no HAC errors of their own. Use BCa or percentile intervals."
+            )
+        estimate, model = self.estimate, self.estimate.model
+
+        def sandwich(batch: Sample, refits: Refits) -> Array:
+            hessians = loglik_sums(model, batch, refits.theta).hessian
+            bread = model.basis @ scaled_inverse(
+                np.where(refits.converged[:, None, None], hessians, estimate.hessian)
+            )
+            return bread @ score_products(model, batch, refits.theta) @ bread.swapaxes(1, 2)
+
+        return self._over_refits(sandwich)
+
+    def sandwich(self) -> Array:
+        """The same for the sample itself."""
+        bread = self.estimate.model.basis @ self.estimate.inverse_hessian
+        return bread @ self.estimate.outer @ bread.T
+
+    def influence_moments(self, contrasts: Array) -> Array:
+        """The sums over units of the squares and cubes of each unit's pull on each contrast."""
+        estimate, model, sample = self.estimate, self.estimate.model, self.estimate.sample
+        pull = contrasts @ model.basis @ estimate.inverse_hessian
+        if self.method == "blocks":
+            runs = sample.map(lambda block: replace(block, clusters=block.rows[:, None] // self.block_length))
+            sample = replace(runs, cluster_names=("block",))
+
+        def influence(block: Block, units: Units) -> tuple[Array]:
+            return (units.sum(pull @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
+
+        def moments(pulls: Array, counts: Array | None) -> Array:
+            return weighted_sum(np.vstack([pulls**2, pulls**3])[None], counts).reshape(2, -1)
+
+        return total_over_units(sample, influence, moments, model.block_rows)
+
+    def _over_refits(
+        self, function: Callable[[Sample, Refits], Outcome], executor: Any = None
+    ) -> Iterator[Outcome]:
+        def run(rng: np.random.Generator, size: int) -> Outcome:
+            batch = self._batch(rng, size)
+            return function(batch, refit(self.estimate, batch, size))
+
+        most = batch_size(self.estimate)
+        batches = over_batches(run, self.count, most, self.seed, self.estimate.sample, executor)
+        return progress(batches, -(-self.count // most), "Bootstrap")
+
+    def _batch(self, rng: np.random.Generator, size: int) -> Sample:
+        if self.method == "model":
+            return simulated(self.estimate, rng, size)
+        if self.method == "blocks":
+            return block_resampled(self.estimate.sample, self.block_length, rng, size)
+        return resampled(self.estimate.sample, rng, size)
+
+
+def _block_length(sample: Sample, given: int | None, lags: int | None) -> int:
+    """Blocks of lags + 1 rows weight the autocovariances just as the HAC covariance does."""
+    if sample.cluster_names or sample.has_counts:
+        raise InferenceError(
+            "Blocks need one row per period, with no clusters or frequency weights. Resample 'units'."
+        )
+    if given is None:
+        return math.ceil(sample.n_rows ** (1 / 3)) if lags is None else lags + 1
+    if not isinstance(given, int | np.integer) or not 1 <= given <= sample.n_rows // 2:
+        raise SpecificationError(
+            f"block_length must be a whole number from 1 to {sample.n_rows // 2:,}, half the rows, not "
+            f"{given!r}."
+        )
+    return int(given)

@@ -1,0 +1,130 @@
+"""Golden's (1995) check of the large-sample covariances: do they match the bootstrap's?"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from misspec.arrays import Array
+from misspec.errors import InferenceError
+from misspec.inference.covariance import covariance, variances
+from misspec.inference.fit import Fit
+
+TOLERANCE = 1.15
+"""Errors within this factor of the bootstrap's agree with it. It moves a 95% interval to 91% or 97.6%."""
+LABELS = {"hessian": "A^-1", "opg": "B^-1"}
+
+
+@dataclass(frozen=True, eq=False)
+class Validity:
+    spectra: pd.DataFrame
+    """The eigenvalues of each covariance on the user's scale, largest first."""
+    agreement: pd.DataFrame
+    """For each covariance: `gap`, the `lowest` and `highest` ratio of its errors to the bootstrap's, `agrees`."""
+    noise: float
+    """The gap that Monte Carlo error alone would give."""
+    verdict: str
+
+
+def validity(fits: Sequence[Fit], thetas: Sequence[Array]) -> Validity:
+    """Independent fits have a block-diagonal covariance, so their eigenvalues are pooled."""
+    each = [_candidates(fit) for fit in fits]
+    names = [name for name in each[0] if all(name in found for found in each)]
+
+    def spectrum(matrices: Sequence[Array]) -> Array:
+        return -np.sort(-np.concatenate(list(map(_eigenvalues, fits, matrices))))
+
+    def of_draws(rows: slice) -> Array:
+        return spectrum([np.atleast_2d(np.cov(theta[rows].T)) for theta in thetas])
+
+    spectra = {name: spectrum([found[name] for found in each]) for name in names}
+    spectra["bootstrap"] = of_draws(slice(None))
+    rows = {
+        name: {
+            "gap": _gap(spectra[name], spectra["bootstrap"]),
+            **_agreement(fits, [c[name] for c in each], thetas),
+        }
+        for name in names
+    }
+    agreement = pd.DataFrame.from_dict(rows, orient="index")
+    noise = _gap(of_draws(slice(0, None, 2)), of_draws(slice(1, None, 2))) / 2
+    table = pd.DataFrame(spectra, index=pd.RangeIndex(1, len(spectra["bootstrap"]) + 1, name="rank"))
+    return Validity(table, agreement, noise, _verdict(agreement, names[0]))
+
+
+def _candidates(fit: Fit) -> dict[str, Array]:
+    """The fit's own covariance first, then the paper's three."""
+    found = {LABELS.get(fit.cov, fit.cov): fit.covariance.matrix}
+    for name in ("sandwich", "hessian", "opg"):
+        with contextlib.suppress(InferenceError):  # B has no inverse with few clusters
+            found[LABELS.get(name, name)] = covariance(fit.estimate, name).matrix
+    return found
+
+
+def _eigenvalues(fit: Fit, matrix: Array) -> Array:
+    """Taken from a square root, since the terms' units can differ by many powers of ten. Zeros become NaN."""
+    root = fit.estimate.inverse_root
+    whiten = fit.estimate.hessian @ root
+    values, vectors = np.linalg.eigh(whiten.T @ matrix @ whiten)
+    kept = values > 1e-10 * values[-1]
+    factor = fit.estimate.model.basis @ root @ (vectors[:, kept] * np.sqrt(values[kept]))
+    factor = factor[
+        np.argsort(-np.abs(factor).max(axis=1))
+    ]  # graded this way, small values keep their digits
+    return np.pad(np.linalg.svd(factor.T, compute_uv=False) ** 2, (0, np.sum(~kept)), constant_values=np.nan)
+
+
+def _gap(first: Array, second: Array) -> float:
+    """The root mean square difference of the sorted log eigenvalues."""
+    both = (first > 0) & (second > 0)
+    return float(np.sqrt(np.mean(np.log(first[both] / second[both]) ** 2)))
+
+
+def _agreement(fits: Sequence[Fit], matrices: Sequence[Array], thetas: Sequence[Array]) -> dict[str, object]:
+    """Compare errors along directions fixed before the draws, so that the Monte Carlo error of each is known."""
+    log_ratios, errors = np.hstack(list(map(_log_ratios, fits, matrices, thetas)))
+    size, limit = np.abs(log_ratios), np.log(TOLERANCE)
+    differs = (size + ndtri(0.025 / len(size)) * errors > limit).any()
+    agrees = (size + ndtri(0.95) * errors < limit).all()  # all must pass, so no allowance for their number
+    lowest, highest = np.exp([log_ratios.min(), log_ratios.max()])
+    return {"lowest": lowest, "highest": highest, "agrees": False if differs else True if agrees else None}
+
+
+def _log_ratios(fit: Fit, matrix: Array, theta: Array) -> Array:
+    """For each parameter, and each axis along which B departs from A: log(error / bootstrap error), its error."""
+    estimate = fit.estimate
+    root = estimate.inverse_root
+    values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
+    axes = (estimate.hessian @ root @ vectors[:, values > 1e-10 * values[-1]]).T
+    basis = estimate.model.basis[fit.se.notna().to_numpy()]
+    directions = np.vstack([basis / np.abs(basis).max(axis=1, keepdims=True), axes])
+    squares = ((theta - theta.mean(axis=0)) @ directions.T) ** 2
+    variance = squares.sum(axis=0) / (len(theta) - 1)
+    error = squares.std(axis=0) / (2 * variance * np.sqrt(len(theta)))
+    return np.stack([0.5 * np.log(np.maximum(variances(directions, matrix) / variance, 1e-300)), error])
+
+
+def _verdict(agreement: pd.DataFrame, own: str) -> str:
+    lowest, highest, agrees = agreement.loc[own, ["lowest", "highest", "agrees"]]
+    ratios = f"they are {lowest:.2f} to {highest:.2f} times the bootstrap's"
+    if agrees is None:
+        return (
+            f"These resamples cannot tell whether the {own} errors are within {TOLERANCE - 1:.0%} of the "
+            f"bootstrap's: {ratios}, give or take Monte Carlo error. More resamples may settle it."
+        )
+    if agrees:
+        return (
+            f"The {own} errors agree with the bootstrap: {ratios}. By this check the sample is large enough."
+        )
+    cause = (
+        "They assume that the model is right"
+        if own in LABELS.values()
+        else "The sample may be too small for them"
+    )
+    return (
+        f"The {own} errors differ from the bootstrap by more than Monte Carlo error explains: {ratios}. "
+        f"{cause}, so compare the bootstrap's intervals before relying on them."
+    )

@@ -1,0 +1,50 @@
+"""How near A and B are to singular, which Golden's (1995) Theorem 2 rules out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from misspec.errors import SpecificationError
+from misspec.inference.fit import Fit
+from misspec.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conditioning(Result):
+    """Each has an entry for A and one for B. A singular matrix has an infinite condition number."""
+
+    condition: pd.Series
+    """The largest eigenvalue over the smallest, on the user's scale."""
+    scaled_condition: pd.Series
+    """The same with a unit diagonal, which does not depend on the terms' units."""
+    weakest: pd.DataFrame
+    """Each parameter's weight in the direction that the data say least about."""
+
+    view = "hypotheses"
+    exported = ("condition", "scaled_condition", "weakest")
+
+
+def conditioning(fit: Fit) -> Conditioning:
+    """The condition numbers of A and B, and the direction in which each is weakest."""
+    if not isinstance(fit, Fit):
+        raise SpecificationError(f"conditioning takes one fit, not a {type(fit).__name__}.")
+    estimate = fit.estimate
+    root = estimate.inverse_root
+    values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
+    is_singular = {"A": False, "B": values[0] <= 1e-12 * values[-1]}
+    of_a = np.linalg.solve(
+        estimate.model.basis.T, estimate.hessian @ root
+    )  # square roots keep twice the digits
+    factors = {"A": of_a, "B": of_a @ vectors * np.sqrt(np.maximum(values, 0))}
+
+    plain, scaled, weakest = {}, {}, {}
+    for name, factor in factors.items():
+        directions, singular, _ = np.linalg.svd(
+            factor / np.maximum(np.linalg.norm(factor, axis=1), 1e-300)[:, None]
+        )
+        plain[name] = math.inf if is_singular[name] else np.linalg.cond(factor) ** 2
+        scaled[name] = math.inf if is_singular[name] else (singular[0] / singular[-1]) ** 2
+        weakest[name] = directions[:, -1] * np.sign(max(directions[:, -1], key=abs))
+    return Conditioning(pd.Series(plain), pd.Series(scaled), pd.DataFrame(weakest, fit.names))

@@ -1,0 +1,44 @@
+"""The robust score test (White 1982), which needs the covariance only where the hypothesis holds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from misspec.errors import SpecificationError
+from misspec.estimation.restricted import restricted
+from misspec.inference.covariance import covariance
+from misspec.inference.fit import Fit
+from misspec.inference.hac import HAC
+from misspec.inference.quantities import restrictions
+from misspec.inference.wald import Hypothesis, HypothesisTest, independent_rows, joint_test
+
+
+def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
+    """Test linear restrictions by the slope of the likelihood at the best fit that satisfies them.
+
+    The arguments are those of `wald`. The covariance is the sandwich, or HAC for a HAC fit.
+    """
+    if not isinstance(fit, Fit):
+        raise SpecificationError(
+            f"score_test takes one fit, not a {type(fit).__name__}. For a stack, use wald."
+        )
+    tested = restrictions(fit, hypothesis, values)
+    if not tested.is_linear:
+        raise SpecificationError("The score test takes linear restrictions, as text or a matrix. Use wald.")
+    contrasts, distances = independent_rows(fit, tested)
+    rows = contrasts @ fit.estimate.model.basis
+    with np.errstate(all="ignore"):
+        null = restricted(fit.estimate, rows, distances)
+
+    # The statistic does not depend on the curvature across the restrictions, which need not be positive
+    # there. So keep the Hessian along the free directions, and give the others unit curvature.
+    along = null.hessian @ null.free
+    hessian = along @ np.linalg.solve(null.free.T @ along, along.T) + rows.T @ rows
+    estimate = replace(fit.estimate, theta=null.theta, hessian=hessian)
+    lags = fit.covariance.lags
+    spread = replace(
+        covariance(estimate, "sandwich" if lags is None else HAC(lags)), alone=fit.covariance.alone
+    )
+    slopes = rows @ estimate.inverse_hessian @ null.gradient
+    return joint_test(Fit(estimate, spread), "Robust score test", ", ".join(tested.labels), contrasts, slopes)
