@@ -173,7 +173,7 @@ def test_a_problem_in_another_column_does_not_stop_the_read(save):
         (["1,234", "5"], "0.5", [1234, 5]),
         (["1,234", "5"], "0,5", [1.234, 5]),
         (["1.234", "5"], "0,5", [1234, 5]),
-        (["1.234", "5"], "1", [1.234, 5]),
+        (["1.234", "5"], "0.5", [1.234, 5]),
         (["1,234", "0,5"], "1", [1.234, 0.5]),
         (["1,234", "2,345.5"], "1", [1234, 2345.5]),
         (["1.5", "2.125"], "0,5", [1.5, 2.125]),
@@ -204,6 +204,8 @@ def test_numbers(save, cells, other, expected):
         ([f"{i} kg" for i in range(20)], "line 2.*not a plain number"),
         (["2024-01-02", "2024-01-03"], "line 2.*is a date or time"),
         (["1/2/24", "13/2/24 10:30"], "line 2.*is a date or time"),
+        ([f"R$ {i},50" for i in range(20)], "line 2.*not a plain number"),
+        (["950", "1.200"], "line 3.*could have a decimal mark or a thousands mark"),
         (["$1", "€2"], "one currency"),
         (["Yes", "no", "yes"], "line 4.*another spelling of 'Yes'"),
         (["non-smoker", "non smoker"], "another spelling"),
@@ -216,7 +218,8 @@ def test_unclear_cells_are_refused_with_their_line_and_column(save, cells, messa
     assert "column 'x'" in str(error.value)
 
 
-def test_three_decimals_among_semicolons_need_other_evidence(save):
+def test_three_decimals_need_other_evidence_except_between_commas(save):
+    assert column(save, ["1.234", "5"], separator=",")[0].tolist() == [1.234, 5]
     with pytest.raises(DataError, match="decimal mark or a thousands mark"):
         column(save, ["1.234", "5"], separator=";")
     with pytest.raises(DataError, match="decimal mark or a thousands mark"):

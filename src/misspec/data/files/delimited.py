@@ -23,10 +23,12 @@ from misspec.data.files.columns import are_exact
 from misspec.data.files.layout import SAMPLE_ROWS, SUMMARY, Grid, Row, filled, is_blank
 from misspec.data.files.source import Origin, Scan
 from misspec.data.files.spelling import MISSING_CODES, is_number
+from misspec.data.threads import in_parallel
 from misspec.errors import DataError
 
 ENCODING_BYTES = 4_000_000
-BLOCK_BYTES = 8_000_000
+BLOCK_BYTES = 4_000_000
+_BLOCKS_AT_ONCE = 8
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
 _ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -56,7 +58,7 @@ class Delimited(Grid):
             self.habits,
             # Between commas, "1,2" may as well be a list, so it settles nothing for other columns.
             decimal=None if decimal == self.separator else decimal,
-            points_are_decimal=decimal == "." or (decimal is None and self.separator != ";"),
+            points_are_decimal=decimal == "." or (decimal is None and self.separator not in "\t;"),
             quotes_all_but_na=self.quoted_names and '"' in "".join(lines[1:]) and _only_bare_na(start),
         )
         # A row in which this column has a value is neither blank nor a remark.
@@ -106,21 +108,24 @@ class Delimited(Grid):
                 self.header.insert(0, "")  # R's write.table gives its row names no heading
 
     def tables(self, scan: Scan) -> Iterator[pa.Table]:
-        has_one_mark = self.habits.points_are_decimal or self.habits.decimal == ","
-        floats = set(scan.floats if has_one_mark else ())
         done = 0
-        if self.separator != " ":
-            for block in self._blocks():
-                table = self._parse(block, scan.columns, floats)
-                if table is None and floats:
-                    table = self._parse(block, scan.columns, ())
-                if table is None:
-                    break
-                yield table
-                done += len(table)
-            else:
+        for table in self._parsed_blocks(scan):
+            if table is None:
+                yield from self.tables_from(done, scan.columns)
                 return
-        yield from self.tables_from(done, scan.columns)
+            yield table
+            done += len(table)
+
+    def _parsed_blocks(self, scan: Scan) -> Iterator[pa.Table | None]:
+        has_one_mark = self.habits.points_are_decimal or self.habits.decimal == ","
+
+        def parse(block: bytes) -> pa.Table | None:
+            table = self._parse(block, scan.columns, scan.floats) if has_one_mark and scan.floats else None
+            return self._parse(block, scan.columns, ()) if table is None else table
+
+        blocks = self._blocks()
+        while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
+            yield from list(in_parallel(parse, some))
 
     def _blocks(self) -> Iterator[bytes]:
         """Whole lines from the first data row on, as UTF-8."""
@@ -144,11 +149,14 @@ class Delimited(Grid):
 
     def _parse(self, block: bytes, columns: Sequence[int], floats: Collection[int]) -> pa.Table | None:
         """The block's columns, or None if anything in it needs a look at each row."""
+        if self.separator == " ":
+            return None
+        names = list(map(str, range(len(self.header))))
         types = {str(i): pa.float64() if i in floats else pa.string() for i in (0, self.witness, *columns)}
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
-                pyarrow.csv.ReadOptions(column_names=list(map(str, range(len(self.header))))),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self.separator),
                 pyarrow.csv.ConvertOptions(
                     include_columns=list(types),

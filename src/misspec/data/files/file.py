@@ -1,9 +1,9 @@
 """Open a file of any format, and read the columns that a model needs."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +14,7 @@ from misspec.data.files.numbers import DECIMAL_COMMAS, as_numbers
 from misspec.data.files.source import NoRows, Origin, Scan, Source, reading
 from misspec.data.files.sums import refuse_last_row_of_sums
 from misspec.data.files.tally import Tally
+from misspec.data.threads import in_parallel
 from misspec.errors import DataError, listing, suggestion
 
 _SIGNATURES = {
@@ -106,7 +107,7 @@ class DataFile:
                 break
         # A column's tables differ in type if only some of its blocks could be parsed as floats.
         if all(table.schema == tables[0].schema for table in tables):
-            frame = self._frame(requests, pa.concat_tables(tables))
+            frame = self._frame(requests, pa.concat_tables(tables), in_parallel)
         else:
             frame = pd.concat([self._frame(requests, table) for table in tables], ignore_index=True)
         (frame,) = refuse_last_row_of_sums([frame], self._source)
@@ -224,16 +225,19 @@ class DataFile:
         if not isinstance(judge, Tally):
             commas = isinstance(judge, PlainNumbers) and judge.habits.decimal == ","
             return _Decision(judge, [DECIMAL_COMMAS] * commas)
+        judge.sort()
         if judge.value_labels and (labelled := by_value_labels(judge)):
             return _Decision(labelled, judge.notes)
         is_text = request.as_text or judge.counts["text"] or judge.stored_as_labels
         return _Decision(as_text(judge) if is_text else as_numbers(judge), judge.notes)
 
-    def _frame(self, requests: list[_Request], table: pa.Table) -> pd.DataFrame:
-        columns = {
-            request.name: self._decisions[request].reader.convert(cells)
-            for request, cells in zip(requests, table.columns, strict=True)
-        }
+    def _frame(
+        self, requests: list[_Request], table: pa.Table, apply: Callable[..., Any] = map
+    ) -> pd.DataFrame:
+        converted = apply(
+            lambda i: self._decisions[requests[i]].reader.convert(table[i]), range(len(requests))
+        )
+        columns = {request.name: values for request, values in zip(requests, converted, strict=True)}
         if any(values is None for values in columns.values()):
             raise DataError(f"{self.name} changed while it was being read. Try again.")
         return pd.DataFrame(columns, copy=False)

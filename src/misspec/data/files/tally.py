@@ -7,13 +7,15 @@ from typing import NoReturn
 import numpy as np
 import pyarrow as pa
 
+from misspec.arrays import Array
 from misspec.data.files import spelling
 from misspec.data.files.columns import encode
 from misspec.data.files.source import Source
-from misspec.data.files.spelling import matches
+from misspec.data.files.spelling import CURRENCY, matches
 from misspec.errors import DataError, listing
 
 MOST_NUMBERS_KEPT = 100_000  # distinct spellings remembered, unless the column is wanted as labels
+_SORTED_AT_ONCE = 1000
 
 _DIGITS = r"[-+]?[\p{Nd}.,']*\p{Nd}[\p{Nd}.,' ]*"
 _NUMBER_KINDS = {f"1{mark}234": pattern for mark, pattern in spelling.TWO_WAYS.items()} | {
@@ -21,7 +23,8 @@ _NUMBER_KINDS = {f"1{mark}234": pattern for mark, pattern in spelling.TWO_WAYS.i
 }
 _TEXT_KINDS = {
     "amount": rf"^{_DIGITS}%?$",  # 12%, or digits of another script
-    "measure": rf"^([(<>≤≥~]|[A-Z]{{1,3}} )? ?{_DIGITS}([)*-]|[\pL°/²³]{{1,8}})?$",  # <0.5, (3.2), 12 kg
+    # <0.5, (3.2), 12 kg, R$ 5
+    "measure": rf"^([(<>≤≥~{CURRENCY}]|[A-Z]{{1,3}}[ $])? ?{_DIGITS}([)*-]|[\pL°/²³{CURRENCY}]{{1,8}})?$",
     "date": r"^(\d{4}-\d\d-\d\d|\d\d?[-./]\d\d?[-./](\d\d){1,2}|\d\d?:\d\d)($|[ T:])",
     "undecoded": "\ufffd",
 }
@@ -42,6 +45,7 @@ class Tally:
         self.first_rows: dict[str, int] = {}  # where each spelling first appears
         self.currencies: set[str] = set()
         self.notes: list[str] = []
+        self._unsorted: list[tuple[pa.Array, Array, Array]] = []  # spellings, their counts and first rows
 
     def add(self, cells: pa.ChunkedArray) -> None:
         if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
@@ -56,17 +60,27 @@ class Tally:
         # Words are numbered as they first appear, so each first appearance raises the running maximum.
         rows = self.rows + np.searchsorted(np.maximum.accumulate(positions), np.arange(len(words)))
         self.rows += len(cells)
+        self._unsorted.append((words, counts, rows))
+        if sum(len(words) for words, _, _ in self._unsorted) > _SORTED_AT_ONCE:
+            self.sort()
 
+    def sort(self) -> None:
+        """Sort the spellings added so far into kinds. Each call pays for compiling the patterns."""
+        if not self._unsorted:
+            return
+        spellings, *numbers = zip(*self._unsorted, strict=True)
+        words, (counts, rows) = pa.concat_arrays(spellings), map(np.concatenate, numbers)
+        self._unsorted.clear()
         bare = spelling.bare(words)
         point, comma = (matches(bare, pattern) for pattern in spelling.WRITTEN_WITH.values())
         number, missing = point | comma, spelling.among(words, spelling.MISSING_CODES)
         text = ~number & ~missing
         kinds = {"number": number, "text": text, "missing": missing, ".": point & ~comma, ",": comma & ~point}
-        for chosen, patterns in (number, _NUMBER_KINDS), (text, _TEXT_KINDS):
+        for chosen, spelt, patterns in (number, bare, _NUMBER_KINDS), (text, words, _TEXT_KINDS):
             if chosen.any():
-                kinds |= {kind: chosen & matches(bare, pattern) for kind, pattern in patterns.items()}
-        signed = words.filter(number & matches(words, f"[{spelling.CURRENCY}]")).to_pylist()
-        self.currencies |= set("".join(signed)) & set(spelling.CURRENCY)
+                kinds |= {kind: chosen & matches(spelt, pattern) for kind, pattern in patterns.items()}
+        signed = words.filter(number & matches(words, f"[{CURRENCY}]")).to_pylist()
+        self.currencies |= set("".join(signed)) & set(CURRENCY)
 
         room = len(words) if self.as_labels else MOST_NUMBERS_KEPT - len(self.first_rows)
         kept = ~number | (np.cumsum(number) <= room)
