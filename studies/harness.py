@@ -11,7 +11,6 @@ from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 import misspec as ms
@@ -63,4 +62,6 @@ def percent(shares):
 
 def show(title, rows):
     """Print a list of dicts as a Markdown table."""
-    print(f"\n## {title}\n\n{tabulate(rows, 'keys', 'pipe', disable_numparse=True)}", flush=True)
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [header, ["---"] * len(header), *([row.get(key, "") for key in header] for row in rows)]
+    print(f"\n## {title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)

@@ -149,9 +149,10 @@ def test_the_score_test_equals_its_formula_at_a_fit_of_the_smaller_model(cluster
 def test_the_score_test_far_from_the_estimate_and_of_every_parameter():
     y = DATA.a.to_numpy()
     fit = ms.fit("a ~ 1", DATA, "gaussian")
-    assert ms.score_test(fit, "Intercept = 5").statistic == pytest.approx(
-        np.sum(y - 5) ** 2 / np.sum((y - 5) ** 2)
-    )
+    residual = y - 5
+    efficient = residual - residual.mean() * (residual**2 / np.mean(residual**2) - 1)
+    expected = efficient.sum() ** 2 / np.sum(efficient**2)
+    assert ms.score_test(fit, "Intercept = 5").statistic == pytest.approx(expected)
     scores = np.column_stack([y, y**2 - 1])
     expected = scores.sum(0) @ np.linalg.solve(scores.T @ scores, scores.sum(0))
     assert ms.score_test(fit, "Intercept = log_sigma = 0").statistic == pytest.approx(expected)

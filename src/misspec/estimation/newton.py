@@ -53,12 +53,24 @@ class Ascent:
 
 
 def maximise(
-    model: Model, sample: Sample, start: Array, members: Array | None = None, tolerance: float = TOLERANCE
+    model: Model,
+    sample: Sample,
+    start: Array,
+    members: Array | None = None,
+    tolerance: float = TOLERANCE,
+    enough: float = 0.0,
 ) -> Ascent:
-    """Climb from each row of `start`. In a batch of data sets, `members` says whose each row is."""
+    """Climb from each row of `start`. In a batch of data sets, `members` says whose each row is.
+
+    A climb also ends where the decrement falls below `enough`, for callers who need only the height.
+    """
     with np.errstate(all="ignore"):
         search = _Search(model, sample, start, members, tolerance * sample.nobs)
         for _ in range(MOST_PASSES):
+            if enough:
+                search.status[(search.status == Status.SEARCHING) & (search.decrement < enough)] = (
+                    Status.CONVERGED
+                )
             if not len(active := np.flatnonzero(search.status == Status.SEARCHING)):
                 break
             search.advance(active)

@@ -59,7 +59,7 @@ def wald_family(
     method: str = "holm",
     alpha: float = 0.05,
 ) -> WaldFamily:
-    """Test each hypothesis on its own, adjusting by "holm" or "bonferroni". Finished tests may be among them."""
+    """Test each hypothesis on its own, adjusting by "holm" or "bonferroni". Any may be a finished test."""
     if isinstance(hypotheses, str) or not len(hypotheses):
         raise SpecificationError('wald_family takes a list of hypotheses, as in ["a = 0", "b = c"].')
     given = hypotheses.values() if isinstance(hypotheses, Mapping) else hypotheses

@@ -13,6 +13,7 @@ from misspec.data.rows import Sampling
 from misspec.data.sample import Sample
 from misspec.data.table import Notes
 from misspec.errors import InferenceError
+from misspec.models.comparable import LinearForm, Response
 from misspec.models.terms import Terms
 
 
@@ -78,6 +79,19 @@ class Model(ABC):
         None means that they run to infinity with no model there, so that no estimate exists.
         """
         return None
+
+    def response(self, block: Block) -> Response | None:
+        """What the likelihood is a probability of. None leaves it among the block's columns, unnamed."""
+        return None
+
+    def linear_form(self, block: Block) -> LinearForm | None:
+        """The linear predictors, if theta acts through some. They show which models lie inside this one."""
+        return None
+
+    @property
+    def fixed(self) -> Mapping[str, float]:
+        """Settings that a larger model might estimate, with their values here."""
+        return {}
 
     def hint(self, problem: str) -> str:
         """Advice to add to the error for "non-finite" likelihoods or scores, or for "convergence"."""

@@ -23,7 +23,7 @@ class Validity:
     spectra: pd.DataFrame
     """The eigenvalues of each covariance on the user's scale, largest first."""
     agreement: pd.DataFrame
-    """For each covariance: `gap`, the `lowest` and `highest` ratio of its errors to the bootstrap's, `agrees`."""
+    """For each: `gap`, the `lowest` and `highest` ratio of its errors to the bootstrap's, and `agrees`."""
     noise: float
     """The gap that Monte Carlo error alone would give."""
     verdict: str
@@ -84,7 +84,7 @@ def _gap(first: Array, second: Array) -> float:
 
 
 def _agreement(fits: Sequence[Fit], matrices: Sequence[Array], thetas: Sequence[Array]) -> dict[str, object]:
-    """Compare errors along directions fixed before the draws, so that the Monte Carlo error of each is known."""
+    """Compare errors along directions fixed before the draws, so that each has a known Monte Carlo error."""
     log_ratios, errors = np.hstack(list(map(_log_ratios, fits, matrices, thetas)))
     size, limit = np.abs(log_ratios), np.log(TOLERANCE)
     differs = (size + ndtri(0.025 / len(size)) * errors > limit).any()
@@ -94,7 +94,7 @@ def _agreement(fits: Sequence[Fit], matrices: Sequence[Array], thetas: Sequence[
 
 
 def _log_ratios(fit: Fit, matrix: Array, theta: Array) -> Array:
-    """For each parameter, and each axis along which B departs from A: log(error / bootstrap error), its error."""
+    """For each parameter and each axis of B against A: log(error / bootstrap error), and its own error."""
     estimate = fit.estimate
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
