@@ -1,0 +1,107 @@
+"""The two information matrices, and the readings of their difference that `check` takes.
+
+A is the sum of H_i, B the sum of g_i g_i' and D = B - A. Both are over rows, with weights entering once, so
+that A = B is a statement about the model of one row, however the rows were sampled.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.sums import total_terms
+from misspec.models.base import Model
+from misspec.models.probes import Matrices, Pairs, Probes
+from misspec.models.terms import Terms
+
+ALL_PAIRS_PARAMETERS = 16
+ALL_PAIRS_CELLS = 20_000_000
+BLOCK_CELLS = 2**17
+
+
+class Information(NamedTuple):
+    """Sums in the model's working basis, with a leading batch axis."""
+
+    a: Array
+    b: Array
+    gradient: Array
+
+    @classmethod
+    def of(cls, terms: Terms, weights: Array | None) -> "Information":
+        return cls(terms.hessian(weights), terms.outer(weights), terms.gradient(weights))
+
+
+def information(model: Model, sample: Sample, theta: Array) -> Information:
+    def of_block(terms: Terms, block: Block) -> Information:
+        return Information.of(terms, block.multiplier)
+
+    return Information(*total_terms(model, sample, theta, of_block))
+
+
+def rows_per_block(model: Model, batch: int, width: int) -> int:
+    """How many rows to take at once when each has `width` values in each data set of a batch."""
+    return min(model.rows_for(batch), max(BLOCK_CELLS // (batch * width), 256))
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """In order: tr(A^-1 D), entries of D in axes where A = I, and each parameter's variance ratio less 1.
+
+    The axes are those of Gram and Schmidt, so each is a parameter freed of the ones before it. Shifting or
+    rescaling a covariate leaves them alone.
+    """
+
+    estimate: Estimate
+
+    @functools.cached_property
+    def pairs(self) -> tuple[Array, Array]:
+        """All pairs of axes or, if those are too many, each axis with the first and with itself."""
+        k = len(self.estimate.theta)
+        left, right = np.triu_indices(k)
+        if k <= ALL_PAIRS_PARAMETERS and len(left) * self.estimate.sample.nobs <= ALL_PAIRS_CELLS:
+            return left, right
+        kept = (left == 0) | (left == right)
+        return left[kept], right[kept]
+
+    @property
+    def entries(self) -> slice:
+        return slice(1, 1 + len(self.pairs[0]))
+
+    @property
+    def parameters(self) -> slice:
+        return slice(self.entries.stop, None)
+
+    @functools.cached_property
+    def _parameter_axes(self) -> Array:
+        """The user's parameters as unit vectors, in the axes where the fit's own A is I."""
+        basis = self.estimate.model.basis
+        axes = (basis / np.abs(basis).max(axis=1, keepdims=True) @ self.estimate.inverse_root).T
+        return axes / np.linalg.norm(axes, axis=0)
+
+    def whitened(self, sums: Information) -> tuple[Array, Array]:
+        """D where each data set's own A is I, and the map to there from the fit's axes."""
+        root = self.estimate.inverse_root
+        turn = np.linalg.inv(np.linalg.cholesky(root.T @ sums.a @ root))
+        both = turn @ root.T
+        return both @ (sums.b - sums.a) @ both.swapaxes(1, 2), turn
+
+    def values(self, sums: Information) -> Array:
+        """Shape (R, number of readings)."""
+        return self.read(*self.whitened(sums))
+
+    def read(self, difference: Array, turn: Array) -> Array:
+        axes = turn @ self._parameter_axes
+        ratios = np.vecdot(axes, difference @ axes, axis=1) / np.vecdot(axes, axes, axis=1)
+        return np.column_stack([np.linalg.trace(difference), difference[:, *self.pairs], ratios])
+
+    def probes(self) -> list[Probes]:
+        """The matrices L for which the readings of the fit are tr(L D)."""
+        root, each = self.estimate.inverse_root, np.arange(len(self.estimate.theta))
+        columns = np.hstack([root, root @ self._parameter_axes])
+        left, right = (np.concatenate([side, len(each) + each]) for side in self.pairs)
+        return [Matrices((root @ root.T)[None, None]), Pairs(columns, left, right)]

@@ -1,0 +1,87 @@
+"""Where a model is wrong: the parameters and directions in which B departs from A, and the likely cause."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from misspec.arrays import Array
+from misspec.inference.laws import adjust_pvalues
+from misspec.inference.misspecification.information import Readings
+from misspec.inference.misspecification.multipliers import Evidence
+from misspec.inference.misspecification.results import LEVEL
+from misspec.models.causes import Cause, likely_cause
+
+STILL = 1e-5
+"""A reading whose spread over simulations is below this is zero whatever the data."""
+RIVAL = 0.7
+"""A simpler explanation is preferred if its z is at least this share of the largest."""
+
+
+class Findings(NamedTuple):
+    """For one family of readings, with p-values and limits that hold for all its members at once."""
+
+    z: Array
+    pvalues: Array
+    lower: Array
+    upper: Array
+
+
+def pooled_z(values: Array) -> Array:
+    """Each column less its mean, over its standard deviation, or zero if it does not vary."""
+    spread = values.std(axis=0)
+    return (values - values.mean(axis=0)) / np.where(spread > STILL, spread, np.inf)
+
+
+def among_simulations(values: Array) -> Findings:
+    """Refer each z of the first row to the largest z of each row."""
+    centre, spread = values.mean(axis=0), values.std(axis=0)
+    is_live, z = spread > STILL, pooled_z(values)
+    largest = np.abs(z).max(axis=1)
+    pvalues = np.mean(largest[:, None] >= np.abs(z[0]) - 1e-9, axis=0)
+    reach = np.quantile(largest, 1 - LEVEL, method="higher") * spread
+    own = (values[0] - values[1:].mean(axis=0)) / np.maximum(values[1:].std(axis=0), STILL)
+    return Findings(*np.where(is_live, [own, pvalues, centre - reach, centre + reach], np.nan))
+
+
+def from_multipliers(evidence: Evidence, which: slice) -> Findings:
+    """Holm's adjustment. The multipliers' law is skewed and centred on the data, so it gives no limits."""
+    z, pvalues = evidence.z[which], evidence.pvalues[which].copy()
+    is_live = ~np.isnan(z)
+    pvalues[is_live] = adjust_pvalues(pvalues[is_live])
+    return Findings(z, pvalues, *np.full((2, len(z)), np.nan))
+
+
+def parameter_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
+    """The limits in `findings` are on the scale of `error_ratios`."""
+    columns = {
+        "ratio": error_ratios(values[readings.parameters]),
+        "lower": np.maximum(findings.lower, 0),
+        "upper": findings.upper,
+        "pvalue": findings.pvalues,
+    }
+    return pd.DataFrame(
+        np.column_stack(list(columns.values())), list(readings.estimate.model.names), list(columns)
+    )
+
+
+def error_ratios(readings: Array) -> Array:
+    return np.sqrt(np.maximum(1 + readings, 0))
+
+
+def direction_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
+    order = np.argsort(-np.abs(findings.z), kind="stable")[: np.count_nonzero(~np.isnan(findings.z))]
+    names, (left, right) = readings.estimate.model.names, readings.pairs
+    labels = [f"{names[left[j]]}, {names[right[j]]}" for j in order]
+    numbers = np.column_stack([values[readings.entries], findings.z, findings.pvalues])[order]
+    return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])
+
+
+def cause_of(readings: Readings, findings: Findings) -> Cause | None:
+    """That of the strongest direction, or of an earlier and so simpler one that is nearly as strong."""
+    strength = np.where(findings.pvalues <= 2 * LEVEL, np.abs(findings.z), 0.0)
+    if not strength.any():
+        return None
+    chosen = int(np.argmax(strength >= RIVAL * strength.max()))
+    left, right = readings.pairs
+    return likely_cause(readings.estimate.model, left[chosen], right[chosen], findings.z[chosen] > 0)

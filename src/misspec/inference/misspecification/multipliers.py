@@ -1,0 +1,223 @@
+"""Calibration without simulating rows: exponential multipliers on each unit's summed influence.
+
+It serves clusters, weights, time series, models with no simulator and samples too large to refit. Three
+things that ruin the plain z test are allowed for. The influences are very skewed, so the multipliers' law is
+used in place of the normal. A sample often lacks the rare large unit that would cancel a departure, so one is
+added. And estimating k parameters biases D by about k / sqrt(units) standard errors, which is subtracted.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from misspec.arrays import Array, Seed
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample, add_up
+from misspec.errors import InferenceError
+from misspec.estimation.batches import seed_sequence
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.units import Units, total_over_units
+from misspec.inference.fit import Fit
+from misspec.inference.misspecification.information import Information, rows_per_block
+from misspec.models.probes import Probes, contraction, contraction_gradient
+from misspec.models.terms import weighted
+
+FEWEST_UNITS = 10
+RUN_PER_LAG = 3
+MOST_RUNS = 4096
+UNSEEN = 1.0
+"""The size of the added unit, beside the largest one that opposes the departure."""
+NUDGE = 0.05
+NEGLIGIBLE_BIAS = 0.07
+"""In standard errors."""
+BIAS_WORK = 10**8
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Which rows depend on each other."""
+
+    estimate: Estimate
+    run: int | None = None
+    """In a time series, the length of the runs of rows that are taken as units."""
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Grouping":
+        lags, rows = fit.covariance.lags, fit.estimate.sample.n_rows
+        run = None if lags is None else max(RUN_PER_LAG * (lags + 1), rows // MOST_RUNS)
+        return cls(fit.estimate, run)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Two-way clusters are grouped each way. Adding both variances errs on the safe side."""
+        sample = self.estimate.sample
+        return [sample.clustered_by(way) for way in (0, 1)] if len(sample.cluster_names) == 2 else [sample]
+
+    @functools.cached_property
+    def count(self) -> int:
+        if self.run:
+            return self.estimate.sample.n_rows // self.run
+        return min(sample.n_units for sample in self.samples)
+
+    @property
+    def name(self) -> str:
+        if self.run:
+            return f"runs of {self.run:,} rows"
+        return "clusters" if self.estimate.sample.cluster_names else self.estimate.model.observations
+
+    def labels(self, block: Block) -> Array:
+        if self.run:
+            return block.rows // self.run
+        return block.rows if block.clusters is None else block.clusters[:, 0]
+
+    def total(
+        self, each_row: Callable[[Block], Array], summarise: Callable[[Array, Array | None], tuple], rows: int
+    ) -> tuple:
+        """Add up `summarise(sums, counts)`, where `sums` has the sum of `each_row` within each unit."""
+        if not self.run:
+
+            def measure(block: Block, units: Units) -> tuple[Array]:
+                return (units.sum(each_row(block)),)
+
+            return add_up(total_over_units(sample, measure, summarise, rows) for sample in self.samples)
+
+        def runs(block: Block) -> _Runs:
+            return _Runs(self.labels(block), weighted(each_row(block), block.weights)).merged()
+
+        return summarise(self.estimate.sample.total(runs, rows).merged().sums, None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Runs:
+    labels: Array
+    sums: Array
+
+    def __add__(self, later: "_Runs") -> "_Runs":
+        return _Runs(np.append(self.labels, later.labels), np.concatenate([self.sums, later.sums], axis=-1))
+
+    def merged(self) -> "_Runs":
+        starts = np.flatnonzero(np.diff(self.labels, prepend=-1))
+        return _Runs(self.labels[starts], np.add.reduceat(self.sums, starts, axis=-1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Largest:
+    values: Array
+
+    def __add__(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.values, other.values))
+
+
+class Evidence(NamedTuple):
+    """For each reading. One that is zero whatever the data has no z or p-value."""
+
+    z: Array
+    pvalues: Array
+    errors: Array
+
+
+def describe(grouping: Grouping) -> str:
+    return f"multipliers on the influence of {grouping.count:,} {grouping.name}"
+
+
+def multiplier_tests(
+    grouping: Grouping,
+    probes: Sequence[Probes],
+    read: Callable[[Information], Array],
+    sums: Information,
+    rng: Seed,
+) -> Evidence:
+    """Test, one at a time, that each tr(L D) has mean zero. `read` gives them all from A and B."""
+    estimate = grouping.estimate
+    model, theta = estimate.model, estimate.theta[None]
+    if grouping.count < FEWEST_UNITS:
+        raise InferenceError(
+            f"There are only {grouping.count} independent {grouping.name}, and a test that does not simulate "
+            f"needs at least {FEWEST_UNITS}. Collect more, or refit as independent rows if they are."
+        )
+    rows = rows_per_block(model, 1, sum(map(len, probes)))
+
+    def slopes(block: Block) -> Array:
+        terms = model.evaluate(theta, block)
+        return np.vstack([contraction_gradient(terms, each, block.multiplier)[0] for each in probes])
+
+    pull = estimate.sample.total(slopes, rows) @ estimate.inverse_hessian
+
+    def influence(block: Block) -> Array:
+        terms = model.evaluate(theta, block)
+        total, start = pull @ terms.scores[0], 0
+        for each in probes:
+            total[start : (start := start + len(each))] += contraction(terms, each)[0]
+        return total
+
+    squares, cubes, largest = grouping.total(influence, _powers, rows)
+    departure = read(sums)[0]
+    is_live = squares * estimate.sample.nobs > 1e-12
+    departure = departure - _bias(grouping, read, pull, departure, rng)
+    with np.errstate(all="ignore"):
+        z = _deviates(departure, squares, cubes, largest.values)
+    z = np.where(is_live, z, np.nan)
+    return Evidence(z, 2 * special.ndtr(-np.abs(z)), np.sqrt(squares))
+
+
+def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, _Largest]:
+    squares = weighted(values, counts) * values
+    extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
+    return squares.sum(axis=-1), np.vecdot(squares, values), _Largest(extremes)
+
+
+def _deviates(departure: Array, squares: Array, cubes: Array, largest: Array) -> Array:
+    """The normal deviate of the chance that the multiplied sum has the other sign, from three cumulants."""
+    sign = np.sign(departure)
+    unseen = UNSEEN * np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
+    variance = squares + unseen**2
+    t = (np.abs(departure) - unseen) / np.sqrt(variance)
+    skew = (sign * cubes - unseen**3) / variance**1.5
+    # Against the skew this is Wilson and Hilferty's cube root. With it, the gain is capped.
+    against = np.minimum(skew, -1e-6)
+    cautious = 3 / -against * (np.cbrt(1 - against * t) - 1) + against / 6
+    z = np.where(skew < 0, cautious, t + np.minimum(skew * (2 * t**2 + 1) / 6, 1))
+    return sign * np.maximum(z, 0)
+
+
+def _bias(
+    grouping: Grouping, read: Callable[[Information], Array], pull: Array, observed: Array, rng: Seed
+) -> Array | float:
+    """The second-order change in the readings when the units' weights are nudged at random, up and down."""
+    estimate = grouping.estimate
+    model, sample, k = estimate.model, estimate.sample, len(estimate.theta)
+    if k / np.sqrt(grouping.count) < NEGLIGIBLE_BIAS:
+        return 0.0
+    count = int(np.clip(BIAS_WORK // (sample.n_rows * (k**2 + 100)), 2, 32))
+    key = seed_sequence(rng).generate_state(1, np.uint64)[0]
+    are_rows = grouping.run is None and not sample.cluster_names
+
+    def nudges(block: Block) -> Array:
+        size = NUDGE if block.counts is None or not are_rows else NUDGE / np.sqrt(block.counts)
+        return weighted(size * _signs(grouping.labels(block), key, count), block.multiplier)
+
+    def gradients(block: Block) -> Array:
+        return model.evaluate(estimate.theta[None], block, 1).gradient(nudges(block))
+
+    steps = sample.total(gradients, model.rows_for(count)) @ estimate.inverse_hessian
+    theta = estimate.theta + np.vstack([steps, -steps])
+
+    def nudged(block: Block) -> Information:
+        change = nudges(block)
+        weights = np.vstack([change, -change]) + (1 if block.multiplier is None else block.multiplier)
+        return Information.of(model.evaluate(theta, block), weights)
+
+    sums = Information(*sample.total(nudged, max(model.rows_for(len(theta)) // 4, 64)))
+    return ((read(sums) + sums.gradient @ pull.T).mean(axis=0) - observed) / NUDGE**2
+
+
+def _signs(labels: Array, key: np.uint64, count: int) -> Array:
+    """Random signs of shape (count, n) that depend only on the label, from the SplitMix64 hash."""
+    bits = labels.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return ((bits >> np.arange(count, dtype=np.uint64)[:, None]) & np.uint64(1)) * 2.0 - 1

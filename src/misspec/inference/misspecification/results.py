@@ -1,0 +1,90 @@
+"""What `check` and `gimt` return."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from misspec.arrays import Array
+from misspec.errors import SpecificationError
+from misspec.inference.fit import Fit
+from misspec.result import Plottable, Result
+
+LEVEL = 0.05
+NOT_TESTABLE = "not testable"
+DISTRIBUTION_NULL = "the {} are independent, and each has exactly the distribution that the model gives it"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MisspecificationTest(Result):
+    model: str
+    statistic: float | None
+    df: int | None
+    pvalue: float | None
+    """None if the model is not testable."""
+    method: str
+    """Where the p-value comes from."""
+    null: str
+    notes: tuple[str, ...]
+    n_simulations: int
+    """How many simulated data sets the p-value rests on."""
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the null hypothesis is rejected at the 5% level."""
+        return self.pvalue is not None and self.pvalue <= LEVEL
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in plain words."""
+        return str(self.summary().body[0])
+
+
+_SHARED = ("model", "verdict", "rejected", "statistic", "df", "pvalue", "method", "null", "n_simulations")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(MisspecificationTest, Plottable):
+    """`statistic` and `df` are those of the strongest component. `pvalue` allows for having chosen it."""
+
+    components: pd.DataFrame
+    """The statistics that were combined, each with its own `statistic`, `df` and `pvalue`."""
+    parameters: pd.DataFrame
+    """Each parameter's `ratio` of robust to classical error, with `lower` and `upper` limits that a correct
+    model keeps all ratios within 95% of the time, and an adjusted `pvalue`."""
+    directions: pd.DataFrame
+    """For pairs of parameters, strongest first: the `departure` of B from A, `z` and an adjusted `pvalue`."""
+    spectrum: Array
+    """The eigenvalues of A^-1 B, which are near 1 in a correct model."""
+    cause: str | None = None
+    remedy: str | None = None
+
+    view = "check"
+    exported = (*_SHARED, "cause", "remedy", "components", "parameters", "directions", "spectrum", "notes")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GIMT(MisspecificationTest):
+    test: str
+    variance: str
+    estimate: Array
+    """The value of s(A, B), which tends to zero in a correct model."""
+    asymptotic_pvalue: float | None
+    """From the chi-square law, or F with the bootstrap variance. None where no sample size makes it right."""
+
+    view = "gimt"
+    exported = ("test", "variance", *_SHARED, "asymptotic_pvalue", "estimate", "notes")
+
+
+def require_fit(fit: object) -> None:
+    if not isinstance(fit, Fit):
+        advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
+        raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
+
+
+def equality_null(fit: Fit) -> str:
+    """The null hypothesis of a test that does not simulate."""
+    sample = fit.estimate.sample
+    where = " in the population that the weights stand for" if sample.weight_name else ""
+    allowed = ", whatever the dependence within clusters" if sample.cluster_names else ""
+    allowed = allowed if fit.covariance.lags is None else ", whatever the dependence of nearby rows"
+    return f"the model is right for one observation at a time{where}, so that A = B{allowed}"

@@ -1,0 +1,98 @@
+"""The misspecification check: the verdict, then where the model is wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from misspec.inference.misspecification.results import (
+    LEVEL,
+    NOT_TESTABLE,
+    Check,
+    MisspecificationTest,
+)
+from misspec.reporting.figures import BLUE, GREY, RED, axes, literal
+from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
+
+MOST_PARAMETERS = 25
+MOST_DIRECTIONS = 6
+
+
+def summarise(result: Check) -> Summary:
+    verdict = outcome(result)
+    if result.cause:
+        verdict += f" The likely cause is {result.cause}. Try {result.remedy}."
+    body: list[str | Table] = [verdict]
+    notes = [*result.notes]
+    if result.pvalue is not None:
+        shown = _shown(result)
+        rows = [[name, number(row.ratio, 3), pvalue(row.pvalue)] for name, row in shown.iterrows()]
+        body += [basis(result), Table(["", "robust / classical se", "adjusted p"], rows)]
+        if len(found := result.directions[result.directions.pvalue <= LEVEL].head(MOST_DIRECTIONS)):
+            rows = [
+                [name, number(row.departure, 3), number(row.z, 3), pvalue(row.pvalue)]
+                for name, row in found.iterrows()
+            ]
+            body.append(Table(["Strongest directions", "B - A", "z", "adjusted p"], rows))
+        if len(shown) < len(result.parameters):
+            notes.append(f"Only the {len(shown)} parameters that depart most are shown; .parameters has all.")
+        if "dependence" in result.null or "weights" in result.null:
+            notes.append(
+                "These ratios show only what the model's shape does to errors, not the sampling design."
+            )
+    return Summary(f"Misspecification check of {result.model}", body, notes)
+
+
+def outcome(result: MisspecificationTest) -> str:
+    if result.method == NOT_TESTABLE:
+        return (
+            "The model is not testable in this way: it is saturated, so its two information matrices agree "
+            "whatever the data."
+        )
+    if result.pvalue is None:
+        return "No calibrated p-value was asked for, so there is no verdict."
+    is_least = result.pvalue * (result.n_simulations + 1) < 1.5 and result.n_simulations
+    least = f", the least that {result.n_simulations:,} simulations can give" if is_least else ""
+    if result.rejected:
+        return (
+            f"The model is rejected as misspecified ({p_equals(result.pvalue)}{least}). Trust its robust "
+            "errors, not the classical ones."
+        )
+    return (
+        f"The model is not rejected ({p_equals(result.pvalue)}). It may still be wrong in a way, or by an "
+        "amount, that this test cannot see."
+    )
+
+
+def basis(result: MisspecificationTest) -> str:
+    return f"Null hypothesis: {result.null}. P-value: {result.method}."
+
+
+def _shown(result: Check) -> Any:
+    """The parameters in their own order, cut down to those with the strongest evidence."""
+    table = result.parameters
+    order = np.lexsort((-np.abs(table.ratio - 1), table.pvalue))
+    return table.iloc[np.sort(order[:MOST_PARAMETERS])]
+
+
+def plot(result: Check, ax: Any = None) -> Any:
+    """Each parameter's ratio of robust to classical error, against what a correct model would give."""
+    table = _shown(result)
+    ax = axes(ax, height=1.6 + 0.28 * len(table))
+    places, departs = np.arange(len(table)), (table.pvalue <= LEVEL).to_numpy()
+    ax.axvline(1, color=GREY, linewidth=0.8)
+    if table.upper.notna().any():
+        label = "range for a correct model"
+        ax.barh(places, table.upper - table.lower, 0.6, table.lower, color=GREY, alpha=0.25, label=label)
+    else:
+        ax.hlines(places, 1, table.ratio, color=GREY, linewidth=0.8)
+    for chosen, colour, marker, label in (
+        (~departs, BLUE, "o", "no clear departure"),
+        (departs, RED, "D", "departs (adjusted p ≤ 0.05)"),
+    ):
+        if chosen.any():
+            ax.plot(table.ratio[chosen], places[chosen], marker, color=colour, label=label)
+    ax.use_sticky_edges = False
+    ax.set_yticks(places, [literal(name) for name in table.index])
+    ax.set(ylim=(len(table) - 0.4, -0.6), xlabel="robust standard error / classical standard error")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small")
+    return ax
