@@ -48,9 +48,13 @@ class Encoder:
             return numbers[with_levels(factor.expr, values, levels, positions).codes]
         if isinstance(values, pd.Categorical):
             role = "response of this family" if name == "y" else name
+            label = values[:1].tolist()[0]
+            other = {
+                "y": ", or choose a family for labels",
+                "event": f", or write {factor.expr} == {label!r}",
+            }
             raise DataError(
                 f"The {role} must be numbers, but {factor.expr} holds labels such as "
-                f"{values[:1].tolist()[0]!r}. "
-                "Convert it to numbers" + (", or choose a family for labels." if name == "y" else ".")
+                f"{label!r}. Convert it to numbers{other.get(name, '')}."
             )
         return values.astype(float)  # a copy, so that the user's later edits do not reach the fit

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
 from misspec.data.design import Design
 from misspec.data.factors import evaluate_column
 from misspec.data.formula import Formula, parse_expression, parse_formula, variables_of
 from misspec.data.rows import Rows, Sampling, select_rows
 from misspec.data.sample import Sample
 from misspec.data.table import as_table
-from misspec.errors import DataError, IdentificationError, SpecificationError, listing, row_listing
+from misspec.errors import IdentificationError, SpecificationError, listing
 from misspec.models.base import Bound
 from misspec.models.encoder import Encoder
-from misspec.models.families import BINARY, Family, find_family
-from misspec.models.outcomes import binary_outcomes
+from misspec.models.families import Family, find_family
+from misspec.models.family_options import check_rows, column_options, completed, given_options
+from misspec.models.outcomes import level_names, read_outcomes
 from misspec.models.regression import Regression, rows_per_block
 from misspec.models.standardise import learn_standardiser
 
@@ -32,25 +32,24 @@ class FormulaModel:
     family: str | Family | None = None
     offset: str | None = None
     success: Any = None
-    trials: str | None = None
+    trials: str | int | None = None
     event: str | None = None
     left: float | None = None
     right: float | None = None
     levels: Sequence[Any] | None = None
 
     def bind(self, data: Any, sampling: Sampling) -> Bound:
-        family, table = find_family(self.family), as_table(data)
-        sources = {"offset": self.offset} if self.offset is not None else {}
-        expressions = {role: parse_expression(role, text, table.names) for role, text in sources.items()}
+        choice, table = find_family(self.family), as_table(data)
+        options = {name: value for name, value in vars(self).items() if name not in ("formula", "family")}
+        given = given_options(choice, options, table.names)
+        expressions = {
+            role: parse_expression(role, text, table.names)
+            for role, text in column_options(choice, given).items()
+        }
         others = [name for factor in expressions.values() for name in variables_of(factor, table.names)]
         formula = parse_formula(self.formula, table.names, (*sampling.names(), *others))
-        _check_parts(formula, family)
 
-        has_labels = family in BINARY
-        if self.success is not None and not has_labels:
-            raise SpecificationError(
-                f"success is for binary responses, not the {family.name} family. Remove it."
-            )
+        has_labels = choice.response != "numbers"
         as_labels = formula.categories | set(
             variables_of(formula.response, table.names) if has_labels else ()
         )
@@ -59,14 +58,18 @@ class FormulaModel:
         outcomes, notes = None, []
         if has_labels:
             response = evaluate_column(formula.response, rows.columns, rows.positions, {})
-            outcomes, note = binary_outcomes(formula.response.expr, response, self.success)
-            notes.append(note)
+            outcomes, notes = read_outcomes(choice.response, formula.response.expr, response, given)
+        family = completed(choice, given, level_names(outcomes))
+        _check_parts(formula, family)
+        family = family.on_parts(len(formula.parts))
+        notes += filter(None, [family.note])
         designs = tuple(Design.learn(terms, rows.columns) for terms in formula.parts)
         encoder = Encoder(formula, designs, {"y": formula.response, **expressions}, outcomes)
         _check_names(Regression(family, encoder).names, rows.sample.nobs)
 
         arrays = encoder.encode(rows.columns, rows.positions)
-        _check_response(family, formula.response.expr, arrays, rows.positions)
+        sources = {role: factor.expr for role, factor in encoder.expressions.items()}
+        check_rows(family, sources, arrays, rows.positions)
         is_quasi = family.discrete and bool((arrays["y"] != np.round(arrays["y"])).any())
         if is_quasi:
             notes.append(
@@ -101,6 +104,11 @@ def _check_parts(formula: Formula, family: Family) -> None:
         raise SpecificationError(
             f"The formula {formula.text!r} has no terms. For a constant alone, write y ~ 1."
         )
+    if family.cutpoint and all(term.degree for term in formula.parts[0]):
+        raise SpecificationError(
+            f"In the {family.name} family the cutpoints already take the place of the intercept. "
+            "Remove the 0 or -1 from the formula."
+        )
     if any(formula.response in term.factors for part in formula.parts for term in part):
         raise SpecificationError(
             f"{formula.response.expr} is on both sides of the formula. Remove it on the right."
@@ -114,18 +122,6 @@ def _check_names(names: tuple[str, ...], nobs: int) -> None:
         raise IdentificationError(
             f"The model has {len(names):,} parameters but only {nobs:,} rows. Standard errors need more rows "
             "than parameters, so remove terms or merge levels."
-        )
-
-
-def _check_response(family: Family, name: str, arrays: dict[str, Array], positions: Array) -> None:
-    y = arrays["y"]
-    if family.valid and len(
-        bad := np.flatnonzero(~family.valid(y, **{c: arrays[c] for c in family.columns}))
-    ):
-        raise DataError(
-            f"For the {family.name} family the response must be {family.support}, but {name} is {y[bad[0]]:g}"
-            f"{' or the like' * (len(bad) > 1)} in {row_listing(positions[bad])}. "
-            "Correct those rows or choose another family."
         )
 
 

@@ -1,5 +1,6 @@
-"""Decide which value of a binary response is the event."""
+"""Give numbers to a response of labels: which value is the event, or in what order the levels come."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,65 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.table import Column
-from misspec.errors import DataError, listing
+from misspec.errors import DataError, SpecificationError, listing
 
 PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("failure", "success"))
 
 
-def binary_outcomes(name: str, values: Column, success: Any) -> tuple[tuple[pd.Index, Array] | None, str]:
+Outcomes = tuple[pd.Index, Array]
+"""The levels of a response, and the number that stands for each."""
+
+
+def read_outcomes(
+    kind: str, name: str, values: Column, options: Mapping[str, Any]
+) -> tuple[Outcomes | None, list[str]]:
+    """The outcomes of a "binary", "nominal" or "ordinal" response, and notes on how they were read."""
+    if kind == "binary":
+        outcomes, note = binary_outcomes(name, values, options.get("success"))
+        return outcomes, [note]
+    labels = values if isinstance(values, pd.Categorical) else pd.Categorical(pd.unique(values))
+    found = labels.categories
+    if len(found) < 2:
+        raise DataError(f"{name} is {found.tolist()[0]!r} in every row used, so there is nothing to explain.")
+    if "levels" in options:
+        found = _in_order(name, found, options["levels"])
+    elif kind == "ordinal" and not labels.ordered:
+        found = _by_value(name, found)
+    return (found, np.arange(len(found), dtype=float)), []
+
+
+def level_names(outcomes: Outcomes | None) -> tuple[str, ...]:
+    return () if outcomes is None else tuple(map(_word, outcomes[0]))
+
+
+def _in_order(name: str, found: pd.Index, levels: Any) -> pd.Index:
+    if isinstance(levels, str | set) or not np.iterable(levels):
+        raise SpecificationError(f"levels must be a list of the values of {name}, in order.")
+    words, wanted = [_word(level) for level in found], [_word(level) for level in levels]
+    if len(set(wanted)) < len(wanted):
+        raise SpecificationError(f"levels repeats a value: {listing(wanted, most=20)}. List each once.")
+    if empty := [repr(word) for word in wanted if word not in words]:
+        raise DataError(
+            f"levels has {listing(empty)}, but in the rows used {name} is only "
+            f"{listing(map(repr, words), most=20)}. An empty level has no estimate, so remove it from levels."
+        )
+    if unlisted := [repr(word) for word in words if word not in wanted]:
+        raise DataError(f"{name} is also {listing(unlisted)}, which levels leaves out. List every value.")
+    return found[[words.index(word) for word in wanted]]
+
+
+def _by_value(name: str, found: pd.Index) -> pd.Index:
+    """Only numbers have an order of their own. The alphabet's would put "high" before "low"."""
+    numbers = pd.to_numeric(found, errors="coerce")
+    if numbers.isna().any():
+        raise DataError(
+            f"The order of {name} is not known: its values are "
+            f"{listing(map(repr, found.tolist()), most=20)}. List them from lowest to highest in levels."
+        )
+    return found[numbers.argsort()]
+
+
+def binary_outcomes(name: str, values: Column, success: Any) -> tuple[Outcomes | None, str]:
     """The levels of a binary response with 1 for the event, or None if it is already so coded, and a note."""
     if success is None and not isinstance(values, pd.Categorical) and ((values == 0) | (values == 1)).all():
         return None, f"The event is {name} = {True if values.dtype == bool else 1}."

@@ -8,10 +8,13 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.formula import variables_of
 from misspec.data.sample import Sample
 from misspec.models.base import Model, Reduced
+from misspec.models.comparable import LinearForm, Response
 from misspec.models.encoder import Encoder
 from misspec.models.families import Family
+from misspec.models.families.follow_up import followed_up
 from misspec.models.index import IndexTerms
 
 BLOCK_CELLS = 2**18
@@ -42,6 +45,8 @@ class Regression(Model):
     def names(self) -> tuple[str, ...]:  # type: ignore[override]
         designs = self.encoder.designs
         coefficients = [prefix + name for prefix, part in self.family.parts for name in designs[part].names]
+        if self.family.cutpoint:
+            coefficients = [*coefficients[1:], self.family.cutpoint]
         return (*coefficients, *self.family.auxiliary)
 
     @functools.cached_property
@@ -57,6 +62,9 @@ class Regression(Model):
         basis = np.eye(len(self.names))
         for place, (_, part) in zip(self.slices, self.family.parts, strict=True):
             basis[place, place] = self.encoder.standardisers[part].basis
+        if self.family.cutpoint:
+            count, intercept = self.slices[0].stop, basis[0]
+            return np.vstack([basis[1:count], -intercept, basis[count:] - intercept])
         return basis
 
     @property
@@ -109,7 +117,10 @@ class Regression(Model):
         predictors = [
             np.broadcast_to(value, (size, len(block))) for value in self.predictors(theta[None], block)
         ]
-        return {"y": np.asarray(self.family.simulate(rng, *predictors, **self.extras(block)), dtype=float)}
+        drawn = np.asarray(self.family.simulate(rng, *predictors, **self.extras(block)), dtype=float)
+        if "event" in self.family.columns:
+            return followed_up(rng, drawn, block.columns["y"], block.columns["event"], self.designs(block)[0])
+        return {"y": drawn}
 
     def start(self, sample: Sample) -> Array:
         """Regress the family's guess of each predictor on its design."""
@@ -129,6 +140,23 @@ class Regression(Model):
             theta[self.slices[-1].stop :] = self.family.guess_auxiliary(y, *linear, **extras)
         return theta
 
+    def response(self, block: Block) -> Response:
+        formula, family, y = self.encoder.formula, self.family, block.columns["y"]
+        extras = {name: block.columns[name] for name in family.columns}
+        return Response(
+            formula.response.expr,
+            y,
+            family.discrete,
+            tuple(dict.fromkeys(variables_of(formula.response, formula.variables))),
+            censoring=family.censoring(y, **extras) if family.censoring else None,
+            is_quasi=self.is_quasi,
+        )
+
+    def linear_form(self, block: Block) -> LinearForm:
+        return LinearForm(
+            self.designs(block), block.columns.get("offset"), self.family.name, self.family.limiting
+        )
+
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
         for name, family in self.family.limits.items():
             if moving.get(name, 0) < 0:
@@ -137,5 +165,7 @@ class Regression(Model):
                     f"{self.family.name} model is the {family.name} model. This is that reduced fit, "
                     f"so {name} has no standard error or test."
                 )
-                return Reduced(replace(self, family=family), {name: -np.inf}, note)
+                return Reduced(
+                    replace(self, family=family.on_parts(len(self.encoder.designs))), {name: -np.inf}, note
+                )
         return None

@@ -1,20 +1,28 @@
 """The built-in regression families, by name."""
 
 from misspec.errors import SpecificationError, listing, suggestion
-from misspec.models.families.binary import LOGIT
-from misspec.models.families.continuous import GAUSSIAN
+from misspec.models.families.binary import BINOMIAL, CLOGLOG, LOGIT, PROBIT
+from misspec.models.families.censored import TOBIT, WEIBULL
+from misspec.models.families.continuous import BETA, GAMMA, GAUSSIAN
 from misspec.models.families.counts import NEGBIN, POISSON
-from misspec.models.families.family import Family
+from misspec.models.families.family import Family, Template
+from misspec.models.families.levels import MULTINOMIAL, ORDERED_LOGIT
+from misspec.models.families.zeros import HURDLE_NEGBIN, HURDLE_POISSON, ZINB, ZIP
 
-FAMILIES = {family.name: family for family in (GAUSSIAN, LOGIT, POISSON, NEGBIN)}
-BINARY = (LOGIT,)
+BINARY = (LOGIT, PROBIT, CLOGLOG)
+_ALL: tuple[Family | Template, ...] = (
+    *(GAUSSIAN, GAMMA, BETA, *BINARY, BINOMIAL),
+    *(POISSON, NEGBIN, ZIP, ZINB, HURDLE_POISSON, HURDLE_NEGBIN),
+    *(MULTINOMIAL, ORDERED_LOGIT, TOBIT, WEIBULL),
+)
+FAMILIES = {family.name: family for family in _ALL}
 
 
-def find_family(family: str | Family | None) -> Family:
+def find_family(family: str | Family | None) -> Family | Template:
     if isinstance(family, Family):
         return family
     if family is None:
         raise SpecificationError(f"A formula needs a family. The families are {listing(FAMILIES, most=30)}.")
-    if family not in FAMILIES:
+    if not isinstance(family, str) or family not in FAMILIES:
         raise SpecificationError(f"There is no family {family!r}. {suggestion(str(family), FAMILIES)}")
     return FAMILIES[family]

@@ -1,18 +1,24 @@
-"""Families for an event that happens or does not."""
+"""Families for an event that happens or does not, in one trial or several."""
 
+import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from misspec.arrays import Array
-from misspec.models.families.family import Family, log_expit
+from misspec.errors import SpecificationError
+from misspec.models.families.counts import is_count, log_factorial
+from misspec.models.families.family import Family, Template
+from misspec.models.families.jets import where
+from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 from misspec.models.index import Partials
 
 
-def logit_logpdf(y: Any, eta: Any) -> Any:
-    return log_expit((2 * y - 1) * eta)
+def logit_logpdf(y: Array, eta: Any) -> Any:
+    return -log1p_exp((1 - 2 * y) * eta)
 
 
 def logit_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
@@ -27,12 +33,76 @@ def logit_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
     yield {(0, 0, 0): second * sign * (2 * miss - 1)}
 
 
-LOGIT = Family(
-    "logit",
-    logit_logpdf,
-    derivatives=logit_derivatives,
-    simulate=lambda rng, eta: (rng.random(eta.shape) < expit(eta)).astype(float),
-    mean=expit,
-    guess=lambda y: [4 * y - 2],
+def probit_logpdf(y: Array, eta: Any) -> Any:
+    return log_normal_cdf((2 * y - 1) * eta)
+
+
+def cloglog_logpdf(y: Array, eta: Any) -> Any:
+    return where(y > 0, log_gumbel_cdf(eta), -exp(eta))
+
+
+def binomial_logpdf(y: Array, eta: Array, trials: Array) -> Array:
+    ways = log_factorial(trials) - log_factorial(y) - log_factorial(trials - y)
+    return ways + eta * (y - trials * (eta > 0)) - trials * np.log1p(np.exp(-np.abs(eta)))
+
+
+def binomial_derivatives(y: Array, eta: Array, trials: Array) -> Iterator[Partials]:
+    hit, miss = 1 / (1 + np.exp(-eta)), 1 / (1 + np.exp(eta))
+    yield {(0,): y * miss - (trials - y) * hit}
+    second = -trials * hit * miss
+    yield {(0, 0): second}
+    yield {(0, 0, 0): second * (miss - hit)}
+
+
+def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float) -> Family:
+    """`failure` and `success` are the predictors to guess for each outcome."""
+    return Family(
+        name,
+        logpdf,
+        response="binary",
+        simulate=lambda rng, eta: rng.random(eta.shape) < chance(eta),
+        mean=chance,
+        guess=lambda y: [failure + (success - failure) * y],
+        discrete=True,
+        uses_jax=False,
+    )
+
+
+LOGIT = replace(_binary("logit", logit_logpdf, expit, -2, 2), derivatives=logit_derivatives)
+PROBIT = _binary("probit", probit_logpdf, ndtr, -1.3, 1.3)
+CLOGLOG = _binary("cloglog", cloglog_logpdf, lambda eta: -np.expm1(-np.exp(eta)), -1.8, 1)
+
+_TRIALS_BY_ROW = Family(
+    "binomial",
+    binomial_logpdf,
+    columns=("trials",),
+    simulate=lambda rng, eta, trials: rng.binomial(trials.astype(np.int64), expit(eta)),
+    mean=lambda eta, trials: trials * expit(eta),
+    guess=lambda y, trials: [np.log((y + 0.5) / (trials - y + 0.5))],
+    valid=lambda y, trials: is_count(y) & (y <= trials),
+    support="a whole number of successes, from 0 to the number of trials",
     discrete=True,
+    uses_jax=False,
+    derivatives=binomial_derivatives,
 )
+
+
+def binomial(trials: str | float | None = None) -> Family:
+    """`trials` is a column or expression, or the number in every row."""
+    if trials is None:
+        raise SpecificationError(
+            "The binomial family needs trials, the column with each row's number of trials. "
+            "For one trial per row, use the logit family."
+        )
+    if isinstance(trials, str):
+        return _TRIALS_BY_ROW
+    if not (trials >= 1 and float(trials).is_integer()):
+        raise SpecificationError(f"trials must be a column, or a whole number from 1 up, not {trials:g}.")
+    functions: dict[str, Any] = {
+        name: functools.partial(getattr(_TRIALS_BY_ROW, name), trials=np.float64(trials))
+        for name in ("logpdf", "simulate", "mean", "guess", "valid", "derivatives")
+    }
+    return replace(_TRIALS_BY_ROW, columns=(), **functions)
+
+
+BINOMIAL = Template("binomial", binomial, ("offset", "trials"))

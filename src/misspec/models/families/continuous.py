@@ -1,19 +1,22 @@
 """Families for a response on a continuous scale."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from misspec.arrays import Array
-from misspec.models.families.family import Family, libraries
+from misspec.models.families.family import Family
+from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index import Partials
 
+TINY = np.finfo(float).tiny
 
-def gaussian_logpdf(y: Any, mean: Any, log_sigma: Any) -> Any:
-    xp, _ = libraries(mean)
-    return -0.5 * ((y - mean) * xp.exp(-log_sigma)) ** 2 - (log_sigma + 0.5 * math.log(2 * math.pi))
+
+def gaussian_logpdf(y: Array, mean: Any, log_sigma: Any) -> Any:
+    z = (mean - y) * exp(-log_sigma)
+    return -0.5 * (z * z) - (log_sigma + LOG_ROOT_2PI)
 
 
 def gaussian_derivatives(y: Array, mean: Array, log_sigma: Array) -> Iterator[Partials]:
@@ -26,14 +29,76 @@ def gaussian_derivatives(y: Array, mean: Array, log_sigma: Array) -> Iterator[Pa
     yield {(0, 0, 1): 2 * precision, (0, 1, 1): 4 * slope, (1, 1, 1): 4 * square}
 
 
+def gamma_logpdf(y: Array, eta: Any, log_shape: Any) -> Any:
+    log_y = np.log(y)
+    constant = 0.5 * log_shape - stirling_error(log_shape) - LOG_ROOT_2PI
+    return constant - log_y + -exp(log_shape) * exp_remainder(log_y - eta)
+
+
+def beta_logpdf(y: Array, eta: Any, log_precision: Any) -> Any:
+    """The mean is expit(eta), and the two shapes add up to the precision."""
+    log_y, log_rest = np.log(y), np.log1p(-y)
+
+    def side(log_share: Any, log_observed: Array) -> Any:
+        log_shape = log_share + log_precision
+        misfit = exp(log_shape) * (log_share - log_observed)
+        return 0.5 * log_share - misfit - stirling_error(log_shape)
+
+    constant = 0.5 * log_precision + stirling_error(log_precision) - LOG_ROOT_2PI
+    return side(-log1p_exp(-eta), log_y) + side(-log1p_exp(eta), log_rest) + constant - (log_y + log_rest)
+
+
+def _simulate_gamma(rng: np.random.Generator, eta: Array, log_shape: Array) -> Array:
+    return np.maximum(rng.gamma(np.exp(log_shape), np.exp(eta - log_shape)), TINY)
+
+
+def _simulate_beta(rng: np.random.Generator, eta: Array, log_precision: Array) -> Array:
+    """Draws that would round to 0 or 1 are kept just inside."""
+    precision = np.exp(log_precision)
+    return np.clip(rng.beta(expit(eta) * precision, expit(-eta) * precision), TINY, np.nextafter(1, 0))
+
+
+def _guess_log_precision(y: Array, eta: Array) -> list[float]:
+    mean = expit(eta)
+    return [np.log(max(np.mean(mean * (1 - mean)) / (np.mean((y - mean) ** 2) or 1.0) - 1, 0.5))]
+
+
 GAUSSIAN = Family(
     "gaussian",
     gaussian_logpdf,
     auxiliary=("log_sigma",),
-    derivatives=gaussian_derivatives,
-    orthogonal=True,
     simulate=lambda rng, mean, log_sigma: mean + np.exp(log_sigma) * rng.standard_normal(mean.shape),
     mean=lambda mean, log_sigma: mean,
     guess=lambda y: [y],
     guess_auxiliary=lambda y, mean: [0.5 * np.log(np.mean((y - mean) ** 2) or 1.0)],
+    uses_jax=False,
+    derivatives=gaussian_derivatives,
+    orthogonal=True,
+)
+
+GAMMA = Family(
+    "gamma",
+    gamma_logpdf,
+    auxiliary=("log_shape",),
+    simulate=_simulate_gamma,
+    mean=lambda eta, log_shape: np.exp(eta),
+    guess=lambda y: [np.log(y) + min(np.var(np.log(y)) / 4, np.log(y.mean()) - np.log(y).mean())],
+    guess_auxiliary=lambda y, eta: [-np.log(2 * np.mean(exp_remainder(np.log(y) - eta)) or 1.0)],
+    valid=lambda y: y > 0,
+    support="above zero (the poisson family also fits a log link, and allows zeros)",
+    uses_jax=False,
+    orthogonal=True,
+)
+
+BETA = Family(
+    "beta",
+    beta_logpdf,
+    auxiliary=("log_precision",),
+    simulate=_simulate_beta,
+    mean=lambda eta, log_precision: expit(eta),
+    guess=lambda y: [logit(y + 0.1 * (y.mean() - y))],
+    guess_auxiliary=_guess_log_precision,
+    valid=lambda y: (y > 0) & (y < 1),
+    support="strictly between 0 and 1",
+    uses_jax=False,
 )

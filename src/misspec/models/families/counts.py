@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import scipy.special
+from scipy.special import gammaln
 
 from misspec.arrays import Array
-from misspec.models.families.family import Family, libraries
+from misspec.models.families.family import Family
+from misspec.models.families.jets import Jet, value_of
+from misspec.models.families.special import exp, log1p_exp, stirling_error
 from misspec.models.index import Partials
 
-STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
-STIRLING_FROM = 12.0
 
-
-def poisson_logpdf(y: Any, eta: Any) -> Any:
-    xp, _ = libraries(eta)
-    return y * eta - xp.exp(eta) - log_factorial(y)
+def poisson_logpdf(y: Array, eta: Any) -> Any:
+    return y * eta - exp(eta) - log_factorial(y)
 
 
 def poisson_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
@@ -26,84 +24,49 @@ def poisson_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
     yield {(0, 0, 0): minus_mean}
 
 
-def negbin_logpdf(y: Any, eta: Any, log_alpha: Any) -> Any:
+def poisson_log_zero(eta: Any) -> Any:
+    return -exp(eta)
+
+
+def negbin_logpdf(y: Array, eta: Any, log_alpha: Any) -> Any:
     """NB2, with variance mu + alpha mu^2. This form tends smoothly to the Poisson as alpha goes to 0."""
-    xp, _ = libraries(eta)
-    size = xp.exp(-log_alpha)
-    return (
-        by_count(_log_rising, y, size)
-        + y * eta
-        - (y + size) * xp.log1p(xp.exp(eta + log_alpha))
-        - log_factorial(y)
-    )
+    return by_count(_log_ways, y, log_alpha) + y * eta - (exp(-log_alpha) + y) * log1p_exp(eta + log_alpha)
 
 
-def negbin_derivatives(y: Array, eta: Array, log_alpha: Array) -> Iterator[Partials]:
-    size = np.exp(-log_alpha)
-    mean = np.exp(eta)
-    excess = mean / size
-    shrink = 1 / (1 + excess)
-    slope = (y - mean) * shrink
-    share = excess * shrink
-    shared = size * (np.log1p(excess) - by_count(_log_rising_slope, y, size))
-    yield {(0,): slope, (1,): shared - (y + size) * share}
-    curvature = (y + size) * share * shrink
-    bend = size**2 * by_count(_log_rising_bend, y, size)
-    yield {(0, 0): -curvature, (0, 1): -slope * share, (1, 1): bend - shared + 2 * size * share - curvature}
+def negbin_log_zero(eta: Any, log_alpha: Any) -> Any:
+    return -exp(-log_alpha) * log1p_exp(eta + log_alpha)
 
 
-def log_factorial(y: Any) -> Any:
-    return by_count(lambda count: libraries(count)[1].gammaln(count + 1), y)
+def _log_ways(y: Array, log_alpha: Any) -> Any:
+    """log of Gamma(size + y) / (Gamma(size) size^y y!) for size = 1 / alpha, which may be large."""
+    with np.errstate(divide="ignore"):
+        growth = log1p_exp(log_alpha + np.log(y))
+    errors = stirling_error(growth - log_alpha) - stirling_error(-log_alpha)
+    return (exp(-log_alpha) + (y - 0.5)) * growth + errors - (y + gammaln(y + 1))
 
 
-def by_count(function: Callable[..., Any], y: Any, *shared: Any) -> Any:
+def log_factorial(y: Array) -> Array:
+    return by_count(lambda count: gammaln(count + 1), y)
+
+
+def by_count(function: Callable[..., Any], y: Array, *shared: Any) -> Any:
     """`function(y, *shared)`, from a table if the counts are few and `shared` is alike in all rows."""
-    if not isinstance(y, np.ndarray) or y.ndim != 2 or any(np.shape(value)[1:] != (1,) for value in shared):
+    if np.ndim(y) != 2 or any(np.shape(value_of(value))[1:] != (1,) for value in shared):
         return function(y, *shared)
     largest = y.max()
     if largest > y.shape[1] / 2 or ((counts := y.astype(np.intp)) != y).any():
         return function(y, *shared)
     table = function(np.arange(largest + 1)[None], *shared)
-    return table[0].take(counts) if len(table) == 1 else np.take_along_axis(table, counts, axis=1)
-
-
-def _log_rising(y: Any, size: Any) -> Any:
-    """log of Gamma(size + y) / (Gamma(size) size^y), without the cancellation at large sizes."""
-    xp, _ = libraries(size)
-    return (y + size - 0.5) * xp.log1p(y / size) - y + stirling_error(y + size) - stirling_error(size)
-
-
-def _log_rising_slope(y: Array, size: Array) -> Array:
-    main = np.log1p(y / size) - y / size + 0.5 * y / (size * (size + y))
-    return main + stirling_error(y + size, 1) - stirling_error(size, 1)
-
-
-def _log_rising_bend(y: Array, size: Array) -> Array:
-    main = (y**2 - 0.5 * y * (2 * size + y) / (size + y)) / (size**2 * (size + y))
-    return main + stirling_error(y + size, 2) - stirling_error(size, 2)
-
-
-def stirling_error(x: Any, derivative: int = 0) -> Any:
-    """log Gamma(x) minus Stirling's approximation, or in NumPy its first or second derivative."""
-    xp, special = libraries(x)
-    small, inverse = xp.minimum(x, 2 * STIRLING_FROM), 1 / xp.maximum(x, STIRLING_FROM / 2)
-    series = 0.0
-    for j, coefficient in reversed(list(enumerate(STIRLING))):
-        series = series * inverse**2 + coefficient * (1, -(2 * j + 1), (2 * j + 1) * (2 * j + 2))[derivative]
-    if derivative == 0:
-        exact = special.gammaln(small) - (small - 0.5) * xp.log(small) + small - 0.5 * np.log(2 * np.pi)
-    elif derivative == 1:
-        exact = scipy.special.digamma(small) - np.log(small) + 0.5 / small
-    else:
-        exact = scipy.special.zeta(2, small) - 1 / small - 0.5 / small**2
-    return xp.where(x < STIRLING_FROM, exact, series * inverse ** (derivative + 1))
+    n_tables, width = value_of(table).shape
+    places = counts if n_tables == 1 else counts + width * np.arange(n_tables)[:, None]
+    return table.mapped(lambda values: values.take(places)) if isinstance(table, Jet) else table.take(places)
 
 
 def is_count(y: Array) -> Array:
     return (y >= 0) & (y == np.round(y))
 
 
-def guess_log_mean(y: Array) -> list[Array]:
+def _guess_log_mean(y: Array) -> list[Array]:
     return [np.log((y + (y.mean() or 1.0)) / 2)]
 
 
@@ -116,29 +79,44 @@ def _simulate_negbin(rng: np.random.Generator, eta: Array, log_alpha: Array) -> 
     return rng.poisson(rng.gamma(np.exp(-log_alpha), np.exp(eta + log_alpha)))
 
 
+def positive_poisson(rng: np.random.Generator, eta: Array) -> Array:
+    """Counts of at least 1: a first arrival within the interval, and then the arrivals in what is left."""
+    mean = np.exp(eta)
+    used = -np.log1p(rng.random(eta.shape) * np.expm1(-mean))
+    return 1 + rng.poisson(np.maximum(mean - used, 0))
+
+
+def positive_negbin(rng: np.random.Generator, eta: Array, log_alpha: Array) -> Array:
+    """As `positive_poisson`, with the gamma law of the rate updated by the first arrival."""
+    alpha, scale = np.exp(log_alpha), np.exp(eta + log_alpha)
+    used = np.expm1(-alpha * np.log1p(rng.random(eta.shape) * np.expm1(negbin_log_zero(eta, log_alpha))))
+    return 1 + rng.poisson(rng.gamma(1 / alpha + 1, np.maximum(scale - used, 0) / (1 + used)))
+
+
 POISSON = Family(
     "poisson",
     poisson_logpdf,
-    derivatives=poisson_derivatives,
     simulate=lambda rng, eta: rng.poisson(np.exp(eta)),
     mean=np.exp,
-    guess=guess_log_mean,
+    guess=_guess_log_mean,
     valid=lambda y: y >= 0,
     support="zero or more",
     discrete=True,
+    uses_jax=False,
+    derivatives=poisson_derivatives,
 )
 
 NEGBIN = Family(
     "negbin",
     negbin_logpdf,
     auxiliary=("log_alpha",),
-    derivatives=negbin_derivatives,
     simulate=_simulate_negbin,
     mean=lambda eta, log_alpha: np.exp(eta),
-    guess=guess_log_mean,
+    guess=_guess_log_mean,
     guess_auxiliary=_guess_log_alpha,
     valid=is_count,
     support="a whole number, zero or more (the poisson family also fits other amounts)",
     discrete=True,
     limits={"log_alpha": POISSON},
+    uses_jax=False,
 )

@@ -1,16 +1,20 @@
 """What a regression family is: one log-density of a few linear predictors."""
 
 import itertools
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
-import scipy.special
 
 from misspec.arrays import Array
 from misspec.models.autodiff import elementwise_derivatives
+from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index import IndexTerms, Partials
+
+Response = Literal["numbers", "binary", "nominal", "ordinal"]
+ZERO = np.zeros((1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +34,13 @@ class Family:
     parts: tuple[tuple[str, int], ...] = (("", 0),)
     """For each linear predictor, the prefix of its names and the part of `y ~ a | b` that it uses."""
     columns: tuple[str, ...] = ()
-    """Options of `fit` that name a further column, such as "trials"."""
+    """Options of `fit` that name a further column: "trials" or "event"."""
+    response: Response = "numbers"
+    """A "binary" response may be any two values, and reaches `logpdf` as 0 and 1."""
     simulate: Callable[..., Array] | None = None
     """`simulate(rng, *predictors)` draws a response for each entry, in NumPy."""
     mean: Callable[..., Array] | None = None
-    """`mean(*predictors)` is the expected response."""
+    """`mean(*predictors)` is the expected response, or the probability of each level on a last axis."""
     guess: Callable[..., Sequence[Array]] | None = None
     """`guess(y)` is a rough value of each linear predictor in each row. Regressing it gives the start."""
     guess_auxiliary: Callable[..., Sequence[float]] | None = None
@@ -45,12 +51,44 @@ class Family:
     """The valid responses in words."""
     discrete: bool = False
     """Whether `logpdf` is a probability mass."""
+    censoring: Callable[..., Array] | None = None
+    """`censoring(y)` is -1 or 1 where the response is known only to be below or above y, and else 0."""
     limits: Mapping[str, "Family"] = field(default_factory=dict)
-    """The family that remains when the named auxiliary parameter goes to minus infinity."""
+    """What is left when an auxiliary parameter, or the predictor with a prefix, goes to minus infinity."""
+    note: str = ""
+    """How to read the parameters, shown with each fit."""
+    levels: tuple[str, ...] = ()
+    """For a response of several levels, their names. They reach `logpdf` as 0, 1, 2 and so on."""
+    cutpoint: str | None = None
+    """A name for minus the intercept. The auxiliary parameters are then later cutpoints, less this one."""
+    uses_jax: bool = True
+    """If not, `logpdf` is written with the functions of `special`, whose derivatives are closed forms."""
     derivatives: Callable[..., Iterator[Partials]] | None = None
-    """Closed forms, yielded order by order. With them `logpdf` must also take NumPy arrays."""
+    """A shortcut that yields all the derivatives, order by order, without the log-density."""
     orthogonal: bool = False
     """Whether the coefficients' estimate is the same at every value of the auxiliary parameters."""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The options of `fit` that apply to it."""
+        return ("offset", *self.columns, *["success"] * (self.response == "binary"))
+
+    @property
+    def limiting(self) -> frozenset[str]:
+        """The names of all the families on this one's boundary."""
+        return frozenset(name for family in self.limits.values() for name in (family.name, *family.limiting))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its functions are often closures, which plain pickle refuses."""
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(vars(self)),)
+
+    def on_parts(self, count: int) -> "Family":
+        """The family for a formula of `count` parts. The last stands in for any that were left out."""
+        if all(part < count for _, part in self.parts):
+            return self
+        return replace(self, parts=tuple((prefix, min(part, count - 1)) for prefix, part in self.parts))
 
     def terms(
         self,
@@ -60,36 +98,44 @@ class Family:
         extras: Mapping[str, Array],
         order: int,
     ) -> IndexTerms:
-        """The terms of a block. JAX supplies whatever has no closed form, and is imported only then."""
-        automatic = elementwise_derivatives(self.logpdf, y, predictors, extras, order)
-        if self.derivatives is None:
-            density = next(automatic)
-            return IndexTerms(designs, lambda: density, automatic, self.orthogonal)
-        partials = _continued(self.derivatives(y, *predictors, **extras), automatic)
-        return IndexTerms(designs, lambda: self.logpdf(y, *predictors, **extras), partials, self.orthogonal)
+        """The terms of a block."""
+        if self.derivatives is not None:
+            partials = self.derivatives(y, *predictors, **extras)
+            return IndexTerms(
+                designs, lambda: self.logpdf(y, *predictors, **extras), partials, self.orthogonal
+            )
+        if self.uses_jax:
+            expansion = elementwise_derivatives(self.logpdf, y, predictors, extras, order)
+        else:
+            variables = [Jet.variable(value, j) for j, value in enumerate(predictors)]
+            expansion = _expansion(self.logpdf(y, *variables, **extras), len(variables))
+        density = next(expansion)
+        return IndexTerms(designs, lambda: density, expansion, self.orthogonal)
 
 
-def _continued(closed_forms: Iterator[Partials], automatic: Iterator[Any]) -> Iterator[Partials]:
-    given = 0
-    for partials in closed_forms:
-        given += 1
-        yield partials
-    yield from itertools.islice(automatic, given + 1, None)
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A family that is complete only once it has its options, or the levels of its response."""
+
+    name: str
+    build: Callable[..., Family]
+    """Takes the `options` that were given, other than the offset. `levels` is always given."""
+    options: tuple[str, ...]
+    response: Response = "numbers"
 
 
-def libraries(*values: Any) -> tuple[Any, Any]:
-    """The array and special-function modules for these values, so that one density serves NumPy and JAX."""
-    if all(isinstance(value, np.ndarray | np.generic | float) for value in values):
-        return np, scipy.special
-    import jax.numpy
-    import jax.scipy.special
-
-    return jax.numpy, jax.scipy.special
+def _unpickled(fields: bytes) -> Family:
+    return Family(**pickle.loads(fields))
 
 
-def log_expit(x: Any) -> Any:
-    """log(1 / (1 + exp(-x))), accurate in both tails."""
-    xp, _ = libraries(x)
-    if xp is np:
-        return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))  # faster than logaddexp, but kinked for JAX
-    return -xp.logaddexp(0.0, -x)
+def _expansion(jet: Jet, count: int) -> Iterator[Any]:
+    """The value and then each order of derivatives, with every first and second one present."""
+    yield jet.value
+    shape = jet.value.shape
+    for order in ORDERS:
+        partials = {
+            key: value if value.shape == shape else np.broadcast_to(value, shape)
+            for key, value in jet.partials(order).items()
+        }
+        pairs = itertools.combinations_with_replacement(range(count), 2)
+        yield dict.fromkeys(pairs, ZERO) | partials if order == 2 else partials

@@ -1,0 +1,120 @@
+"""Families whose response is sometimes known only to lie beyond its recorded value."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import gamma, ndtr
+
+from misspec.arrays import Array
+from misspec.errors import SpecificationError
+from misspec.models.families.continuous import GAUSSIAN, TINY
+from misspec.models.families.family import Family, Template
+from misspec.models.families.jets import where
+from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
+
+
+def censored(side: Array, residual: Any, log_slope: Any, log_density: Callable, log_tail: Callable) -> Any:
+    """The log-likelihood when z = residual * exp(log_slope) has a standard law.
+
+    `side` is 0 where the value is exact, and 1 or -1 where the truth is above or below it.
+    """
+    z = residual * exp(log_slope)
+    return where(side == 0, log_density(z) + log_slope, log_tail(z))
+
+
+def tobit(left: float | None = None, right: float | None = None) -> Family:
+    """A gaussian response, recorded as the limit whenever it passes one. By default left is 0."""
+    low = (0.0 if right is None else -math.inf) if left is None else left
+    high = math.inf if right is None else right
+    if not low < high:
+        raise SpecificationError(f"left must be below right, but they are {low:g} and {high:g}.")
+
+    def censoring(y: Array) -> Array:
+        return (y >= high) * 1.0 - (y <= low)
+
+    def logpdf(y: Array, mean: Any, log_sigma: Any) -> Any:
+        side = censoring(y)
+        return censored(
+            side,
+            y - mean,
+            -log_sigma,
+            lambda z: -0.5 * z * z - LOG_ROOT_2PI,
+            lambda z: log_normal_cdf(-side * z),
+        )
+
+    def simulate(rng: np.random.Generator, mean: Array, log_sigma: Array) -> Array:
+        return np.clip(rng.normal(mean, np.exp(log_sigma)), low, high)
+
+    def expected(mean: Array, log_sigma: Array) -> Array:
+        sigma = np.exp(log_sigma)
+        return np.clip(mean, low, high) + sigma * (
+            _overshoot(low, mean, sigma) - _overshoot(high, mean, sigma)
+        )
+
+    limits = [f"{word} at {at:.15g}" for word, at in (("left", low), ("right", high)) if math.isfinite(at)]
+    return replace(
+        GAUSSIAN,
+        name="tobit",
+        logpdf=logpdf,
+        simulate=simulate,
+        mean=expected,
+        censoring=censoring,
+        valid=lambda y: (y >= low) & (y <= high),
+        support=f"from left = {low:.15g} to right = {high:.15g}, with censored values recorded as the limit",
+        note=f"Censored {' and '.join(limits) or 'nowhere'}. Coefficients are for the uncensored response.",
+        derivatives=None,
+        orthogonal=False,
+    )
+
+
+def _overshoot(limit: float, mean: Array, sigma: Array) -> Array:
+    """How far a normal variable is expected to pass a limit, going away from its mean, in units of sigma."""
+    distance = np.minimum(np.abs(limit - mean) / sigma, 40)
+    return np.exp(-0.5 * distance**2 - LOG_ROOT_2PI) - distance * ndtr(-distance)
+
+
+def weibull_logpdf(y: Array, eta: Any, log_shape: Any, event: Any = 1.0) -> Any:
+    """The survival function is exp(-(y / exp(eta)) ** shape)."""
+    log_y = np.log(y)
+    return censored(1 - event, log_y - eta, log_shape, lambda z: z - exp(z) - log_y, lambda z: -exp(z))
+
+
+def _simulate_weibull(rng: np.random.Generator, eta: Array, log_shape: Array, event: Any = None) -> Array:
+    """Times to failure, before any censoring."""
+    return np.maximum(np.exp(eta) * rng.weibull(np.exp(log_shape)), TINY)
+
+
+def _guess_log_shape(y: Array, eta: Array, event: Any = None) -> list[float]:
+    """Small enough that no row starts far into the upper tail, where the density falls off steeply."""
+    residual = np.log(y) - eta
+    return [-np.log(max(0.8 * residual.std(), residual.max() / 3) or 1.0)]
+
+
+def weibull(event: str | None = None) -> Family:
+    return Family(
+        "weibull",
+        weibull_logpdf,
+        auxiliary=("log_shape",),
+        columns=() if event is None else ("event",),
+        simulate=_simulate_weibull,
+        mean=lambda eta, log_shape, event=None: np.exp(eta) * gamma(1 + np.exp(-log_shape)),
+        guess=lambda y, event=None: [np.log(y) + 0.4 * np.log(y).std()],
+        guess_auxiliary=_guess_log_shape,
+        censoring=None if event is None else lambda y, event: 1 - event,
+        valid=lambda y, event=None: y > 0,
+        support="a time above zero",
+        note="The coefficients are log time ratios, so a positive one means later failure. "
+        + (
+            "No time is censored; set event if some are."
+            if event is None
+            else f"Times are censored where {event} is 0 or false."
+        ),
+        uses_jax=False,
+    )
+
+
+TOBIT = Template("tobit", tobit, ("offset", "left", "right"))
+WEIBULL = Template("weibull", weibull, ("offset", "event"))

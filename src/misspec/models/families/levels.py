@@ -1,0 +1,123 @@
+"""Families for a response that is one of several levels."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from misspec.arrays import Array
+from misspec.errors import LimitError
+from misspec.models.families.family import Family, Template
+from misspec.models.families.jets import total, value_of, where
+from misspec.models.families.special import exp, log, log1m_exp, log1p_exp
+
+MOST_NOMINAL_LEVELS = 30
+MOST_ORDINAL_LEVELS = 100
+
+
+def multinomial_logpdf(y: Array, *etas: Any) -> Any:
+    """The first level is the base, with a predictor of 0."""
+    largest = functools.reduce(np.maximum, map(value_of, etas), np.zeros(1))
+    chosen = total([eta * (y == level).astype(float) for level, eta in enumerate(etas, 1)])
+    return chosen - largest - log(total([exp(eta - largest) for eta in etas]) + np.exp(-largest))
+
+
+def multinomial_probabilities(*etas: Array) -> Array:
+    return softmax(np.stack(np.broadcast_arrays(0.0, *etas), axis=-1), axis=-1)
+
+
+def ordered_logpdf(y: Array, eta: Any, *later: Any) -> Any:
+    """The first cutpoint is 0, since eta has an intercept.
+
+    The difference of two logistic functions is written as a product, so that it does not cancel in the tails.
+    """
+    cuts = (0.0, *later)
+
+    def terms() -> Iterator[Any]:
+        for level, cut in enumerate(cuts):
+            side = (y == level) * 1.0 - (y == level + 1)
+            yield -np.abs(side) * log1p_exp(side * (eta - cut))
+        for level, (below, above) in enumerate(itertools.pairwise(cuts), 1):
+            yield where(y == level, log1m_exp(below - above), 0.0)
+
+    return total(list(terms()))
+
+
+def ordered_probabilities(eta: Array, *later: Array) -> Array:
+    cuts = [np.array(-np.inf), np.array(0.0), *later, np.array(np.inf)]
+    each = [expit(b - eta) * expit(eta - a) * -np.expm1(a - b) for a, b in itertools.pairwise(cuts)]
+    return np.stack(each, axis=-1)
+
+
+def multinomial(levels: tuple[str, ...]) -> Family:
+    _check_count("multinomial", levels, MOST_NOMINAL_LEVELS)
+
+    def guess(y: Array) -> list[Array]:
+        """One Newton step from the model with constants alone."""
+        shares = _shares(y, len(levels))
+        pulls = [(y == level) / max(share, 0.1) + np.log(share) for level, share in enumerate(shares)]
+        centred = [pull - pull.mean() + np.log(share) for pull, share in zip(pulls, shares, strict=True)]
+        return [pull - centred[0] for pull in centred[1:]]
+
+    return Family(
+        "multinomial",
+        multinomial_logpdf,
+        parts=tuple((f"{level}:", 0) for level in levels[1:]),
+        response="nominal",
+        simulate=functools.partial(_draw_level, multinomial_probabilities),
+        mean=multinomial_probabilities,
+        guess=guess,
+        discrete=True,
+        note=f"Each level's terms are its log-odds against {levels[0]!r}. Set levels to change the base.",
+        levels=levels,
+        uses_jax=False,
+    )
+
+
+def ordered_logit(levels: tuple[str, ...]) -> Family:
+    _check_count("ordered_logit", levels, MOST_ORDINAL_LEVELS)
+    first, *later = (f"{a}|{b}" for a, b in itertools.pairwise(levels))
+
+    def cuts(y: Array) -> Array:
+        return logit(np.cumsum(_shares(y, len(levels)))[:-1])
+
+    return Family(
+        "ordered_logit",
+        ordered_logpdf,
+        auxiliary=tuple(later),
+        response="ordinal",
+        simulate=functools.partial(_draw_level, ordered_probabilities),
+        mean=ordered_probabilities,
+        guess=lambda y: [np.full(len(y), -cuts(y)[0])],
+        guess_auxiliary=lambda y, eta: list(cuts(y)[1:] - cuts(y)[0]),
+        discrete=True,
+        note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
+        levels=levels,
+        cutpoint=first,
+        uses_jax=False,
+    )
+
+
+def _shares(y: Array, count: int) -> Array:
+    """Never zero, as a rare level can be absent from the rows that give the start."""
+    return (np.bincount(y.astype(np.intp), minlength=count) + 0.5) / (len(y) + 0.5 * count)
+
+
+def _draw_level(probabilities: Callable[..., Array], rng: np.random.Generator, *predictors: Array) -> Array:
+    below = probabilities(*predictors)[..., :-1].cumsum(axis=-1)
+    return (rng.random((*below.shape[:-1], 1)) > below).sum(axis=-1)
+
+
+def _check_count(name: str, levels: tuple[str, ...], most: int) -> None:
+    if len(levels) > most:
+        raise LimitError(
+            f"The response has {len(levels):,} levels, and the limit for the {name} family is {most}. "
+            "Merge levels, or choose a family for numbers."
+        )
+
+
+MULTINOMIAL = Template("multinomial", multinomial, ("levels",), "nominal")
+ORDERED_LOGIT = Template("ordered_logit", ordered_logit, ("offset", "levels"), "ordinal")

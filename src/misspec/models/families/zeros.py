@@ -1,0 +1,98 @@
+"""Counts whose zeros have a regression of their own, the second part of `y ~ x | z`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from misspec.arrays import Array
+from misspec.models.families import counts
+from misspec.models.families.binary import logit_logpdf
+from misspec.models.families.counts import NEGBIN, POISSON
+from misspec.models.families.family import Family
+from misspec.models.families.jets import where
+from misspec.models.families.special import log1m_exp, log1p_exp, log_add_exp
+
+PREFIX = "zero:"
+
+
+def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
+    """With probability expit(zero) the response is 0, and otherwise it comes from `count`."""
+
+    def logpdf(y: Array, eta: Any, zero: Any, *auxiliary: Any) -> Any:
+        extra = zero + np.where(y > 0, -np.inf, 0.0)
+        return log_add_exp(extra, count.logpdf(y, eta, *auxiliary)) - log1p_exp(zero)
+
+    def simulate(rng: np.random.Generator, eta: Array, zero: Array, *auxiliary: Array) -> Array:
+        assert count.simulate
+        return count.simulate(rng, eta, *auxiliary) * (rng.random(eta.shape) >= expit(zero))
+
+    return replace(
+        _two_part(name, count, lambda y: np.full(len(y), logit(np.clip(0.6 * np.mean(y == 0), 0.05, 0.9)))),
+        logpdf=logpdf,
+        simulate=simulate,
+        mean=lambda eta, zero, *auxiliary: np.exp(eta) * expit(-zero),
+        limits={**limits, PREFIX: count},
+        note=f"The {PREFIX} terms are the log-odds of an excess zero.",
+    )
+
+
+def hurdle(
+    name: str,
+    count: Family,
+    log_zero: Callable[..., Any],
+    simulate_positive: Callable[..., Array],
+    limits: Mapping[str, Family],
+) -> Family:
+    """With probability expit(zero) the response comes from `count` without its zeros, and is otherwise 0."""
+
+    def log_positive(*predictors: Any) -> Any:
+        return log1m_exp(log_zero(*predictors))
+
+    def logpdf(y: Array, eta: Any, zero: Any, *auxiliary: Any) -> Any:
+        truncated = count.logpdf(y, eta, *auxiliary) - log_positive(eta, *auxiliary)
+        return logit_logpdf(np.sign(y), zero) + where(y > 0, truncated, 0.0)
+
+    def simulate(rng: np.random.Generator, eta: Array, zero: Array, *auxiliary: Array) -> Array:
+        return simulate_positive(rng, eta, *auxiliary) * (rng.random(eta.shape) < expit(zero))
+
+    return replace(
+        _two_part(name, count, lambda y: 4 * np.sign(y) - 2),
+        logpdf=logpdf,
+        simulate=simulate,
+        mean=lambda eta, zero, *auxiliary: expit(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
+        limits=limits,
+        note=f"The {PREFIX} terms are the log-odds of a count above zero.",
+    )
+
+
+def _two_part(name: str, count: Family, guess_zero: Callable[[Array], Array]) -> Family:
+    """What inflation and hurdles share. The count part is started from the positive counts."""
+
+    def guess(y: Array) -> list[Array]:
+        typical = y.sum() / np.count_nonzero(y) if y.any() else 1.0
+        return [np.log(np.where(y > 0, (y + typical) / 2, typical)), guess_zero(y)]
+
+    def guess_auxiliary(y: Array, eta: Array, zero: Array) -> Any:
+        return count.guess_auxiliary(y[y > 0], eta[y > 0]) if count.guess_auxiliary and y.any() else 0.0
+
+    return replace(
+        count,
+        name=name,
+        parts=(("", 0), (PREFIX, 1)),
+        guess=guess,
+        guess_auxiliary=guess_auxiliary,
+        valid=counts.is_count,
+        support="a whole number, zero or more",
+        derivatives=None,
+    )
+
+
+ZIP = inflated("zip", POISSON, {})
+ZINB = inflated("zinb", NEGBIN, {"log_alpha": ZIP})
+HURDLE_POISSON = hurdle("hurdle_poisson", POISSON, counts.poisson_log_zero, counts.positive_poisson, {})
+HURDLE_NEGBIN = hurdle(
+    "hurdle_negbin", NEGBIN, counts.negbin_log_zero, counts.positive_negbin, {"log_alpha": HURDLE_POISSON}
+)
