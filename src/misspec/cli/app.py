@@ -54,7 +54,9 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
     print(app.generate_completion(shell=shell))
 
 
-for place, command in enumerate((commands.fit, commands.check, commands.compare, commands.table, completion)):
+for place, command in enumerate(
+    (commands.fit, commands.check, commands.compare, commands.report, commands.table, completion)
+):
     app.command(command, sort_key=place)
 
 

@@ -1,19 +1,49 @@
 """The commands. A docstring here is the command's help."""
 
-from typing import Annotated
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import misspec as ms
 from misspec.cli.models import Job
-from misspec.cli.options import File, Modelling, Output, Running, Sampling, at_least_one
-from misspec.cli.output import printing
+from misspec.cli.options import (
+    CALIBRATIONS,
+    COMPARISONS,
+    TESTS,
+    VARIANCES,
+    File,
+    Modelling,
+    Output,
+    Running,
+    Sampling,
+    at_least_one,
+    at_least_zero,
+)
+from misspec.cli.output import Printer, destination, print_document, printing
 from misspec.cli.running import workers
+from misspec.errors import SpecificationError
 
 MODELLING, SAMPLING, OUTPUT, RUNNING = Modelling(), Sampling(), Output(), Running()
 
 Hypotheses = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
+Check = Annotated[
+    bool,
+    Parameter(
+        negative="--no-check",
+        show_default=False,
+        help="Test whether the model is misspecified, as is done by default.",
+    ),
+]
+Switch = Annotated[bool, Parameter(show_default=False)]
 Count = Annotated[int | None, Parameter(validator=at_least_one)]
+Simulations = Annotated[
+    Count,
+    Parameter(alias="--n-simulations", help="How many data sets to simulate, where the p-value needs them."),
+]
 
 
 def fit(
@@ -22,7 +52,7 @@ def fit(
     *formula: str,
     by: str | None = None,
     wald: Hypotheses = (),
-    check: Annotated[bool, Parameter(negative="--no-check", show_default=False)] = True,
+    check: Check = True,
     bootstrap: Count = None,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
@@ -45,42 +75,192 @@ def fit(
         Fit each value of this column separately. Parameters are then named GROUP.NAME.
     wald
         A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.
-    check
-        Test whether the model is misspecified, as is done by default.
     bootstrap
         Refit this many resamples, to see whether the sample is large enough for these errors.
     """
     job = Job.of(file, formula, modelling, sampling).single()
-    with printing(output, job.inputs, has_csv=True) as printer, workers(running) as where:
-        from misspec.reporting.analysis import each_group, refusals
-
-        (fitted,) = job.fit(by=by, **where)
-        printer.show(fitted)
-        printer.add_data("conf_int", fitted.conf_int())
-        tests = [ms.wald(fitted, hypothesis) for hypothesis in wald]
-        if tests:
-            printer.show(tests, "wald")
-        if check:
-            checked = each_group(
-                fitted, "misspecification check", lambda one: ms.check(one, rng=running.seed)
-            )
-            printer.show(checked, "check", briefly=True)
-        resampled = None
-        if bootstrap:
-            resampled = each_group(
-                fitted, "bootstrap", lambda one: ms.bootstrap(one, n_resamples=bootstrap, rng=running.seed)
-            )
-            printer.show(resampled, "bootstrap")
-    for refusal in refusals(resampled):
-        raise refusal.error
+    with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
+        (fitted,) = job.fit(by=by, executor=executor)
+        show_fit(printer, fitted, wald, check, bootstrap, running.seed)
 
 
-def check() -> None:
-    """Test whether a model is misspecified, and say where."""
+def show_fit(
+    printer: Printer, fitted: Any, wald: Sequence[str], check: bool, bootstrap: int | None, seed: int
+) -> None:
+    """The estimates, and then what was asked for besides. If the check does not apply, that is no failure."""
+    from misspec.reporting.analysis import checked, resampled
+
+    printer.show(fitted)
+    printer.add_data("conf_int", fitted.conf_int())
+    if wald:
+        printer.show([ms.wald(fitted, hypothesis) for hypothesis in wald], "wald")
+    if check:
+        printer.show(checked(fitted, seed), "check", briefly=True)
+    if bootstrap:
+        printer.show_required(resampled(fitted, bootstrap, seed), "bootstrap")
 
 
-def compare() -> None:
-    """Find which of several wrong models is closest to the truth."""
+def check(
+    file: File,
+    /,
+    *formula: str,
+    test: Annotated[tuple[str, ...], Parameter(choices=TESTS, show_default=False)] = (),
+    variance: Annotated[str | None, Parameter(choices=VARIANCES)] = None,
+    method: Annotated[str | None, Parameter(choices=CALIBRATIONS)] = None,
+    simulations: Simulations = None,
+    by: str | None = None,
+    modelling: Modelling = MODELLING,
+    sampling: Sampling = SAMPLING,
+    output: Output = OUTPUT,
+    running: Running = RUNNING,
+) -> None:
+    """Test whether a model is misspecified, and say where.
+
+    For example:
+
+        misspec check data.csv "visits ~ age + C(plan)" --family poisson
+        misspec check data.csv "cured ~ dose" -f logit --test log_gaic
+
+    Parameters
+    ----------
+    formula
+        Such as "y ~ x + C(g)".
+    test
+        A named information matrix test, in place of the recommended one. Repeat the flag for several.
+    variance
+        For a named test, how its variance is estimated. By default, analytic.
+    method
+        For the recommended test, how its p-value is found. By default, auto.
+    by
+        Fit and test each value of this column separately.
+    """
+    if variance and not test:
+        raise SpecificationError("--variance is for a named test. Add --test, or remove it.")
+    if method and test:
+        raise SpecificationError("--method is for the recommended test. Remove it, or remove --test.")
+    options = _given(variance=variance, method=method, n_simulations=simulations, rng=running.seed)
+    job = Job.of(file, formula, modelling, sampling).single()
+    with printing(output, job.inputs) as printer, workers(running) as executor:
+        from misspec.reporting.analysis import each_group
+
+        (fitted,) = job.fit(by=by, executor=executor)
+        tests = {name: partial(ms.gimt, test=name, **options) for name in test} or {
+            "check": partial(ms.check, **options)
+        }
+        for name, run in tests.items():
+            outcome = each_group(fitted, f"{name} test" if test else "misspecification check", run)
+            printer.show_required(outcome, name if len(tests) > 1 else None)
+        printer.show_notes(fitted.notes)
+
+
+def compare(
+    file: File,
+    /,
+    *formulas: str,
+    method: Annotated[str | None, Parameter(choices=COMPARISONS)] = None,
+    nested: Annotated[bool | None, Parameter(negative="--not-nested")] = None,
+    common_rows: Switch = False,
+    alpha: float = 0.05,
+    simulations: Simulations = None,
+    modelling: Modelling = MODELLING,
+    sampling: Sampling = SAMPLING,
+    output: Output = OUTPUT,
+    running: Running = RUNNING,
+) -> None:
+    """Find which of two or more wrong models is closest to the truth.
+
+    For example:
+
+        misspec compare data.csv "y ~ x" "y ~ log(x)" --family poisson
+        misspec compare data.csv "poisson: y ~ x" "negbin: y ~ x" "zip: y ~ x | z"
+        misspec compare data.csv --model models.py:power --model models.py:decay
+
+    Parameters
+    ----------
+    formulas
+        Such as "y ~ x", or with its own family, "poisson: y ~ x".
+    method
+        For two models, a named test in place of the one that suits how they are related.
+    nested
+        For two likelihoods of your own, whether one is a special case of the other.
+    common_rows
+        If missing values leave the models with different rows, refit them to the rows they share.
+    alpha
+        The chance of naming a winner when the models are equally close.
+    """
+    job = Job.of(file, formulas, modelling, sampling)
+    if len(job.models) < 2:
+        raise SpecificationError('A comparison needs two or more models, as in "y ~ x" "y ~ x + z".')
+    if len(job.models) > 2 and (method or nested is not None):
+        raise SpecificationError("--method and --nested are for two models. Remove them, or compare a pair.")
+    with printing(output, job.inputs) as printer, workers(running) as executor:
+        from misspec.reporting.analysis import compared
+        from misspec.reporting.tables import merged_notes
+
+        fits = job.fit(executor=executor)
+        options = _given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
+        printer.show(compared(fits, alpha=alpha, common_rows=common_rows, **options))
+        printer.show_notes(list(merged_notes({fit.model: fit for fit in fits})))
+
+
+def report(
+    file: File,
+    /,
+    *formulas: str,
+    output: Annotated[Path, Parameter(alias="-o")] = Path("report.html"),
+    title: str | None = None,
+    by: str | None = None,
+    wald: Hypotheses = (),
+    check: Check = True,
+    bootstrap: Annotated[int | None, Parameter(validator=at_least_zero)] = None,
+    json: Switch = False,
+    modelling: Modelling = MODELLING,
+    sampling: Sampling = SAMPLING,
+    running: Running = RUNNING,
+) -> None:
+    """Write the whole analysis as one HTML file to send or print.
+
+    For example:
+
+        misspec report data.xlsx "cured ~ dose + age" --family logit -o trial.html
+        misspec report data.csv "negbin: y ~ x" "poisson: y ~ x" --cluster site
+
+    Parameters
+    ----------
+    formulas
+        The model to report, and then any rivals to compare it with.
+    output
+        The .html file to write, or - for standard output.
+    title
+        The report's heading. By default it is the model.
+    by
+        Fit each value of this column separately.
+    wald
+        A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.
+    bootstrap
+        The number of resamples; 0 leaves them out. By default 1000, or 200 above 100,000 rows.
+    json
+        Print the results as JSON, as well as writing the file.
+    """
+    from misspec.reporting.report import html_path
+
+    job = Job.of(file, formulas, modelling, sampling)
+    if path := destination(output, job.inputs):
+        html_path(path)
+    elif json:
+        raise SpecificationError(
+            "The report and its JSON cannot both go to standard output. Name a file with -o."
+        )
+    with printing(Output(json=json), ()) as printer, workers(running) as executor:
+        fits = job.fit(by=by, executor=executor)
+        result = ms.report(
+            fits, path, title=title, wald=wald, check=check, n_resamples=bootstrap, rng=running.seed
+        )
+        if path is None:
+            print_document(result.to_html())
+        else:
+            printer.show(result)
+            print(f"\nWrote {path}", file=sys.stderr)
 
 
 def table(
@@ -89,7 +269,7 @@ def table(
     *formulas: str,
     by: str | None = None,
     digits: Annotated[int, Parameter(validator=at_least_one)] = 4,
-    stars: Annotated[bool, Parameter(show_default=False)] = False,
+    stars: Switch = False,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
     output: Output = OUTPUT,
@@ -114,5 +294,9 @@ def table(
         Mark estimates whose p is under 0.05, 0.01 and 0.001.
     """
     job = Job.of(file, formulas, modelling, sampling)
-    with printing(output, job.inputs, has_csv=True) as printer, workers(running) as where:
-        printer.show(ms.table(job.fit(by=by, **where), digits=digits, stars=stars))
+    with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
+        printer.show(ms.table(job.fit(by=by, executor=executor), digits=digits, stars=stars))
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

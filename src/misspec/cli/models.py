@@ -121,7 +121,10 @@ class Job:
         """Fit each model. With several, an error says which one it is about."""
         from misspec.data.table import as_table
 
-        shared, fits = _sampling_keywords(self.sampling) | others, []
+        shared, fits = (
+            _sampling_keywords(self.sampling) | {k: v for k, v in others.items() if v is not None},
+            [],
+        )
         data = as_table(str(self.files[0]) if len(self.files) == 1 else self.files)
         for model, own in zip(self.models, self.keywords, strict=True):
             try:

@@ -9,12 +9,18 @@ from cyclopts import Group, Parameter, validators
 # For help and completion, which must not wait for the library. Tests keep them equal to its lists.
 FAMILIES = ("gaussian", "logit", "poisson", "negbin")
 COVARIANCES = ("jackknife", "sandwich", "hc1", "hc2", "hc3", "hac", "hessian", "opg")
+TESTS = (
+    *("classical", "fisher_spectra", "log_gaic", "log_gaic_ratio", "composite_gaic", "composite_log_gaic"),
+    *("log_det", "trace", "log_trace", "log_eigenspectrum", "generalized_variance"),
+)
+VARIANCES = ("analytic", "lancaster_chesher", "bootstrap", "model")
+CALIBRATIONS = ("auto", "simulation", "chi-square", "multipliers")
+COMPARISONS = ("auto", "shi", "two_step", "vuong", "robust_lr", "wilks")
 
 Format: TypeAlias = Literal["text", "markdown", "latex", "csv", "html", "json"]
 File: TypeAlias = Annotated[
     Path,
     Parameter(
-        allow_leading_hyphen=False,
         help="A CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file, a folder or glob of files, "
         "or - for standard input.",
     ),

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from misspec.cli.options import Format, Output
-from misspec.errors import SpecificationError
+from misspec.errors import MisspecError, SpecificationError
 from misspec.reporting.saving import require_writable, write_atomically
 from misspec.reporting.summary import Summary
 from misspec.reporting.text import as_text
@@ -33,6 +33,7 @@ class Printer:
         self._data: dict[str, Any] = {}
         self._summaries: list[Summary] = []
         self._csv = ""
+        self._failures: list[MisspecError] = []
 
     def show(self, results: Any, key: str | None = None, *, briefly: bool = False) -> None:
         """Add a result, or a list or mapping of them. In JSON it is under `key`, or else at the top."""
@@ -52,12 +53,33 @@ class Printer:
         if self.format == "json":
             self.show(value, key)
 
+    def show_notes(self, notes: Sequence[str]) -> None:
+        """How the data were read, for a result that does not say so itself."""
+        self.add_data("data_notes", notes)
+        if notes:
+            self._add(Summary("The data", [], notes))
+
+    def show_required(self, results: Any, key: str | None = None) -> None:
+        """Like `show`, but a refusal among them fails the command, once the other results are out."""
+        from misspec.reporting.analysis import Refusal, labelled
+
+        refused = [(prefix, result) for prefix, result in labelled(results) if isinstance(result, Refusal)]
+        self._failures += [type(refusal.error)(prefix + refusal.verdict) for prefix, refusal in refused]
+        if not isinstance(results, Refusal):
+            self.show(results, key)
+        elif key is not None:
+            self.add_data(key, results)
+        else:
+            raise results.error
+
     def finish(self) -> None:
         if self.path is not None:
             write_atomically(self.path, self._document())
             print(f"Wrote {self.path}", file=sys.stderr)
         elif self.format != "text":
-            print_safely(self._document())
+            print_document(self._document())
+        if self._failures:
+            raise type(self._failures[0])("\n".join(map(str, self._failures)))
 
     def _show_as_csv(self, result: Any) -> None:
         from misspec.reporting.tables import FitTable, table
@@ -70,7 +92,7 @@ class Printer:
         if self.format == "csv":
             print(as_text(summary), file=sys.stderr)
         elif self.format == "text" and self.path is None:
-            print_safely("\n" * bool(self._summaries) + as_text(summary) + "\n")
+            _print_for_terminal("\n" * bool(self._summaries) + as_text(summary) + "\n")
         self._summaries.append(summary)
 
     def _document(self) -> str:
@@ -139,7 +161,13 @@ def _files_read(name: Path) -> Iterator[os.stat_result]:
         )
 
 
-def print_safely(text: str) -> None:
+def print_document(text: str) -> None:
+    """Bytes that are the same as the file's would be, whatever the terminal's encoding."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
+
+
+def _print_for_terminal(text: str) -> None:
     """A character that the terminal's encoding lacks is shown as an escape."""
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)

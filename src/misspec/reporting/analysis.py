@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import misspec as ms
 from misspec.errors import MisspecError
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
@@ -39,6 +40,19 @@ def attempt(procedure: str, run: Callable[..., Result], *arguments: Any) -> Resu
         return Refusal(procedure, error)
 
 
+def checked(fit: Fit | Stack, rng: int) -> Result | dict[str, Result]:
+    return each_group(fit, "misspecification check", lambda one: ms.check(one, rng=rng))
+
+
+def resampled(fit: Fit | Stack, n_resamples: int, rng: int) -> Result | dict[str, Result]:
+    return each_group(fit, "bootstrap", lambda one: ms.bootstrap(one, n_resamples=n_resamples, rng=rng))
+
+
+def compared(fits: Any, **options: Any) -> Result:
+    """A test between two fits, or a ranking of more."""
+    return ms.compare(*fits, **options) if len(fits) == 2 else ms.rank(fits, **options)
+
+
 def each_group(fit: Fit | Stack, procedure: str, run: Callable[[Fit], Result]) -> Result | dict[str, Result]:
     """The outcome for a fit, or for each group of a stack."""
     if isinstance(fit, Stack):
@@ -53,10 +67,6 @@ def labelled(results: Any) -> list[tuple[str, Any]]:
     return [
         ("", result) for result in (results if isinstance(results, list) else [results]) if result is not None
     ]
-
-
-def refusals(results: Any) -> list[Refusal]:
-    return [result for _, result in labelled(results) if isinstance(result, Refusal)]
 
 
 def summaries(results: Any, briefly: bool = False) -> Iterator[Summary]:

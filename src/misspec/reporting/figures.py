@@ -1,5 +1,9 @@
 """What all plots share. matplotlib is imported only when one is drawn, and its settings are left alone."""
 
+import base64
+import io
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from misspec.reporting.text import printable
@@ -21,3 +25,20 @@ def axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
 def literal(text: object) -> str:
     """A user's text for a label, which matplotlib would read as mathematics between dollar signs."""
     return printable(str(text)).replace("$", r"\$")
+
+
+def svg_source(draw: Callable[[Any], object], height: float = 3.8) -> str:
+    """What `draw(ax)` plots, as the source of an HTML image. It is narrow, so that a phone can show it."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    # Text stays text, for the browser to set in a font that has the glyphs; the salt fixes the ids.
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "misspec"}
+    with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure, svg = Figure(figsize=(5.6, height), layout="constrained"), io.BytesIO()
+        draw(figure.subplots())
+        figure.savefig(
+            svg, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
+        )
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -18,6 +18,7 @@ from misspec.reporting.text import printable
 from misspec.result import Result
 
 STAR_LEVELS = (0.05, 0.01, 0.001)
+UNEVEN = "The models use different rows, so their log-likelihoods and criteria cannot be compared."
 
 Fits = Fit | Stack | Sequence[Fit | Stack] | Mapping[Any, Fit | Stack]
 
@@ -81,7 +82,8 @@ def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) 
         columns += [(prefix + group, part) for group, part in groups.items()] or [(name, fit.parts[0])]
     if len(dict(columns)) < len(columns):
         raise SpecificationError("Two columns of the table would have the same name. Rename one fit.")
-    return FitTable(dict(columns), tuple(_notes(named)), digits, stars)
+    uneven = [UNEVEN] * (len({fit.nobs for fit in named.values()}) > 1)
+    return FitTable(dict(columns), (*uneven, *merged_notes(named)), digits, stars)
 
 
 def named_fits(fits: Any, *more: Any) -> dict[str, Fit | Stack]:
@@ -153,10 +155,8 @@ def _cells(row: pd.Series, result: FitTable) -> tuple[str, str]:
     return number(row.estimate, result.digits) + stars, f"({number(row.se, result.digits)})"
 
 
-def _notes(named: Mapping[str, Fit | Stack]) -> Iterator[str]:
+def merged_notes(named: Mapping[str, Fit | Stack]) -> Iterator[str]:
     """A note that all the fits share is given once."""
-    if len({fit.nobs for fit in named.values()}) > 1:
-        yield "The models use different rows, so their log-likelihoods and criteria cannot be compared."
     counts = Counter(note for fit in named.values() for note in dict.fromkeys(fit.notes))
     yield from (note for note, count in counts.items() if count == len(named))
     for name, fit in named.items():

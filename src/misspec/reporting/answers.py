@@ -1,0 +1,46 @@
+"""What a fit's estimates say, in plain words."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from misspec.errors import listing
+from misspec.inference.fit import Fit
+from misspec.inference.laws import critical_value
+from misspec.inference.stack import Stack
+from misspec.reporting.fit import coefficients, effects, is_robust
+from misspec.reporting.summary import number
+
+
+def about_estimates(fit: Fit | Stack) -> Iterator[str]:
+    rows = coefficients(fit).loc[effects(fit)]
+    essential = [note for note in fit.notes if note.startswith(("Dropped", "The event"))]
+    yield " ".join(
+        [f"The estimates rest on {fit.nobs:,} {fit.parts[0].estimate.model.observations}.", *essential]
+    )
+    yield " ".join(_signs(rows))
+    yield " ".join(_trust(fit, rows.dropna()))
+
+
+def _signs(rows: pd.DataFrame) -> Iterator[str]:
+    for side, chosen in (("above", rows[rows.lower > 0]), ("below", rows[rows.upper < 0])):
+        if len(chosen):
+            named = listing(f"{name} ({number(value, 3)})" for name, value in chosen.estimate.items())
+            yield f"The 95% interval is {side} zero for {named}."
+    if len(unsettled := rows[(rows.lower <= 0) & (rows.upper >= 0)]):
+        yield f"The interval includes zero for {listing(unsettled.index)}, so the data leave the sign open."
+    if len(missing := rows[rows.se.isna()]):
+        yield f"There is no interval for {listing(missing.index)}."
+
+
+def _trust(fit: Fit | Stack, rows: pd.DataFrame) -> Iterator[str]:
+    if not is_robust(fit):
+        yield "These intervals are classical: they hold only if the model is right."
+        return
+    yield "Even if the model is wrong, these intervals hold for its version that is closest to the truth."
+    if len(ratios := rows.se / rows.classical_se):
+        span = " to ".join(dict.fromkeys(number(ratio, 2) for ratio in (ratios.min(), ratios.max())))
+        yield f"The standard errors are {span} times the classical ones that most software prints."
+    seems_clear = rows.estimate.abs() > critical_value(0.95, fit.nobs - len(fit.names)) * rows.classical_se
+    if len(overstated := rows[seems_clear & (rows.pvalue >= 0.05)]):
+        yield f"Classical errors would have made {listing(overstated.index)} look different from zero."

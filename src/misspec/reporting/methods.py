@@ -1,0 +1,108 @@
+"""A report's methods paragraph, which cites only what the analysis used."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from misspec import __version__
+from misspec.errors import listing
+from misspec.inference.fit import Fit
+from misspec.reporting import fit as fit_view
+from misspec.reporting.analysis import Refusal, labelled
+
+if TYPE_CHECKING:
+    from misspec.reporting.report import Report
+
+REFERENCES = {
+    "Cameron, Gelbach and Miller 2011": "Cameron, A. C., Gelbach, J. B. and Miller, D. L. (2011). Robust "
+    "inference with multiway clustering. Journal of Business & Economic Statistics, 29, 238-249.",
+    "Efron 1982": "Efron, B. (1982). The jackknife, the bootstrap and other resampling plans. "
+    "Philadelphia: SIAM.",
+    "Golden 1995": "Golden, R. M. (1995). Making correct statistical inferences using a wrong probability "
+    "model. Journal of Mathematical Psychology, 39, 3-20.",
+    "Golden et al. 2016": "Golden, R. M., Henley, S. S., White, H. and Kashner, T. M. (2016). Generalized "
+    "information matrix tests for detecting model misspecification. Econometrics, 4(4), 46.",
+    "MacKinnon and White 1985": "MacKinnon, J. G. and White, H. (1985). Some heteroskedasticity-consistent "
+    "covariance matrix estimators with improved finite sample properties. Journal of Econometrics, 29, "
+    "305-325.",
+    "Newey and West 1987": "Newey, W. K. and West, K. D. (1987). A simple, positive semi-definite, "
+    "heteroskedasticity and autocorrelation consistent covariance matrix. Econometrica, 55, 703-708.",
+    "Shi 2015": "Shi, X. (2015). A nondegenerate Vuong test. Quantitative Economics, 6, 85-121.",
+    "Vuong 1989": "Vuong, Q. H. (1989). Likelihood ratio tests for model selection and non-nested "
+    "hypotheses. Econometrica, 57, 307-333.",
+    "White 1982": "White, H. (1982). Maximum likelihood estimation of misspecified models. "
+    "Econometrica, 50, 1-25.",
+}
+LIBRARIES = ("NumPy", "SciPy", "pandas", "formulaic", "JAX")
+
+
+@dataclass(frozen=True)
+class Methods:
+    paragraph: str
+    references: list[str]
+
+
+def describe_methods(report: "Report") -> Methods:
+    sentences = [*_estimation(report), *_procedures(report), _software(report.seed)]
+    paragraph = " ".join(sentences)
+    return Methods(paragraph, [reference for key, reference in REFERENCES.items() if key in paragraph])
+
+
+def _estimation(report: "Report") -> Iterator[str]:
+    fit = report.fit.parts[0]
+    groups = " in each group separately" * (len(report.fit.parts) > 1)
+    yield (
+        f"The model ({fit.model}) was fitted to {report.fit.nobs:,} {fit.estimate.model.observations} by "
+        f"maximum likelihood{groups}."
+    )
+    if weights := fit.estimate.sample.weight_name:
+        yield f"The likelihood was weighted by {weights}."
+    described = fit.cov if groups else fit_view.errors(fit)
+    if fit_view.is_robust(fit):
+        yield f"Standard errors do not assume that the model is correct ({'; '.join(_sources(fit))})."
+    else:
+        yield "Standard errors assume that the model is correct."
+    yield f"The covariance was: {described}. Intervals are not adjusted for multiple comparisons."
+    if report.wald:
+        yield "Hypotheses were tested by Wald tests with that covariance."
+
+
+def _sources(fit: Fit) -> Iterator[str]:
+    yield from ("White 1982", "Golden 1995")
+    if fit.cov in ("jackknife", "hc1", "hc2", "hc3"):
+        yield "MacKinnon and White 1985"
+    if fit.covariance.lags is not None:
+        yield "Newey and West 1987"
+    if len(fit.estimate.sample.cluster_names) == 2:
+        yield "Cameron, Gelbach and Miller 2011"
+
+
+def _procedures(report: "Report") -> Iterator[str]:
+    if checks := _done(report.check):
+        yield (
+            "Misspecification was tested with information matrix tests (White 1982; Golden et al. 2016): "
+            f"{listing(dict.fromkeys(check.method for check in checks))}."
+        )
+    for resampled in _done(report.bootstrap)[:1]:
+        yield (
+            f"The large-sample covariance was compared with that of {resampled.n_resamples:,} bootstrap "
+            "resamples (Efron 1982) by their eigenspectra (Golden 1995)."
+        )
+    for comparison in _done(report.comparison):
+        method = comparison.method
+        sources = "Vuong 1989" + "; Shi 2015" * ("Shi" in method)
+        yield f"Models were compared in Kullback-Leibler distance ({sources}): {method}."
+
+
+def _done(results: Any) -> list[Any]:
+    return [result for _, result in labelled(results) if not isinstance(result, Refusal)]
+
+
+def _software(seed: int) -> str:
+    versions = [f"{name} {metadata.version(name)}" for name in LIBRARIES]
+    return (
+        f"The analysis used misspec {__version__} with Python {platform.python_version()}, "
+        f"{listing(versions)}, and the random seed {seed}."
+    )

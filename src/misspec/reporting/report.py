@@ -1,0 +1,229 @@
+"""The whole analysis as one HTML file: four answers in plain words, then the evidence for each."""
+
+import html
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import misspec as ms
+from misspec.errors import InferenceError, SpecificationError
+from misspec.inference.fit import Fit
+from misspec.inference.stack import Stack
+from misspec.reporting import fit as fit_view
+from misspec.reporting.analysis import Refusal, attempt, checked, compared, labelled, resampled, summaries
+from misspec.reporting.answers import about_estimates
+from misspec.reporting.figures import svg_source
+from misspec.reporting.html import render
+from misspec.reporting.methods import describe_methods
+from misspec.reporting.saving import require_writable, write_atomically
+from misspec.reporting.summary import Summary
+from misspec.reporting.tables import Fits, named_fits, table
+from misspec.result import Result
+
+RESAMPLES, FEWER_RESAMPLES, MANY_ROWS = 1000, 200, 100_000
+MOST_PLOTTED = 24
+
+
+@dataclass(frozen=True)
+class Figure:
+    source: str
+    alternative: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    question: str
+    answer: Sequence[str]
+    heading: str
+    details: Sequence[Summary | Figure] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Result):
+    """The results behind a report. For a stack, `check` and `bootstrap` are dicts by group."""
+
+    title: str
+    fits: Mapping[str, Fit | Stack]
+    check: Any
+    comparison: Any
+    bootstrap: Any
+    seed: int
+    wald: Sequence[Result] = field(default_factory=list)
+
+    exported = ("title", "answers", "fits", "wald", "check", "comparison", "bootstrap", "methods", "seed")
+
+    @property
+    def fit(self) -> Fit | Stack:
+        """The model that the report is about. Any others are its rivals."""
+        return next(iter(self.fits.values()))
+
+    @property
+    def answers(self) -> dict[str, list[str]]:
+        return {
+            "What are the estimates, and how sure are they?": list(about_estimates(self.fit)),
+            "Is the model misspecified, and where?": _verdicts(self.check, "The check was turned off."),
+            "Which model is closest to the truth?": _verdicts(
+                self.comparison, "Only one model was fitted, so there is nothing to compare it with."
+            ),
+            "Is the sample large enough for these answers?": _verdicts(
+                self.bootstrap, "The bootstrap, which shows this, was turned off."
+            ),
+        }
+
+    @property
+    def methods(self) -> str:
+        return describe_methods(self).paragraph
+
+    def summary(self) -> Summary:
+        return Summary(
+            self.title, [part for question, answer in self.answers.items() for part in (question, *answer)]
+        )
+
+    def to_html(self) -> str:
+        """A whole page, with no scripts and nothing to fetch."""
+        evidence = [
+            ("estimates", "Estimates", _estimates(self)),
+            ("misspecification", "Where the model is wrong", _evidence(self.check, *_CHECK_FIGURE)),
+            ("comparison", "Comparison of models", _comparison(self)),
+            (
+                "sample-size",
+                "Whether the sample is large enough",
+                _evidence(self.bootstrap, *_SPECTRUM_FIGURE),
+            ),
+        ]
+        sections = [
+            Section(anchor, question, answer, heading, list(details))
+            for (question, answer), (anchor, heading, details) in zip(
+                self.answers.items(), evidence, strict=True
+            )
+        ]
+        shown = [sections[place] for place in (0, 1, 3, 2) if sections[place].details]
+        model = fit_view.title(self.fit)
+        return render(
+            "report.html",
+            title=self.title,
+            subtitle=model if model != self.title else "",
+            sections=sections,
+            details=shown,
+            methods=describe_methods(self),
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(html_path(path), self.to_html())
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's styles and the notebook's leave each other alone."""
+        style = "width: 100%; height: 48rem; border: 1px solid #ccc"
+        return (
+            f'<iframe title="Report" sandbox style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+        )
+
+
+def report(
+    fits: Fits,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    title: str | None = None,
+    wald: str | Sequence[str] = (),
+    check: bool = True,
+    n_resamples: int | None = None,
+    rng: int = 0,
+) -> Report:
+    """Check a fit, bootstrap it, compare it with any rivals, and write it all up as one HTML file.
+
+    Parameters
+    ----------
+    fits
+        A fit or a stack; or a list or dict of fits, the first being the subject and the rest its rivals.
+    path
+        The .html file to write. Without it nothing is written, and the result shows itself in a notebook.
+    wald
+        Hypotheses to test, each by itself.
+    n_resamples
+        For the bootstrap; 0 leaves it out. By default 1000, or 200 with more than 100,000 rows.
+    rng
+        The seed, which the report states.
+    """
+    named, target = named_fits(fits), None if path is None else html_path(path)
+    if isinstance(rng, bool) or not hasattr(rng, "__index__") or rng < 0:
+        raise SpecificationError(
+            f"A report states its seed, so rng must be a whole number from 0 up, not {rng!r}."
+        )
+    fit = next(iter(named.values()))
+    if n_resamples is None:
+        n_resamples = RESAMPLES if fit.nobs <= MANY_ROWS else FEWER_RESAMPLES
+    tests = [ms.wald(fit, hypothesis) for hypothesis in ([wald] if isinstance(wald, str) else wald)]
+    result = Report(
+        title or fit_view.title(fit),
+        named,
+        checked(fit, rng) if check else None,
+        attempt("comparison", lambda: compared(fits, rng=rng)) if len(named) > 1 else None,
+        resampled(fit, n_resamples, rng) if n_resamples else None,
+        int(rng),
+        tests,
+    )
+    if target is not None:
+        result.save(target)
+    return result
+
+
+def html_path(path: str | os.PathLike[str]) -> Path:
+    """Only a name that ends in .html is written to, so a slip cannot overwrite the data."""
+    if not isinstance(path, str | os.PathLike):
+        raise SpecificationError("The second argument is the file to write. Put several fits in a list.")
+    target = Path(path).expanduser()
+    if {name.suffix.lower() for name in (target, target.resolve())} - {".html", ".htm"}:
+        raise SpecificationError(
+            f"A report is an HTML file, so its name must end in .html, unlike {target.resolve().name}."
+        )
+    require_writable(target)
+    return target
+
+
+def _verdicts(results: Any, otherwise: str) -> list[str]:
+    return [prefix + result.verdict for prefix, result in labelled(results)] or [otherwise]
+
+
+_CHECK_FIGURE = (
+    "Plot of where the model departs from the data",
+    "If the model were right, its two measures of information, the curvature A and the spread of the scores "
+    "B, would agree.",
+)
+_SPECTRUM_FIGURE = (
+    "Eigenspectra of the classical, robust and bootstrap covariances",
+    "Each curve gives the sizes of one estimate of the covariance, direction by direction. The sample is "
+    "large enough when the robust curve follows the bootstrap's.",
+)
+_COMPARISON_FIGURE = ("Plot of the comparison", "What the comparison of the models rests on.")
+
+
+def _estimates(result: Report) -> Iterator[Summary | Figure]:
+    names = fit_view.effects(result.fit)
+    caption = (
+        "Each estimate with its 95% interval, and the classical interval that assumes the model is right."
+    )
+    if len(names) > MOST_PLOTTED:
+        caption += f" The first {MOST_PLOTTED} of {len(names):,} are drawn, and the table has them all."
+        names = names[:MOST_PLOTTED]
+    source = svg_source(lambda ax: result.fit.plot(ax, terms=names), fit_view.plot_height(len(names)))
+    yield Figure(source, "Estimates with robust and classical intervals", caption)
+    yield from summaries([result.fit, *result.wald])
+
+
+def _comparison(result: Report) -> Iterator[Summary | Figure]:
+    if result.comparison is not None:
+        yield from _evidence(result.comparison, *_COMPARISON_FIGURE)
+        yield table(result.fits).summary()
+
+
+def _evidence(results: Any, alternative: str, caption: str) -> Iterator[Summary | Figure]:
+    for (prefix, result), summary in zip(labelled(results), summaries(results), strict=True):
+        if not isinstance(result, Refusal):
+            yield replace(summary, body=[part for part in summary.body if part != result.verdict])
+            with suppress(InferenceError):  # there is nothing to draw, and the summary has said why
+                yield Figure(svg_source(result.plot), alternative, prefix + caption)
