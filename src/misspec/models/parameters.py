@@ -1,18 +1,20 @@
 """A user's named parameters, with their shapes, starts and bounds."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from misspec.arrays import Array
-from misspec.errors import SpecificationError
+from misspec.errors import LimitError, SpecificationError, listing
 
-Layout = tuple[tuple[str, tuple[int, ...]], ...]
-"""Each parameter's name and shape, in order."""
+MOST_PARAMETERS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ def between(lower: ArrayLike, upper: ArrayLike, start: ArrayLike | None = None) 
 class Parameters:
     """All the parameters as flat arrays, with a name such as "b[0]" for each entry."""
 
-    layout: Layout
+    shapes: Mapping[str, tuple[int, ...]]
     names: tuple[str, ...]
     start: Array
     lower: Array
@@ -48,28 +50,37 @@ class Parameters:
     def from_user(cls, params: Mapping[str, Any]) -> "Parameters":
         if not isinstance(params, Mapping) or not params:
             raise SpecificationError('params must map each name to a start value, as in {"mu": 0.0}.')
-        arrays = {name: _checked(name, value) for name, value in params.items()}
-        layout = tuple((name, values.shape[1:]) for name, values in arrays.items())
+        given = {
+            name: each if isinstance(each, Parameter) else Parameter(each) for name, each in params.items()
+        }
+        arrays = {name: _checked(name, parameter) for name, parameter in given.items()}
+        shapes = {name: values.shape[1:] for name, values in arrays.items()}
+        if (count := sum(map(math.prod, shapes.values()))) > MOST_PARAMETERS:
+            raise LimitError(
+                f"The likelihood has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}."
+            )
         names = tuple(
-            f"{name}[{','.join(map(str, index))}]" if shape else str(name)
-            for name, shape in layout
-            for index in np.ndindex(shape)
+            entry for name in given for entry in _entry_names(name, shapes[name], given[name].start)
         )
-        return cls(
-            layout, names, *np.concatenate([values.reshape(3, -1) for values in arrays.values()], axis=1)
-        )
+        if repeated := [name for name, times in Counter(names).items() if times > 1]:
+            raise SpecificationError(f"Two parameters would be named {listing(repeated)}. Rename one.")
+        return cls(shapes, names, *np.concatenate([each.reshape(3, -1) for each in arrays.values()], axis=1))
+
+    def unpack(self, flat: Any) -> dict[str, Any]:
+        """A flat NumPy or JAX vector as the dict that the user's function reads."""
+        named, start = {}, 0
+        for name, shape in self.shapes.items():
+            named[name] = flat[start : (start := start + math.prod(shape))].reshape(shape)
+        return named
 
 
-def unpack(layout: Layout, flat: Any) -> dict[str, Any]:
-    """A flat NumPy or JAX vector as the dict that the user's function reads."""
-    named, start = {}, 0
-    for name, shape in layout:
-        named[name] = flat[start : (start := start + math.prod(shape))].reshape(shape)
-    return named
+def _entry_names(name: str, shape: tuple[int, ...], start: Any) -> list[str]:
+    is_labelled = isinstance(start, pd.Series | pd.DataFrame) and start.shape == shape
+    axes = start.axes if is_labelled else map(range, shape)
+    return [f"{name}[{','.join(map(str, at))}]" if at else str(name) for at in itertools.product(*axes)]
 
 
-def _checked(name: str, value: Any) -> Array:
-    given = value if isinstance(value, Parameter) else Parameter(value)
+def _checked(name: str, given: Parameter) -> Array:
     try:
         start, lower, upper = stacked = np.array(
             np.broadcast_arrays(given.start, given.lower, given.upper), float
@@ -78,6 +89,10 @@ def _checked(name: str, value: Any) -> Array:
         raise SpecificationError(
             f"Parameter {name!r} must be a number, an array, ms.positive(...) or ms.between(...)."
         ) from error
+    if not start.size:
+        raise SpecificationError(f"Parameter {name!r} is an empty array. Remove it.")
+    if not (lower < upper).all():
+        raise SpecificationError(f"The lower bound of parameter {name!r} must be below its upper bound.")
     if not ((lower < start) & (start < upper)).all():
         raise SpecificationError(
             f"The start of parameter {name!r} must be finite and strictly inside its bounds."

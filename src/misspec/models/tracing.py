@@ -1,110 +1,247 @@
-"""Run a user's log-likelihood once without numbers, to learn its columns and explain its mistakes."""
+"""Run a user's log-likelihood without numbers, to learn its columns, record it and explain its mistakes."""
 
+import functools
+import hashlib
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from misspec.arrays import Array
-from misspec.errors import MisspecError, SpecificationError, listing, suggestion
-from misspec.models.parameters import Layout, unpack
+from misspec.data.table import Column
+from misspec.errors import MisspecError, SpecificationError, listing
+from misspec.models.parameters import Parameters
+from misspec.models.row import LABEL_ADVICE, Label, NamedParameters, Row
 
-Levels = tuple[tuple[str, tuple[Any, ...]], ...]
-"""The levels of each column of labels."""
+
+@dataclass(frozen=True)
+class ColumnType:
+    """How one observation's value of a column reaches the function."""
+
+    shape: tuple[int, ...]
+    dtype: type
+    levels: tuple[Any, ...] | None = None
+    is_fixed: bool = False
+    """Whether it keeps its type even where the function would take a float."""
+
+    @classmethod
+    def narrowest(cls, values: Column, leading: tuple[int, ...]) -> "ColumnType":
+        """Labels, booleans, whole numbers or floats. `leading` axes come before the column's own."""
+        if isinstance(values, pd.Categorical):
+            return cls(leading, np.int64, tuple(values.categories), is_fixed=True)
+        shape = (*leading, *values.shape[1:])
+        if values.dtype.kind == "f":
+            is_whole = ((values == np.round(values)) & (np.abs(values) < 2**53)) | np.isnan(values)
+            return cls(shape, np.int64 if is_whole.all() else np.float64)
+        return cls(shape, bool if values.dtype == bool else np.int64)
+
+    @property
+    def widened(self) -> "ColumnType":
+        return self if self.is_fixed else replace(self, dtype=np.float64)
+
+    def shown(self, values: Any) -> Any:
+        return values if self.levels is None else Label(values, self.levels)
 
 
 @dataclass(frozen=True, eq=False)
-class Label:
-    """A label as a likelihood sees it: compare it with a level, or index an array with its `code`."""
+class Program:
+    """A log-likelihood as it was when first traced, so that later edits to its globals cannot reach a fit.
 
-    code: Any
-    levels: tuple[Any, ...]
+    Programs that do the same arithmetic are equal, and share their compiled code.
+    """
 
-    def __eq__(self, level: object) -> Any:
-        if level not in self.levels:
-            raise SpecificationError(f"{level!r} is not one of the levels {listing(map(repr, self.levels))}.")
-        return self.code == self.levels.index(level)
+    function: Callable[..., Any]
+    parameters: Parameters
+    table_names: tuple[str, ...]
+    columns: Mapping[str, ColumnType]
 
-    def __ne__(self, level: object) -> Any:
-        return ~(self == level)
+    def __call__(self, flat: Any, row: Mapping[str, Any]) -> Any:
+        """One observation's log-likelihood, from the flat vector of parameters."""
+        import jax
+
+        jaxpr, constants = self._jaxpr
+        return jax.core.eval_jaxpr(jaxpr, constants, flat, *(row[name] for name in self.columns))[0] * 1.0
+
+    def row(self, read: Callable[[str], Any]) -> Row:
+        """What the user's functions see, given the raw values of each column."""
+
+        def shown(name: str) -> Any:
+            if name not in self.columns:
+                raise SpecificationError(
+                    f"Only the columns that the log-likelihood reads are available, and {name!r} is not one: "
+                    f"{listing(map(repr, self.columns))}."
+                )
+            return self.columns[name].shown(read(name))
+
+        return Row(self.table_names, shown)
+
+    @functools.cached_property
+    def _jaxpr(self) -> tuple[Any, list[Array]]:
+        def of_arrays(flat: Any, *values: Any) -> Any:
+            row = self.row(dict(zip(self.columns, values, strict=True)).__getitem__)
+            return self.function(NamedParameters(self.parameters.unpack(flat)), row)
+
+        closed = _make_jaxpr(of_arrays, self.parameters.start, *self._blank_row.values())
+        _check_output(closed)
+        _check_precision(closed)
+        return closed.jaxpr, [np.array(constant) for constant in closed.consts]
+
+    @property
+    def _blank_row(self) -> dict[str, Array]:
+        return {name: np.zeros(kind.shape, kind.dtype) for name, kind in self.columns.items()}
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the arithmetic. Where a loop or the user's own rule can affect derivatives, of theirs too."""
+        import jax
+
+        jaxpr, constants = self._jaxpr
+        if any(map(_has_unusual_derivative, _equations(jaxpr))):
+            jaxpr = _make_jaxpr(jax.value_and_grad(self), self.parameters.start, self._blank_row)
+        digest = hashlib.sha256(f"{list(self.columns)}{jaxpr}".encode())
+        for constant in (*constants, *_constants(jaxpr)):
+            digest.update(constant.tobytes())
+        return digest.hexdigest()
+
+    @property
+    def has_lookups(self) -> bool:
+        lookups = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
+        return any(equation.primitive.name.startswith(lookups) for equation in _equations(self._jaxpr[0]))
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self.fingerprint == other.fingerprint
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_jaxpr"}
 
 
-def with_labels(row: Mapping[str, Any], levels: Levels) -> dict[str, Any]:
-    return {**row, **{name: Label(row[name], known) for name, known in levels}}
-
-
-class _OnDemand(dict[str, Any]):
-    def __init__(self, known: Mapping[str, Any], missing: Callable[[str], Any]) -> None:
-        super().__init__(known)
-        self.missing = missing
-
-    def __missing__(self, name: str) -> Any:
-        return self.missing(name)
-
-
-def trace(function: Callable[..., Any], layout: Layout, start: Array, read: Callable[[str], Any]) -> Any:
-    """The function's jaxpr. `read` is asked for each column that it uses, and returns one row's value."""
-    import jax
+def trace(
+    function: Callable[..., Any],
+    parameters: Parameters,
+    table_names: tuple[str, ...],
+    type_of: Callable[[str], ColumnType],
+) -> Program:
+    """Numbers reach the function as floats, except those that it needs whole, as an index or a mask."""
     import jax.numpy as jnp
 
-    def no_parameter(name: str) -> Any:
-        raise SpecificationError(
-            f"There is no parameter {name!r} in params. {suggestion(str(name), dict(layout))}"
-        )
+    type_of = functools.cache(type_of)
 
-    def placeholder(name: str) -> Any:
-        value = read(name)
-        if isinstance(value, Label):
-            return Label(jnp.zeros((), int), value.levels)
-        return jnp.zeros(value.shape, value.dtype)
+    def columns_read(is_narrow: Callable[[str], bool]) -> dict[str, ColumnType]:
+        columns = {}
 
-    def one_row(flat: Any) -> Any:
-        return function(_OnDemand(unpack(layout, flat), no_parameter), _OnDemand({}, placeholder))
+        def placeholder(name: str) -> Any:
+            kind = columns[name] = type_of(name) if is_narrow(name) else type_of(name).widened
+            return kind.shown(jnp.zeros(kind.shape, kind.dtype))
+
+        def one_row(flat: Any) -> Any:
+            return function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
+
+        _make_jaxpr(one_row, parameters.start)
+        return columns
+
+    def attempt(narrow: set[str]) -> dict[str, ColumnType] | None:
+        try:
+            return columns_read(narrow.__contains__)
+        except (TypeError, ValueError, IndexError):
+            return None
+
+    try:
+        if (columns := attempt(set())) is None:
+            columns = columns_read(lambda name: True)
+            for name in [name for name, kind in columns.items() if kind != kind.widened]:
+                narrow = {other for other, kind in columns.items() if kind != kind.widened} - {name}
+                columns = attempt(narrow) or columns
+        program = Program(function, parameters, table_names, columns)
+        hash(program)
+    except MisspecError:
+        raise
+    except Exception as error:
+        raise explained(error, function, "The log-likelihood") from error
+    return program
+
+
+def _make_jaxpr(function: Callable[..., Any], *arguments: Any) -> Any:
+    import jax
 
     with jax.enable_x64(True):
-        jaxpr = jax.make_jaxpr(one_row)(start)
-    if [value.shape for value in jaxpr.out_avals] != [()]:
-        shapes = listing(value.shape for value in jaxpr.out_avals) or "nothing"
+        return jax.make_jaxpr(function)(*arguments)
+
+
+def _parts(jaxpr: Any) -> Iterator[Any]:
+    """A jaxpr and all those nested in it."""
+    yield jaxpr
+    for equation in jaxpr.eqns:
+        for value in equation.params.values():
+            for inner in value if isinstance(value, tuple) else [value]:
+                if hasattr(inner, "eqns"):
+                    yield from _parts(inner)
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    return (equation for part in _parts(jaxpr) for equation in part.eqns)
+
+
+def _has_unusual_derivative(equation: Any) -> bool:
+    import jax
+
+    if equation.primitive.name != "custom_jvp_call":
+        return equation.primitive.name in ("while", "custom_vjp_call")
+    return jax.__path__[0] not in equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+
+
+def _constants(jaxpr: Any) -> Iterator[Array]:
+    for part in _parts(jaxpr):
+        yield from map(np.asarray, getattr(part, "consts", ()))
+        for equation in part.eqns:
+            yield from (np.asarray(each.val) for each in equation.invars if hasattr(each, "val"))
+
+
+def _check_output(closed: Any) -> None:
+    if [value.shape for value in closed.out_avals] != [()]:
+        shapes = listing(f"shape {value.shape}" for value in closed.out_avals) or "nothing"
         raise SpecificationError(
             f"The log-likelihood must return one number for one observation, but it returned {shapes}. "
-            "Add up the parts with jnp.sum."
+            "Add up the parts with jnp.sum, and return the total."
         )
-    if rounded := next(_rounded_constants(jaxpr), None):
-        raise SpecificationError(
-            f"The log-likelihood uses the constant {rounded}, which was rounded to float32 when it was made "
-            "with jax.numpy outside the function. Make it with np.array, or inside the function."
-        )
-    return jaxpr
 
 
-def _rounded_constants(jaxpr: Any) -> Iterator[str]:
-    literals = [getattr(variable, "val", None) for equation in jaxpr.eqns for variable in equation.invars]
-    for constant in (*jaxpr.consts, *literals):
-        if getattr(constant, "dtype", None) == np.float32:
-            yield from (
-                str(value) for value in np.asarray(constant).flat[:100] if float(str(value)) != float(value)
+def _check_precision(closed: Any) -> None:
+    for constant in _constants(closed):
+        if constant.dtype == np.float32:
+            for value in constant.flat[:100]:
+                if float(str(value)) != float(value) and np.isfinite(value):
+                    raise SpecificationError(
+                        f"The log-likelihood uses the constant {value!s}, which was rounded to float32, as "
+                        "happens when it is made with jax.numpy outside the function. Make it with "
+                        "np.array, or inside the function."
+                    )
+    for equation in _equations(closed):
+        if equation.params.get("new_dtype") == np.float32 and equation.invars[0].aval.dtype == np.float64:
+            raise SpecificationError(
+                "The log-likelihood converts a value to float32, which is too coarse for standard errors. "
+                "Remove the conversion."
             )
 
 
-def explained(error: Exception, function: Callable[..., Any]) -> MisspecError:
+def explained(error: Exception, function: Callable[..., Any], subject: str) -> MisspecError:
     """An error inside the user's function, with the line that raised it and what to write instead."""
-    if isinstance(error, MisspecError):
-        return error
     filename = getattr(getattr(function, "__code__", None), "co_filename", None)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
     where = f" at line {frames[-1].lineno} ({frames[-1].line})" if frames and frames[-1].line else ""
     first_line = str(error).partition("\n")[0].rstrip(".")
-    advice = _ADVICE.get(type(error).__name__, f"{type(error).__name__}: {first_line}.")
-    if "Label" in str(error):
-        advice = (
-            'A column of labels can be compared, as in row["g"] == "b", or index an array by row["g"].code.'
-        )
-    return SpecificationError(f"The log-likelihood failed{where}. {advice}")
+    problem = f"{type(error).__name__}: {first_line}."
+    advice = next((advice for sign, advice in _ADVICE.items() if sign in problem), problem)
+    return SpecificationError(f"{subject} failed{where}. {advice}")
 
 
 _ADVICE = {
+    "Label": LABEL_ADVICE,
     "TracerArrayConversionError": (
         "It calls NumPy or SciPy, which JAX cannot differentiate. Write jnp.exp for np.exp and so on "
         "(import jax.numpy as jnp), jax.scipy for scipy, and jnp.asarray(table)[i] to index a NumPy array."
@@ -120,4 +257,16 @@ _ADVICE = {
     "TracerIntegerConversionError": (
         "It uses a value as a list index or a loop's length. Index a jnp array, and loop with jax.lax.scan."
     ),
+    "NonConcreteBooleanIndexError": (
+        "It picks entries by a condition, so the length would vary. Write jnp.where(condition, values, 0)."
+    ),
+    "Slice entries must be static": (
+        "It slices by a value, so the length would vary. Write jnp.where(jnp.arange(size) < n, values, 0)."
+    ),
+    "Indexer must have integer": "It indexes with a value that is not always whole. Correct the column.",
+    "Reverse-mode differentiation does not work": (
+        "It has a loop of unknown length, which JAX cannot differentiate. Use jax.lax.scan, with a fixed "
+        "number of steps."
+    ),
+    "positional argument": "Its arguments must be (p, row), or (p, data, rng) for a simulator.",
 }

@@ -1,0 +1,204 @@
+"""A user's log-likelihood behind the model interface."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.errors import DataError, MisspecError, SpecificationError, listing, row_listing
+from misspec.models.autodiff import padded_length
+from misspec.models.base import Model, Reduced
+from misspec.models.comparable import Response
+from misspec.models.row import Label, NamedParameters, by_column
+from misspec.models.tracing import Program, explained
+from misspec.models.user_terms import UserTerms
+
+BLOCK_CELLS = 2**19
+MOST_BLOCK_CELLS = 2**22
+CHEAP_CELLS = 2e7
+"""Up to this many entries in all the rows' Hessians, forming them costs less than another compile."""
+FEW_MEMBERS = 3
+RESCALING_GAIN = 1.0
+"""Per observation, in nats: a start that gains this much from rescaling was in the wrong units."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UserModel(Model):
+    """A `Likelihood` that knows its columns. theta holds the free parameters on the user's own scale."""
+
+    program: Program
+    description: str
+    n_rows: int
+    """The size of the sample, which decides what is worth compiling."""
+    values: Array
+    """All the parameters: the start of the free ones, and the others where they are held."""
+    simulator: Callable[..., Mapping[Any, Any]] | None = None
+    declared: tuple[str, bool] | None = None
+    """The column that the user calls the response, and whether it is discrete."""
+    observations: str = "rows"
+    free: slice | Array = field(default_factory=lambda: slice(None))
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(np.array(self.program.parameters.names, dtype=object)[self.free])
+
+    @property
+    def basis(self) -> Array:  # type: ignore[override]
+        return np.eye(len(self.names))
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:  # type: ignore[override]
+        return self.program.parameters.lower[self.free], self.program.parameters.upper[self.free]
+
+    @functools.cached_property
+    def block_rows(self) -> int:  # type: ignore[override]
+        k, width = len(self.values), sum(math.prod(kind.shape) for kind in self.program.columns.values())
+        cells = k * max(k, width)
+        fitting = max(BLOCK_CELLS / cells, min(MOST_BLOCK_CELLS / cells, 256))
+        return 1 << int(np.clip(np.log2(fitting), 2, 13))
+
+    @functools.cached_property
+    def _usual_length(self) -> int:
+        return padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))
+
+    @property
+    def cannot_simulate(self) -> str | None:  # type: ignore[override]
+        return None if self.simulator else "The likelihood has no simulator: pass simulate= to it."
+
+    def start(self, sample: Sample) -> Array:
+        """The user's start, moved by powers of ten if it is plainly in other units than the data."""
+        start, (lower, upper) = self.values[self.free], self.bounds
+        block = sample.thinned(min(self._usual_length, self.block_rows)).table
+        scalable = np.isin(lower, (0, -np.inf)) & np.isin(upper, (0, np.inf)) & (start != 0)
+
+        @functools.cache
+        def loglik(power: int) -> float:
+            theta = np.where(scalable, start * 10.0**power, start)
+            return float(np.nan_to_num(self.evaluate(theta[None], block).loglik.mean(), nan=-np.inf))
+
+        power = 0
+        for direction in (1, -1) if scalable.any() else ():
+            while abs(power) < 30 and loglik(power + direction) > loglik(power) + RESCALING_GAIN:
+                power += direction
+        return np.where(scalable, start * 10.0**power, start)
+
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> UserTerms:
+        parameters = np.tile(self.values, (len(theta), 1))
+        parameters[:, self.free] = theta
+        length = min(max(padded_length(len(block)), self._usual_length), max(self.block_rows, len(block)))
+        is_batch = len(theta) > FEW_MEMBERS or bool(block.draws)
+        is_whole = not is_batch and self.n_rows * len(self.values) ** 2 <= CHEAP_CELLS
+        columns = {name: block.columns[name] for name in self.program.columns}
+        return UserTerms(
+            self.program, parameters, self.free, columns, block.draws, len(block), length, is_whole, is_batch
+        )
+
+    def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
+        import jax
+
+        if self.simulator is None:
+            return super().simulate(theta, block, rng, size)
+        draws = []
+        for _ in range(size):  # each draw gets its own copies, which the simulator is free to overwrite
+            p = NamedParameters(self.program.parameters.unpack(self._with(theta)))
+            data = self.program.row(functools.cache(lambda name: block.columns[name].copy()))
+            try:
+                with jax.enable_x64(True):
+                    drawn = self.simulator(p, data, rng)
+            except MisspecError:
+                raise
+            except Exception as error:
+                raise explained(error, self.simulator, "The simulator") from error
+            if not isinstance(drawn, Mapping) or not drawn:
+                raise SpecificationError(
+                    'simulate must return a dict of the new columns, as in {"y": values}.'
+                )
+            draws.append({name: self._as_column(name, values, block) for name, values in by_column(drawn)})
+        return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+
+    def _as_column(self, name: str, drawn: Any, block: Block) -> Array:
+        values, kinds = np.asarray(drawn.code if isinstance(drawn, Label) else drawn), self.program.columns
+        if name not in kinds or values.shape != block.columns[name].shape:
+            expected = listing(f"{known!r} of shape {block.columns[known].shape}" for known in kinds)
+            raise SpecificationError(
+                f"simulate returned {name!r} with shape {values.shape}, but the likelihood reads {expected}."
+            )
+        if (levels := kinds[name].levels) is not None:
+            choices = (
+                np.arange(len(levels)) if values.dtype.kind in "biuf" else np.array(levels, dtype=object)
+            )
+            matches = values[..., None] == choices
+            if not matches.any(axis=-1).all():
+                raise SpecificationError(
+                    f"simulate must give {name!r} as its levels, {listing(map(repr, levels))}, or their "
+                    "codes."
+                )
+            return matches.argmax(axis=-1)
+        converted = values.astype(kinds[name].dtype)
+        if kinds[name].dtype is not np.float64 and (converted != values).any():
+            raise SpecificationError(f"simulate must give whole numbers for {name!r}, as the data have.")
+        return converted
+
+    def _with(self, theta: Array) -> Array:
+        values = self.values.copy()
+        values[self.free] = theta
+        return values
+
+    def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
+        limits = {
+            name: float(upper if moving[name] > 0 else lower)
+            for name, lower, upper in zip(self.names, *self.bounds, strict=True)
+            if name in moving
+        }
+        boundary = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
+        if not boundary or len(boundary) == len(self.names):
+            return None
+        free = np.isin(self.program.parameters.names, list(set(self.names) - set(boundary)))
+        note = (
+            "The maximum is on the boundary, at "
+            f"{listing(f'{name} = {limit:g}' for name, limit in boundary.items())}. This is the fit of the "
+            f"reduced model, so there is no standard error or test for {listing(boundary)}."
+        )
+        return Reduced(replace(self, values=self._with(theta), free=np.flatnonzero(free)), boundary, note)
+
+    def check_indices(self, sample: Sample) -> None:
+        """JAX would silently read the last entry of an array for any index past its end."""
+
+        def check(block: Block) -> int:
+            if found := self.evaluate(self.values[None, self.free], block).out_of_range():
+                raise DataError(
+                    f"The log-likelihood indexes past the end of an array in "
+                    f"{row_listing([block.rows[found[0]]])}: {found[1]} Indices count from 0, so subtract 1 "
+                    "from codes that count from 1."
+                )
+            return 0
+
+        if self.program.has_lookups:
+            sample.total(check, self.block_rows)
+
+    def response(self, block: Block) -> Response | None:
+        if self.declared is None:
+            return None
+        name, is_discrete = self.declared
+        return Response(name, block.columns[name], is_discrete, (name,), column=name)
+
+    def hint(self, problem: str) -> str:
+        return _HINTS[problem]
+
+
+_HINTS = {
+    "non-finite": (
+        "Choose start values and bounds at which every row is possible. If only the derivatives fail, look "
+        "for jnp.where around a log or sqrt: both branches are differentiated, so guard the argument too."
+    ),
+    "convergence": (
+        "Check that the function returns the log-likelihood and not its negative. Try other start values or "
+        "starts=20, and bound the parameters with ms.positive or ms.between."
+    ),
+}
