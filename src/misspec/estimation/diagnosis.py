@@ -32,6 +32,8 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
         status, theta = Status(ascent.status[0]), ascent.theta[0]
         if status is Status.NON_FINITE:
             raise _non_finite(model, sample, theta)
+        if status is not Status.CONVERGED and (ascent.sums.hessian[0].diagonal() < 0).all():
+            raise _no_convergence(model, theta - start, ascent)
         if (unit_scale(ascent.sums.hessian[0]) < 1e-14 * np.abs(theta)).any():
             raise EstimationError(
                 "The model fits the data exactly, to within rounding, so the likelihood has no maximum and "
@@ -89,7 +91,7 @@ class _Surface:
         A dummy for a single row has no score either, but is a proper bowl.
         """
         if (
-            not self._scoreless(self.sample.thinned(GLIMPSE_ROWS)).size
+            not self._scoreless(self.sample.thinned(self.model.pilot_rows or GLIMPSE_ROWS)).size
             or not (weak := self._scoreless(self.sample)).size
         ):
             return np.empty((len(self.point), 0))

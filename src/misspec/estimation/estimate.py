@@ -9,13 +9,11 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.sample import Sample
 from misspec.errors import IdentificationError
+from misspec.estimation.approach import approach
 from misspec.estimation.diagnosis import diagnose
-from misspec.estimation.newton import Status, maximise, scaled_inverse, unit_scale
+from misspec.estimation.newton import maximise, scaled_inverse, unit_scale
 from misspec.estimation.units import score_products
 from misspec.models.base import Model
-
-WARM_START_FROM = 40_000
-WARM_START_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,8 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         )
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
-    ascent = maximise(model, sample, _warmed(model, sample, first)[None])
+        near = approach(model, sample, first)
+    ascent = maximise(model, sample, near[None])
     if reduced := diagnose(model, sample, first, ascent):
         rest = estimate(reduced.model, sample)
         return replace(
@@ -71,21 +70,3 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
     hessian = ascent.sums.hessian[0]
     notes = model.remarks(hessian, sample.nobs)
     return Estimate(model, sample, ascent.theta[0], float(ascent.sums.loglik[0]), hessian, notes=notes)
-
-
-def _warmed(model: Model, sample: Sample, start: Array) -> Array:
-    """Take the early steps from each start, and keep the best. On a large sample, use a small part of it."""
-    size = model.pilot_rows or max(
-        int(min(WARM_START_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000
-    )
-    is_large = sample.n_rows >= max(0 if model.pilot_rows else WARM_START_FROM, 5 * size)
-    starts = np.vstack([start, model.other_starts(start)])
-    if len(starts) == 1 and not is_large:
-        return start
-    ascent = maximise(model, sample.thinned(size) if is_large else sample, starts, tolerance=1e-7)
-    converged = ascent.status == Status.CONVERGED
-    return (
-        ascent.theta[np.argmax(np.where(converged, ascent.sums.loglik, -np.inf))]
-        if converged.any()
-        else start
-    )

@@ -10,7 +10,7 @@ from misspec.data.sample import Sample
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import Status, maximise, scaled_inverse, unit_scale
-from misspec.estimation.sums import total_terms
+from misspec.estimation.sums import total_gradient, total_terms
 from misspec.models.terms import Terms
 
 PRECISION = 1e-5
@@ -50,13 +50,10 @@ def refit(estimate: Estimate, batch: Sample, size: int) -> Refits:
 def _quick_passes(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, Array]:
     model, tolerance = estimate.model, _tolerance(estimate)
 
-    def gradient(terms: Terms, block: Block) -> Array:
-        return terms.gradient(block.multiplier)
-
     def with_hessian(terms: Terms, block: Block) -> tuple[Array, Array]:
-        return gradient(terms, block), terms.hessian(block.multiplier)
+        return terms.gradient(block.multiplier), terms.hessian(block.multiplier)
 
-    slope = total_terms(model, batch, estimate.theta[None], gradient, order=1)
+    slope = total_gradient(model, batch, estimate.theta[None])
     step = slope @ estimate.inverse_hessian
     theta, previous = estimate.theta + step, np.vecdot(step, slope)
 
@@ -76,7 +73,7 @@ def _quick_passes(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, 
             break
         active, inverse, previous = active[going], inverse[going], decrement[going]
         members = None if len(active) == size else active
-        slope = total_terms(model, batch, theta[active], gradient, order=1, members=members)
+        slope = total_gradient(model, batch, theta[active], members)
     return theta, converged & inside_bounds(model, theta)
 
 

@@ -54,6 +54,13 @@ def total_loglik(model: Model, sample: Sample, theta: Array, members: Array | No
     return total_terms(model, sample, theta, _summed_loglik, order=0, members=members)
 
 
+def total_gradient(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Array:
+    def gradient(terms: Terms, block: Block) -> Array:
+        return terms.gradient(block.multiplier)
+
+    return total_terms(model, sample, theta, gradient, order=1, members=members)
+
+
 def score_weights(block: Block) -> Array | None:
     """The weights of g_i g_i' when rows are the units: sampling weights enter squared, repeats do not."""
     return product(block.weights, block.multiplier)

@@ -12,7 +12,8 @@ from misspec.data.blocks import Block, product
 from misspec.data.sample import Sample, Sum, add_up
 from misspec.estimation.sums import score_weights, total_terms
 from misspec.models.base import Model
-from misspec.models.terms import gram, weighted
+from misspec.models.products import gram
+from misspec.models.terms import weighted
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,17 @@
 """`fit`: from a model and data to estimates with valid standard errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from misspec.arrays import Seed
 from misspec.data.blocks import Block
 from misspec.data.rows import GROUP, Sampling
+from misspec.data.sample import Sample
+from misspec.data.table import Notes
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
-from misspec.estimation.estimate import estimate
+from misspec.estimation.starts import Starts, from_starts
 from misspec.inference.covariance import covariance
 from misspec.inference.fit import Fit
 from misspec.inference.hac import HAC
@@ -38,11 +41,13 @@ def fit(  # type: ignore[misc]
     by: str | None = None,
     offset: str | None = None,
     success: Any = None,
-    trials: str | None = None,
+    trials: str | int | None = None,
     event: str | None = None,
     left: float | None = None,
     right: float | None = None,
     levels: Sequence[Any] | None = None,
+    starts: Starts | None = None,
+    rng: Seed = 0,
 ) -> Fit | Stack:
     """Fit a model by maximum likelihood, with standard errors that stay valid if it is wrong.
 
@@ -69,21 +74,26 @@ def fit(  # type: ignore[misc]
     success
         The value of a binary response that is the event.
     trials
-        For the binomial family, the column with the number of trials.
+        For the binomial family, the number of trials, or the column that holds it.
     event
         For the weibull family, the column that is 1 for a failure and 0 for a censored time.
     left, right
         For the tobit family, the limits at which the response is censored.
     levels
         The order of a multinomial or ordered response. The first is the base.
+    starts, rng
+        For a likelihood with several maxima, how many starts to try, or a list of dicts of start values.
+        The fit is the highest maximum found, and its `maxima` lists them all. `rng` seeds the random starts.
     """
     options = {"family": family, "offset": offset, "success": success, "trials": trials, "event": event}
     specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
     bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
-    if by is not None:
-        return _fit_groups(bound, by, cov, data)
-    found = estimate(bound.model, bound.sample)
-    return Fit(found, covariance(found, cov), bound.notes, data)
+
+    def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
+        found, maxima = from_starts(bound.model, sample, starts, rng)
+        return Fit(found, covariance(found, cov), notes, data, maxima)
+
+    return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
 
 
 def _specification(model: Any, options: dict[str, Any]) -> Specification:
@@ -101,7 +111,7 @@ def _specification(model: Any, options: dict[str, Any]) -> Specification:
     return model
 
 
-def _fit_groups(bound: Bound, by: str, cov: str | HAC, data: Any) -> Stack:
+def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack:
     """All groups share one design, so that levels and transforms mean the same in each."""
     if len(bound.groups) < 2:
         raise SpecificationError(
@@ -121,8 +131,7 @@ def _fit_groups(bound: Bound, by: str, cov: str | HAC, data: Any) -> Stack:
                 f"independent. Fit one model with the terms interacted with C({by})."
             )
         try:
-            found = estimate(bound.model, sample)
-            fits[name] = Fit(found, covariance(found, cov), data=data)
+            fits[name] = fit_to(sample)
         except MisspecError as error:
             raise type(error)(f"In the group {by} = {name}: {error}") from error
     return Stack(fits, bound.notes)

@@ -11,7 +11,7 @@ from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.newton import unit_scale
-from misspec.models.terms import gram
+from misspec.models.products import gram
 
 Series = Callable[[Block], Array]
 """Gives m series of mean zero for a block's rows, shape (m, n)."""

@@ -9,7 +9,8 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.units import Units, total_over_units
-from misspec.models.terms import gram, inflate
+from misspec.models.products import gram
+from misspec.models.terms import inflate
 
 MOST_CELLS = 2**21
 ALONE = 1e-8

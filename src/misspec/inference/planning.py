@@ -13,7 +13,7 @@ from misspec.result import Result
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReplicationSize(Result):
-    """Sizes count independent units: clusters if there are any, and for a stack those of all groups tested."""
+    """Sizes count independent units: clusters if there are any, and for a stack all groups tested."""
 
     hypothesis: str
     alpha: float

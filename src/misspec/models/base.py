@@ -38,6 +38,8 @@ class Model(ABC):
     """The furthest that each entry of `theta` should move in one step of the search."""
     cannot_simulate: str | None = "The model has no simulator."
     """Why `simulate` is not available, or None if it is."""
+    has_cheap_gradient: bool = False
+    """Whether a pass for the gradient alone costs much less than one with the Hessian."""
     pilot_rows: int | None = None
     """Where each row is much work, how many are enough for the early steps of the search."""
 

@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.models.products import cross_product, pair_products, pairs_pay
 from misspec.models.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
 
 Partials = dict[tuple[int, ...], Array]
 """Derivatives of one order, keyed by sorted predictors such as (0, 0, 1). Third ones left out are zero."""
-
-MOST_PAIR_CELLS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,8 +150,8 @@ class IndexTerms(Terms):
         """x_j' S x_m for each row, shape (R, number of matrices, n)."""
         left, right = self.designs[j], self.designs[m]
         part = matrices[..., self.slices[j], self.slices[m]]
-        if _pairs_pay(part.shape[0] * part.shape[1], left, right):
-            flat = part.reshape(-1, len(left) * len(right)) @ _pair_products(left, right)
+        if pairs_pay(part.shape[0] * part.shape[1], left, right):
+            flat = part.reshape(-1, len(left) * len(right)) @ pair_products(left, right)
             return flat.reshape(*part.shape[:2], -1)
         if len(left) > len(right):
             return np.einsum("...jn,jn->...n", part.swapaxes(-1, -2) @ left, right)
@@ -172,38 +171,6 @@ class IndexTerms(Terms):
             out[:, self.slices[m], self.slices[j]] = piece.swapaxes(1, 2)
             out[:, self.slices[j], self.slices[m]] = piece
         return out
-
-
-def cross_product(left: Array, right: Array, weights: Array) -> Array:
-    """sum(w x z') for transposed designs and weights of shape (R, n), or (R, 1) if constant."""
-    if weights.shape[1] == 1:
-        return weights[..., None] * (left @ right.T)
-    if len(left) < len(right):
-        return cross_product(right, left, weights).swapaxes(1, 2)
-    if _pairs_pay(len(weights), left, right):
-        if left is not right:
-            return (weights @ _pair_products(left, right).T).reshape(-1, len(left), len(right))
-        first, second, place = _triangle(len(left))
-        return (weights @ (left[first] * left[second]).T)[:, place]
-    return np.stack([left @ (right * w).T for w in weights])
-
-
-def _pairs_pay(batch: int, left: Array, right: Array) -> bool:
-    """Forming all products of columns once turns a whole batch into a single matrix product."""
-    return batch > min(len(left), len(right)) // 2 + 1 and len(left) * right.size <= MOST_PAIR_CELLS
-
-
-def _pair_products(left: Array, right: Array) -> Array:
-    return (left[:, None] * right).reshape(-1, left.shape[1])
-
-
-@functools.lru_cache(maxsize=16)
-def _triangle(k: int) -> tuple[Array, Array, Array]:
-    """The pairs j <= m, and for each entry of a symmetric matrix the number of its pair."""
-    first, second = np.triu_indices(k)
-    place = np.empty((k, k), dtype=int)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    return first, second, place
 
 
 def _symmetric_times(matrix: Partials, vector: Sequence[Array]) -> list[Array]:

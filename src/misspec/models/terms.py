@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.models.products import gram
 
 LIGHT_LEVERAGE = 0.5
 MOST_SWEEPS = 12
@@ -124,12 +125,6 @@ def weighted_sum(values: Array, weights: Array | None) -> Array:
     if len(values) == 1:
         return np.atleast_2d(weights) @ values[0].T
     return (values @ weights[..., None])[..., 0]
-
-
-def gram(vectors: Array, weights: Array | None = None) -> Array:
-    """The weighted sum of v_i v_i', for vectors of shape (..., k, n)."""
-    scaled = vectors if weights is None else vectors * weights[..., None, :]
-    return scaled @ vectors.swapaxes(-1, -2)
 
 
 def inflate(scores: Array, hessians: Array, inverse: Array) -> tuple[Array, Array]:
