@@ -53,7 +53,7 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
         for direction in surface.possible_drifts(weak, ascent.step[0] if status is Status.DRIFTING else None):
             if surface.is_drift(direction):
                 moving = _moving(model, direction)
-                if reduced := model.reduced(theta, moving):
+                if (reduced := model.reduced(theta, moving)) and reduced.is_reached(sample):
                     return reduced
                 raise _no_maximum(model, moving, surface.rows_gaining(direction))
         if status is Status.DRIFTING and not weak.size:  # a maximum so flat that Newton's method crawls to it
@@ -148,7 +148,7 @@ def _no_maximum(model: Model, moving: dict[str, float], rows: Array) -> Estimati
     if not len(rows):
         return EstimationError(
             f"There is no maximum: the likelihood keeps rising as {where} to the end of its range. "
-            "Remove or fix that part of the model."
+            + (model.hint("no maximum") or "Remove or fix that part of the model.")
         )
     return SeparationError(
         f"Separation: there is no finite estimate, because the likelihood keeps rising as {where} without "

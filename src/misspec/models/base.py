@@ -1,7 +1,7 @@
 """The model interface. Every procedure is a function of it, and never asks which model it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -96,7 +96,7 @@ class Model(ABC):
         return {}
 
     def hint(self, problem: str) -> str:
-        """Advice to add to the error for "non-finite" likelihoods or scores, or for "convergence"."""
+        """Advice to add to the error for "non-finite" likelihoods or scores, "convergence" or "no maximum"."""
         return ""
 
 
@@ -108,6 +108,8 @@ class Reduced:
     boundary: Mapping[str, float]
     """The parameters that were removed, and the limits they reached."""
     note: str
+    is_reached: Callable[[Sample], bool] = lambda sample: True
+    """Whether every row is at the limit. If only some are, there is no estimate."""
 
 
 @dataclass(frozen=True, eq=False)

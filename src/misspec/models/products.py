@@ -9,7 +9,7 @@ from misspec.arrays import Array
 LONG_CELLS = 2**14
 MOST_PAIR_CELLS = 2**22
 GIL_HELD_UP_TO = 500
-"""NumPy's matmul holds the interpreter's lock, and so stalls the other threads, if its result is this small."""
+"""NumPy's matmul holds the interpreter's lock, stalling the other threads, if its result is this small."""
 
 
 def gram(vectors: Array, weights: Array | None = None) -> Array:
