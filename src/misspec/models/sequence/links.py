@@ -16,11 +16,14 @@ from misspec.arrays import Array
 Columns = Mapping[str, Array]
 
 MOST_DENSE_CELLS = 2**21
+ALL = slice(None)
 
 
 class Links(ABC):
     scale: float = 1.0
     """What the user's weights were divided by."""
+    span: slice = ALL
+    """A run of states outside which no edge ends."""
 
     @abstractmethod
     def leaving(self, sources: Array, columns: Columns) -> Array:
@@ -38,7 +41,7 @@ class Shared(Links):
     """The same matrix, indexed [from, to], for all sequences."""
 
     def __init__(self, matrix: Any) -> None:
-        self.scale = largest(matrix)
+        self.scale, self.span = largest(matrix), _span(abs(matrix).sum(axis=0))
         is_small = matrix.shape[0] ** 2 <= MOST_DENSE_CELLS
         self.matrix = (matrix.toarray() if is_small and sparse.issparse(matrix) else matrix) / self.scale
 
@@ -96,8 +99,17 @@ class Feature:
     """Shape (d,), or the column that holds them for each sequence."""
     scale: float
 
+    @property
+    def span(self) -> slice:
+        return ALL if isinstance(self.values, str) else _span(self.values)
+
     def of(self, columns: Columns) -> Array:
         return columns[self.values] if isinstance(self.values, str) else self.values
+
+
+def _span(values: Array) -> slice:
+    used = np.flatnonzero(values)
+    return slice(used[0], used[-1] + 1) if len(used) else ALL
 
 
 def largest(weights: Any) -> float:

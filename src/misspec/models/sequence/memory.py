@@ -4,6 +4,7 @@ Many sequences are walked together, a step at a time, so memory does not grow wi
 They are held longest first, so that those still running are always the first n.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.models.autodiff import run_jax
-from misspec.models.sequence.links import Columns, Feature, Links
+from misspec.models.sequence.links import ALL, MOST_DENSE_CELLS, Columns, Feature, Links, Shared
 
 ABSENT = "absent"
 """The block column that marks the states which a short list does not have."""
@@ -38,6 +39,20 @@ class Design:
     @property
     def n_terms(self) -> int:
         return len(self.digraphs) + len(self.features) + len(self.first_step)
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """For each row of V, a run of states outside which it is zero."""
+        terms: list[Any] = [*self.digraphs, *self.features, *self.first_step]
+        return [term.span for term in terms] + [ALL] * (self.mu is None)
+
+    @functools.cached_property
+    def stacked(self) -> Array | None:
+        """Where all digraphs are shared and small, the edges out of each state: shape (d, h, d)."""
+        is_small = 0 < len(self.digraphs) * self.n_states**2 <= MOST_DENSE_CELLS
+        if not is_small or not all(isinstance(digraph, Shared) for digraph in self.digraphs):
+            return None
+        return np.stack([digraph.leaving(np.arange(self.n_states), {}) for digraph in self.digraphs], axis=1)
 
     @property
     def is_markov(self) -> bool:
@@ -92,6 +107,9 @@ class Walk:
             self.slopes[order - 1] *= mu
             self.slopes[order - 1] += order * self.slopes[order - 2] if order > 1 else drive
         drive *= mu
+        if design.stacked is not None:
+            drive += design.stacked.take(states, axis=0)
+            return
         for j, digraph in enumerate(design.digraphs):
             drive[:, j] += digraph.leaving(states, self.columns)
 

@@ -11,13 +11,14 @@ from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.errors import DataError, IdentificationError, SeparationError, listing
 from misspec.models.base import Model, Reduced
+from misspec.models.comparable import Response
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
 from misspec.models.sequence.memory import ABSENT, Design, Walk, longest_first
 from misspec.models.sequence.states import CODE, Labels
 from misspec.models.terms import DenseTerms, weighted_sum
 
-BLOCK_CELLS = 2**16
+BLOCK_CELLS = 2**20
 MOST_TABLE_CELLS = 2**23
 PILOT_STEPS = 2000
 GLIMPSE_STEPS = 500
@@ -107,21 +108,18 @@ class DigraphModel(Model):
         return max(2**21 // (batch * int(self.design.n_states + k * (k + self.mean_length))), 2)
 
     def walk_rows(self, batch: int) -> int:
-        """How many sequences to walk together: few enough for the cache."""
-        return max(BLOCK_CELLS // (batch * max(self._cells, len(self.names) ** 2)), 32 // batch, 2)
+        """How many sequences to walk together: about a stretch's worth, but enough to make steps quick."""
+        per_step = batch * max(self._cells, len(self.names) ** 2)
+        return max(int(BLOCK_CELLS / (per_step * np.clip(self.mean_length, 1, 64))), 32 // batch, 2)
 
     def batch_size(self, n_rows: int) -> int:
         if self._table is None:
-            return int(np.clip(2 * BLOCK_CELLS // (self._cells * min(n_rows, 32)), 1, 32))
+            return int(np.clip(BLOCK_CELLS // (256 * self._cells), 1, 32))
         return int(np.clip(2**20 // max(self._table.size, n_rows * self.mean_length), 1, 150))
 
     @property
     def pilot_rows(self) -> int | None:  # type: ignore[override]
-        return (
-            self._rows_with(PILOT_STEPS * (1 if self.design.mu is not None else 3))
-            if self._table is None
-            else None
-        )
+        return self._rows_with(PILOT_STEPS) if self._table is None else None
 
     def _rows_with(self, steps: int) -> int:
         return int(steps / max(self.mean_length, 0.1)) + 1
@@ -160,7 +158,7 @@ class DigraphModel(Model):
 
         def information(block: Block) -> tuple[Array, int]:
             hessians = choices.walked_derivatives(design, np.zeros((1, design.n_terms)), block, 2)[2]
-            return hessians[0].sum(axis=0), int(np.count_nonzero(block.columns["y"] >= 0))
+            return hessians[0].sum(axis=-1), int(np.count_nonzero(block.columns["y"] >= 0))
 
         if not design.n_terms:
             return []
@@ -208,18 +206,18 @@ class DigraphModel(Model):
         if self._table is None:
             found = choices.walked_derivatives(self.design, theta[:, self._of_order], block, order)
         else:
-            found = choices.markov_derivatives(self._table, theta[:, self._of_order], y, order)
+            found = choices.markov_derivatives(self.design, self._table, theta[:, self._of_order], y, order)
         if self.length is not None:
             place = self.design.n_terms
             lengths = np.count_nonzero(y >= 0, axis=2)
             own = self.length.derivatives(theta[:, place, None], lengths, self.open_states(block))
             found[0] += own[0]
             for degree in range(1, order + 1):
-                whole = np.zeros(found[0].shape + (k,) * degree)
-                whole[..., *np.ix_(*[self._of_order] * degree)] = found[degree]
-                whole[..., *[place] * degree] = own[degree]
+                whole = np.zeros((len(found[0]), *[k] * degree, len(block)))
+                whole[:, *np.ix_(*[self._of_order] * degree)] = found[degree]
+                whole[:, *[place] * degree] = own[degree]
                 found[degree] = whole
-        return [np.moveaxis(each, 1, -1) for each in found]
+        return found
 
     def open_states(self, block: Block) -> Array:
         """How many states each sequence has."""
@@ -234,12 +232,14 @@ class DigraphModel(Model):
         The lines of `y` are the block's rows, perhaps several times over. The caller may fill them in.
         """
         held, running = longest_first(lengths)
-        coefficients, mu = choices.split_mu(self.design, theta[self._of_order][None, None])
+        coefficients, mu = choices.split_mu(self.design, theta[None, self._of_order])
         columns = {name: block.columns[name][held % len(block)] for name in self.design.columns}
-        walk = Walk(self.design, columns, len(held), float(np.squeeze(mu)))
+        walk = Walk(self.design, columns, len(held), float(mu[0]))
         for t, n in enumerate(running):
             walk.reach(n, y[held[:n], t - 1] if t else None)
-            yield held[:n], choices.softmax_step(walk.values, coefficients, walk.barred)[0][:, 0]
+            chances = coefficients[0] @ walk.values + (0.0 if walk.barred is None else walk.barred)
+            choices.softmax_in_place(chances)
+            yield held[:n], chances
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         """Without a law for the length, each sequence keeps its own."""
@@ -256,7 +256,15 @@ class DigraphModel(Model):
                 ends = chances.cumsum(axis=1)
                 own[lines, t] = (ends > rng.random((len(lines), 1)) * ends[:, -1:]).argmax(axis=1)
             y[:, part.rows] = own.reshape(size, len(part), -1)
-        return {"y": y} if self.length is None else {"y": y, "length": lengths}
+        return {"y": y}
+
+    def response(self, block: Block) -> Response:
+        given = "" if self.length else "their lengths"
+        return Response("the sequences", block.columns["y"], True, ("(sequence)",), given=given)
+
+    @property
+    def fixed(self) -> Mapping[str, float]:
+        return {} if self.design.mu is None or self.design.update else {"mu": self.design.mu}
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
         """No model is left at any limit, so say which part of this one is at fault."""

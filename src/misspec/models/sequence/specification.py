@@ -149,8 +149,7 @@ class SequenceModel:
         )
         lengths = np.count_nonzero(y >= 0, axis=1)
         model = replace(self._unbound, design=design, mean_length=float(lengths.mean()))
-        responses = {"y": y} if self._length is None else {"y": y, "length": lengths}
-        return model, Block(responses | columns, np.arange(len(y))), (*sequences.notes, *notes)
+        return model, Block({"y": y, **columns}, np.arange(len(y))), (*sequences.notes, *notes)
 
     def simulate(
         self, params: Any, like: Any, *, length: int | None = None, rng: Seed = 0
