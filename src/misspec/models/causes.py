@@ -21,11 +21,18 @@ _OVERDISPERSED = {
 _UNDERDISPERSED = "a hurdle family, or the binomial if the count has a ceiling"
 
 
+def axis_names(model: Model) -> tuple[str, ...]:
+    """The name of each entry of theta. An ordered model holds its first cutpoint as an intercept."""
+    if not isinstance(model, Regression) or not model.family.cutpoint:
+        return model.names
+    return (*model.encoder.designs[0].names, *model.family.auxiliary)
+
+
 def likely_cause(model: Model, first: int, second: int, is_excess: bool) -> Cause | None:
     """The usual reason why B is above A (or below it) for two parameters, with `first` <= `second`."""
     if not isinstance(model, Regression):
         return None
-    family, names, end = model.family, model.names, model.slices[0].stop
+    family, names, end = model.family, axis_names(model), model.slices[0].stop
     terms = list(dict.fromkeys(names[j] for j in (first, second) if j < end and names[j] != "Intercept"))
     if second >= end:
         return _shape(family.name, first >= end, is_excess) if names[second] in family.auxiliary else None

@@ -9,9 +9,13 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.models.base import Model
-from misspec.models.families import BINARY, FAMILIES
-from misspec.models.index import IndexTerms, cross_product
+from misspec.models.families import BINARY
+from misspec.models.families.binary import binomial_logpdf
+from misspec.models.families.continuous import gaussian_logpdf
+from misspec.models.families.counts import poisson_logpdf
+from misspec.models.index import IndexTerms
 from misspec.models.probes import Probes, discrepancies
+from misspec.models.products import cross_product
 from misspec.models.regression import Regression
 from misspec.models.terms import weighted
 
@@ -78,7 +82,8 @@ def _formula(model: Model) -> Formula | None:
         return None
     if model.family in BINARY:
         return _binary
-    return _FORMULAS.get(model.family.name) if FAMILIES.get(model.family.name) is model.family else None
+    logpdf = model.family.logpdf
+    return _FORMULAS.get(getattr(logpdf, "func", logpdf))  # a constant number of trials is bound to it
 
 
 def _single(dd: Array, ds: Array, ss: Array) -> Moments:
@@ -98,7 +103,11 @@ def _poisson(model: Regression, theta: Array, block: Block, terms: IndexTerms) -
 
 
 def _binomial(model: Regression, theta: Array, block: Block, terms: IndexTerms) -> Moments:
-    variance, trials = -terms.derivative(2)[0, 0], np.maximum(block.column("trials"), 1)
+    assert model.family.mean is not None
+    variance, trials = (
+        -terms.derivative(2)[0, 0],
+        np.maximum(model.family.mean(np.inf, **model.extras(block)), 1),
+    )
     return _single(variance + variance**2 * (2 - 6 / trials), -terms.derivative(3)[0, 0, 0], variance)
 
 
@@ -115,4 +124,8 @@ def _gaussian(model: Regression, theta: Array, block: Block, terms: IndexTerms) 
     return Moments(dd, {(variance, 1): 2 * precision, (tails, 1): 4 * one}, [precision, 2 * one])  # type: ignore[arg-type]
 
 
-_FORMULAS: dict[str, Formula] = {"poisson": _poisson, "binomial": _binomial, "gaussian": _gaussian}
+_FORMULAS: dict[object, Formula] = {
+    poisson_logpdf: _poisson,
+    binomial_logpdf: _binomial,
+    gaussian_logpdf: _gaussian,
+}

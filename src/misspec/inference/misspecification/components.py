@@ -14,7 +14,7 @@ from misspec.estimation.newton import scaled_inverse
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.models.null_moments import has_null_moments, mean_coefficients, null_moments
 from misspec.models.probes import Pairs, contraction
-from misspec.models.terms import gram
+from misspec.models.products import gram
 
 MOST_PARAMETERS = 12
 """The variance of all of D costs n k^4."""
@@ -69,8 +69,10 @@ class Studentised:
             for name, value in values.items()
         }
 
-    def squared_z(self) -> Array:
-        return self.entries**2 / self.variance.diagonal(axis1=1, axis2=2)
+    def trend(self) -> Array:
+        """The largest squared z among the entries that join the first axis to any other."""
+        squares = self.entries**2 / self.variance.diagonal(axis1=1, axis2=2)
+        return squares[:, self.pairs.left == 0].max(axis=1)
 
     def df(self) -> dict[str, int]:
         """The rank of each component in the first data set."""
@@ -113,7 +115,6 @@ def _contrasts(estimate: Estimate, pairs: Pairs, theta: Array, sums: Information
     contrasts = {
         "score": identity,
         "gaic": (np.linalg.inv(root.T @ sums.a @ root)[:, left, right] * copies)[:, None],
-        "trend": identity[:, left == 0],
     }
     place = mean_coefficients(estimate.model)
     if place.stop > 1:

@@ -10,7 +10,7 @@ from scipy import special
 from misspec.arrays import Array, Seed
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, suggestion
-from misspec.estimation.batches import expanded, seed_sequence
+from misspec.estimation.batches import seed_sequence
 from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
 from misspec.inference.misspecification import location, multipliers, simulation
@@ -127,7 +127,7 @@ class _Checker:
         return self._by_multipliers()
 
     def _by_simulation(self, count: int | None = None, most: int = simulation.SIMULATIONS) -> Outcome:
-        estimate, readings = _written_out(self.estimate), self.readings
+        estimate, readings = simulation.written_out(self.estimate), self.readings
         is_studentised = can_studentise(estimate)
 
         def statistics(sample: Sample, theta: Array, sums: Information) -> tuple[dict[str, Array], Array]:
@@ -135,7 +135,8 @@ class _Checker:
             values = readings.read(difference, turn)
             if not is_studentised:
                 return {"spectrum": np.sum(difference**2, axis=(1, 2))}, values
-            return Studentised.of(estimate, sample, theta, sums).statistics(), values
+            entries = Studentised.of(estimate, sample, theta, sums)
+            return entries.statistics() | {"trend": entries.trend()}, values
 
         def measure(sample: Sample, theta: Array, _: np.random.Generator) -> Array:
             own, values = statistics(sample, theta, information(estimate.model, sample, theta))
@@ -148,8 +149,8 @@ class _Checker:
             ranked = dict(zip(own, found[:, :width].T, strict=True))
             if is_studentised:
                 return ranked
-            squares = location.pooled_z(found[:, width:]) ** 2
-            return ranked | {"gaic": squares[:, 0], "entry": squares[:, readings.entries].max(axis=1)}
+            squares = location.pooled_z(found[:, width : width + 1 + len(estimate.theta)]) ** 2
+            return ranked | {"gaic": squares[:, 0], "trend": squares[:, 1:].max(axis=1)}
 
         def pvalue(found: Array) -> float:
             return simulation.rank_pvalue(simulation.combined(np.column_stack([*components(found).values()])))
@@ -183,7 +184,7 @@ class _Checker:
                 "The chi-square method needs the model's variance in closed form, which only the gaussian, "
                 "poisson and binary families with at most 12 parameters have. Use the method 'auto'."
             )
-        estimate = _written_out(self.estimate)
+        estimate = simulation.written_out(self.estimate)
         entries = self._studentised(estimate)
         if not entries.roughness(estimate, np.random.default_rng(self.seed)) <= MOST_ROUGHNESS:
             raise InferenceError(
@@ -198,7 +199,7 @@ class _Checker:
         }
         return self._by_multipliers()._replace(
             components=components,
-            pvalue=_simes([p for *_, p in components.values()]),
+            pvalue=multipliers.simes([p for *_, p in components.values()]),
             method="chi-square laws, with the variance under the model",
             null=DISTRIBUTION_NULL.format(estimate.model.observations),
         )
@@ -217,7 +218,7 @@ class _Checker:
             components["gaic"] = (evidence.z[0] ** 2, 1, evidence.pvalues[0])
         return Outcome(
             components,
-            _simes([p for *_, p in components.values()]),
+            multipliers.simes([p for *_, p in components.values()]),
             multipliers.describe(grouping),
             equality_null(self.fit),
             entries,
@@ -251,16 +252,3 @@ class _Checker:
             1 + np.linalg.eigvalsh(difference[0]),
             *(cause or ()),
         )
-
-
-def _written_out(estimate: Estimate) -> Estimate:
-    """A row for each observation, and in memory if there are few, as they will be read many times."""
-    sample = estimate.sample
-    if sample.is_streamed and sample.n_rows <= SIMULATION_WORK:
-        estimate = replace(estimate, sample=sample.thinned(SIMULATION_WORK))
-    return expanded(estimate)
-
-
-def _simes(pvalues: list[float]) -> float:
-    """Simes' p-value for the hypothesis that all the null hypotheses are true."""
-    return float(np.min(np.sort(pvalues) * len(pvalues) / np.arange(1, len(pvalues) + 1)))

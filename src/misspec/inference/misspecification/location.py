@@ -10,7 +10,7 @@ from misspec.inference.laws import adjust_pvalues
 from misspec.inference.misspecification.information import Readings
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
-from misspec.models.causes import Cause, likely_cause
+from misspec.models.causes import Cause, axis_names, likely_cause
 
 STILL = 1e-5
 """A reading whose spread over simulations is below this is zero whatever the data."""
@@ -71,7 +71,7 @@ def error_ratios(readings: Array) -> Array:
 
 def direction_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
     order = np.argsort(-np.abs(findings.z), kind="stable")[: np.count_nonzero(~np.isnan(findings.z))]
-    names, (left, right) = readings.estimate.model.names, readings.pairs
+    names, (left, right) = axis_names(readings.estimate.model), readings.pairs
     labels = [f"{names[left[j]]}, {names[right[j]]}" for j in order]
     numbers = np.column_stack([values[readings.entries], findings.z, findings.pvalues])[order]
     return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])

@@ -16,7 +16,7 @@ from scipy import special
 
 from misspec.arrays import Array, Seed
 from misspec.data.blocks import Block
-from misspec.data.sample import Sample, add_up
+from misspec.data.sample import Sample, Sum, add_up
 from misspec.errors import InferenceError
 from misspec.estimation.batches import seed_sequence
 from misspec.estimation.estimate import Estimate
@@ -74,9 +74,7 @@ class Grouping:
             return block.rows // self.run
         return block.rows if block.clusters is None else block.clusters[:, 0]
 
-    def total(
-        self, each_row: Callable[[Block], Array], summarise: Callable[[Array, Array | None], tuple], rows: int
-    ) -> tuple:
+    def total(self, each_row: Callable[[Block], Array], summarise: Callable[..., Sum], rows: int) -> Sum:
         """Add up `summarise(sums, counts)`, where `sums` has the sum of `each_row` within each unit."""
         if not self.run:
 
@@ -117,11 +115,15 @@ class Evidence(NamedTuple):
 
     z: Array
     pvalues: Array
-    errors: Array
 
 
 def describe(grouping: Grouping) -> str:
     return f"multipliers on the influence of {grouping.count:,} {grouping.name}"
+
+
+def simes(pvalues: Sequence[float] | Array) -> float:
+    """Simes' p-value for the hypothesis that all the null hypotheses are true."""
+    return float(np.min(np.sort(pvalues) * len(pvalues) / np.arange(1, len(pvalues) + 1)))
 
 
 def multiplier_tests(
@@ -161,7 +163,7 @@ def multiplier_tests(
     with np.errstate(all="ignore"):
         z = _deviates(departure, squares, cubes, largest.values)
     z = np.where(is_live, z, np.nan)
-    return Evidence(z, 2 * special.ndtr(-np.abs(z)), np.sqrt(squares))
+    return Evidence(z, 2 * special.ndtr(-np.abs(z)))
 
 
 def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, _Largest]:

@@ -3,8 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from misspec.arrays import Array, Seed
 from misspec.data.progress import progress
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
-from misspec.estimation.batches import batch_size, over_batches, seed_sequence, simulated
+from misspec.estimation.batches import batch_size, expanded, over_batches, seed_sequence, simulated
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.inference.fit import Fit
@@ -24,6 +23,7 @@ FIRST_LOOK = 39
 MOST_ATTEMPTS = 5
 """Per simulation asked for, where refits fail."""
 TAIL = 8
+HELD_ROWS = 20_000
 
 Measure = Callable[[Sample, Array, np.random.Generator], Array]
 """Gives statistics of shape (R, m) from a batch of data sets and their estimates."""
@@ -62,6 +62,14 @@ def obstacle(fit: Fit) -> str | None:
     return fit.estimate.model.cannot_simulate
 
 
+def written_out(estimate: Estimate) -> Estimate:
+    """A row for each observation, and in memory if there are few, as they will be read many times."""
+    sample = estimate.sample
+    if sample.is_streamed and sample.n_rows <= HELD_ROWS:
+        estimate = replace(estimate, sample=sample.thinned(HELD_ROWS))
+    return expanded(estimate)
+
+
 def checked_count(n_simulations: int) -> int:
     if not isinstance(n_simulations, numbers.Integral) or n_simulations < FEWEST:
         raise SpecificationError(
@@ -79,12 +87,13 @@ def calibrate(
     count: int,
     may_stop: bool,
     rng: Seed,
-    executor: Any = None,
+    widest: int = 2**10,
 ) -> Simulations:
-    """Simulate `count` data sets from an `expanded` estimate, or fewer once the p-value is plainly large.
+    """Simulate `count` data sets from a `written_out` estimate, or fewer once the p-value is plainly large.
 
     Stopping only ever withholds a rejection, and reports a p-value above the bar that it cleared, so the
     p-value stays valid at every level. Failed refits are replaced, since the data's own did not fail.
+    A batch holds at most `widest` data sets.
     """
 
     def run(generator: np.random.Generator, size: int) -> tuple[Array, int]:
@@ -100,8 +109,8 @@ def calibrate(
     for goal in _looks(count) if may_stop else [count]:
         while (wanted := goal + 1 - len(found)) > 0 and attempts < MOST_ATTEMPTS * goal:
             wanted = math.ceil(wanted * min((attempts + 1) / len(found), MOST_ATTEMPTS))
-            most = batch_size(estimate)
-            batches = over_batches(run, wanted, most, seeds.spawn(1)[0], estimate.sample, executor)
+            most = min(batch_size(estimate), widest)
+            batches = over_batches(run, wanted, most, seeds.spawn(1)[0], estimate.sample)
             for values, size in progress(batches, -(-wanted // most), "Simulating"):
                 found, attempts = np.vstack([found, values]), attempts + size
         statistics = found[: goal + 1]
