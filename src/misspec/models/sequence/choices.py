@@ -1,8 +1,8 @@
 """The log-likelihood of the order of the states, and its derivatives, summed within each sequence.
 
 Each step is a conditional logit, so the derivatives are cumulants of V under the choice probabilities.
-They come as a list, as far as the order asked for: the log-likelihood (R, n), the score (R, k, n), and minus
-the second and third derivatives. An estimated mu is the last of the k parameters.
+They come as a list, as far as the order asked for: the log-likelihood, the score, and minus the second and
+third derivatives. Each has shape (R, distinct entries, n). An estimated mu is the last of the k parameters.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.models.sequence.memory import Design, Walk, longest_first
 from misspec.models.sequence.stretches import Stretch, fixed_stretches, stretches
+from misspec.models.sequence.symmetric import entries, n_entries
 
 
 def combine(coefficients: Array, values: Array) -> Array:
@@ -27,29 +28,29 @@ def softmax_in_place(logits: Array) -> Array:
     logits -= top
     total = np.exp(logits, out=logits).sum(axis=1, keepdims=True)
     logits *= 1 / total
-    return (top + np.log(total))[:, 0]
+    return top + np.log(total)
 
 
 def cumulants(values: Array, spans: list[slice], chances: Array, order: int) -> list[Array]:
-    """The first `order` cumulants of the values (k, d, S): shapes (r, k, S), (r, k, k, S) and so on."""
+    """The first `order` cumulants of the values (k, d, S), each of shape (r, distinct entries, S)."""
     if order < 2:
         return [_means(values, chances)] if order else []
     (r, _, size), k = chances.shape, len(values)
-    mean, second, weighted = np.empty((r, k, size)), np.empty((r, k, k, size)), np.empty_like(chances)
+    mean, second = np.empty((r, k, size)), np.empty((r, n_entries(k, 2), size))
+    weighted = np.empty_like(chances)
     for a, span in enumerate(spans):
         np.multiply(chances[:, span], values[a, span], out=weighted[:, span]).sum(axis=1, out=mean[:, a])
-        row = _means(values[: a + 1, span], weighted[:, span])
+        row = second[:, n_entries(a, 2) : n_entries(a + 1, 2)]
+        np.einsum("kds,rds->rks", values[: a + 1, span], weighted[:, span], out=row)
         row -= mean[:, : a + 1] * mean[:, a, None]
-        second[:, a, : a + 1] = second[:, : a + 1, a] = row
     if order == 2:
         return [mean, second]
-    third, centred = np.empty((r, k, k, k, size)), values - mean[:, :, None]
-    for a, b in zip(*np.tril_indices(k), strict=True):
-        row = np.einsum("rkds,rds->rks", centred[:, : b + 1], chances * centred[:, a] * centred[:, b])
-        for axis in (1, 2, 3):
-            turned = np.moveaxis(third, axis, 3)
-            turned[:, a, b, : b + 1] = turned[:, b, a, : b + 1] = row
-    return [mean, second, third]
+    centred = values - mean[:, :, None]
+    third = [
+        np.einsum("rkds,rds->rks", centred[:, : b + 1], chances * centred[:, a] * centred[:, b])
+        for a, b in entries(k, 2)
+    ]
+    return [mean, second, np.concatenate([second[:, :0], *third], axis=1)]
 
 
 def _means(values: Array, chances: Array) -> Array:
@@ -76,13 +77,10 @@ def markov_derivatives(
     chosen = np.stack([np.bincount(sequence, row, n_sets * n) for row in table[:, flat[steps], last]])
     chosen = chosen.reshape(-1, n_sets, n).swapaxes(0, 1)
 
-    def summed(each: Array) -> Array:
-        totals = each.reshape(len(each), -1, size) @ visits.reshape(n_sets, n, size).swapaxes(1, 2)
-        return totals.reshape(-1, *each.shape[1:-1], n)
-
     chances = combine(coefficients[..., None], table)
-    sums = list(map(summed, [softmax_in_place(chances), *cumulants(table, design.spans, chances, order)]))
-    sums[0] = (coefficients[:, None] @ chosen)[:, 0] - sums[0]
+    by_situation = [softmax_in_place(chances), *cumulants(table, design.spans, chances, order)]
+    sums = [each @ visits.reshape(n_sets, n, size).swapaxes(1, 2) for each in by_situation]
+    sums[0] = coefficients[:, None] @ chosen - sums[0]
     if order:
         sums[1] = chosen - sums[1]
     return sums
@@ -103,7 +101,7 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     else:
         parts = fixed_stretches(design, columns, y[held], running, together)
 
-    sums = [np.zeros((together, *[k] * degree, len(y))) for degree in range(order + 1)]
+    sums = [np.zeros((together, n_entries(k, degree), len(y))) for degree in range(order + 1)]
     for part in parts:
         own = coefficients[..., None]
         if not is_shared:
@@ -113,7 +111,7 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     restored = [total.take(np.argsort(held), axis=-1) for total in sums]
     if walks == 1:
         return restored
-    return [np.moveaxis(total.reshape(*total.shape[1:-1], walks, n), -2, 0) for total in restored]
+    return [total.reshape(-1, walks, n).swapaxes(0, 1) for total in restored]
 
 
 def split_mu(design: Design, theta: Array) -> tuple[Array, Array]:
@@ -130,7 +128,7 @@ def _by_step(part: Stretch, spans: list[slice], coefficients: Array, order: int)
     chances = combine(coefficients, part.values)
     if part.barred is not None:
         chances += part.barred
-    logit = part.picked(chances)
+    logit = part.picked(chances)[:, None]
     found = [logit - softmax_in_place(chances), *cumulants(part.values, spans, chances, order)]
     if len(along_mu) >= 2:
         _add_curvature(found, part, along_mu, chances)
@@ -150,13 +148,13 @@ def _add_curvature(found: list[Array], part: Stretch, along_mu: list[Array], cha
 
     residual = -chances
     residual.ravel()[part.places] += 1
-    pull = _means(second := bend(2), residual)
-    found[2][:, -1] -= pull
-    found[2][:, :, -1] -= pull
+    k, pull = len(part.values), _means(second := bend(2), residual)
+    found[2][:, -k:] -= pull
+    found[2][:, -1] -= pull[:, -1]
     if len(found) > 3:
-        cross = _means(part.values - found[1][0, :, None], second * chances)[None]
-        pull = _means(bend(3), residual)
-        for axis in (1, 2, 3):
-            third = np.moveaxis(found[3], axis, 1)
-            third[:, -1] += cross + cross.swapaxes(1, 2)
-            third[:, :, -1, -1] -= pull
+        cross = _means(part.values - found[1][0, :, None], second * chances)
+        pull = _means(bend(3), residual)[0]
+        for a, b, c in (np.roll(entries(k, 3).T, turn, axis=0) for turn in range(3)):
+            is_mu, are_mu = a == k - 1, (b == k - 1) & (c == k - 1)
+            found[3][0, is_mu] += cross[b[is_mu], c[is_mu]] + cross[c[is_mu], b[is_mu]]
+            found[3][0, are_mu] -= pull[a[are_mu]]

@@ -15,7 +15,9 @@ from misspec.models.comparable import Response
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
 from misspec.models.sequence.memory import ABSENT, Design, Walk, longest_first
+from misspec.models.sequence.recent import Recent
 from misspec.models.sequence.states import CODE, Labels
+from misspec.models.sequence.symmetric import places
 from misspec.models.terms import DenseTerms, weighted_sum
 
 BLOCK_CELLS = 2**20
@@ -26,6 +28,8 @@ OTHER_MUS = (-0.5, 0.5, 0.9)
 MU_STEP = 0.3
 ROUNDING = 1e-13
 """A variance per step below this is rounding error, as no weight exceeds 1."""
+
+_recent = Recent()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,7 +162,9 @@ class DigraphModel(Model):
 
         def information(block: Block) -> tuple[Array, int]:
             hessians = choices.walked_derivatives(design, np.zeros((1, design.n_terms)), block, 2)[2]
-            return hessians[0].sum(axis=-1), int(np.count_nonzero(block.columns["y"] >= 0))
+            return hessians[0].sum(axis=-1)[places(design.n_terms, 2, None)], int(
+                np.count_nonzero(block.columns["y"] >= 0)
+            )
 
         if not design.n_terms:
             return []
@@ -186,7 +192,13 @@ class DigraphModel(Model):
         return listing(f"the {'digraph' if name in digraphs else 'feature'} {name!r}" for name in names)
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
-        derivatives = self._derivatives(theta, block, min(order, 2))
+        compute = functools.partial(self._derivatives, theta, block, min(order, 2))
+        if (
+            order == 2 and len(theta) == 1 and not block.draws
+        ):  # the covariance repeats the search's last pass
+            derivatives = list(map(np.copy, _recent.get(self, (theta, *block.columns.values()), compute)))
+        else:
+            derivatives = compute()
         return DenseTerms(tuple(derivatives), functools.partial(self._third, theta, block))
 
     def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
@@ -207,17 +219,15 @@ class DigraphModel(Model):
             found = choices.walked_derivatives(self.design, theta[:, self._of_order], block, order)
         else:
             found = choices.markov_derivatives(self.design, self._table, theta[:, self._of_order], y, order)
+        apart = None
         if self.length is not None:
-            place = self.design.n_terms
-            lengths = np.count_nonzero(y >= 0, axis=2)
-            own = self.length.derivatives(theta[:, place, None], lengths, self.open_states(block))
-            found[0] += own[0]
+            apart, lengths = self.design.n_terms, np.count_nonzero(y >= 0, axis=2)
+            own = self.length.derivatives(theta[:, apart, None], lengths, self.open_states(block))
+            found[0] += own[0][:, None]
             for degree in range(1, order + 1):
-                whole = np.zeros((len(found[0]), *[k] * degree, len(block)))
-                whole[:, *np.ix_(*[self._of_order] * degree)] = found[degree]
-                whole[:, *[place] * degree] = own[degree]
-                found[degree] = whole
-        return found
+                pair = np.stack([own[degree], np.zeros_like(own[degree])], axis=1)
+                found[degree] = np.concatenate([found[degree], pair], axis=1)
+        return [found[0][:, 0], *(found[j].take(places(k, j, apart), axis=1) for j in range(1, order + 1))]
 
     def open_states(self, block: Block) -> Array:
         """How many states each sequence has."""

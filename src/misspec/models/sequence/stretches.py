@@ -1,18 +1,21 @@
 """Many steps of a walk side by side, with the step on the last axis, where NumPy works fastest."""
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.data.threads import stop_if_abandoned
 from misspec.models.sequence.links import Columns
 from misspec.models.sequence.memory import Design, Walk
+from misspec.models.sequence.recent import Recent
 
 MOST_CELLS = 3 * 2**19
-KEPT_STRETCHES = 8
-PIECE = 256
+PIECE = 512
+
+_recent = Recent()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,7 @@ def stretches(walk: Walk, y: Array, running: Array, batch: int = 1) -> Iterator[
     ends, first = running.cumsum(), 0
     while first < len(running):
         last = max(int(ends.searchsorted(ends[first] - running[first] + most_steps, "right")), first + 1)
+        stop_if_abandoned()
         states = y[: running[first], first:last]
         lengths = np.count_nonzero(states >= 0, axis=1)
         starts, size = lengths.cumsum() - lengths, lengths.sum()
@@ -77,23 +81,13 @@ def _steps_last(steps: Array) -> Array:
 
 def fixed_stretches(
     design: Design, columns: Columns, y: Array, running: Array, batch: int
-) -> Iterator[Stretch]:
-    """With mu fixed, V is the same at every pass of a search, so the last few small blocks' are kept."""
-    assert design.mu is not None
-    if not 0 < running.sum() * design.n_terms * design.n_states * batch <= MOST_CELLS:
+) -> Iterable[Stretch]:
+    """With mu fixed, V is the same at every pass of a search, so that of a small block is kept."""
+
+    def walked() -> Iterator[Stretch]:
+        assert design.mu is not None
         return stretches(Walk(design, columns, len(y), design.mu), y, running, batch)
-    contents = (len(y), *(values.tobytes() for values in (y, *columns.values())))
-    return iter([_whole(_Request(design, contents, (columns, y, running)))])
 
-
-@dataclass(frozen=True)
-class _Request:
-    design: Design
-    contents: tuple[object, ...]
-    arrays: tuple[Columns, Array, Array] = field(compare=False)
-
-
-@functools.lru_cache(maxsize=KEPT_STRETCHES)
-def _whole(request: _Request) -> Stretch:
-    columns, y, running = request.arrays
-    return next(stretches(Walk(request.design, columns, len(y), request.design.mu or 0.0), y, running))
+    if running.sum() * design.n_terms * design.n_states * batch > MOST_CELLS:
+        return walked()
+    return _recent.get(design, (y, *columns.values()), lambda: list(walked()))
