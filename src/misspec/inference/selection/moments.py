@@ -1,0 +1,102 @@
+"""The sums over independent units that every comparison rests on (Vuong 1989; Golden 1995, eqs. 41-43)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.estimation.units import Units, total_over_units
+from misspec.inference.hac import long_run_sum
+from misspec.inference.selection.pair import Pair
+from misspec.inference.selection.sides import Sides, differences_and_scores, rows_for
+from misspec.models.products import gram
+from misspec.models.terms import weighted
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    lr: float
+    """The first log-likelihood minus the second."""
+    variance: float
+    """Of `lr`: n omega^2."""
+    weights: Array
+    """If the models' best fits coincide, 2 `lr` is a chi-square with these weights."""
+    outers: tuple[Array, Array]
+    """Each model's n B, in the basis where its n A is the identity."""
+    n_units: int
+    df: float
+    """How many degrees of freedom the variance is estimated with."""
+    lags: int | None
+
+    @property
+    def penalties(self) -> Array:
+        """Each model's tr(A^-1 B)."""
+        return np.array([np.trace(outer) for outer in self.outers])
+
+
+def moments_of(pair: Pair, lr: float) -> Moments:
+    sample, sides = pair.sample, pair.sides
+    lags = max((f.covariance.lags for f in pair.fits if f.covariance.lags is not None), default=None)
+    df: float = sample.n_units - 1 if sample.cluster_names else math.inf
+    if lags is not None:
+        products = _long_run_products(sample, sides, lr, lags)
+        df = 1.5 * sample.n_rows / (lags + 1)  # the equivalent degrees of freedom of Bartlett's window
+    elif len(sample.cluster_names) == 2:
+        ways = [sample.clustered_by(way) for way in range(3)]
+        first, second, both = (_unit_products(way, sides, lr) for way in ways)
+        products, df = first + second - both, min(way.n_units for way in ways) - 1
+        products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
+    else:
+        products = _unit_products(sample, sides, lr)
+
+    k = len(sides[0].theta)
+    roots = np.zeros_like(products[1:, 1:])
+    roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
+    values, vectors = np.linalg.eigh(roots.T @ products[1:, 1:] @ roots)
+    factor = vectors * np.sqrt(np.maximum(values, 0))
+    own, other = factor[:k], factor[k:]
+    weights = np.linalg.eigvalsh(gram(own.T) - gram(other.T))
+    return Moments(lr, float(products[0, 0]), weights, (gram(own), gram(other)), sample.n_units, df, lags)
+
+
+def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
+    """For each unit, its cluster code or else its row's position, its log-likelihood ratio, and its count."""
+    sides = pair.sides
+
+    def of_block(block: Block) -> list[Array]:
+        units = Units(block)
+        keys = block.rows if block.clusters is None else block.clusters[units.starts, 0]
+        counts = np.ones(len(keys)) if units.counts is None else units.counts
+        return [np.stack([keys, units.sum(differences_and_scores(sides, block)[:1])[0], counts])]
+
+    keys, ratios, counts = np.hstack(pair.sample.total(of_block, rows_for(sides)))
+    distinct, first, unit = np.unique(keys.astype(int), return_index=True, return_inverse=True)
+    return distinct, np.bincount(unit, ratios), counts[first]
+
+
+def _unit_products(sample: Sample, sides: Sides, lr: float) -> Array:
+    """The sum over units of v v', where v holds the centred log-likelihood ratio and both scores."""
+    mean = lr / sample.n_units
+
+    def measure(block: Block, units: Units) -> tuple[Array]:
+        return (units.sum(differences_and_scores(sides, block)),)
+
+    def products(values: Array, counts: Array | None) -> Array:
+        values[0] -= mean
+        return gram(values, counts)
+
+    return total_over_units(sample, measure, products, rows_for(sides))
+
+
+def _long_run_products(sample: Sample, sides: Sides, lr: float, lags: int) -> Array:
+    mean = lr / sample.n_rows
+
+    def series(block: Block) -> Array:
+        values = weighted(differences_and_scores(sides, block), block.weights)
+        values[0] -= mean
+        return values
+
+    return long_run_sum(sample, series, lags, rows_for(sides))[0]

@@ -1,0 +1,57 @@
+"""Shi's (2015) non-degenerate Vuong test, which holds its level whether or not the best fits coincide."""
+
+import functools
+import math
+
+import numpy as np
+from scipy.special import ndtri
+
+from misspec.arrays import Array
+from misspec.inference.laws import critical_value, two_sided_pvalue
+from misspec.inference.selection.moments import Moments
+from misspec.inference.selection.results import ShiTest
+
+DRAWS = 2**14
+DIMENSIONS = 48
+"""The largest weights get a normal draw each. The rest share the last one."""
+SIGMAS = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5])[:, None]
+"""How far apart the best fits may be. The test is calibrated for the worst of these."""
+MARGIN = 0.1
+"""How far the critical value may be above the normal one."""
+
+
+def shi_test(moments: Moments, alpha: float) -> ShiTest:
+    size = float(np.linalg.norm(moments.weights)) or 1.0
+    numerators, denominators = _limit_law(moments.weights / size)
+    place = min(math.ceil((1 - alpha) * DRAWS), DRAWS) - 1
+    excess = numerators / (critical_value(1 - alpha) + MARGIN) ** 2 - denominators
+    c = max(float(np.partition(excess, place)[:, place].max()), 0.0)
+
+    statistic = (moments.lr - moments.weights.sum() / 2) / math.sqrt(moments.variance + c * size**2)
+    normal_pvalue = float(two_sided_pvalue(statistic, moments.df))
+    # With few clusters the statistic is like t, so it is put on the normal scale by its tail area.
+    deviate = statistic if math.isinf(moments.df) else ndtri(max(normal_pvalue, 1e-300) / 2)
+    beyond = int(np.count_nonzero(numerators > deviate**2 * (denominators + c), axis=1).max())
+    pvalue = max(normal_pvalue, max(beyond, 1) / DRAWS)
+    return ShiTest("Shi's test", float(statistic), pvalue, is_bound=pvalue == 1 / DRAWS, c=c)
+
+
+def _limit_law(weights: Array) -> tuple[Array, Array]:
+    """Draws of the squared numerator and of the variance, for each sigma and weights of norm 1."""
+    ordered = weights[np.argsort(-np.abs(weights), kind="stable")]
+    ordered = ordered * math.copysign(1, ordered[0])  # so that swapping the models changes no draw
+    large, small = ordered[: DIMENSIONS - 1], ordered[DIMENSIONS - 1 :]
+    first, last, squares = _normal_draws()
+    squares = squares[: len(large)]
+    bias = (large @ squares - large.sum()) / 2 + math.sqrt(small @ small / 2) * last
+    spread = large[1:] ** 2 @ squares[1:] + small @ small
+    return (SIGMAS * first + bias) ** 2, (SIGMAS + large[0] * first) ** 2 + spread
+
+
+@functools.cache
+def _normal_draws() -> tuple[Array, Array, Array]:
+    """The first and last coordinates of fixed quasi-random normal points, and the squares of them all."""
+    from scipy.stats.qmc import Sobol
+
+    points = ndtri(Sobol(DIMENSIONS, rng=0).random(DRAWS).T.copy() + 2.0**-31)
+    return points[0].copy(), points[-1].copy(), points**2

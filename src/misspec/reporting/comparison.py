@@ -1,0 +1,148 @@
+"""A comparison of two models, and the plot of which units drive it."""
+
+from typing import Any
+
+import numpy as np
+
+from misspec.inference.selection.responses import ORDINALS
+from misspec.inference.selection.results import Comparison, RatioTest, SimulatedTest
+from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
+from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
+
+MOST_BARS = 400
+LONGEST_NAME = 48
+
+
+def summarise(result: Comparison | RatioTest) -> Summary:
+    if isinstance(result, RatioTest):
+        return Summary(result.method, [_tests([result])])
+    title = f"{result.names[0]} against {result.names[1]}"
+    if result.relation == "identical":
+        return Summary(title, [result.verdict], result.notes)
+    beside = (result.shi, result.two_step, result.vuong, result.robust_lr, result.wilks, result.variance_test)
+    tests = [result.test, *(test for test in beside if test is not None and test is not result.test)]
+    body: list[str | Table] = [result.verdict, _method(result), _tests(tests), _criteria(result)]
+    return Summary(title, body, (*_cautions(result), *result.notes))
+
+
+def size_of(result: Comparison) -> str:
+    sample = result.pair.sample
+    size = f"{result.nobs:,} {result.fits[0].estimate.model.observations}"
+    if len(sample.cluster_names) == 2:
+        return f"{size}, clustered by {' and '.join(sample.cluster_names)}"
+    if sample.cluster_names:
+        return f"{size} in {result.n_clusters:,} clusters of {sample.cluster_names[0]}"
+    return size if result.lags is None else f"{size}, with long-run variances of {result.lags} Bartlett lags"
+
+
+def shortened(name: str) -> str:
+    """A model's name for a plot. Formulas tend to differ at their ends, so the middle goes."""
+    half = LONGEST_NAME // 2
+    return literal(name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}")
+
+
+def _method(result: Comparison) -> str:
+    relation = "The models are taken as non-nested or overlapping"
+    if result.larger is not None:
+        where = "on the boundary of" if result.relation == "boundary" else "inside"
+        relation = f"The {ORDINALS[1 - result.larger]} model lies {where} the {ORDINALS[result.larger]}"
+    test = result.test
+    p = f"p <= {pvalue(test.pvalue)}" if test.is_bound else p_equals(test.pvalue)
+    if isinstance(test, SimulatedTest):
+        size = f" of {test.n_rows:,} rows" * (test.n_rows != result.nobs)
+        p += f", from {test.n_simulations:,} data sets{size} simulated under it"
+    elif test is result.shi and result.shi is not None:
+        p += f" (c = {result.shi.c:.2f})"
+    return f"{size_of(result)}. {relation}. {test.method}, of the null that {result.null}: {p}."
+
+
+def _tests(tests: list[RatioTest]) -> Table:
+    rows = [
+        [t.method, number(t.statistic), str(t.df or "-"), "<=" * t.is_bound + pvalue(t.pvalue)] for t in tests
+    ]
+    if any(test.df for test in tests):
+        return Table(["", "statistic", "df", "p"], rows)
+    return Table(["", "statistic", "p"], [[name, statistic, p] for name, statistic, _, p in rows])
+
+
+def _criteria(result: Comparison) -> Table:
+    level = f"{100 * (1 - result.alpha):g}%"
+    header = [
+        "",
+        "first",
+        "second",
+        "difference",
+        *[f"{level} low", f"{level} high"] * (result.larger is None),
+    ]
+    rows = [
+        [str(name).upper(), *(f"{value:,.2f}" for value in row.iloc[: len(header) - 1])]
+        for name, row in result.criteria.iterrows()
+    ]
+    return Table(header, rows)
+
+
+def _cautions(result: Comparison) -> list[str]:
+    cautions = []
+    if (
+        result.relation == "non-nested"
+        and result.variance_test
+        and result.variance_test.pvalue > result.alpha
+    ):
+        cautions.append(
+            "The variance test does not show that the two best fits differ. If they do not, Vuong's z and "
+            "the intervals are not valid. Shi's test still is."
+        )
+    if result.wilks is not None:
+        cautions.append(
+            "Wilks' test is valid only if the smaller model is right and the rows are independent."
+        )
+    if result.preferred is not None:
+        cautions.append("The closer model may still be wrong.")
+    return cautions
+
+
+def plot(result: Comparison, ax: Any = None, n_labelled: int = 3) -> Any:
+    """Each unit's log-likelihood ratio, in order, with the most influential named."""
+    ax = axes(ax)
+    ordered = result.contributions.sort_values(ascending=False)
+    values, n = ordered.to_numpy(), len(ordered)
+    unit = "clusters" if result.n_clusters else result.fits[0].estimate.model.observations
+    shown = np.unique(np.linspace(0, n - 1, MOST_BARS).round().astype(int))
+    for sign, colour, name in zip((1, -1), (BLUE, ORANGE), result.names, strict=True):
+        own = shown[sign * values[shown] > 0]
+        favouring = values[sign * values > 0]
+        total = number(abs(favouring.sum()))
+        label = f"{shortened(name)}\n{len(favouring):,} {unit} favour it, by {total} in all"
+        ax.bar(own + 1, values[own], width=max(0.8, 1.2 * n / MOST_BARS), color=colour, label=label)
+    largest = np.argsort(-np.abs(values), kind="stable")[:n_labelled]
+    for place in largest[values[largest] != 0]:
+        _label(ax, result, ordered.index[place], place, values[place], largest)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.set(xlabel=f"{unit.capitalize()}, in order", ylabel="Log-likelihood, first minus second")
+    ax.set_title(f"Which {unit} drive the difference of {number(result.lr)}")
+    ax.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17))
+    return ax
+
+
+def _label(ax: Any, result: Comparison, label: Any, place: int, value: float, labelled: Any) -> None:
+    """Labels at one end are stacked, as the extreme units can be too close to label in place."""
+    sample = result.pair.sample
+    is_left = value > 0
+    before = np.count_nonzero(labelled < place if is_left else labelled > place)
+    kind = (
+        sample.cluster_names[0]
+        if sample.cluster_names
+        else "index"
+        if sample.index is not None
+        else "position"
+    )
+    ax.annotate(
+        literal(f"{kind} {label}"),
+        (place + 1, value),
+        (0.2, 0.96 - 0.07 * before) if is_left else (0.8, 0.04 + 0.07 * before),
+        textcoords="axes fraction",
+        ha="left" if is_left else "right",
+        va="center",
+        fontsize="small",
+        arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.6, "relpos": (1 - is_left, 0.5)},
+    )
