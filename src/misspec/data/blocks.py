@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from misspec.arrays import Array
 
@@ -80,7 +81,7 @@ class Block:
         return self if (np.diff(self.rows) >= 0).all() else self.take(np.argsort(self.rows, kind="stable"))
 
     def stretches(self, length: int) -> list[Self]:
-        """Views that begin wherever the positions enter another stretch of `length` rows of the user's table."""
+        """Views of the rows that lie in each stretch of `length` rows of the user's table."""
         starts = np.flatnonzero(np.diff(self.rows // length)) + 1
         if not len(starts):
             return [self]
@@ -107,7 +108,7 @@ def join(blocks: Sequence[Block]) -> Block:
         return np.concatenate([getattr(block, name) for block in blocks], axis)
 
     return Block(
-        {name: np.concatenate([block.columns[name] for block in blocks]) for name in first.columns},
+        {name: _concatenate([block.columns[name] for block in blocks]) for name in first.columns},
         joined("rows", 0),
         joined("weights", 0),
         joined("counts", -1),
@@ -127,3 +128,13 @@ def _take(values: Array, rows: slice | Array) -> Array:
     if isinstance(rows, slice) or values.ndim != 2 or values.flags.c_contiguous:
         return values[rows]
     return values.T.take(rows, axis=1).T  # a design matrix stays column-major
+
+
+def _concatenate(pieces: Sequence[Any]) -> Any:
+    """Columns that are not yet encoded may be labels."""
+    if all(isinstance(piece, np.ndarray) for piece in pieces):
+        return np.concatenate(pieces)
+    first = pieces[0]
+    if all(isinstance(p, pd.Categorical) and p.categories.equals(first.categories) for p in pieces):
+        return pd.Categorical.from_codes(np.concatenate([piece.codes for piece in pieces]), dtype=first.dtype)
+    return np.concatenate([piece.astype(object) for piece in pieces])

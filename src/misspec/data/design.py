@@ -36,15 +36,17 @@ class Design:
     state: State
 
     @classmethod
-    def learn(cls, terms: Sequence[Term], columns: Columns) -> "Design":
-        """Take levels and the state of transforms from `columns`."""
-        state: State = {}
-        raw = {f: evaluate(f, columns, state) for f in dict.fromkeys(f for t in terms for f in _factors(t))}
+    def learn(
+        cls, terms: Sequence[Term], columns: Columns, known: State | None = None, n_rows: int | None = None
+    ) -> "Design":
+        """Take levels from `columns`, which may stand for `n_rows`, and any state that is not `known`."""
+        state = dict(known or {})
+        raw = {f: evaluate(f, columns, state) for f in factors_of(terms)}
         codings: dict[tuple[Factor, bool], Coding] = {}
         products = []
         for piece in _full_rank_pieces(terms, {factor for factor in raw if spans_intercept(raw[factor])}):
             for factor, reduced in piece.items() - codings.keys():
-                codings[factor, reduced] = learn_coding(factor, raw[factor], reduced)
+                codings[factor, reduced] = learn_coding(factor, raw[factor], reduced, n_rows)
             products.append(tuple(codings[key] for key in piece.items()))
         width = sum(math.prod(len(coding.names) for coding in product) for product in products)
         if width > MOST_COLUMNS:
@@ -102,6 +104,10 @@ class Design:
         for product in self.products:
             for indices in itertools.product(*(range(len(coding.names)) for coding in reversed(product))):
                 yield list(zip(product, reversed(indices), strict=True))
+
+
+def factors_of(terms: Sequence[Term]) -> list[Factor]:
+    return list(dict.fromkeys(factor for term in terms for factor in _factors(term)))
 
 
 def _factors(term: Term) -> list[Factor]:

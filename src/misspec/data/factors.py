@@ -1,5 +1,7 @@
 """The value of one column or expression of a formula, and how labels become numbers."""
 
+import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,8 @@ MOST_LEVELS = 5000
 State = dict[str, Any]
 """What transforms such as center() and bs() have learnt from the data."""
 
+_LOOKING_UP = threading.Lock()
+
 
 @dataclass(frozen=True, eq=False)
 class Coding:
@@ -40,15 +44,19 @@ class Coding:
         return self.contrasts[index].take(values.codes)
 
 
-def evaluate(factor: Factor, columns: Columns, state: State) -> Any:
-    """The raw value of a column or expression."""
+def evaluate(factor: Factor, columns: Columns, state: State, instead: Mapping[str, Any] | None = None) -> Any:
+    """The raw value of a column or expression. `instead` replaces some of the functions that it may call."""
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return columns[factor.expr]
     used = {name: _for_expression(columns[name]) for name in variables_of(factor, tuple(columns))}
     try:
         with np.errstate(all="ignore"):
             return stateful_eval(
-                factor.expr, {**TRANSFORMS, **FUNCTIONS, "Q": used.get, **used}, None, state, None
+                factor.expr,
+                {**TRANSFORMS, **FUNCTIONS, **(instead or {}), "Q": used.get, **used},
+                None,
+                state,
+                None,
             )
     except Exception as error:
         labels = [repr(name) for name in used if isinstance(columns[name], pd.Categorical)]
@@ -80,14 +88,14 @@ def spans_intercept(raw: Any) -> bool:
     return raw.__formulaic_metadata__.spans_intercept if isinstance(raw, FactorValues) else _is_labels(raw)
 
 
-def learn_coding(factor: Factor, raw: Any, reduced: bool) -> Coding:
+def learn_coding(factor: Factor, raw: Any, reduced: bool, n_rows: int | None = None) -> Coding:
     """The coding of a factor with these raw values. A reduced one leaves room for the intercept."""
     if not _is_labels(raw):
         fields = as_columns(raw)
         names = [f"{factor.expr}[{field}]" for field in fields] if isinstance(fields, dict) else [factor.expr]
         return Coding(factor, tuple(names[reduced:]))
     labels = pd.Categorical(_unwrapped(raw))
-    _check_levels(factor.expr, labels, reduced)
+    _check_levels(factor.expr, labels, reduced, n_rows or len(labels))
     if isinstance(raw, FactorValues) and "," in factor.expr:
         return _custom_coding(factor, raw.__formulaic_metadata__.encoder, labels, reduced)
     levels = labels.categories
@@ -117,8 +125,7 @@ def factor_values(coding: Coding, raw: Any, positions: Array) -> pd.Categorical 
         return with_levels(name, _unwrapped(raw), coding.levels, positions)
     if _is_labels(raw):
         raise DataError(f"{name} held numbers when the model was fitted, but now holds labels. Convert it.")
-    fields = as_columns(raw)
-    columns = [np.asarray(_unwrapped(c)) for c in (fields.values() if isinstance(fields, dict) else [fields])]
+    columns = plain_columns(raw)
     for column in columns:
         if column.shape != positions.shape:
             raise SpecificationError(
@@ -126,6 +133,20 @@ def factor_values(coding: Coding, raw: Any, positions: Array) -> pd.Categorical 
             )
         require_finite(name, column, positions)
     return columns
+
+
+def plain_columns(raw: Any) -> list[Any]:
+    """Raw values as one Categorical, or as arrays of numbers."""
+    if _is_labels(raw):
+        return [pd.Categorical(_unwrapped(raw))]
+    fields = as_columns(raw)
+    return [np.asarray(_unwrapped(c)) for c in (fields.values() if isinstance(fields, dict) else [fields])]
+
+
+def places_in(index: pd.Index, values: Any) -> Array:
+    """Where each value is in the index, or -1. pandas fills an index's hash table unsafely for threads."""
+    with _LOOKING_UP:
+        return np.asarray(index.get_indexer(values))
 
 
 def require_finite(name: str, values: Array, positions: Array) -> None:
@@ -141,7 +162,7 @@ def with_levels(name: str, values: Any, levels: pd.Index, positions: Array) -> p
     """`values` coded by known levels. Any other value is an error, never the reference level."""
     labels = values if isinstance(values, pd.Categorical) else pd.Categorical(values)
     if not labels.categories.equals(levels):
-        codes = np.append(levels.get_indexer(labels.categories), -1)[labels.codes]
+        codes = np.append(places_in(levels, labels.categories), -1)[labels.codes]
         coded = pd.Categorical.from_codes(codes, levels, ordered=labels.ordered)
     else:
         coded = labels
@@ -153,14 +174,14 @@ def with_levels(name: str, values: Any, levels: pd.Index, positions: Array) -> p
     return coded
 
 
-def _check_levels(name: str, labels: pd.Categorical, reduced: bool) -> None:
+def _check_levels(name: str, labels: pd.Categorical, reduced: bool, n_rows: int) -> None:
     count = len(labels.categories)
     if count == 1 and reduced:
         only = labels.categories.tolist()[0]
         raise DataError(f"{name} is {only!r} in every row used, so it has no effect to estimate. Remove it.")
-    if count > min(MOST_LEVELS, max(0.9 * len(labels), 50)):
+    if count > min(MOST_LEVELS, max(0.9 * n_rows, 50)):
         raise LimitError(
-            f"{name} has {count:,} different values in {len(labels):,} rows, so it looks like an id, and "
+            f"{name} has {count:,} different values in {n_rows:,} rows, so it looks like an id, and "
             f"each value would get a parameter (the limit is {MOST_LEVELS:,}). Remove it, or pass it as the "
             "cluster."
         )

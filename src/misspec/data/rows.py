@@ -1,7 +1,8 @@
 """Choose the rows of a fit, and attach their weights and clusters."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from misspec.errors import DataError, SpecificationError, listing, row_listing
 
 GROUP = "(group)"
 """The block column that holds the codes of `by`."""
+
+Encode = Callable[[Columns, Array], Mapping[str, Array]]
+"""From any complete rows and their positions to new arrays that a model reads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,13 @@ class Sampling:
     def names(self) -> list[str]:
         return [source for source in self.roles().values() if isinstance(source, str)]
 
+    def request(self, names: Sequence[str], as_labels: Collection[str]) -> tuple[list[str], set[str]]:
+        """All the columns to read beside a model's own, and which of them are labels or ids."""
+        if not (wanted := list(dict.fromkeys([*names, *self.names()]))):
+            raise DataError("The model uses no column of the data.")
+        ids = [name for role, name in self.roles().items() if isinstance(name, str) and "weights" not in role]
+        return wanted, {*as_labels, *(name for name in ids if name not in names)}
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -47,6 +58,8 @@ class Rows:
     notes: Notes
     groups: tuple[Any, ...] = ()
     """The levels of `by`."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """What transforms have learnt from rows that are not in `columns`."""
 
     @property
     def positions(self) -> Array:
@@ -56,6 +69,39 @@ class Rows:
         """The finished sample, given the arrays that the model reads."""
         return self.sample.map(lambda b: replace(b, columns={**b.columns, **columns}).sorted_by_cluster())
 
+    def encoded(self, encode: Encode) -> Sample:
+        """Like `with_columns`, but also for streamed rows, which are encoded anew in each pass."""
+        return self.with_columns(encode(self.columns, self.positions))
+
+
+def scan_rows(
+    table: Table,
+    names: Sequence[str],
+    sampling: Sampling,
+    as_labels: Collection[str] = (),
+    factors: Sequence[Any] = (),
+    distinct: Collection[Any] = (),
+) -> Rows:
+    """Like `select_rows`, but a table in parts is streamed, and then `columns` holds only a few rows.
+
+    Those show every level of the columns and of the formula's `factors`, and every value of the `distinct`
+    factors. So levels and types may be learnt from them, but not counts or sums.
+    """
+    if not table.streams(len({*names, *sampling.names()})):
+        return select_rows(table, names, sampling, as_labels)
+    from misspec.data.streaming.survey import survey
+
+    return survey(table, names, sampling, as_labels, factors, distinct)  # type: ignore[arg-type]
+
+
+def preview(table: Table, name: str) -> Column:
+    """Values that show a column's type, shape and levels, and whether it is whole."""
+    if table.streams(len(table.names)):
+        from misspec.data.streaming.survey import survey
+
+        return survey(table, [name], Sampling(), (), (), ()).columns[name]  # type: ignore[arg-type]
+    return table.read([name])[0][name]
+
 
 def select_rows(
     table: Table, names: Sequence[str], sampling: Sampling, as_labels: Collection[str] = ()
@@ -63,30 +109,73 @@ def select_rows(
     """Read `names`, and drop every row that lacks a value, an id or a weight, or has weight zero."""
     roles = sampling.roles()
     title = {role: source if isinstance(source, str) else role for role, source in roles.items()}
-    ids = [title[role] for role in roles if "weights" not in role]
-    wanted = list(dict.fromkeys([*names, *sampling.names()]))
-    columns, notes = table.read(wanted, {*as_labels, *(name for name in ids if name not in names)})
-    if not columns:
-        raise DataError("The model uses no column of the data.")
+    columns, notes = table.read(*sampling.request(names, as_labels))
     n_rows = len(next(iter(columns.values())))
     values = {role: _role_values(role, source, columns, n_rows) for role, source in roles.items()}
-
-    keep, dropped = _usable_rows(columns | {title[role]: values[role] for role in roles}, n_rows)
-    for role in ("weights", "freq_weights"):
-        if role in values:
-            values[role] = weights = _checked_weights(values[role], title[role], role, keep)
-            if n_zero := np.count_nonzero(keep & (weights == 0)):
-                keep = keep & (weights != 0)
-                dropped += (f"Dropped {_count_rows(n_zero)} with weight zero.",)
-    if not keep.any():
-        raise DataError(" ".join(["No rows are left to fit.", *dropped, "Check the columns named."]))
+    keep, dropped = complete(columns | {title[role]: values[role] for role in roles}, title, n_rows)
+    notes = (*notes, *dropped.notes())
 
     positions = np.flatnonzero(keep)
     kept = slice(None) if len(positions) == n_rows else positions
-    columns = {name: _without_unused_levels(columns[name][kept]) for name in names}
+    columns = {name: without_unused_levels(columns[name][kept]) for name in names}
     values = {role: column[kept] for role, column in values.items()}
     sample, groups = _sample(positions, values, title, table.index)
-    return Rows(columns, sample, (*notes, *dropped), groups)
+    return Rows(columns, sample, notes, groups)
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """How many rows were left out, and why."""
+
+    n_rows: int = 0
+    n_complete: int = 0
+    n_kept: int = 0
+    missing: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Dropped") -> "Dropped":
+        missing = self.missing.copy()
+        missing.update(other.missing)
+        return Dropped(
+            self.n_rows + other.n_rows,
+            self.n_complete + other.n_complete,
+            self.n_kept + other.n_kept,
+            missing,
+        )
+
+    def notes(self) -> Notes:
+        """What to tell the user. It is an error if no rows are left."""
+        notes = []
+        if counts := [f"{name} ({count:,})" for name, count in self.missing.items() if count]:
+            incomplete = _count_rows(self.n_rows - self.n_complete)
+            notes.append(f"Dropped {incomplete} of {self.n_rows:,} with no value in {listing(counts)}.")
+        if self.n_kept < self.n_complete:
+            notes.append(f"Dropped {_count_rows(self.n_complete - self.n_kept)} with weight zero.")
+        if not self.n_kept:
+            raise DataError(" ".join(["No rows are left to fit.", *notes, "Check the columns named."]))
+        return tuple(notes)
+
+
+def complete(
+    columns: Columns, title: Mapping[str, str], n_rows: int, positions: Array | None = None
+) -> tuple[Array, Dropped]:
+    """Which rows to keep. `title` gives the column of each role, and `positions` are for errors."""
+    keep = np.ones(n_rows, dtype=bool)
+    counts = Counter(dict.fromkeys(columns, 0))
+    for name, values in columns.items():
+        if isinstance(values, pd.Categorical):
+            missing = values.codes < 0
+        elif values.dtype.kind == "f" and n_rows and np.isnan(values.max()):
+            missing = np.isnan(values).reshape(n_rows, -1).any(axis=1)
+        else:
+            continue
+        keep &= ~missing
+        counts[name] = int(np.count_nonzero(missing))
+    n_complete = int(np.count_nonzero(keep))
+    for role in ("weights", "freq_weights"):
+        if role in title:
+            places = np.arange(n_rows) if positions is None else positions
+            keep &= _checked_weights(columns[title[role]], title[role], role, keep, places) != 0
+    return keep, Dropped(n_rows, n_complete, int(np.count_nonzero(keep)), counts)
 
 
 def _role_values(role: str, source: Any, columns: Columns, n_rows: int) -> Column:
@@ -100,26 +189,7 @@ def _role_values(role: str, source: Any, columns: Columns, n_rows: int) -> Colum
     return values
 
 
-def _usable_rows(columns: Columns, n_rows: int) -> tuple[Array, Notes]:
-    keep = np.ones(n_rows, dtype=bool)
-    counts = []
-    for name, values in columns.items():
-        if isinstance(values, pd.Categorical):
-            missing = values.codes < 0
-        elif values.dtype.kind == "f" and n_rows and np.isnan(values.max()):
-            missing = np.isnan(values).reshape(n_rows, -1).any(axis=1)
-        else:
-            continue
-        if missing.any():
-            keep &= ~missing
-            counts.append(f"{name} ({np.count_nonzero(missing):,})")
-    if not counts:
-        return keep, ()
-    n_dropped = n_rows - np.count_nonzero(keep)
-    return keep, (f"Dropped {_count_rows(n_dropped)} of {n_rows:,} with no value in {listing(counts)}.",)
-
-
-def _checked_weights(values: Column, name: str, role: str, keep: Array) -> Array:
+def _checked_weights(values: Column, name: str, role: str, keep: Array, positions: Array) -> Array:
     if isinstance(values, pd.Categorical):
         raise DataError(
             f"The weights in {name!r} must be numbers, but they are labels such as {values[0]!r}."
@@ -127,12 +197,13 @@ def _checked_weights(values: Column, name: str, role: str, keep: Array) -> Array
     weights = values.astype(float)
     if len(bad := np.flatnonzero(keep & ((weights < 0) | np.isinf(weights)))):
         raise DataError(
-            f"The weights in {name!r} are negative or infinite in {row_listing(bad)}. Correct them."
+            f"The weights in {name!r} are negative or infinite in {row_listing(positions[bad])}. Correct "
+            "them."
         )
     if role == "freq_weights" and len(bad := np.flatnonzero(keep & (weights != np.round(weights)))):
         raise DataError(
-            f"Frequency weights count repeats of a row, but {name!r} is not whole in {row_listing(bad)}. "
-            "Pass sampling weights as weights."
+            f"Frequency weights count repeats of a row, but {name!r} is not whole in "
+            f"{row_listing(positions[bad])}. Pass sampling weights as weights."
         )
     return weights
 
@@ -140,16 +211,18 @@ def _checked_weights(values: Column, name: str, role: str, keep: Array) -> Array
 def _sample(
     positions: Array, values: Columns, title: Mapping[str, str], index: pd.Index | None
 ) -> tuple[Sample, tuple[Any, ...]]:
-    counts, weights, scale = values.get("freq_weights"), values.get("weights"), 1.0
+    counts, weights = (values[r].astype(float) if r in values else None for r in ("freq_weights", "weights"))
+    scale = 1.0
     if weights is not None:
         scale = float(np.average(weights / weights.max(), weights=counts) * weights.max())
         weights = weights / scale
 
     ways = [role for role in values if role.startswith("cluster")]
-    codes = [pd.factorize(values[role])[0] for role in ways]
+    factorised = [pd.factorize(values[role]) for role in ways]
+    codes, ids = [way for way, _ in factorised], np.asarray(factorised[0][1]) if ways else None
     for role, way in zip(ways, codes, strict=True):
         if not way.any():
-            raise DataError(f"All rows are in one cluster of {title[role]!r}. Clustering needs at least two.")
+            raise one_cluster(title[role])
     if len(codes) == 2:
         codes.append(pd.factorize(codes[0] * (codes[1].max() + 1) + codes[1])[0])
 
@@ -157,11 +230,15 @@ def _sample(
     if "by" in values:
         columns[GROUP], groups = pd.factorize(values["by"], sort=True)
     block = Block(columns, positions, weights, counts, np.column_stack(codes) if codes else None)
-    sample = Sample(block, tuple(title[role] for role in ways), title.get("weights"), scale, index)
+    sample = Sample(block, tuple(title[role] for role in ways), title.get("weights"), scale, index, ids)
     return sample, tuple(groups)
 
 
-def _without_unused_levels(values: Column) -> Column:
+def one_cluster(name: str) -> DataError:
+    return DataError(f"All rows are in one cluster of {name!r}. Clustering needs at least two.")
+
+
+def without_unused_levels(values: Column) -> Column:
     if (
         isinstance(values, pd.Categorical)
         and not np.bincount(values.codes, minlength=len(values.categories)).all()

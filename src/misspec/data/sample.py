@@ -31,6 +31,8 @@ class Sample:
     """The mean of the user's sampling weights, by which they were divided."""
     index: pd.Index | None = None
     """The labels of the user's rows, where the data had any."""
+    cluster_labels: Any = None
+    """The id that each code of the first kind of cluster stands for."""
     workers: Workers = field(default_factory=Workers)
 
     is_streamed: ClassVar[bool] = False
@@ -110,18 +112,23 @@ class Sample:
             return replace(block, clusters=block.clusters[:, way : way + 1]).sorted_by_cluster()
 
         name = (*self.cluster_names, " and ".join(self.cluster_names))[way]
-        return replace(self.map(regroup), cluster_names=(name,))
+        return replace(
+            self.map(regroup), cluster_names=(name,), cluster_labels=None if way else self.cluster_labels
+        )
 
     def beside(self, other: "Sample", combine: Callable[[Block, Block], Block]) -> "Sample":
         """The sample of `combine(own, others)` for blocks of the same rows, which both samples must have."""
         if self.is_streamed or other.is_streamed:
-            from misspec.data.pairing import paired
+            from misspec.data.streaming.pairing import paired
 
             return paired(self, other, combine)
         return self.map(lambda block: combine(block, matched(other.table, block.rows)))
 
-    def by_whole_clusters(self, cells: Callable[[], int]) -> "list[Sample]":
-        """Shares of the clusters, each small enough to hold `cells()` numbers for those that span blocks."""
+    def by_whole_clusters(self, cells: Callable[[Block], int]) -> "list[Sample]":
+        """Shares of the clusters, few enough in each that those in several blocks can be held in memory.
+
+        `cells(block)` is how many numbers are to be held for one cluster.
+        """
         return [self]
 
 
@@ -147,7 +154,7 @@ def different_rows() -> InferenceError:
 def without_rows(value: Any) -> Any:
     """A function of blocks often holds its whole sample, which must not travel with every task."""
     if isinstance(value, Sample) and (value.is_streamed or value.workers.executor is not None):
-        from misspec.data.stream import outline
+        from misspec.data.streaming.stream import outline
 
         return outline(value)
     return value

@@ -26,13 +26,20 @@ class Table:
     fetch: Callable[[Sequence[str], Collection[str]], tuple[Mapping[str, Any], Notes]]
     index: pd.Index | None = None
 
-    def read(self, names: Sequence[str], as_labels: Collection[str] = ()) -> tuple[Columns, Notes]:
-        """The named columns. Only those in `as_labels` may be text that looks like numbers."""
+    def streams(self, n_columns: int) -> bool:
+        """Whether so many columns should be streamed, not held in memory."""
+        return False
+
+    def require(self, names: Sequence[str]) -> None:
         for name in names:
             if name not in self.names:
                 raise DataError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
             if self.names.count(name) > 1:
                 raise DataError(f"The data have more than one column named {name!r}. Rename or drop one.")
+
+    def read(self, names: Sequence[str], as_labels: Collection[str] = ()) -> tuple[Columns, Notes]:
+        """The named columns. Only those in `as_labels` may be text that looks like numbers."""
+        self.require(names)
         raw, notes = self.fetch(names, as_labels)
         columns = {name: as_column(raw[name], name, name in as_labels) for name in names}
         if len({len(values) for values in columns.values()}) > 1:
@@ -42,15 +49,15 @@ class Table:
 
 
 def as_table(data: Any) -> Table:
-    """Accept a pandas, polars or Arrow table, a dict of arrays, or the path of a file."""
+    """Accept a pandas, polars, Arrow or Dask table, a dict of arrays, or a file, folder, pattern or list."""
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
-        from misspec.data.files import open_file
-
-        file = open_file(data)
-        return Table(file.names, lambda names, as_labels: file.read(names, as_labels=as_labels))
     library = type(data).__module__.partition(".")[0]
+    is_list = isinstance(data, list | tuple) and data and all(isinstance(p, str | os.PathLike) for p in data)
+    if isinstance(data, str | os.PathLike) or is_list or (library == "dask" and hasattr(data, "columns")):
+        from misspec.data.streaming.tables import divided_table
+
+        return divided_table(data)
     if library == "polars" and hasattr(data, "collect_schema"):
         return Table(
             tuple(data.collect_schema().names()),
@@ -66,7 +73,7 @@ def as_table(data: Any) -> Table:
         return _keyed_table(data, data.dtype.names)
     raise DataError(
         f"Cannot use a {type(data).__name__} as data. "
-        "Pass a pandas, polars or Arrow table, a dict of arrays, or the path of a file."
+        "Pass a pandas, polars, Arrow or Dask table, a dict of arrays, or the path of a file or folder."
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from misspec.arrays import Array, Seed
 from misspec.data.blocks import Block
 from misspec.data.sample import Sample
-from misspec.data.stream import STRETCH, Streamed
+from misspec.data.streaming.stream import STRETCH, Streamed
 from misspec.data.workers import run_tasks, using
 from misspec.errors import InferenceError, LimitError
 from misspec.estimation.estimate import Estimate
@@ -127,6 +127,12 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
             "The model would simulate independent rows, but these are clustered. Resample the clusters "
             "instead."
         )
+    alone = getattr(model, "simulates_rows_alone", "event" not in sample.thinned(1).table.columns)
+    if sample.is_streamed and not alone:
+        raise InferenceError(
+            "Simulating from this model needs all the rows in memory, but these data are streamed. Resample "
+            "the rows instead, or read them into a table."
+        )
     theta, key = estimate.theta, int(rng.integers(2**63))
 
     def draws(stretch: Block) -> dict[str, Array]:
@@ -134,7 +140,7 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
         return model.simulate(theta, stretch, np.random.default_rng([key, stretch.rows[0] // STRETCH]), size)
 
     def draw(block: Block) -> Block:
-        first, *others = map(draws, block.stretches(STRETCH))
+        first, *others = map(draws, block.stretches(STRETCH) if alone else [block])
         joined = {
             name: np.concatenate([first[name], *(o[name] for o in others)], 1) for name in first if others
         }

@@ -11,7 +11,7 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.data.stream import STRETCH, Streamed
+from misspec.data.streaming.stream import STRETCH, Streamed
 
 
 def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> Streamed:
@@ -48,7 +48,7 @@ def poisson_runs(sample: Streamed, length: int, rng: np.random.Generator, size: 
         begun = np.cumsum(_poisson(bits.astype(np.uint32), 1 / length), axis=1)
         return replace(block, counts=begun[:, block.rows - first] - begun[:, block.rows - first - length])
 
-    return sample.redrawn(draw)
+    return sample.redrawn(draw, aligned=True)
 
 
 def _hashes(keys: Array, counters: Array) -> Array:

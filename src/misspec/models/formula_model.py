@@ -1,5 +1,6 @@
 """From a formula, a family and a table to a regression and its sample."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.data.design import Design
+from misspec.arrays import Array
+from misspec.data.design import Design, factors_of
 from misspec.data.factors import evaluate_column
 from misspec.data.formula import Formula, parse_expression, parse_formula, variables_of
-from misspec.data.rows import Rows, Sampling, select_rows
+from misspec.data.rows import Rows, Sampling, scan_rows
 from misspec.data.sample import Sample
-from misspec.data.table import as_table
+from misspec.data.table import Columns, as_table
 from misspec.errors import IdentificationError, SpecificationError, listing
 from misspec.models.base import Bound
 from misspec.models.encoder import Encoder
@@ -53,33 +55,49 @@ class FormulaModel:
         as_labels = formula.categories | set(
             variables_of(formula.response, table.names) if has_labels else ()
         )
-        rows = select_rows(table, [*formula.variables, *others], sampling, as_labels)
+        expressions = {"y": formula.response, **expressions}
+        factors = [*expressions.values(), *(f for part in formula.parts for f in factors_of(part))]
+        labelled = [formula.response] * has_labels
+        rows = scan_rows(table, [*formula.variables, *others], sampling, as_labels, factors, labelled)
 
         outcomes, notes = None, []
         if has_labels:
-            response = evaluate_column(formula.response, rows.columns, rows.positions, {})
+            response = evaluate_column(formula.response, rows.columns, rows.positions, dict(rows.state))
             outcomes, notes = read_outcomes(choice.response, formula.response.expr, response, given)
         family = completed(choice, given, level_names(outcomes))
         _check_parts(formula, family)
         family = family.on_parts(len(formula.parts))
         notes += filter(None, [family.note])
-        designs = tuple(Design.learn(terms, rows.columns) for terms in formula.parts)
-        encoder = Encoder(formula, designs, {"y": formula.response, **expressions}, outcomes)
+        designs = tuple(
+            Design.learn(part, rows.columns, rows.state, rows.sample.n_rows) for part in formula.parts
+        )
+        encoder = Encoder(formula, designs, expressions, outcomes, state=dict(rows.state))
         _check_names(Regression(family, encoder).names, rows.sample.nobs)
 
-        arrays = encoder.encode(rows.columns, rows.positions)
-        sources = {role: factor.expr for role, factor in encoder.expressions.items()}
-        check_rows(family, sources, arrays, rows.positions)
-        is_quasi = family.discrete and bool((arrays["y"] != np.round(arrays["y"])).any())
+        sample = rows.encoded(functools.partial(_checked_arrays, family, encoder))
+        is_quasi = family.discrete and _has_fractions(encoder, rows)
         if is_quasi:
             notes.append(
                 "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
             )
-        encoder, sample = _standardised(encoder, rows.with_columns(arrays))
+        encoder, sample = _standardised(encoder, sample)
         model = Regression(family, encoder, is_quasi)
         return Bound(
             model, sample, (*rows.notes, *notes, *_how_columns_were_read(encoder, rows)), rows.groups
         )
+
+
+def _checked_arrays(family: Family, encoder: Encoder, columns: Columns, positions: Array) -> dict[str, Array]:
+    arrays = encoder.encode(columns, positions)
+    check_rows(family, {role: factor.expr for role, factor in encoder.expressions.items()}, arrays, positions)
+    return arrays
+
+
+def _has_fractions(encoder: Encoder, rows: Rows) -> bool:
+    if encoder.outcomes is not None:
+        return False
+    y = evaluate_column(encoder.formula.response, rows.columns, rows.positions, encoder.state)
+    return bool(y.dtype.kind == "f" and (y != np.round(y)).any())
 
 
 def _standardised(encoder: Encoder, sample: Sample) -> tuple[Encoder, Sample]:
@@ -126,6 +144,10 @@ def _check_names(names: tuple[str, ...], nobs: int) -> None:
 
 
 def _how_columns_were_read(encoder: Encoder, rows: Rows) -> Iterator[str]:
+    for role, factor in encoder.expressions.items():
+        if role != "y":
+            verb = {"event": "column is", "trials": "are"}.get(role, "is")
+            yield f"The {role} {verb} {factor.expr}."
     codings = {c.factor.expr: c for d in encoder.designs for product in d.products for c in product}
     if numbers := [name for name, values in rows.columns.items() if not isinstance(values, pd.Categorical)]:
         yield f"Read as numbers: {listing(numbers, most=30)}."

@@ -56,10 +56,10 @@ def learn_standardiser(
     if spread.all() and _is_well_conditioned(gram(((seen - centre) / spread).T)):
         return Standardiser(centre, spread)
 
-    def extremes(block: Block) -> list[Array]:
-        return [np.abs(block.columns[column] - centre).max(axis=0)]
+    def extremes(block: Block) -> _Largest:
+        return _Largest(np.abs(block.columns[column] - centre).max(axis=0))
 
-    spread = np.max(sample.total(extremes, block_rows), axis=0)
+    spread = sample.total(extremes, block_rows).values
     if not spread.all():
         raise _constant([name for name, size in zip(names, spread, strict=True) if size == 0], has_intercept)
     plain = Standardiser(centre, spread)
@@ -71,6 +71,14 @@ def learn_standardiser(
         return plain
     triangle = sample.total(lambda block: _Triangle.of(scaled(block)), block_rows).r
     return Standardiser(centre, spread, _rotation(triangle, plain, names, sample.n_rows))
+
+
+@dataclass(frozen=True)
+class _Largest:
+    values: Array
+
+    def __add__(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.values, other.values))
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,19 @@ MOST_CLUSTERS = 20_000_000
 class IdCounts:
     """Distinct combinations of ids in order of first appearance, with the number of rows that have each."""
 
-    def __init__(self, pieces: list[tuple[list[Array], Array]], fragments: int) -> None:
+    def __init__(self, pieces: list[tuple[list[Array], Array]], runs: int) -> None:
         self._pieces = pieces
-        self.fragments = fragments
-        """The number of combinations, counting each once for every block that it is in."""
+        self.runs = runs
+        """The number of runs of consecutive rows with the same first id."""
 
     @classmethod
     def of(cls, ids: Sequence[Array]) -> "IdCounts":
-        piece = _distinct(ids, None)
-        return cls([piece], len(piece[1]))
+        return cls([_distinct(ids, None)], 1 + int(np.count_nonzero(ids[0][1:] != ids[0][:-1])))
 
     def __add__(self, later: "IdCounts") -> "IdCounts":
-        both = IdCounts(self._pieces + later._pieces, self.fragments + later.fragments)
+        both = IdCounts(self._pieces + later._pieces, self.runs + later.runs)
         sizes = [len(counts) for _, counts in both._pieces]
-        return IdCounts([both.merged()], both.fragments) if sum(sizes) > 2 * sizes[0] else both
+        return IdCounts([both.merged()], both.runs) if sum(sizes) > 2 * sizes[0] else both
 
     def merged(self) -> tuple[list[Array], Array]:
         ids, counts = zip(*self._pieces, strict=True)

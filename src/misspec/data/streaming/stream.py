@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NoReturn, Self, cast
 
@@ -12,7 +12,7 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block, join
 from misspec.data.progress import progress
 from misspec.data.sample import Sample, Sum, add_up, without_rows
-from misspec.data.tallies import IdCounts
+from misspec.data.streaming.tallies import IdCounts
 from misspec.data.workers import Workers, run_tasks
 from misspec.errors import InferenceError
 
@@ -20,7 +20,8 @@ STRETCH = 2**14
 """Random draws that depend on a whole block are made for stretches of this many rows of the user's table."""
 MOST_OPEN_CELLS = 2**22
 """How many numbers to hold, in one pass, for clusters whose rows are in several blocks."""
-PROBE_ROWS = 64
+FEW_OPEN_CLUSTERS = 20
+PROBE_ROWS = 128
 
 Step = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -35,8 +36,8 @@ class Stream:
     """Gives the task that reads from one position up to another."""
     steps: tuple[Step, ...] = ()
     """What turns a task into blocks. They run where the task does."""
-    pool: Any = None
-    """A task held in memory, whose rows are those with a `rank` below `pool_share`."""
+    pool: Block | None = None
+    """The rows with a `rank` below `pool_share`, held in memory as they were before the steps."""
     pool_share: float = 0.0
 
     def through(self, *steps: Step) -> Self:
@@ -51,6 +52,23 @@ class Stream:
         of_task = functools.partial(_total, self.map(function).steps)
         totals = progress(run_tasks(of_task, tasks, workers.current(), without_rows), len(tasks), "Reading")
         return _total((), (total for total in totals if total is not None))
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The step from the user's columns to the arrays that a model reads."""
+
+    encode: Callable[[Any, Array], Mapping[str, Array]]
+    names: Sequence[str]
+    kept: Sequence[str] = ()
+    sources: Sequence[str] = ()
+
+    def __call__(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            given = block.columns
+            arrays = self.encode({name: given[name] for name in self.names}, block.rows)
+            others = {name: given[name] for name in self.kept} | {f"({n})": given[n] for n in self.sources}
+            yield replace(block, columns={**others, **arrays}).sorted_by_cluster()
 
 
 def read(steps: Sequence[Step], task: Any) -> Iterator[Any]:
@@ -68,7 +86,7 @@ def _total(steps: Sequence[Step], task: Any) -> Any:
 
 
 def rank(positions: Array) -> Array:
-    """A fixed number from 0 to 1 for each position. Those below any share are spread evenly over the table."""
+    """A fixed number from 0 to 1 for each position. Those below any share are evenly spread."""
     return (positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) * 2.0**-64
 
 
@@ -126,7 +144,7 @@ class Streamed(Sample):
         n_rows, nobs, with_counts, clusters = total
         (codes,), rows = clusters.merged()
         sizes = np.bincount(codes, rows).astype(np.int64) if len(codes) else None
-        return Census(n_rows, round(nobs), bool(with_counts), sizes, clusters.fragments - len(codes))
+        return Census(n_rows, round(nobs), bool(with_counts), sizes, clusters.runs - len(codes))
 
     @property
     def n_rows(self) -> int:
@@ -145,7 +163,7 @@ class Streamed(Sample):
         return self.census.cluster_sizes
 
     def total(self, function: Callable[[Block], Sum], block_rows: int) -> Sum:
-        total = self.stream.through(_in_blocks_of(block_rows)).total(function, self.workers)
+        total = self.stream.through(in_blocks_of(block_rows)).total(function, self.workers)
         if total is None:
             raise InferenceError("No rows are left. Check the columns that choose them.")
         return total
@@ -163,11 +181,14 @@ class Streamed(Sample):
 
     @functools.cached_property
     def _probe(self) -> Block | None:
-        return (
-            next(self._pooled(self.stream.pool_share * PROBE_ROWS / 2**12), None)
-            if self.stream.pool
-            else None
-        )
+        if self.stream.pool is None:
+            return None
+        return next(read((*self.stream.steps, iter), [self.stream.pool.take(slice(PROBE_ROWS))]), None)
+
+    def with_sources(self, names: Sequence[str]) -> Self:
+        """The sample with these columns of the user's table in its blocks too, each named in parentheses."""
+        steps = (replace(s, sources=names) if isinstance(s, Encoding) else s for s in self.stream.steps)
+        return replace(self, stream=replace(self.stream, steps=tuple(steps)))
 
     def edit(self, function: Callable[[Block], None], block_rows: int) -> Self:
         def edited(block: Block) -> Block:
@@ -182,14 +203,16 @@ class Streamed(Sample):
         if aligned:
             cuts = {min(-(-cut // STRETCH) * STRETCH, stream.cuts[-1]) for cut in stream.cuts}
             stream = replace(stream, cuts=sorted(cuts))
-        stream = stream.through(_whole_stretches if aligned else _in_blocks_of(STRETCH // 4)).map(draw)
-        return replace(self, stream=replace(stream, pool=None, pool_share=0.0), counted=[self.census])
+        stream = stream.through(_whole_stretches if aligned else in_blocks_of(STRETCH // 4)).map(draw)
+        return replace(self, stream=replace(stream, pool_share=0.0), counted=[self.census])
 
     def thinned(self, size: int) -> Sample:
         """The rows of lowest `rank`, which do not depend on how the data are divided."""
         share, pool_share = min(size / self.n_rows, 1.0), self.stream.pool_share
-        if pool_share >= (share / 2 if share < 1 else 1):
-            blocks = list(self._pooled(share))
+        if self.stream.pool is not None and pool_share >= (share / 2 if share < 1 else 1):
+            blocks = list(
+                read((*self.stream.steps, iter), filter(len, [_ranked_below(share)(self.stream.pool)]))
+            )
         else:
             blocks = self.stream.map(_ranked_below(share)).total(lambda block: [block], self.workers) or []
         if not blocks:
@@ -197,16 +220,13 @@ class Streamed(Sample):
         table = join(blocks).sorted_by_row().sorted_by_cluster()
         return Sample(**description(self) | {"table": table, "workers": Workers()})
 
-    def _pooled(self, share: float) -> Iterator[Block]:
-        return read(
-            (functools.partial(map, _ranked_below(share)), *self.stream.steps, iter), self.stream.pool
-        )
-
-    def by_whole_clusters(self, cells: Callable[[], int]) -> list[Sample]:
-        sizes = self.cluster_sizes
-        if sizes is None or self.census.n_spanning < 100:
+    def by_whole_clusters(self, cells: Callable[[Block], int]) -> list[Sample]:
+        sizes, n_open = self.cluster_sizes, min(self.census.n_spanning + self.n_rows // STRETCH, self.n_units)
+        if sizes is None or n_open < FEW_OPEN_CLUSTERS:
             return [self]
-        count = -(-min(self.census.n_spanning, self.n_units) * cells() // MOST_OPEN_CELLS)
+        count = min(
+            -(-n_open * cells(self._probe or self.thinned(PROBE_ROWS).table) // MOST_OPEN_CELLS), n_open
+        )
         share_of = (np.cumsum(sizes > 0) % count).astype(np.min_scalar_type(count))
 
         def share(which: int) -> Sample:
@@ -216,7 +236,7 @@ class Streamed(Sample):
 
             return replace(self, stream=self.stream.map(own_rows), counted=[])
 
-        return [self] if count == 1 else [share(which) for which in range(min(count, self.n_units))]
+        return [self] if count == 1 else [share(which) for which in range(count)]
 
 
 def description(sample: Sample) -> dict[str, Any]:
@@ -234,10 +254,12 @@ def outline(sample: Sample) -> Sample:
     """The sample's description and size, with no rows."""
     if isinstance(sample, Streamed) and sample.stream.locate is _not_in_memory:
         return sample
-    return Streamed(**description(sample) | {"index": None}, counted=census_of(sample))
+    return Streamed(
+        **description(sample) | {"index": None, "cluster_labels": None}, counted=census_of(sample)
+    )
 
 
-def _in_blocks_of(most: int) -> Step:
+def in_blocks_of(most: int) -> Step:
     return lambda blocks: (piece for block in blocks for piece in block.split(most))
 
 

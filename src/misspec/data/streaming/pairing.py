@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.data.blocks import Block
 from misspec.data.sample import Sample, different_rows, matched
-from misspec.data.stream import Step, Stream, Streamed, census_of, description, read
+from misspec.data.streaming.stream import Step, Stream, Streamed, census_of, description, read
 
 Combine = Callable[[Block, Block], Block]
 

@@ -1,0 +1,62 @@
+"""Tables that come in parts. They can be streamed, or read whole like any other."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from misspec.data.streaming.parts import Joined, join_parts
+from misspec.data.table import Table
+from misspec.data.workers import Workers
+
+Join = Callable[[Sequence[str], Collection[str]], Joined]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DividedTable(Table):
+    join: Join
+    is_large: Callable[[int], bool] = bool
+
+    def streams(self, n_columns: int) -> bool:
+        return self.is_large(n_columns)
+
+    def joined(self, names: Sequence[str], as_labels: Collection[str]) -> Joined:
+        self.require(names)
+        return self.join(names, as_labels)
+
+
+def divided_table(data: Any) -> Table:
+    if isinstance(data, str | os.PathLike | list | tuple):
+        return _of_files(data)
+    from misspec.data.streaming.frames import client_for, partitions
+
+    def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
+        executor = client_for()
+        return join_parts(partitions(data, names, as_labels, executor), names, as_labels, Workers(executor))
+
+    return DividedTable(tuple(map(str, data.columns)), lambda *request: join(*request).whole(), join=join)
+
+
+def _of_files(data: Any) -> Table:
+    from misspec.data.files import open_file
+    from misspec.data.streaming.folder import Folder, is_too_large, names_several_files
+
+    def joiner(folder: Callable[[], Folder]) -> Join:
+        def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
+            files = folder()
+            joined = join_parts(files.spooled(), names, as_labels, Workers(Workers().current()))
+            return replace(joined, notes=(*files.notes, *joined.notes))
+
+        return join
+
+    if isinstance(data, list | tuple) or names_several_files(data):
+        files = Folder.of(data if isinstance(data, list | tuple) else [data])
+        join = joiner(lambda: files)
+        return DividedTable(files.names, lambda *request: join(*request).whole(), join=join)
+    file = open_file(data)
+    return DividedTable(
+        file.names,
+        lambda names, as_labels: file.read(names, as_labels=as_labels),
+        join=joiner(lambda: Folder.of([data])),
+        is_large=lambda n_columns: is_too_large(data, file, n_columns),
+    )
