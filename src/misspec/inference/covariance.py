@@ -12,6 +12,7 @@ from misspec.errors import InferenceError, SpecificationError, listing, row_list
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import scaled_inverse, unit_scale
 from misspec.estimation.sums import score_weights
+from misspec.inference.freedom import Freedom
 from misspec.inference.hac import HAC, long_run_sum
 from misspec.inference.jackknife import ALONE, jackknife
 from misspec.models.terms import weighted
@@ -28,13 +29,22 @@ class Covariance:
     matrix: Array
     df: float = math.inf
     """The degrees of freedom of t tests. Infinity means the normal law."""
-    is_hotelling: bool = False
-    """Whether joint tests allow for the noise in `matrix` as Hotelling's T^2 does."""
+    freedoms: tuple[Freedom, ...] = ()
+    """For each way of clustering, what lowers `df` for an estimate that rests on few units."""
     most_restrictions: float = math.inf
     alone: Array | None = None
     """The part of the inverse Hessian in directions that rest on one unit. They have no robust error."""
     lags: int | None = None
     notes: tuple[str, ...] = ()
+
+    def dfs(self, rows: Array) -> Array:
+        """The degrees of freedom of each contrast on theta."""
+        return np.min(
+            [np.full(len(rows), self.df), *(freedom.each(rows) for freedom in self.freedoms)], axis=0
+        )
+
+    def joint_df(self, rows: Array) -> float:
+        return min([self.df, *(freedom.joint(rows) for freedom in self.freedoms)])
 
 
 def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
@@ -58,13 +68,15 @@ def _jackknife(estimate: Estimate) -> Covariance:
     if len(sample.cluster_names) == 2:
         return _two_way(estimate, _jackknife)
     matrix, alone = jackknife(estimate)
+    df = sample.n_units - (1 if sample.cluster_names else len(matrix))
     result = Covariance(
-        "jackknife", "jackknife", matrix, is_hotelling=True, alone=alone if alone.any() else None
+        "jackknife", "jackknife", matrix, df, (Freedom(estimate, df),), df, alone if alone.any() else None
     )
-    if not sample.cluster_names:
-        return replace(result, df=sample.nobs - len(matrix), most_restrictions=sample.nobs - len(matrix))
-    count = sample.n_units
-    return _clustered(estimate, replace(result, matrix=matrix * (count - 1) / count, df=count - 1))
+    return (
+        _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
+        if sample.cluster_names
+        else result
+    )
 
 
 def _sandwich(estimate: Estimate) -> Covariance:
@@ -125,6 +137,7 @@ def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> C
         description=f"{first.description} and {second.description.partition(', ')[2]}",
         matrix=matrix,
         df=min(first.df, second.df),
+        freedoms=first.freedoms + second.freedoms,
         most_restrictions=min(first.most_restrictions, second.most_restrictions),
         alone=np.sum(alone, axis=0) if alone else None,
         notes=notes,

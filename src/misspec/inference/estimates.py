@@ -50,6 +50,11 @@ class Estimates(Plottable, ABC):
         return self._series(two_sided_pvalue(self.values / self._errors, self._dfs), "pvalue")
 
     @property
+    def dfs(self) -> pd.Series:
+        """The degrees of freedom of each test and interval: fewer for an estimate that few units inform."""
+        return self._series(self._dfs, "df")
+
+    @property
     def vcov(self) -> pd.DataFrame:
         matrix = np.sum(self.covariances(np.eye(len(self.values))), axis=0)
         missing = np.isnan(self._errors)
@@ -77,37 +82,42 @@ class Estimates(Plottable, ABC):
         """What each fit that is involved adds to the covariance of the contrasts."""
         return [rows @ fit.covariance.matrix @ rows.T for fit, rows in self.on_theta(contrasts)]
 
-    def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
-        """Each contrast's standard error, or NaN if it has none, and Welch's degrees of freedom."""
+    def errors(self, contrasts: Array) -> Array:
+        """Each contrast's standard error, or NaN if it has none."""
         variance, classical, alone = np.zeros((3, len(contrasts)))
-        own_variances = []
         for fit, rows in self.on_theta(contrasts):
-            own = variances(rows, fit.covariance.matrix)
-            own_variances.append((own, fit.covariance.df))
-            variance += own
+            variance += variances(rows, fit.covariance.matrix)
             classical += variances(rows, fit.estimate.inverse_hessian) * fit.inflation
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
                 alone[used] += lone_shares(rows[used], fit.covariance.alone, fit.estimate.inverse_hessian)
-        errors = np.sqrt(np.where((alone > ALONE) | (variance < 1e-14 * classical), np.nan, variance))
+        return np.sqrt(np.where((alone > ALONE) | (variance < 1e-14 * classical), np.nan, variance))
+
+    def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
+        """With each error, the degrees of freedom of its t test. Across fits they follow Welch's rule."""
+        errors, noise = self.errors(contrasts), np.zeros(len(contrasts))
         with np.errstate(divide="ignore", invalid="ignore"):
-            noise = sum(((own / variance) ** 2 / df for own, df in own_variances), np.zeros(len(contrasts)))
+            for fit, rows in self.on_theta(contrasts):
+                noise += (variances(rows, fit.covariance.matrix) / errors**2) ** 2 / fit.covariance.dfs(rows)
             return errors, np.where(noise > 0, 1 / noise, np.inf)
 
     @functools.cached_property
-    def _errors_and_dfs(self) -> tuple[Array, Array]:
-        # Unit rows keep the variance of a term measured in 1e-200s from underflowing.
-        size = np.concatenate([np.abs(fit.estimate.model.basis).max(axis=1) for fit in self.parts])
-        errors, dfs = self.errors_and_dfs(np.diag(1 / size))
-        return errors * size, dfs
+    def _sizes(self) -> Array:
+        """Dividing by these keeps the variance of a term measured in 1e-200s from underflowing."""
+        return np.concatenate([np.abs(fit.estimate.model.basis).max(axis=1) for fit in self.parts])
 
-    @property
+    @functools.cached_property
     def _errors(self) -> Array:
-        return self._errors_and_dfs[0]
+        return self.errors(np.diag(1 / self._sizes)) * self._sizes
 
-    @property
+    @functools.cached_property
     def _dfs(self) -> Array:
-        return self._errors_and_dfs[1]
+        return np.concatenate(
+            [
+                fit.covariance.dfs(rows[rows.any(axis=1)])
+                for fit, rows in self.on_theta(np.diag(1 / self._sizes))
+            ]
+        )
 
     @functools.cached_property
     def _index(self) -> pd.Index:

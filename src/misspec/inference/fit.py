@@ -30,7 +30,7 @@ class Fit(Estimates):
 
     view = "fit"
     exported = (
-        *("model", "cov", "params", "se", "classical_se", "pvalues", "vcov", "df"),
+        *("model", "cov", "params", "se", "classical_se", "pvalues", "vcov", "df", "dfs"),
         *("loglik", "nobs", "n_clusters", "aic", "bic", "tic", "boundary", "notes"),
     )
 
@@ -62,7 +62,7 @@ class Fit(Estimates):
 
     @property
     def df(self) -> float:
-        """The degrees of freedom of t tests and intervals. Infinity means the normal law."""
+        """The nominal degrees of freedom, which `dfs` can lower. Infinity means the normal law."""
         return self.covariance.df
 
     @property
@@ -116,11 +116,17 @@ class Fit(Estimates):
     def notes(self) -> tuple[str, ...]:
         """Rows dropped, how columns were read, and anything else to know before using the numbers."""
         notes = [*self.estimate.notes, *self.covariance.notes]
+        unit = "cluster" if self.estimate.sample.cluster_names else "observation"
         if missing := [name for name, error in zip(self.names, self._errors, strict=True) if np.isnan(error)]:
-            unit = "cluster" if self.estimate.sample.cluster_names else "observation"
             notes.append(
                 f"There is no standard error for {listing(missing)}: each rests on a single {unit}, "
                 "or on ones that do not vary. The other errors are valid."
+            )
+        if len(few := self.dfs[(self._dfs < self.df) & ~np.isnan(self._errors)]):
+            laws = listing(f"{name} ({df:.1f})" for name, df in few.items())
+            notes.append(
+                f"A few {unit}s carry most of the information on some estimates, so these have fewer degrees "
+                f"of freedom: {laws}."
             )
         if self.estimate.sample.weight_name:
             notes.append(

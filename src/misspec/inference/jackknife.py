@@ -10,14 +10,13 @@ from misspec.data.blocks import Block
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.units import Units, total_over_units
 from misspec.models.products import gram
-from misspec.models.terms import inflate
+from misspec.models.terms import inflate, leverages_of
 
 MOST_CELLS = 2**21
 ALONE = 1e-8
 """Within this of leverage 1, the unit is all that informs a direction."""
 MOST_NONCONCAVE_LEVERAGE = 0.8
 """Where the likelihood is not concave, one step can overshoot without limit. This caps the inflation at 5."""
-LOW_RANK_FROM = 48
 
 
 def jackknife(estimate: Estimate) -> tuple[Array, Array]:
@@ -25,7 +24,6 @@ def jackknife(estimate: Estimate) -> tuple[Array, Array]:
     model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
     theta, k = estimate.theta[None], len(estimate.theta)
     root = estimate.inverse_root
-    most_units = max(MOST_CELLS // k**2, 1)
 
     def light_sum(inflated: Array, settled: Array, counts: Array | None) -> Array:
         inflated[:, ~settled] = 0
@@ -34,14 +32,12 @@ def jackknife(estimate: Estimate) -> tuple[Array, Array]:
     def of_rows(block: Block) -> tuple[Array, Array | float]:
         terms = model.evaluate(theta, block)
         inflated, settled = terms.inflated_scores(inverse, block.weights)
-        light, heavy = light_sum(inflated, settled, block.counts), np.zeros(1)
-        unsettled = np.flatnonzero(~settled)
-        for start in range(0, len(unsettled), most_units):
-            rows = unsettled[start : start + most_units]
-            scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
-            counts = None if block.counts is None else block.counts[rows]
-            heavy = heavy + _exact_steps(scores, terms.hessians(block.weights, rows, rows + 1), root, counts)
-        return light, heavy
+        light, rows = light_sum(inflated, settled, block.counts), np.flatnonzero(~settled)
+        if not len(rows):
+            return light, 0.0
+        scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
+        counts = None if block.counts is None else block.counts[rows]
+        return light, _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
 
     def measure(block: Block, units: Units) -> tuple[Array, Array]:
         terms = model.evaluate(theta, block)
@@ -51,41 +47,37 @@ def jackknife(estimate: Estimate) -> tuple[Array, Array]:
     def of_clusters(scores: Array, hessians: Array, counts: Array | None) -> tuple[Array, Array | float]:
         hessians = np.moveaxis(hessians, -1, 0)
         inflated, settled = inflate(scores, hessians, inverse)
-        heavy = 0.0 if settled.all() else _exact_steps(scores[:, ~settled], hessians[~settled], root, None)
+        if settled.all():
+            return gram(inflated), 0.0
+        heavy = _exact_steps(scores[:, ~settled].T @ root, *leverages_of(hessians[~settled], root), None)
         return light_sum(inflated.copy(), settled, None), heavy
 
-    if sample.cluster_sizes is None:
-        light, heavy = sample.total(of_rows, model.block_rows)
+    if sample.cluster_names:
+        light, heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))
     else:
-        small_cluster = np.quantile(sample.cluster_sizes[sample.cluster_sizes > 0], 0.1)
-        block_rows = min(model.block_rows, int(most_units * small_cluster))
-        light, heavy = total_over_units(sample, measure, of_clusters, block_rows)
+        light, heavy = sample.total(of_rows, model.block_rows)
     steps, alone = np.broadcast_to(heavy, (2, k, k))
     return inverse @ light @ inverse + root @ steps @ root.T, root @ alone @ root.T
 
 
-def _exact_steps(scores: Array, hessians: Array, root: Array, counts: Array | None) -> Array:
+def cluster_block_rows(estimate: Estimate) -> int:
+    """Few enough rows that a Hessian for each cluster of a block fits in the cache."""
+    sizes = estimate.sample.cluster_sizes
+    assert sizes is not None
+    most_units = max(MOST_CELLS // len(estimate.theta) ** 2, 1)
+    return min(estimate.model.block_rows, int(most_units * np.quantile(sizes[sizes > 0], 0.1)))
+
+
+def gains(leverages: Array) -> Array:
+    """How much leaving a unit out adds to its pull in each direction."""
+    return leverages / (1 - leverages)
+
+
+def _exact_steps(scores: Array, leverages: Array, vectors: Array, counts: Array | None) -> Array:
     """In the basis where nA is the identity, the sums of d d' and of the projections on lone directions."""
-    leverages, vectors = _leverages(hessians, root)
     alone = np.abs(1 - leverages) < ALONE
     concave = (leverages[:, :1] > -ALONE) & (leverages[:, -1:] < 1 + ALONE)
     capped = np.where(concave, leverages, np.minimum(leverages, MOST_NONCONCAVE_LEVERAGE))
-    gain = np.where(alone, -1.0, capped / (1 - capped))
-    whitened = scores.T @ root
-    along = gain * (whitened[:, None] @ vectors)[:, 0]
-    steps = whitened + (vectors @ along[..., None])[..., 0]
+    along = np.where(alone, -1.0, gains(capped)) * (scores[:, None] @ vectors)[:, 0]
+    steps = scores + (vectors @ along[..., None])[..., 0]
     return np.stack([gram(steps.T, counts), gram(vectors.swapaxes(1, 2)[alone].T)])
-
-
-def _leverages(hessians: Array, root: Array) -> tuple[Array, Array]:
-    """The eigenpairs of root' H root. In a wide model, only the few directions a unit touches."""
-    k, rank = len(root), 8
-    while k >= LOW_RANK_FROM and rank < k / 2:
-        probes = root @ np.random.default_rng(0).standard_normal((k, rank))
-        span = np.linalg.qr(root.T @ (hessians @ probes))[0]
-        lifted = root @ span
-        values, vectors = np.linalg.eigh(lifted.swapaxes(1, 2) @ hessians @ lifted)
-        if (np.abs(values).min(axis=1) < 1e-13).all():
-            return values, span @ vectors
-        rank *= 2
-    return np.linalg.eigh(root.T @ hessians @ root)

@@ -112,7 +112,7 @@ def joint_test(
             f"support at most {most:g}. Test fewer at once."
         )
     spectrum = np.linalg.eigvalsh(total)
-    if np.isnan(fit.errors_and_dfs(contrasts)[0]).any() or spectrum[0] <= 1e-12 * spectrum[-1]:
+    if np.isnan(fit.errors(contrasts)).any() or spectrum[0] <= 1e-12 * spectrum[-1]:
         return result(
             reason="The covariance is singular for this hypothesis: part of it rests on a single unit, or on "
             "units that do not vary. Leave that part out."
@@ -121,14 +121,15 @@ def joint_test(
     chi2 = float(distances @ np.linalg.solve(total, distances))
     # Welch's degrees of freedom for a matrix (Krishnamoorthy and Yu 2004). One fit keeps its own.
     shares = [np.linalg.solve(total, piece) for piece in pieces]
-    noise = sum((np.sum(s * s.T) + np.trace(s) ** 2) / c.df for s, c in zip(shares, covariances, strict=True))
-    df = covariances[0].df if len(covariances) == 1 else q * (q + 1) / noise if noise else math.inf
+    dfs = [part.covariance.joint_df(rows) for part, rows in involved]
+    noise = sum((np.sum(s * s.T) + np.trace(s) ** 2) / df for s, df in zip(shares, dfs, strict=True))
+    df = dfs[0] if len(dfs) == 1 else q * (q + 1) / noise if noise else math.inf
     if math.isinf(df):
         return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))
-    denominator = df - q + 1 if any(c.is_hotelling for c in covariances) else df
+    denominator = df - q + 1 if any(c.freedoms for c in covariances) else df  # Hotelling's T^2
     if denominator <= 0:
         return result(
-            reason=f"There are too few units in the groups for {q} restrictions. Test fewer at once."
+            reason=f"Too few units inform these {q} restrictions to test them jointly. Test fewer at once."
         )
     statistic = float(chi2 * denominator / (df * q))
     return result(

@@ -38,6 +38,8 @@ class Model(ABC):
     """The furthest that each entry of `theta` should move in one step of the search."""
     cannot_simulate: str | None = "The model has no simulator."
     """Why `simulate` is not available, or None if it is."""
+    has_exact_start: bool = False
+    """Whether `start` is already the maximum."""
     has_cheap_gradient: bool = False
     """Whether a pass for the gradient alone costs much less than one with the Hessian."""
     pilot_rows: int | None = None
@@ -96,7 +98,7 @@ class Model(ABC):
         return {}
 
     def hint(self, problem: str) -> str:
-        """Advice to add to the error for "non-finite" likelihoods or scores, "convergence" or "no maximum"."""
+        """Advice to add to the error for a "non-finite" likelihood, "convergence" or "no maximum"."""
         return ""
 
 

@@ -126,6 +126,17 @@ class IndexTerms(Terms):
                 break
         return self._spread(total)[0], (settled & light)[0]
 
+    def leverages(self, root: Array, weights: Array | None, rows: Array) -> tuple[Array, Array]:
+        """H_i has the rank of the number of predictors, so it is never formed."""
+        count, n = len(self.designs), self.designs[0].shape[1]
+        curvature = np.zeros((len(rows), count, count))
+        for (j, m), value in self._curvature(weights).items():
+            curvature[:, j, m] = curvature[:, m, j] = np.broadcast_to(value, (1, n))[0, rows]
+        whitened = [x[:, rows].T @ root[place] for place, x in zip(self.slices, self.designs, strict=True)]
+        span, triangle = np.linalg.qr(np.stack(whitened, axis=-1))
+        values, vectors = np.linalg.eigh(triangle @ curvature @ triangle.swapaxes(1, 2))
+        return values, span @ vectors
+
     def leverage(self, hessian: Array, weights: Array | None) -> tuple[Array, int] | None:
         if any(len(design) > 1 for design in self.designs[1:]):
             return None

@@ -15,6 +15,7 @@ from misspec.models.products import gram
 
 LIGHT_LEVERAGE = 0.5
 MOST_SWEEPS = 12
+LOW_RANK_FROM = 48
 
 
 class Terms(ABC):
@@ -64,6 +65,10 @@ class Terms(ABC):
         rows = np.arange(self.scores.shape[-1])
         scores = self.scores[0] if weights is None else self.scores[0] * weights
         return inflate(scores, self.hessians(weights, rows, rows + 1), inverse)
+
+    def leverages(self, root: Array, weights: Array | None, rows: Array) -> tuple[Array, Array]:
+        """For these rows, the eigenvalues (U, r) and eigenvectors (U, k, r) of root' w_i H_i root."""
+        return leverages_of(self.hessians(weights, rows, rows + 1), root)
 
     def leverage(self, hessian: Array, weights: Array | None) -> tuple[Array, int] | None:
         """In a model with one regression, each row's hat value and the number of coefficients."""
@@ -144,3 +149,17 @@ def inflate(scores: Array, hessians: Array, inverse: Array) -> tuple[Array, Arra
         if (settled | ~light).all():
             break
     return total.T, settled & light
+
+
+def leverages_of(hessians: Array, root: Array) -> tuple[Array, Array]:
+    """The eigenpairs of root' H root. In a wide model, only the few directions a unit touches."""
+    k, rank = len(root), 8
+    while k >= LOW_RANK_FROM and rank < k / 2:
+        probes = root @ np.random.default_rng(0).standard_normal((k, rank))
+        span = np.linalg.qr(root.T @ (hessians @ probes))[0]
+        lifted = root @ span
+        values, vectors = np.linalg.eigh(lifted.swapaxes(1, 2) @ hessians @ lifted)
+        if (np.abs(values).min(axis=1) < 1e-13).all():
+            return values, span @ vectors
+        rank *= 2
+    return np.linalg.eigh(root.T @ hessians @ root)

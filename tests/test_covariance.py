@@ -1,0 +1,138 @@
+"""Covariances against their definitions, computed the slow way."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import misspec as ms
+from misspec.models.regression import Regression
+
+
+def simulate(seed, n=120, clusters=12):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {"x": rng.normal(size=n), "z": rng.exponential(size=n), "g": rng.integers(clusters, size=n)}
+    )
+    data["y"] = rng.poisson(np.exp(0.5 + 0.4 * data.x) * rng.gamma(1, 1, n))
+    return data.assign(w=rng.uniform(0.2, 3, n), f=rng.integers(1, 4, n), h=rng.integers(8, size=n))
+
+
+def poisson_terms(fit, data, weights=1.0):
+    design = np.column_stack([np.ones(len(data)), data.x, data.z])
+    mean = np.exp(design @ fit.params.to_numpy())
+    scores = design * np.asarray(weights * (data.y - mean))[:, None]
+    return scores, np.einsum("n,nj,nm->njm", np.asarray(weights * mean), design, design)
+
+
+@given(st.integers(0, 999), st.sampled_from([None, "g"]), st.sampled_from([None, "w"]))
+def test_the_jackknife_is_one_newton_step_of_leaving_each_unit_out(seed, cluster, weights):
+    data = simulate(seed)
+    fit = ms.fit("y ~ x + z", data, "poisson", cluster=cluster, weights=weights)
+    scores, hessians = poisson_terms(fit, data, data.w if weights else 1.0)
+    units = data.groupby(cluster or data.index).indices.values()
+    steps = np.array([np.linalg.solve(hessians.sum(0) - hessians[u].sum(0), scores[u].sum(0)) for u in units])
+    factor = (len(units) - 1) / len(units) if cluster else 1
+    np.testing.assert_allclose(fit.vcov, factor * steps.T @ steps, rtol=1e-7)
+
+
+@pytest.mark.parametrize("levels", [3, 60])
+def test_the_linear_cluster_jackknife_equals_real_refits(levels):
+    data = simulate(1, 900, 30).assign(level=np.arange(900) % levels)
+    formula = "y ~ x + C(level)"
+    full = smf.ols(formula, data).fit().params
+    moves = np.array([smf.ols(formula, data[data.g != g]).fit().params - full for g in range(30)])
+    fit = ms.fit(formula, data, "gaussian", cluster="g")
+    np.testing.assert_allclose(fit.se[full.index], np.sqrt(29 / 30 * np.sum(moves**2, axis=0)), rtol=1e-7)
+
+
+def test_cluster_dummies_leave_the_slope_its_error():
+    data = simulate(2, 300)
+    fit = ms.fit("y ~ x + C(g)", data, "gaussian", cluster="g")
+    slopes = [smf.ols("y ~ x + C(g)", data[data.g != g]).fit().params.x - fit.params.x for g in range(12)]
+    assert fit.se.x == pytest.approx(np.sqrt(11 / 12 * np.sum(np.square(slopes))))
+    assert fit.se.filter(like="C(g)").isna().all()
+
+
+@pytest.mark.parametrize("cov", ["jackknife", "sandwich", "hessian", "opg", "hc3"])
+@pytest.mark.parametrize("cluster", [None, "g"])
+def test_frequency_weights_repeat_rows(cov, cluster):
+    if cluster and cov == "hc3":
+        with pytest.raises(ms.InferenceError, match="treats rows as independent"):
+            ms.fit("y ~ x", simulate(3), "poisson", cluster=cluster, cov=cov)
+        return
+    data = simulate(3, 40).assign(rare=np.arange(40) < 3)
+    counted, repeated = (
+        ms.fit("y ~ x + rare", rows, "gaussian", cov=cov, cluster=cluster, freq_weights=counts)
+        for rows, counts in [(data, "f"), (data.loc[data.index.repeat(data.f)], None)]
+    )
+    np.testing.assert_allclose(counted.conf_int(), repeated.conf_int(), rtol=1e-7)
+    assert (counted.nobs, counted.tic) == (repeated.nobs, pytest.approx(repeated.tic))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"cluster": "g"}, {"cluster": ["g", "h"]}, {"cov": ms.HAC(7)}, {"cov": "hac"}], ids=str
+)
+def test_block_size_and_threads_change_nothing(monkeypatch, options):
+    data = simulate(4, 500)
+    whole = ms.fit("y ~ x + z", data, "negbin", weights="w", **options).conf_int()
+    monkeypatch.setattr(Regression, "block_rows", 17)
+    with ms.threads(3):
+        np.testing.assert_allclose(
+            ms.fit("y ~ x + z", data, "negbin", weights="w", **options).conf_int(), whole, rtol=1e-9
+        )
+
+
+def test_the_two_way_jackknife_adds_both_ways_and_takes_away_their_overlap():
+    data = simulate(5, 2000, 40).assign(h=lambda d: d.index % 37, both=lambda d: d.g * 100 + d.h)
+    both, *ways = (ms.fit("y ~ x", data, "poisson", cluster=c).vcov for c in (["g", "h"], "g", "h", "both"))
+    np.testing.assert_allclose(both, ways[0] + ways[1] - ways[2])
+
+
+def test_equal_clusters_keep_their_nominal_degrees_of_freedom():
+    fit = ms.fit("y ~ x + z", simulate(6, 3000, 30), "poisson", cluster="g")
+    assert (fit.dfs == 29).all()
+    np.testing.assert_allclose(fit.pvalues, 2 * stats.t.sf(abs(fit.params / fit.se), 29))
+
+
+@pytest.mark.parametrize("cluster", [None, "g"])
+def test_few_treated_units_lower_the_degrees_of_freedom(cluster):
+    data = simulate(7, 600, 60)
+    data["z"] = 1.0 * ((data.g if cluster else data.index) < 4)
+    fit = ms.fit("y ~ x + z", data, "poisson", cluster=cluster)
+    hessians = poisson_terms(fit, data)[1]
+    total, units = hessians.sum(0), data.groupby(cluster or data.index).indices.values()
+    shares = np.array(
+        [(np.linalg.inv(total - hessians[u].sum(0)) - np.linalg.inv(total))[2, 2] for u in units]
+    )
+    assert fit.dfs["z"] == pytest.approx(1.5 * shares.sum() ** 2 / np.sum(shares**2), rel=0.01)
+    assert fit.dfs["z"] < 8 < fit.dfs["x"] == fit.df
+    assert ms.wald(fit, "z = 0").pvalue == pytest.approx(fit.pvalues["z"])
+    assert f"z ({fit.dfs['z']:.1f})" in " ".join(fit.notes)
+
+
+def test_three_treated_clusters_hold_the_level():
+    rng, cluster = np.random.default_rng(0), np.arange(300) // 3
+    pvalues = [
+        ms.fit(
+            "y ~ z",
+            {"y": rng.normal(size=300) + rng.normal(size=100)[cluster], "z": cluster < 3},
+            "gaussian",
+            cluster=cluster,
+        ).pvalues["z"]
+        for _ in range(500)
+    ]
+    assert 0.03 < np.mean(np.less(pvalues, 0.05)) < 0.09  # with t(99) it is 13%
+
+
+def test_information_criteria():
+    data = simulate(8)
+    fit, theirs = ms.fit("y ~ x + z", data, "poisson"), smf.poisson("y ~ x + z", data).fit(disp=False)
+    scores, hessians = poisson_terms(fit, data)
+    penalty = np.trace(np.linalg.solve(hessians.sum(0), scores.T @ scores))
+    np.testing.assert_allclose(
+        [fit.aic, fit.bic, fit.tic], [theirs.aic, theirs.bic, 2 * (penalty - theirs.llf)]
+    )
