@@ -12,6 +12,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from misspec.data.files import delimited, layout, open_file
+from misspec.data.files.labels import two_spellings
 from misspec.errors import DataError
 
 N = 24
@@ -306,6 +307,11 @@ def test_a_block_may_end_inside_a_cell(tmp_path, monkeypatch, size):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
     (tmp_path / "a.csv").write_text('x,g\n1,"a"\n2,"two\nlines"\n3, "b"\n4,c\n')
     assert open_file(tmp_path / "a.csv").read(["g"])[0]["g"].tolist() == ["a", "two lines", "b", "c"]
+
+
+def test_two_spellings():
+    assert two_spellings(["Male", "female", "male"], as_labels=True) == ("Male", "male")
+    assert two_spellings(["AA", "Aa"], as_labels=True) is None
 
 
 def test_numbers_can_be_kept_as_text(save):

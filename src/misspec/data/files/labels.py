@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
@@ -77,14 +78,22 @@ def _clearly_missing(tally: Tally) -> frozenset[str]:
     return habits.missing
 
 
-def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
+def _look_alikes(words: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
+    """Each word that resembles an earlier one, after that one, and whether the two may really differ."""
     seen: dict[str, str] = {}
     for word in words:
         folded = _DRESSING.sub("", unicodedata.normalize("NFKC", word).casefold())
-        earlier = seen.setdefault(folded, word)
-        if earlier == word:
-            continue
-        can_differ = _CASE_CAN_MATTER.fullmatch(folded)
+        if (earlier := seen.setdefault(folded, word)) != word:
+            yield earlier, word, _CASE_CAN_MATTER.fullmatch(folded) is not None
+
+
+def two_spellings(words: Iterable[str], as_labels: bool) -> tuple[str, str] | None:
+    """The first two words that one column may not hold together."""
+    return next(((a, b) for a, b, can_differ in _look_alikes(words) if not (can_differ and as_labels)), None)
+
+
+def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
+    for earlier, word, can_differ in _look_alikes(words):
         if not (can_differ and tally.as_labels):
             remedy = (
                 f"use {tally.as_category} to keep them apart" if can_differ else "give them distinct names"
@@ -92,7 +101,6 @@ def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
             tally.refuse(
                 word, f"looks like another spelling of {tally.cite(earlier)}. Spell them alike, or {remedy}."
             )
-    if len(seen) < len(words):
         tally.notes.append(f"In {tally.name!r}, labels that differ only in case were kept apart.")
 
 
