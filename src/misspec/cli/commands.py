@@ -25,7 +25,7 @@ from misspec.cli.options import (
 )
 from misspec.cli.output import Printer, destination, print_document, printing
 from misspec.cli.running import workers
-from misspec.errors import SpecificationError
+from misspec.errors import SpecificationError, listing
 
 MODELLING, SAMPLING, OUTPUT, RUNNING = Modelling(), Sampling(), Output(), Running()
 
@@ -80,7 +80,7 @@ def fit(
     """
     job = Job.of(file, formula, modelling, sampling).single()
     with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
-        (fitted,) = job.fit(by=by, executor=executor)
+        (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)
 
 
@@ -143,7 +143,7 @@ def check(
     with printing(output, job.inputs) as printer, workers(running) as executor:
         from misspec.reporting.analysis import each_group
 
-        (fitted,) = job.fit(by=by, executor=executor)
+        (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
         tests = {name: partial(ms.gimt, test=name, **options) for name in test} or {
             "check": partial(ms.check, **options)
         }
@@ -197,7 +197,7 @@ def compare(
         from misspec.reporting.analysis import compared
         from misspec.reporting.tables import merged_notes
 
-        fits = job.fit(executor=executor)
+        fits = job.fit(executor=executor, rng=running.seed)
         options = _given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
         printer.show(compared(fits, alpha=alpha, common_rows=common_rows, **options))
         printer.show_notes(list(merged_notes({fit.model: fit for fit in fits})))
@@ -252,9 +252,16 @@ def report(
             "The report and its JSON cannot both go to standard output. Name a file with -o."
         )
     with printing(Output(json=json), ()) as printer, workers(running) as executor:
-        fits = job.fit(by=by, executor=executor)
+        fits = job.fit(by=by, executor=executor, rng=running.seed)
         result = ms.report(
-            fits, path, title=title, wald=wald, check=check, n_resamples=bootstrap, rng=running.seed
+            fits,
+            path,
+            title=title,
+            subtitle=f"Data: {listing(job.names)}",
+            wald=wald,
+            check=check,
+            n_resamples=bootstrap,
+            rng=running.seed,
         )
         if path is None:
             print_document(result.to_html())
@@ -295,7 +302,9 @@ def table(
     """
     job = Job.of(file, formulas, modelling, sampling)
     with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
-        printer.show(ms.table(job.fit(by=by, executor=executor), digits=digits, stars=stars))
+        printer.show(
+            ms.table(job.fit(by=by, executor=executor, rng=running.seed), digits=digits, stars=stars)
+        )
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -109,6 +109,11 @@ class Job:
     def inputs(self) -> list[Path]:
         return [*self.files, *(model.path for model in self.models if isinstance(model, ModelFile))]
 
+    @property
+    def names(self) -> list[str]:
+        """What to call the files in a report, which should not show the sender's folders."""
+        return ["standard input" if str(file) == "-" else file.resolve().name for file in self.files]
+
     def single(self) -> "Job":
         if len(self.models) > 1:
             raise SpecificationError(
@@ -121,11 +126,11 @@ class Job:
         """Fit each model. With several, an error says which one it is about."""
         from misspec.data.table import as_table
 
-        shared, fits = (
-            _sampling_keywords(self.sampling) | {k: v for k, v in others.items() if v is not None},
-            [],
-        )
         data = as_table(str(self.files[0]) if len(self.files) == 1 else self.files)
+        shared = _sampling_keywords(self.sampling, data.names) | {
+            k: v for k, v in others.items() if v is not None
+        }
+        fits = []
         for model, own in zip(self.models, self.keywords, strict=True):
             try:
                 specification = model.load() if isinstance(model, ModelFile) else model.text
@@ -174,29 +179,34 @@ def _model_keywords(models: Sequence[Model], modelling: Modelling) -> list[dict[
     given = {
         name: getattr(modelling, name) for name in ("offset", "success", "trials", "event", "left", "right")
     }
-    given["levels"] = (
-        [level.strip() for level in levels[0].split(",")] if len(levels) == 1 else list(levels) or None
-    )
+    given["levels"] = _split(levels[0]) if len(levels) == 1 else list(levels) or None
     keywords: list[dict[str, Any]] = [{"family": m.family} if isinstance(m, Formula) else {} for m in models]
     for name, value in given.items():
         if value is not None:
             for own in [own for own in keywords if own and _takes(own["family"], name)] or keywords:
                 own[name] = value
-    return keywords
+    return [own | {"starts": modelling.starts} for own in keywords] if modelling.starts else keywords
 
 
 def _takes(family: str, option: str) -> bool:
-    return True
+    from misspec.models.families import FAMILIES
+
+    return family in FAMILIES and option in FAMILIES[family].options
 
 
-def _sampling_keywords(sampling: Sampling) -> dict[str, Any]:
+def _sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, Any]:
     if sampling.lags is not None and sampling.cov != "hac":
         raise SpecificationError("--lags is for rows in time order. Add --cov hac, or remove it.")
-    if len(sampling.cluster) > 2:
-        raise SpecificationError(f"--cluster takes one or two columns, not {listing(sampling.cluster)}.")
+    ways = [way for text in sampling.cluster for way in ([text] if text in columns else _split(text))]
+    if len(ways) > 2:
+        raise SpecificationError(f"--cluster takes one or two columns, not {listing(ways)}.")
     return {
         "cov": ms.HAC(sampling.lags) if sampling.cov == "hac" else sampling.cov,
-        "cluster": sampling.cluster[0] if len(sampling.cluster) == 1 else sampling.cluster or None,
+        "cluster": ways[0] if len(ways) == 1 else ways or None,
         "weights": sampling.weights,
         "freq_weights": sampling.freq_weights,
     }
+
+
+def _split(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]

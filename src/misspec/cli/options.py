@@ -7,7 +7,10 @@ from typing import Annotated, Literal, TypeAlias
 from cyclopts import Group, Parameter, validators
 
 # For help and completion, which must not wait for the library. Tests keep them equal to its lists.
-FAMILIES = ("gaussian", "logit", "poisson", "negbin")
+FAMILIES = (
+    *("gaussian", "gamma", "beta", "logit", "probit", "cloglog", "binomial", "poisson", "negbin", "zip"),
+    *("zinb", "hurdle_poisson", "hurdle_negbin", "multinomial", "ordered_logit", "tobit", "weibull"),
+)
 COVARIANCES = ("jackknife", "sandwich", "hc1", "hc2", "hc3", "hac", "hessian", "opg")
 TESTS = (
     *("classical", "fisher_spectra", "log_gaic", "log_gaic_ratio", "composite_gaic", "composite_log_gaic"),
@@ -57,6 +60,8 @@ class Modelling:
     levels
         The order of a multinomial or ordered response: low,middle,high. If a level has a comma in it,
         repeat the flag for each level.
+    starts
+        Search from this many starting points and keep the highest maximum.
     """
 
     family: Annotated[tuple[str, ...], Parameter(alias="-f", choices=FAMILIES, show_default=False)] = ()
@@ -68,6 +73,7 @@ class Modelling:
     left: float | None = None
     right: float | None = None
     levels: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    starts: Annotated[int | None, Parameter(validator=at_least_one)] = None
 
 
 @_group("Sampling and standard errors", 2)
@@ -81,7 +87,7 @@ class Sampling:
     lags
         For hac, the number of lags. By default the data choose it.
     cluster
-        The column within whose values rows may be dependent. Give it twice for two-way clusters.
+        The column within whose values rows may be dependent. For two-way clusters: firm,year.
     weights
         The column of sampling weights.
     freq_weights

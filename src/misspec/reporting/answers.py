@@ -14,7 +14,7 @@ from misspec.reporting.summary import number
 
 def about_estimates(fit: Fit | Stack) -> Iterator[str]:
     rows = coefficients(fit).loc[effects(fit)]
-    essential = [note for note in fit.notes if note.startswith(("Dropped", "The event"))]
+    essential = [note for note in fit.notes if note.startswith(("Dropped", "The event", "The offset"))]
     yield " ".join(
         [f"The estimates rest on {fit.nobs:,} {fit.parts[0].estimate.model.observations}.", *essential]
     )
@@ -33,11 +33,23 @@ def _signs(rows: pd.DataFrame) -> Iterator[str]:
         yield f"There is no interval for {listing(missing.index)}."
 
 
+def _independence(fit: Fit) -> str:
+    rows = fit.estimate.model.observations
+    if fit.covariance.lags is not None:
+        return f"{rows} far apart in time are independent"
+    if clusters := fit.estimate.sample.cluster_names:
+        return f"{rows} that differ in {listing(clusters)} are independent"
+    return f"the {rows} are independent"
+
+
 def _trust(fit: Fit | Stack, rows: pd.DataFrame) -> Iterator[str]:
     if not is_robust(fit):
         yield "These intervals are classical: they hold only if the model is right."
         return
-    yield "Even if the model is wrong, these intervals hold for its version that is closest to the truth."
+    yield (
+        "Even if the model is wrong, these intervals hold for the version of it that is closest to the "
+        f"truth, provided that {_independence(fit.parts[0])}."
+    )
     if len(ratios := rows.se / rows.classical_se):
         span = " to ".join(dict.fromkeys(number(ratio, 2) for ratio in (ratios.min(), ratios.max())))
         yield f"The standard errors are {span} times the classical ones that most software prints."

@@ -1,5 +1,6 @@
 """A fit or a stack of fits: robust errors beside the classical ones."""
 
+import itertools
 import math
 import textwrap
 from collections.abc import Sequence
@@ -130,12 +131,16 @@ def plot_height(n_terms: int) -> float:
 
 
 def effects(result: Estimates) -> list[str]:
-    """The parameters to show first: all but the intercepts, unless there is nothing else."""
-    own = [name for fit in result.parts for name in fit.names]
-    kept = [
-        name for name, plain in zip(result.names, own, strict=True) if plain.split(":")[-1] != "Intercept"
-    ]
-    return kept or list(result.names)
+    """The parameters to show first: not intercepts, cutpoints or spreads, unless there is nothing else."""
+    is_effect = [_is_effect(name, fit) for fit in result.parts for name in fit.names]
+    return list(itertools.compress(result.names, is_effect)) or list(result.names)
+
+
+def _is_effect(name: str, fit: Fit) -> bool:
+    family = getattr(fit.estimate.model, "family", None)
+    return family is None or not (
+        name.split(":")[-1] == "Intercept" or name in (*family.auxiliary, family.cutpoint)
+    )
 
 
 def _chosen(result: Estimates, terms: Sequence[str] | None) -> list[str]:

@@ -5,10 +5,8 @@ import re
 from misspec.reporting.summary import Summary, Table
 from misspec.reporting.text import padded_rows, printable
 
-# An underscore inside a word, and a # or number that does not start the text, mean nothing to Markdown.
-_MARKDOWN = re.compile(
-    r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=]|^-(?!\d)|(?<=^\d)[.)](?= )|:(?=//)"
-)
+# An underscore inside a word, and a # or sign that does not start the text, mean nothing to Markdown.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=]|^-(?!\d)|:(?=//)")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*`"}  # these can join what comes before them
@@ -41,7 +39,8 @@ def as_latex(summary: Summary) -> str:
 
 
 def _markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text).strip())
+    escaped = _MARKDOWN.sub(r"\\\g<0>", printable(text).strip())
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)  # or it would start a list
 
 
 def _latex(text: str) -> str:

@@ -4,7 +4,7 @@ import html
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,8 @@ class Report(Result):
     comparison: Any
     bootstrap: Any
     seed: int
-    wald: Sequence[Result] = field(default_factory=list)
+    wald: Sequence[Result] = ()
+    subtitle: str | None = None
 
     exported = ("title", "answers", "fits", "wald", "check", "comparison", "bootstrap", "methods", "seed")
 
@@ -86,9 +87,10 @@ class Report(Result):
 
     def to_html(self) -> str:
         """A whole page, with no scripts and nothing to fetch."""
+        is_wrong = any(getattr(result, "rejected", False) for _, result in labelled(self.check))
         evidence = [
             ("estimates", "Estimates", _estimates(self)),
-            ("misspecification", "Where the model is wrong", _evidence(self.check, *_CHECK_FIGURE)),
+            ("misspecification", f"Where the model {'is' if is_wrong else 'may be'} wrong", _check(self)),
             ("comparison", "Comparison of models", _comparison(self)),
             (
                 "sample-size",
@@ -107,7 +109,7 @@ class Report(Result):
         return render(
             "report.html",
             title=self.title,
-            subtitle=model if model != self.title else "",
+            subtitles=[line for line in (model, self.subtitle) if line and line != self.title],
             sections=sections,
             details=shown,
             methods=describe_methods(self),
@@ -129,6 +131,7 @@ def report(
     path: str | os.PathLike[str] | None = None,
     *,
     title: str | None = None,
+    subtitle: str | None = None,
     wald: str | Sequence[str] = (),
     check: bool = True,
     n_resamples: int | None = None,
@@ -142,6 +145,8 @@ def report(
         A fit or a stack; or a list or dict of fits, the first being the subject and the rest its rivals.
     path
         The .html file to write. Without it nothing is written, and the result shows itself in a notebook.
+    title, subtitle
+        The heading, which by default is the model, and a line below it.
     wald
         Hypotheses to test, each by itself.
     n_resamples
@@ -166,6 +171,7 @@ def report(
         resampled(fit, n_resamples, rng) if n_resamples else None,
         int(rng),
         tests,
+        subtitle,
     )
     if target is not None:
         result.save(target)
@@ -191,8 +197,8 @@ def _verdicts(results: Any, otherwise: str) -> list[str]:
 
 _CHECK_FIGURE = (
     "Plot of where the model departs from the data",
-    "If the model were right, its two measures of information, the curvature A and the spread of the scores "
-    "B, would agree.",
+    "If the model were right, each ratio would be near 1, because the curvature of the likelihood (A) would "
+    "equal the spread of its scores (B).",
 )
 _SPECTRUM_FIGURE = (
     "Eigenspectra of the classical, robust and bootstrap covariances",
@@ -212,7 +218,13 @@ def _estimates(result: Report) -> Iterator[Summary | Figure]:
         names = names[:MOST_PLOTTED]
     source = svg_source(lambda ax: result.fit.plot(ax, terms=names), fit_view.plot_height(len(names)))
     yield Figure(source, "Estimates with robust and classical intervals", caption)
-    yield from summaries([result.fit, *result.wald])
+    yield replace(result.fit.summary(), title="")
+    yield from summaries(list(result.wald))
+
+
+def _check(result: Report) -> Iterator[Summary | Figure]:
+    height = fit_view.plot_height(min(len(result.fit.parts[0].names), MOST_PLOTTED))
+    return _evidence(result.check, *_CHECK_FIGURE, height)
 
 
 def _comparison(result: Report) -> Iterator[Summary | Figure]:
@@ -221,9 +233,12 @@ def _comparison(result: Report) -> Iterator[Summary | Figure]:
         yield table(result.fits).summary()
 
 
-def _evidence(results: Any, alternative: str, caption: str) -> Iterator[Summary | Figure]:
+def _evidence(
+    results: Any, alternative: str, caption: str, height: float = 3.8
+) -> Iterator[Summary | Figure]:
+    """Each result's plot and summary, less the verdict that the report opens with."""
     for (prefix, result), summary in zip(labelled(results), summaries(results), strict=True):
         if not isinstance(result, Refusal):
+            with suppress(InferenceError):  # there is nothing to draw, and the verdict has said why
+                yield Figure(svg_source(result.plot, height), alternative, prefix + caption)
             yield replace(summary, body=[part for part in summary.body if part != result.verdict])
-            with suppress(InferenceError):  # there is nothing to draw, and the summary has said why
-                yield Figure(svg_source(result.plot), alternative, prefix + caption)
