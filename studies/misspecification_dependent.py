@@ -27,13 +27,13 @@ def respond(family, x, normal, wrong):
     return stats.poisson.ppf(special.ndtr(normal), mean)
 
 
-def clustered(family, count, size, wrong, rng, uneven=False):
+def clustered(family, count, size, wrong, rng, uneven=False, formula=FORMULA):
     """x2 is constant within clusters, and the latent correlation within them is 0.5."""
     sizes = np.ceil(size * rng.exponential(size=count)).astype(int) if uneven else size
     group = np.repeat(np.arange(count), sizes)
     x = usual(len(group), rng) | {"x2": rng.standard_normal(count)[group], "g": group}
     normal = (rng.standard_normal(count)[group] + rng.standard_normal(len(group))) / np.sqrt(2)
-    return ms.fit(FORMULA, x | {"y": respond(family, x, normal, wrong)}, family, cluster="g", cov="sandwich")
+    return ms.fit(formula, x | {"y": respond(family, x, normal, wrong)}, family, cluster="g", cov="sandwich")
 
 
 def crossed(family, side, wrong, rng):
@@ -75,6 +75,9 @@ SAMPLINGS = {
     "50 clusters of 10": functools.partial(clustered, count=50, size=10),
     "50 uneven clusters": functools.partial(clustered, count=50, size=10, uneven=True),
     "300 clusters of 5": functools.partial(clustered, count=300, size=5),
+    "50 clusters, k = 12": functools.partial(
+        clustered, count=50, size=10, formula=FORMULA + " + x1:x3 + x2:x3 + (x5 + x6 + x7) * x3"
+    ),
     "two-way, 30 by 30": functools.partial(crossed, side=30),
     "weights, n = 200": functools.partial(weighted, n=200),
     "weights, n = 2000": functools.partial(weighted, n=2000),

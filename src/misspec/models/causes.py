@@ -34,6 +34,8 @@ def likely_cause(model: Model, first: int, second: int, is_excess: bool) -> Caus
         return None
     family, names, end = model.family, axis_names(model), model.slices[0].stop
     terms = list(dict.fromkeys(names[j] for j in (first, second) if j < end and names[j] != "Intercept"))
+    if second >= end and family.cutpoint:
+        return Cause("effects that differ from one cutpoint to the next", "the multinomial family")
     if second >= end:
         return _shape(family.name, first >= end, is_excess) if names[second] in family.auxiliary else None
     if family in BINARY:
@@ -44,9 +46,13 @@ def likely_cause(model: Model, first: int, second: int, is_excess: bool) -> Caus
         return Cause("underdispersion", _UNDERDISPERSED)
     if not terms or family.parts[0][0]:
         return None
-    if first != second and len(terms) == 2:
+    if len(terms) == 2 or family.cutpoint:
         return _mean(terms)
-    remedy = "a logged response or the gamma family" if family.name == "gaussian" else "a family for it"
+    remedy = (
+        "a logged response or the gamma family"
+        if family.name == "gaussian"
+        else "a Likelihood with such a spread"
+    )
     return Cause(
         f"variance that changes with {terms[0]}, or a missing curve in it",
         f"{remedy}, or a square or spline in {terms[0]}",

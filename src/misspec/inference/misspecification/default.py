@@ -34,7 +34,7 @@ CHI_SQUARE_WORK = 10**9
 MOST_ROUGHNESS = 0.05
 SIMULATION_WORK = 10_000
 """The most rows to simulate by default, when there are few parameters."""
-ROWS_PER_PARAMETER = 20
+ROWS_PER_PARAMETER = 25
 """With fewer, simulation is used however much work it is."""
 FEW_SIMULATIONS = 59
 

@@ -206,7 +206,7 @@ def _by_simulation(result: GIMT, statistic: Statistic, count: int | None, rng: S
 
 
 def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: Seed) -> GIMT:
-    """W has no usable law here, so the first-order part of each component is tested, with Simes' correction."""
+    """W has no usable law here, so the components' first-order parts are tested one at a time."""
     whole = replace(statistic.hypothesis, combinations=None)
     frame, slopes = np.linalg.inv(whole.estimate.inverse_root), whole.null_slopes(sums.a)
     sizes = np.linalg.norm(frame @ slopes[0] @ frame.T, axis=(1, 2))

@@ -3,7 +3,7 @@
 It serves clusters, weights, time series, models with no simulator and samples too large to refit. Three
 things that ruin the plain z test are allowed for. The influences are very skewed, so the multipliers' law is
 used in place of the normal. A sample often lacks the rare large unit that would cancel a departure, so one is
-added. And estimating k parameters biases D by about k / sqrt(units) standard errors, which is subtracted.
+added. And estimating k parameters biases D by about k / sqrt(units) standard errors, which is allowed for.
 """
 
 import functools
@@ -29,8 +29,13 @@ from misspec.models.terms import weighted
 FEWEST_UNITS = 10
 RUN_PER_LAG = 3
 MOST_RUNS = 4096
-UNSEEN = 1.0
+UNSEEN = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
+UNSEEN_SCORE = 2.0
+"""Its size beside the largest of all, where the scores seem too small: squares have no upper limit."""
+MOST_GAIN = 0.5
+"""The most that a favourable skew adds to z."""
+BIAS_MARGIN = 1.5
 NUDGE = 0.05
 NEGLIGIBLE_BIAS = 0.07
 """In standard errors."""
@@ -159,10 +164,13 @@ def multiplier_tests(
     squares, cubes, largest = grouping.total(influence, _powers, rows)
     departure = read(sums)[0]
     is_live = squares * estimate.sample.nobs > 1e-12
-    departure = departure - _bias(grouping, read, pull, departure, rng)
-    with np.errstate(all="ignore"):
-        z = _deviates(departure, squares, cubes, largest.values)
-    z = np.where(is_live, z, np.nan)
+    sign = np.sign(departure)
+    excused = np.maximum(sign * BIAS_MARGIN * _bias(grouping, read, pull, departure, rng), 0)
+    is_deficit = sign * read(sums._replace(b=2 * sums.a))[0] < -0.5  # that is tr(L A)
+    opposed = np.maximum(np.where(sign > 0, largest.values[1], largest.values[0]), 0)
+    unseen = np.where(is_deficit, UNSEEN_SCORE * largest.values.max(axis=0), UNSEEN * opposed)
+    z = _deviates(np.abs(departure) - excused - unseen, squares + unseen**2, sign * cubes - unseen**3)
+    z = np.where(is_live, sign * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
 
 
@@ -172,35 +180,38 @@ def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, _Largest
     return squares.sum(axis=-1), np.vecdot(squares, values), _Largest(extremes)
 
 
-def _deviates(departure: Array, squares: Array, cubes: Array, largest: Array) -> Array:
-    """The normal deviate of the chance that the multiplied sum has the other sign, from three cumulants."""
-    sign = np.sign(departure)
-    unseen = UNSEEN * np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
-    variance = squares + unseen**2
-    t = (np.abs(departure) - unseen) / np.sqrt(variance)
-    skew = (sign * cubes - unseen**3) / variance**1.5
+def _deviates(total: Array, squares: Array, cubes: Array) -> Array:
+    """The normal deviate of the chance that the multiplied sum is negative, from three sums of powers."""
+    t, skew = np.maximum(total, 0) / np.sqrt(squares), cubes / squares**1.5
     # Against the skew this is Wilson and Hilferty's cube root. With it, the gain is capped.
     against = np.minimum(skew, -1e-6)
     cautious = 3 / -against * (np.cbrt(1 - against * t) - 1) + against / 6
-    z = np.where(skew < 0, cautious, t + np.minimum(skew * (2 * t**2 + 1) / 6, 1))
-    return sign * np.maximum(z, 0)
+    z = np.where(skew < 0, cautious, t + np.minimum(skew * (2 * t**2 + 1) / 6, MOST_GAIN))
+    return np.where(t > 0, np.maximum(z, 0), 0.0)
 
 
 def _bias(
     grouping: Grouping, read: Callable[[Information], Array], pull: Array, observed: Array, rng: Seed
 ) -> Array | float:
-    """The second-order change in the readings when the units' weights are nudged at random, up and down."""
+    """The second-order change in the readings when weights are nudged at random, up and down.
+
+    Rows are nudged as well as their units, since a parameter of one cluster's own feels only those.
+    """
     estimate = grouping.estimate
     model, sample, k = estimate.model, estimate.sample, len(estimate.theta)
     if k / np.sqrt(grouping.count) < NEGLIGIBLE_BIAS:
         return 0.0
     count = int(np.clip(BIAS_WORK // (sample.n_rows * (k**2 + 100)), 2, 32))
-    key = seed_sequence(rng).generate_state(1, np.uint64)[0]
+    keys = seed_sequence(rng).generate_state(2, np.uint64)
     are_rows = grouping.run is None and not sample.cluster_names
 
     def nudges(block: Block) -> Array:
-        size = NUDGE if block.counts is None or not are_rows else NUDGE / np.sqrt(block.counts)
-        return weighted(size * _signs(grouping.labels(block), key, count), block.multiplier)
+        signs = weighted(
+            _signs(block.rows, keys[0], count), None if block.counts is None else block.counts**-0.5
+        )
+        if not are_rows:
+            signs += _signs(grouping.labels(block), keys[1], count)
+        return weighted(NUDGE * signs, block.multiplier)
 
     def gradients(block: Block) -> Array:
         return model.evaluate(estimate.theta[None], block, 1).gradient(nudges(block))
