@@ -1,7 +1,7 @@
 """A family with its designs: the model behind every formula."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,10 +16,12 @@ from misspec.models.encoder import Encoder
 from misspec.models.families import Family
 from misspec.models.families.follow_up import followed_up
 from misspec.models.index import IndexTerms
+from misspec.models.start_values import start_values
 
 BLOCK_CELLS = 2**18
 BATCH_CELLS = 2**16
-GUESS_ROWS = 20_000
+DERIVATIVE_CELLS = 2**21
+VANISHED = -12.0
 AUXILIARY_STEP = 3.0
 
 
@@ -69,7 +71,20 @@ class Regression(Model):
 
     @property
     def block_rows(self) -> int:  # type: ignore[override]
-        return rows_per_block(len(self.names))
+        return min(rows_per_block(len(self.names)), self._most_cells)
+
+    @property
+    def _most_cells(self) -> int:
+        """Each pair of linear predictors has a derivative in every cell, and so has each triple."""
+        return max(DERIVATIVE_CELLS // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
+
+    @property
+    def has_cheap_gradient(self) -> bool:  # type: ignore[override]
+        return not self.family.uses_jax
+
+    @property
+    def has_exact_start(self) -> bool:  # type: ignore[override]
+        return self.family.least_squares
 
     @property
     def step_limits(self) -> Array | None:  # type: ignore[override]
@@ -88,7 +103,7 @@ class Regression(Model):
         return max(min(by_rows, 2**23 // n_rows, 2**21 // len(self.names) ** 2), 1)
 
     def rows_for(self, batch: int) -> int:
-        return min(self.block_rows, max(BATCH_CELLS // batch, 256))
+        return min(self.block_rows, max(BATCH_CELLS // batch, 256), max(self._most_cells // batch, 16))
 
     def designs(self, block: Block) -> list[Array]:
         """The transposed design matrix of each linear predictor."""
@@ -123,22 +138,7 @@ class Regression(Model):
         return {"y": drawn}
 
     def start(self, sample: Sample) -> Array:
-        """Regress the family's guess of each predictor on its design."""
-        block = sample.thinned(GUESS_ROWS).table
-        y, extras = block.columns["y"], {name: block.columns[name] for name in self.family.columns}
-        guesses: Sequence[Array] = (
-            self.family.guess(y, **extras) if self.family.guess else [0 * y] * len(self.slices)
-        )
-        theta = np.zeros(len(self.names))
-        for j, (place, x) in enumerate(zip(self.slices, self.designs(block), strict=True)):
-            target = guesses[j] - (block.columns.get("offset", 0.0) if j == 0 else 0.0)
-            cross_products = x @ x.T
-            ridge = np.diag(1e-12 * np.diag(cross_products) + 1e-300)  # a rare level can be absent here
-            theta[place] = np.linalg.solve(cross_products + ridge, x @ target)
-        if self.family.guess_auxiliary:
-            linear = [value[0] for value in self.predictors(theta[None], block)[: len(self.slices)]]
-            theta[self.slices[-1].stop :] = self.family.guess_auxiliary(y, *linear, **extras)
-        return theta
+        return start_values(self, sample)
 
     def response(self, block: Block) -> Response:
         formula, family, y = self.encoder.formula, self.family, block.columns["y"]
@@ -157,15 +157,32 @@ class Regression(Model):
             self.designs(block), block.columns.get("offset"), self.family.name, self.family.limiting
         )
 
+    def hint(self, problem: str) -> str:
+        return self.family.advice if problem == "no maximum" else ""
+
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
-        for name, family in self.family.limits.items():
-            if moving.get(name, 0) < 0:
+        for name, limit in self.family.limits.items():
+            rest = replace(self, family=limit.on_parts(len(self.encoder.designs)))
+            where = f"where the {self.family.name} model is the {limit.name} model. This is that reduced fit"
+            if name in self.family.auxiliary and moving.get(name, 0) < 0:
                 note = (
-                    f"The estimate of {name.removeprefix('log_')} is on its boundary at 0, where the "
-                    f"{self.family.name} model is the {family.name} model. This is that reduced fit, "
+                    f"The estimate of {name.removeprefix('log_')} is on its boundary at 0, {where}, "
                     f"so {name} has no standard error or test."
                 )
-                return Reduced(
-                    replace(self, family=family.on_parts(len(self.encoder.designs))), {name: -np.inf}, note
+                return Reduced(rest, {name: -np.inf}, note)
+            lost = [term for term in self.names if term not in rest.names]
+            if name not in self.family.auxiliary and any(term in moving for term in lost):
+                note = (
+                    f"The chance that the {name} terms describe is on its boundary at 0 in every row, "
+                    f"{where}, so those terms have no estimates or tests."
                 )
+                boundary = dict.fromkeys(lost[:1] if lost[0] == f"{name}Intercept" else lost, -np.inf)
+                return Reduced(rest, boundary, note, functools.partial(self._has_vanished, name, theta))
         return None
+
+    def _has_vanished(self, prefix: str, theta: Array, sample: Sample) -> bool:
+        """Whether the predictor with this prefix is as good as minus infinity in every row."""
+        j = [start for start, _ in self.family.parts].index(prefix)
+        return not sample.total(
+            lambda block: np.count_nonzero(self.predictors(theta[None], block)[j] > VANISHED), self.block_rows
+        )

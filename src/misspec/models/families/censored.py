@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from misspec.models.families.continuous import GAUSSIAN, TINY
 from misspec.models.families.family import Family, Template
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
+
+ALL_CENSORED = "Look for a group whose rows are all censored, and remove its term or merge it with another."
 
 
 def censored(side: Array, residual: Any, log_slope: Any, log_density: Callable, log_tail: Callable) -> Any:
@@ -55,18 +56,20 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
         )
 
     limits = [f"{word} at {at:.15g}" for word, at in (("left", low), ("right", high)) if math.isfinite(at)]
-    return replace(
-        GAUSSIAN,
-        name="tobit",
-        logpdf=logpdf,
+    return Family(
+        "tobit",
+        logpdf,
+        auxiliary=GAUSSIAN.auxiliary,
         simulate=simulate,
         mean=expected,
+        guess=GAUSSIAN.guess,
+        guess_auxiliary=GAUSSIAN.guess_auxiliary,
         censoring=censoring,
         valid=lambda y: (y >= low) & (y <= high),
         support=f"from left = {low:.15g} to right = {high:.15g}, with censored values recorded as the limit",
         note=f"Censored {' and '.join(limits) or 'nowhere'}. Coefficients are for the uncensored response.",
-        derivatives=None,
-        orthogonal=False,
+        advice=ALL_CENSORED,
+        uses_jax=False,
     )
 
 
@@ -106,6 +109,7 @@ def weibull(event: str | None = None) -> Family:
         censoring=None if event is None else lambda y, event: 1 - event,
         valid=lambda y, event=None: y > 0,
         support="a time above zero",
+        advice=ALL_CENSORED,
         note="The coefficients are log time ratios, so a positive one means later failure. "
         + (
             "No time is censored; set event if some are."

@@ -73,6 +73,7 @@ GAUSSIAN = Family(
     guess_auxiliary=lambda y, mean: [0.5 * np.log(np.mean((y - mean) ** 2) or 1.0)],
     uses_jax=False,
     derivatives=gaussian_derivatives,
+    least_squares=True,
     orthogonal=True,
 )
 

@@ -55,6 +55,8 @@ class Family:
     """`censoring(y)` is -1 or 1 where the response is known only to be below or above y, and else 0."""
     limits: Mapping[str, "Family"] = field(default_factory=dict)
     """What is left when an auxiliary parameter, or the predictor with a prefix, goes to minus infinity."""
+    advice: str = ""
+    """What to do when the likelihood has no maximum."""
     note: str = ""
     """How to read the parameters, shown with each fit."""
     levels: tuple[str, ...] = ()
@@ -65,6 +67,8 @@ class Family:
     """If not, `logpdf` is written with the functions of `special`, whose derivatives are closed forms."""
     derivatives: Callable[..., Iterator[Partials]] | None = None
     """A shortcut that yields all the derivatives, order by order, without the log-density."""
+    least_squares: bool = False
+    """Whether the estimate is the least-squares fit, followed by the log of its residuals' spread."""
     orthogonal: bool = False
     """Whether the coefficients' estimate is the same at every value of the auxiliary parameters."""
 
@@ -79,9 +83,13 @@ class Family:
         return frozenset(name for family in self.limits.values() for name in (family.name, *family.limiting))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its functions are often closures, which plain pickle refuses."""
+        """Its functions are often closures, which plain pickle refuses. A built-in one stays itself."""
         import cloudpickle
 
+        from misspec.models.families import FAMILIES, find_family
+
+        if FAMILIES.get(self.name) is self:
+            return find_family, (self.name,)
         return _unpickled, (cloudpickle.dumps(vars(self)),)
 
     def on_parts(self, count: int) -> "Family":

@@ -42,12 +42,11 @@ def exp_remainder(x: Array) -> Iterator[Array]:
 @smooth
 def log1p_exp(x: Array) -> Iterator[Array]:
     """log(1 + exp(x)). Minus its value at -x is the log of the logistic function."""
-    positive = np.maximum(x, 0)
     small = np.exp(-np.abs(x))
-    value = positive + np.log1p(small)
-    yield value
-    yield (share := np.exp(x - value))
-    yield (second := small / (1 + small) ** 2)
+    yield np.maximum(x, 0) + np.log1p(small)
+    larger = 1 / (1 + small)
+    yield (share := np.maximum(small, x > 0) * larger)
+    yield (second := small * larger * larger)
     yield second * (1 - 2 * share)
 
 
@@ -90,10 +89,9 @@ def log_normal_cdf(z: Array) -> Iterator[Array]:
 @smooth
 def log_gumbel_cdf(x: Array) -> Iterator[Array]:
     """log(1 - exp(-exp(x))). Outside the limits below it is x, or 0, to within rounding."""
-    rate = np.exp(np.clip(x, -40, 7))
-    chance = -np.expm1(-rate)
-    yield np.log(chance) + np.minimum(x + 40, 0)
-    yield (first := rate * np.exp(-rate) / chance)
+    rate = np.exp(np.clip(x, -40, 6.5))
+    yield log1m_exp(-rate) + np.minimum(x + 40, 0)
+    yield (first := rate / np.expm1(rate))
     bend = 1 - rate - first
     yield (second := first * bend)
     yield second * (bend - first) - first * rate
@@ -107,10 +105,12 @@ def stirling_error(log_x: Array) -> Iterator[Array]:
     """
     x = np.exp(log_x)
     is_small = x < STIRLING_FROM
-    small = x[is_small]
+    if is_small.all():
+        yield from _small_stirling_error(x, log_x)
+        return
     inverse = 1 / np.maximum(x, STIRLING_FROM)
     square = inverse * inverse
-    for order, exact in enumerate(_small_stirling_error(small, log_x[is_small])):
+    for order, exact in enumerate(_small_stirling_error(x[is_small], log_x[is_small])):
         terms = [c * (-2 * j - 1) ** order for j, c in enumerate(STIRLING)]
         series = inverse * _polynomial(terms, square)
         series[is_small] = exact

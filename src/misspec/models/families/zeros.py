@@ -35,6 +35,8 @@ def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: np.exp(eta) * expit(-zero),
         limits={**limits, PREFIX: count},
+        advice=f"If a {PREFIX} term is named, some rows have no excess zeros. Simplify that part, as in "
+        "y ~ x | 1, or use a hurdle family, which also allows too few zeros.",
         note=f"The {PREFIX} terms are the log-odds of an excess zero.",
     )
 
@@ -64,6 +66,8 @@ def hurdle(
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: expit(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
         limits=limits,
+        advice=f"If a {PREFIX} term is named, look for rows with no zeros among them. Otherwise the positive "
+        "counts are all 1 in some group, or have too long a tail. Remove the term, or choose another family.",
         note=f"The {PREFIX} terms are the log-odds of a count above zero.",
     )
 

@@ -1,0 +1,69 @@
+"""Where the search for a regression's estimate begins."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.errors import DataError, listing
+from misspec.models.products import cross_product
+
+if TYPE_CHECKING:
+    from misspec.models.regression import Regression
+
+GUESS_ROWS = 5000
+
+
+def start_values(model: "Regression", sample: Sample) -> Array:
+    """Regress the family's guess of each predictor on its design."""
+    family, block = model.family, sample.thinned(GUESS_ROWS + 50 * len(model.names)).table
+    y, extras = block.columns["y"], {name: block.columns[name] for name in family.columns}
+    if family.levels and not _level_counts(model, block).all():
+        _require_every_level(model, sample)
+    guesses = family.guess(y, **extras) if family.guess else [0 * y] * len(model.slices)
+    theta = np.zeros(len(model.names))
+    for j, (place, x) in enumerate(zip(model.slices, model.designs(block), strict=True)):
+        target = guesses[j] - (block.columns.get("offset", 0.0) if j == 0 else 0.0)
+        theta[place] = _solve(x @ x.T, x @ target)
+    if family.guess_auxiliary:
+        linear = [value[0] for value in model.predictors(theta[None], block)[: len(model.slices)]]
+        theta[model.slices[-1].stop :] = family.guess_auxiliary(y, *linear, **extras)
+    if family.least_squares and (len(block) < sample.n_rows or block.multiplier is not None):
+        return _least_squares(model, sample, theta)
+    return theta
+
+
+def _least_squares(model: "Regression", sample: Sample, rough: Array) -> Array:
+    """Coefficients and log sigma in one pass. Starting from a rough fit keeps the squares from cancelling."""
+
+    def sums(block: Block) -> tuple[Array, Array, Array]:
+        (x,), weights = model.designs(block), block.multiplier
+        residual = block.columns["y"] - model.predictors(rough[None], block)[0][0]
+        pull = residual if weights is None else residual * weights
+        products = cross_product(x, x, np.atleast_2d(1.0 if weights is None else weights))[0]
+        return products, x @ pull, residual @ pull
+
+    products, pull, squares = sample.total(sums, model.block_rows)
+    step = _solve(products, pull)
+    variance = max(squares - step @ pull, 1e-12 * squares) / sample.nobs
+    return np.append(rough[:-1] + step, 0.5 * np.log(variance or 1.0))
+
+
+def _solve(products: Array, right: Array) -> Array:
+    """A rare level can be absent from the rows used, so `products` may be singular."""
+    return np.linalg.solve(products + np.diag(1e-13 * np.diag(products) + 1e-300), right)
+
+
+def _level_counts(model: "Regression", block: Block) -> Array:
+    return np.bincount(block.columns["y"].astype(np.intp), minlength=len(model.family.levels))
+
+
+def _require_every_level(model: "Regression", sample: Sample) -> None:
+    counts = sample.total(lambda block: _level_counts(model, block), model.block_rows)
+    if empty := [repr(level) for level, count in zip(model.family.levels, counts, strict=True) if not count]:
+        raise DataError(
+            f"{model.encoder.formula.response.expr} is never {listing(empty)} in these rows, and an empty "
+            "level has no estimate. Merge it with another level."
+        )

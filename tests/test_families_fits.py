@@ -1,0 +1,285 @@
+"""Families as users meet them: options, bad input, boundaries, and families of their own."""
+
+import pickle
+import runpy
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import HERE
+from jax.scipy import stats
+
+import misspec as ms
+from misspec.models.families import FAMILIES
+
+DESIGNS = HERE.parent / "studies" / "designs.py"
+simulate = runpy.run_path(str(DESIGNS))["simulate"]
+TWO_PART = ["zip", "zinb", "hurdle_poisson", "hurdle_negbin"]
+
+
+def table(family, n=300, seed=0):
+    return pd.DataFrame(simulate(family, np.random.default_rng(seed), n)[1])
+
+
+def assert_same(fit, other):
+    np.testing.assert_allclose(fit.params, other.params, rtol=1e-7, atol=1e-9)
+    np.testing.assert_allclose(fit.se, other.se, rtol=1e-6)
+    assert fit.loglik == pytest.approx(other.loglik, rel=1e-10)
+
+
+def test_no_built_in_family_imports_jax():
+    script = f"""
+import runpy, sys, numpy as np, misspec as ms
+designs = runpy.run_path({str(DESIGNS)!r})
+for family in designs["FAMILIES"]:
+    formula, data, options = designs["simulate"](family, np.random.default_rng(0), 200)
+    fit = ms.fit(formula, data, **options)
+    ms.check(fit, n_simulations=39), ms.bootstrap(fit, n_resamples=40)
+    ms.gimt(fit, "log_gaic", variance="analytic", n_simulations=39)
+print("jax" in sys.modules)"""
+    assert (
+        subprocess.run([sys.executable, "-c", script], check=True, stdout=-1, text=True).stdout == "False\n"
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_fit_survives_pickling(family):
+    formula, data, options = simulate(family, np.random.default_rng(0), 200)
+    fit = ms.fit(formula, data, **options)
+    assert_same(pickle.loads(pickle.dumps(fit)).with_cov("sandwich"), fit.with_cov("sandwich"))
+
+
+@pytest.mark.parametrize(
+    ("family", "option", "value"),
+    [
+        ("poisson", "trials", "x3"),
+        ("logit", "trials", 5),
+        ("gamma", "event", "x3"),
+        ("gaussian", "left", 0),
+        ("weibull", "right", 1),
+        ("logit", "levels", [0, 1]),
+        ("ordered_logit", "success", 1),
+        ("multinomial", "offset", "x2"),
+    ],
+)
+def test_an_option_of_another_family_is_refused(family, option, value):
+    with pytest.raises(ms.SpecificationError, match=f"{family} family does not take {option}"):
+        ms.fit("y ~ x1", table(family), family, **{option: value})
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "options", "message"),
+    [
+        ("binomial", "y ~ x1", {}, "needs trials"),
+        ("binomial", "y ~ x1", {"trials": 2.5}, "whole number from 1 up, not 2.5"),
+        ("binomial", "y ~ x1", {"trials": 3}, "from 0 to the number of trials, but y is"),
+        ("binomial", "y ~ x1", {"trials": "x3"}, "trials must be a whole number from 1 up, but x3 is 0"),
+        ("binomial", "I(y / trials) ~ x1", {"trials": "trials"}, "whole number of successes"),
+        ("gamma", "I(y * x3) ~ x1", {}, "must be above zero"),
+        ("beta", "x3 ~ x1", {}, "strictly between 0 and 1"),
+        ("zip", "I(y / 2) ~ x1", {}, "whole number"),
+        ("zip", "y ~ x1 | x2 | x3", {}, "has 3 parts .* takes 2"),
+        ("poisson", "y ~ x1 | x2", {}, "has 2 parts .* takes 1"),
+        ("tobit", "I(y - 1) ~ x1", {}, "from left = 0 to"),
+        ("tobit", "y ~ x1", {"left": 2, "right": 1}, "left must be below right"),
+        ("tobit", "y ~ x1", {"left": "x2"}, "left must be one number"),
+        ("weibull", "y ~ x1", {"event": "event + 1"}, "1 for a failure and 0 .*status == 2"),
+        ("weibull", "I(y * x3) ~ x1", {}, "a time above zero"),
+        ("multinomial", "y ~ x1", {"levels": [0, 1, 2, 3]}, "levels has '3'.*empty level"),
+        ("multinomial", "y ~ x1", {"levels": [0, 1]}, "also '2', which levels leaves out"),
+        ("multinomial", "y ~ x1", {"levels": [0, 1, 1, 2]}, "repeats"),
+        ("multinomial", "y ~ x1", {"levels": "012"}, "must be a list"),
+        ("multinomial", "I(0 * y) ~ x1", {}, "nothing to explain"),
+        ("multinomial", "x2 ~ x1", {}, "300 levels, and the limit .* is 30"),
+        ("ordered_logit", "x2 ~ x1", {}, "300 levels, and the limit .* is 100"),
+        ("ordered_logit", "y ~ 0 + x1", {}, "cutpoints already take the place of the intercept"),
+    ],
+)
+def test_bad_input_is_named(family, formula, options, message):
+    with pytest.raises(ms.MisspecError, match=message):
+        ms.fit(formula, table(family), family, **options)
+
+
+@pytest.mark.parametrize("family", TWO_PART)
+def test_one_part_serves_for_both(family):
+    data = table(family)
+    fit = ms.fit("y ~ x1 + x2", data, family)
+    assert "zero:x2" in fit.params
+    assert_same(fit, ms.fit("y ~ x1 + x2 | x1 + x2", data, family))
+
+
+def test_a_hurdle_is_a_logit_and_its_offset_is_for_the_counts():
+    data = table("hurdle_poisson")
+    fit = ms.fit("y ~ x1 | x1", data, "hurdle_poisson", offset="2 * x1")
+    plain = ms.fit("y ~ x1 | x1", data, "hurdle_poisson")
+    np.testing.assert_allclose(plain.params - fit.params, [0, 2, 0, 0], atol=1e-8)
+    logit = ms.fit("I(y > 0) ~ x1", data, "logit")
+    np.testing.assert_allclose([fit.params[2:], fit.se[2:]], [logit.params, logit.se])
+
+
+def test_small_cases_are_simpler_families():
+    binary, normal = table("logit"), table("gaussian")
+    logit = ms.fit("y ~ x1", binary, "logit")
+    assert_same(ms.fit("y ~ x1", binary, "multinomial"), logit)
+    assert_same(ms.fit("y ~ x1", binary, "binomial", trials=1), logit)
+    assert_same(ms.fit("y ~ x1", binary, "binomial", trials="1"), logit)
+    ordered = ms.fit("y ~ x1", binary, "ordered_logit")
+    np.testing.assert_allclose(ordered.params[["0|1", "x1"]] * [-1, 1], logit.params)
+    np.testing.assert_allclose(ordered.se[["0|1", "x1"]], logit.se)
+    assert_same(ms.fit("y ~ x1", normal, "tobit", left=-50), ms.fit("y ~ x1", normal, "tobit", right=50))
+
+
+def test_censoring_on_the_right_mirrors_the_left():
+    data = table("tobit")
+    left, right = ms.fit("y ~ x1", data, "tobit"), ms.fit("I(-y) ~ x1", data, "tobit", right=0)
+    np.testing.assert_allclose([left.params * [-1, -1, 1], left.se], [right.params, right.se])
+    assert "Censored left at 0." in " ".join(left.notes)
+
+
+def test_an_event_may_be_a_comparison_and_without_one_nothing_is_censored():
+    data = table("weibull").assign(state=lambda d: np.where(d.event, "dead", "alive"), always=1)
+    fit = ms.fit("y ~ x1", data, "weibull", event="event")
+    assert_same(ms.fit("y ~ x1", data, "weibull", event="state == 'dead'"), fit)
+    assert_same(ms.fit("y ~ x1", data, "weibull"), ms.fit("y ~ x1", data, "weibull", event="always"))
+    with pytest.raises(ms.DataError, match="or write state == '"):
+        ms.fit("y ~ x1", data, "weibull", event="state")
+
+
+def test_the_order_of_labels_is_never_guessed():
+    data, words = table("ordered_logit"), ["none", "low", "medium", "high"]
+    by_number = ms.fit("y ~ x1", data, "ordered_logit")
+    named = data.assign(y=np.array(words)[data.y])
+    with pytest.raises(ms.DataError, match="order of y is not known"):
+        ms.fit("y ~ x1", named, "ordered_logit")
+    fit = ms.fit("y ~ x1", named, "ordered_logit", levels=words)
+    assert fit.names == ("x1", "none|low", "low|medium", "medium|high")
+    assert_same(fit, by_number)
+    assert_same(
+        ms.fit("y ~ x1", named.assign(y=pd.Categorical(named.y, words, True)), "ordered_logit"), by_number
+    )
+    assert_same(ms.fit("y ~ x1", data.assign(y=(data.y + 8).astype(str)), "ordered_logit"), by_number)
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordered_logit"])
+def test_a_level_that_one_group_lacks_is_named(family):
+    data = table(family).query("not (x3 == 1 and y == 1)")
+    with pytest.raises(ms.DataError, match="group x3 = 1: y is never '1'"):
+        ms.fit("y ~ x1", data, family, by="x3")
+
+
+@pytest.mark.parametrize("family", ["multinomial", "ordered_logit"])
+def test_a_level_too_rare_for_the_start_is_still_fitted(family):
+    data = table(family, 60_000)
+    data.loc[data.index[data.y == 1][3:], "y"] = 0
+    fit = ms.fit("y ~ 1", data, family)
+    counts = np.bincount(data.y)
+    assert fit.loglik == pytest.approx(counts @ np.log(counts / len(data)), rel=1e-10)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_large_gaussian_fit_is_least_squares(weighted):
+    data = table("gaussian", 50_000).assign(w=lambda d: 1 + weighted * d.x2**2)
+    fit = ms.fit("y ~ x1 + x3", data, "gaussian", offset="x2", weights="w" if weighted else None)
+    root = np.sqrt(data.w / data.w.mean()).to_numpy()
+    design = np.column_stack([root, root * data.x1, root * data.x3])
+    coefficients, (squares,), *_ = np.linalg.lstsq(design, root * (data.y - data.x2))
+    np.testing.assert_allclose(fit.params, [*coefficients, 0.5 * np.log(squares / len(data))], rtol=1e-10)
+
+
+def underdispersed():
+    data = table("poisson")
+    return data.assign(y=np.random.default_rng(0).binomial(4, 1 / (1 + np.exp(-0.4 * data.x1))))
+
+
+@pytest.mark.parametrize(
+    ("family", "data", "terms", "reduced", "boundary"),
+    [
+        ("zip", underdispersed(), "x1 | 1", "poisson", ["zero:Intercept"]),
+        ("zip", table("poisson").query("y > 0"), "x1", "poisson", ["zero:Intercept"]),
+        ("zinb", underdispersed(), "x1 | x2", "poisson", ["log_alpha", "zero:Intercept"]),
+        ("zinb", table("negbin").query("y > 0"), "x1 | 1", "negbin", ["zero:Intercept"]),
+        ("zinb", underdispersed().eval("y = y * (x2 < 0)"), "x1", "zip", ["log_alpha"]),
+        ("hurdle_negbin", underdispersed(), "x1", "hurdle_poisson", ["log_alpha"]),
+    ],
+)
+def test_a_boundary_gives_the_reduced_fit(family, data, terms, reduced, boundary):
+    fit = ms.fit(f"y ~ {terms}", data, family)
+    assert_same(fit, ms.fit("y ~ x1", data, reduced))
+    assert fit.boundary == dict.fromkeys(boundary, -np.inf)
+    assert "boundary" in fit.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "value", "message"),
+    [
+        *((family, "y ~ x1 + x3", 1, "x3 rises") for family in ("probit", "cloglog")),
+        *((family, "y ~ x1 + x3", 0, "x3 falls") for family in ("binomial", "negbin", "tobit", "cloglog")),
+        ("ordered_logit", "y ~ x1 + x3", 3, "x3 rises"),
+        ("multinomial", "y ~ x1 + x3", 2, "2:x3 rises"),
+        *((family, "y ~ x1 | x3", 0, "zero:x3 rises") for family in ("zip", "zinb")),
+        *((family, "y ~ x1 | x3", 3, "zero:x3 falls.*no excess zeros") for family in ("zip", "zinb")),
+        *((family, "y ~ x1 | x3", 0, "zero:x3 falls") for family in TWO_PART[2:]),
+        *((family, "y ~ x1 | x3", 3, "zero:x3 rises.*no zeros") for family in TWO_PART[2:]),
+        *((family, "y ~ x1 + x3 | x1", 0, "as x3 falls") for family in ("zip", "zinb")),
+        *((family, "y ~ x1 + x3 | x1", 1, "as x3 falls.*all 1") for family in TWO_PART[2:]),
+    ],
+)
+def test_a_group_with_one_outcome_has_no_estimate(family, formula, value, message):
+    _, data, options = simulate(family, np.random.default_rng(0), 300)
+    data["y"] = np.where(data["x3"] == 1, value, data["y"])
+    with pytest.raises(ms.EstimationError, match=message):
+        ms.fit(formula, data, **options)
+
+
+def test_a_group_with_no_failures_has_no_estimate():
+    with pytest.raises(ms.SeparationError, match="x3 rises"):
+        ms.fit("y ~ x1 + x3", table("weibull"), "weibull", event="event * (1 - x3)")
+
+
+def test_a_hurdle_cannot_tell_the_counts_of_a_group_that_has_none():
+    with pytest.raises(ms.IdentificationError, match="flat in x3"):
+        ms.fit("I(y * (1 - x3)) ~ x1 + x3 | x1", table("hurdle_poisson"), "hurdle_poisson")
+
+
+def test_a_users_family_gets_what_a_built_in_one_does():
+    own = ms.Family(
+        "own",
+        lambda y, eta, log_alpha: stats.nbinom.logpmf(
+            y, jnp.exp(-log_alpha), 1 / (1 + jnp.exp(eta + log_alpha))
+        ),
+        auxiliary=("log_alpha",),
+        simulate=FAMILIES["negbin"].simulate,
+        discrete=True,
+    )
+    fits = [ms.fit("y ~ x1 + x3", table("negbin"), family, offset="0.1 * x2") for family in (own, "negbin")]
+    assert_same(*fits)
+    first, second = (ms.gimt(fit, "log_gaic", variance="analytic", n_simulations=39) for fit in fits)
+    assert first.statistic == pytest.approx(second.statistic, rel=1e-6)
+
+
+def test_a_users_family_may_have_two_parts_and_labels_or_columns():
+    scaled = ms.Family(
+        "scaled",
+        lambda y, mean, spread: stats.norm.logpdf(y, mean, jnp.exp(spread)),
+        parts=(("", 0), ("sd:", 1)),
+    )
+    data = table("gaussian")
+    fit = ms.fit("y ~ x1 | 1", data, scaled)
+    assert fit.names == ("Intercept", "x1", "sd:Intercept")
+    np.testing.assert_allclose(fit.params, ms.fit("y ~ x1", data, "gaussian").params)
+
+    binary = ms.Family("own", lambda y, eta: y * eta - jnp.logaddexp(0, eta), response="binary")
+    words = table("logit").assign(y=lambda d: np.where(d.y, "hit", "miss"))
+    assert_same(*(ms.fit("y ~ x1", words, family, success="hit") for family in (binary, "logit")))
+
+    counted = ms.Family(
+        "own",
+        lambda y, eta, trials: stats.binom.logpmf(y, trials, 1 / (1 + jnp.exp(-eta))),
+        columns=("trials",),
+    )
+    assert_same(*(ms.fit("y ~ x1", table("binomial"), f, trials="trials") for f in (counted, "binomial")))
+    with pytest.raises(ms.SpecificationError, match="own family needs trials"):
+        ms.fit("y ~ x1", table("binomial"), counted)
