@@ -105,10 +105,10 @@ def test_few_treated_units_lower_the_degrees_of_freedom(cluster):
     fit = ms.fit("y ~ x + z", data, "poisson", cluster=cluster)
     hessians = poisson_terms(fit, data)[1]
     total, units = hessians.sum(0), data.groupby(cluster or data.index).indices.values()
-    shares = np.array(
-        [(np.linalg.inv(total - hessians[u].sum(0)) - np.linalg.inv(total))[2, 2] for u in units]
-    )
-    assert fit.dfs["z"] == pytest.approx(1.5 * shares.sum() ** 2 / np.sum(shares**2), rel=0.01)
+    pulls = np.array([(np.linalg.inv(total - hessians[u].sum(0)) - np.linalg.inv(total))[2] for u in units])
+    covariances = -pulls @ total @ pulls.T
+    np.fill_diagonal(covariances, pulls[:, 2])
+    assert fit.dfs["z"] == pytest.approx(1.5 * np.trace(covariances) ** 2 / np.sum(covariances**2), rel=0.01)
     assert fit.dfs["z"] < 8 < fit.dfs["x"] == fit.df
     assert ms.wald(fit, "z = 0").pvalue == pytest.approx(fit.pvalues["z"])
     assert f"z ({fit.dfs['z']:.1f})" in " ".join(fit.notes)

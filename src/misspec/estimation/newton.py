@@ -19,6 +19,8 @@ from misspec.models.base import Model
 MOST_PASSES = 400
 TOLERANCE = 1e-21
 """The decrement per observation at which to stop."""
+ROUNDING = 1e-24
+"""A last step with a smaller one is left out, so that a model can reuse the terms of the last pass."""
 NEGLIGIBLE = 1e-9
 """A decrement below this is no gain worth having."""
 TRUSTED = 1e-5
@@ -74,8 +76,8 @@ def maximise(
             if not len(active := np.flatnonzero(search.status == Status.SEARCHING)):
                 break
             search.advance(active)
-        converged = (search.status == Status.CONVERGED)[:, None]
-        theta = search.coordinates.to_theta(search.point + np.where(converged, search.step, 0.0))
+        worth_taking = (search.status == Status.CONVERGED) & (search.decrement > ROUNDING * sample.nobs)
+        theta = search.coordinates.to_theta(search.point + np.where(worth_taking[:, None], search.step, 0.0))
     return Ascent(theta, search.sums, search.status, search.step)
 
 

@@ -1,7 +1,8 @@
 """Degrees of freedom for estimates that rest on few units, such as the effect of three treated clusters.
 
-The jackknife variance of a contrast c is a sum of one term per unit, of expected size p = c' M c, where
-M = (nA - H)^-1 - (nA)^-1. Satterthwaite's rule counts that sum as (sum p)^2 / sum p^2 equal terms.
+The jackknife variance of a contrast c is a sum of one squared term per unit. If the model is right, unit i's
+term has variance c' M_i c and covariance -c' M_i nA M_j c with unit j's, where M_i = (nA - H_i)^-1 - (nA)^-1.
+Satterthwaite's rule turns those into degrees of freedom. A joint test matches a Wishart matrix instead.
 """
 
 import functools
@@ -19,8 +20,10 @@ from misspec.models.terms import leverages_of, weighted
 
 HEAVY = 0.02
 """Units of less leverage are too small a part of any variance to make it noisy."""
+HEAVIEST = 12
+"""Covariances between units matter only among so many with the largest terms."""
 CREDIT = 1.5
-"""Degrees of freedom per equal term. The jackknife errs high where units are few, and that offsets noise."""
+"""The jackknife errs high where units are few. That is worth this factor on the degrees of freedom."""
 MATTERS = 0.04
 """The nominal degrees of freedom stand unless restrictions / df rises by this, about a point of level."""
 
@@ -42,41 +45,29 @@ class Freedom:
 
     def each(self, rows: Array) -> Array:
         """The degrees of freedom of each contrast's t test."""
-        whitened = self.estimate.inverse_root.T @ rows.T
-        total, squares = np.sum(whitened**2, axis=0), np.zeros(len(rows))
-        for leverages, vectors, counts in self._heavy:
-            step = max(MOST_CELLS // leverages.size, 1)
-            for some in (slice(start, start + step) for start in range(0, len(rows), step)):
-                along = np.tensordot(vectors, whitened[:, some], (1, 0)) ** 2
-                total[some] += counts @ np.einsum("ur,urm->um", gains(leverages) - leverages, along)
-                squares[some] += counts @ np.einsum("ur,urm->um", gains(leverages), along) ** 2
-        return self._df(squares / np.maximum(total**2, 1e-300), 1)
+        if self._heavy is None:
+            return np.full(len(rows), self.nominal)
+        whitened = rows @ self.estimate.inverse_root
+        whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), 1e-300)
+        cells = self._heavy.leverages.size + HEAVIEST * self._heavy.vectors[0].size
+        chunks = np.array_split(whitened[..., None], min(1 + len(rows) * cells // MOST_CELLS, len(rows)))
+        return self._df(np.concatenate([_noise(self._heavy, spans) for spans in chunks]), 1)
 
     def joint(self, rows: Array) -> float:
-        """The same for a joint test, by matching the total variance of a Wishart matrix."""
-        span, sizes, _ = np.linalg.svd(self.estimate.inverse_root.T @ rows.T, full_matrices=False)
+        """The same for the joint test of all the contrasts."""
+        if self._heavy is None:
+            return self.nominal
+        span, sizes, _ = np.linalg.svd((rows @ self.estimate.inverse_root).T, full_matrices=False)
         span = span[:, sizes > 1e-10 * sizes[0]]
-        q = span.shape[1]
-        pieces = [(h, span.T @ vectors, counts) for h, vectors, counts in self._heavy]
-        total = np.eye(q)
-        for h, along, counts in pieces:
-            total += np.tensordot(
-                along * (counts[:, None] * (gains(h) - h))[:, None], along, ((0, 2), (0, 2))
-            )
-        normalise, noise = np.linalg.inv(np.linalg.cholesky(total)), 0.0
-        for h, along, counts in pieces:
-            roots = normalise @ along * np.sqrt(gains(h))[:, None]
-            shares = roots.swapaxes(1, 2) @ roots
-            noise += counts @ (np.sum(shares**2, axis=(1, 2)) + np.trace(shares, axis1=1, axis2=2) ** 2)
-        return float(self._df(np.array(noise / (q * (q + 1))), q))
+        return float(self._df(_noise(self._heavy, span[None]), span.shape[1])[0])
 
-    def _df(self, one_over_terms: Array, restrictions: int) -> Array:
-        noise = one_over_terms / CREDIT
+    def _df(self, one_over_df: Array, restrictions: int) -> Array:
+        noise = one_over_df / CREDIT
         matters = restrictions * (noise - 1 / self.nominal) > MATTERS
         return np.where(matters, 1 / np.maximum(noise, 1e-300), self.nominal)
 
     @functools.cached_property
-    def _heavy(self) -> list[_Heavy]:
+    def _heavy(self) -> _Heavy | None:
         estimate = self.estimate
         model, sample, theta = estimate.model, estimate.sample, estimate.theta[None]
         inverse, root = estimate.inverse_hessian, estimate.inverse_root
@@ -97,8 +88,43 @@ class Freedom:
             return [_kept(*leverages_of(heavy, root), np.ones(len(heavy)))] if len(heavy) else []
 
         if sample.cluster_names:
-            return total_over_units(sample, hessians, of_clusters, cluster_block_rows(estimate))
-        return sample.total(of_rows, model.block_rows)
+            pieces = total_over_units(sample, hessians, of_clusters, cluster_block_rows(estimate))
+        else:
+            pieces = sample.total(of_rows, model.block_rows)
+        return _joined(pieces) if pieces else None
+
+
+def _noise(heavy: _Heavy, spans: Array) -> Array:
+    """One over the degrees of freedom, for m sets of q orthonormal contrasts: shape (m, k, q)."""
+    leverages, vectors, counts = heavy
+    (m, _, q), gain = spans.shape, gains(leverages)[..., None]
+    along = np.moveaxis(np.tensordot(vectors, spans, (1, 1)), 2, 0)  # (m, U, r, q)
+    excess = along * (counts[:, None, None] * (gain - leverages[..., None]))
+    mean = np.eye(q) + excess.reshape(m, -1, q).mT @ along.reshape(m, -1, q)
+    along = (along.reshape(m, -1, q) @ np.linalg.inv(np.linalg.cholesky(mean)).mT).reshape(along.shape)
+    roots = along * np.sqrt(gain)
+    own = _moments(roots.mT @ roots if q <= roots.shape[2] else roots @ roots.mT)
+
+    top = np.argsort(own, axis=1)[:, -HEAVIEST:]
+    pulls = vectors[top] @ np.take_along_axis(along * gain, top[..., None, None], axis=1)  # (m, top, k, q)
+    pairs = counts[top][:, :, None] * (counts[top][:, None] - np.eye(top.shape[1]))
+    shared = np.sum(pairs * _moments(pulls.mT[:, :, None] @ pulls[:, None]), axis=(1, 2))
+    return (own @ counts + shared) / (q * (q + 1))
+
+
+def _moments(matrices: Array) -> Array:
+    """tr(S S) + tr(S)^2: what a covariance S between two units' terms adds to the variance of their sum."""
+    return np.sum(matrices * matrices.mT, axis=(-2, -1)) + np.trace(matrices, axis1=-2, axis2=-1) ** 2
+
+
+def _joined(pieces: list[_Heavy]) -> _Heavy:
+    rank = max(piece.leverages.shape[1] for piece in pieces)
+
+    def widened(values: Array) -> Array:
+        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, rank - values.shape[-1])])
+
+    each = [(widened(leverages), widened(vectors), counts) for leverages, vectors, counts in pieces]
+    return _Heavy(*map(np.concatenate, zip(*each, strict=True)))
 
 
 def _kept(leverages: Array, vectors: Array, counts: Array) -> _Heavy:
