@@ -1,7 +1,6 @@
 """A user's own log-likelihood, differentiated by JAX."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.factors import require_finite, with_levels
 from misspec.data.rows import Sampling, select_rows
+from misspec.data.sample import Sample
 from misspec.data.table import Column, Columns, Table, as_table
 from misspec.errors import SpecificationError, listing
 from misspec.models.base import Bound
@@ -89,18 +89,23 @@ class Likelihood:
         ids = [] if self.group is None or self.group in names else [self.group]
         rows = select_rows(table, [*names, *ids], sampling, as_labels=ids)
         sample = rows.with_columns(encoded(program, rows.columns, rows.positions))
-        declared = None if self.response is None else (self.response, bool(self.discrete))
-        model = UserModel(program, self.name, sample.n_rows, self.parameters.start, self.simulate, declared)
         if grouping is not None:
             sample = grouping.gathered(sample, PRESENT in program.columns)
-            model = replace(model, n_rows=sample.n_rows, observations=f"groups of {self.group}")
-        model.check_indices(sample)
         notes = [
             f"The codes of {name} count from 0 in the order {listing(kind.levels)}."
             for name, kind in program.columns.items()
             if kind.levels is not None
         ]
-        return Bound(model, sample, (*rows.notes, *notes), rows.groups)
+        return Bound(self.model(program, sample), sample, (*rows.notes, *notes), rows.groups)
+
+    def model(self, program: Program, sample: Sample) -> UserModel:
+        """The model for a sample of `encoded` rows."""
+        declared = None if self.response is None else (self.response, bool(self.discrete))
+        observations = "rows" if self.group is None else f"groups of {self.group}"
+        start = self.parameters.start
+        model = UserModel(program, self.name, sample.n_rows, start, self.simulate, declared, observations)
+        model.check_indices(sample)
+        return model
 
     def traced(self, table: Table, grouping: Grouping | None = None) -> Program:
         """The log-likelihood as it runs on this table's columns."""

@@ -189,7 +189,7 @@ class UserModel(Model):
         return Response(name, block.columns[name], is_discrete, (name,), column=name)
 
     def hint(self, problem: str) -> str:
-        return _HINTS[problem]
+        return _HINTS.get(problem, "")
 
 
 _HINTS = {

@@ -1,0 +1,184 @@
+"""A regression's expected response, and how it moves with the parameters and the design.
+
+L is the number of levels of the response, or 1. A family gives only its mean, which is differenced in the few
+predictors. All the rest is exact, and is matrix products with the designs.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.sample import Sample
+from misspec.errors import InferenceError
+from misspec.models.base import Model
+from misspec.models.regression import Regression
+
+BLOCK_CELLS = 2**20
+GLIMPSE_ROWS = 64
+STEPS = 10.0 ** np.arange(-15, 16)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A change, or a rate of change, in some columns of each design and in the offset."""
+
+    columns: Mapping[int, Array] = field(default_factory=dict)
+    """For each design that changes, the change in those raw columns: shape (n, c)."""
+    bases: Mapping[int, Array] = field(default_factory=dict)
+    """What takes those columns to the working basis: shape (c, k_j)."""
+    offset: Array | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Mean:
+    model: Regression
+    theta: Array
+    steps: Mapping[int, float]
+    """For each predictor that the mean depends on, the step in which to difference it."""
+
+    @classmethod
+    def of(cls, model: Model, theta: Array, sample: Sample) -> Self:
+        if not isinstance(model, Regression):
+            raise InferenceError(
+                "Only a regression has an expected response. For any function of this model's parameters, "
+                "with its interval, use ms.delta."
+            )
+        if model.family.mean is None:
+            raise InferenceError(f"The family {model.family.name!r} has no mean. Pass mean= to it.")
+        rows = cls(model, theta, {}).on(sample.thinned(GLIMPSE_ROWS).table)
+        with np.errstate(all="ignore"):
+            steps = {j: _best_step(rows.value, rows.predictors, j) for j in range(len(rows.predictors))}
+        return cls(model, theta, {j: step for j, step in steps.items() if step})
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.model.family.levels
+
+    @property
+    def block_rows(self) -> int:
+        cells = max(len(self.levels), 1) * max(len(self.theta), len(self.steps) * len(self.model.slices))
+        return int(np.clip(BLOCK_CELLS // cells, 256, 2**14))
+
+    def on(self, block: Block) -> "MeanOfRows":
+        return MeanOfRows(self, block)
+
+
+@dataclass(frozen=True, eq=False)
+class MeanOfRows:
+    """Sums come as one array of shape (L, 1 + k): the value, and then its gradient in theta."""
+
+    mean: Mean
+    block: Block
+
+    @functools.cached_property
+    def predictors(self) -> list[Array]:
+        return self.mean.model.predictors(self.mean.theta[None], self.block)
+
+    @functools.cached_property
+    def designs(self) -> list[Array]:
+        model = self.mean.model
+        return model.designs(self.block) + [np.ones((1, len(self.block)))] * len(model.family.auxiliary)
+
+    def value(self, predictors: Sequence[Array]) -> Array:
+        """Shape (L, n), or (L, R, n) for predictors with a batch."""
+        family = self.mean.model.family
+        assert family.mean is not None
+        extras = {name: self.block.columns.get(name, np.ones(1)) for name in family.columns}
+        value = np.asarray(family.mean(*predictors, **extras), dtype=float)
+        value = np.moveaxis(value, -1, 0) if family.levels else value[None]
+        return value[:, 0] if value.shape[1] == 1 else value
+
+    def slopes(self, predictors: Sequence[Array]) -> dict[int, Array]:
+        """The derivative in each predictor, shape (L, n)."""
+        return {j: _difference(self.value, predictors, j, step) for j, step in self.mean.steps.items()}
+
+    def gradients(self, slopes: Mapping[int, Array]) -> Array:
+        """Each row's gradient in theta, shape (L, n, k), from its derivatives in the predictors."""
+        none = np.zeros((max(len(self.mean.levels), 1), 1))
+        return np.concatenate([slopes.get(j, none)[..., None] * x.T for j, x in enumerate(self.designs)], -1)
+
+    def total(self, change: Change, weights: Array) -> Array:
+        """The weighted sum of the mean once the designs have changed."""
+        moves = self._moves(change)
+        predictors = [value + moves.get(j, 0.0) for j, value in enumerate(self.predictors)]
+        slopes = self.slopes(predictors)
+        return self._summed(self.value(predictors), slopes, slopes, change, weights)
+
+    def total_rate(self, change: Change, weights: Array) -> Array:
+        """The weighted sum of the mean's rate of change, given that of the designs."""
+        moves = {j: move for j, move in self._moves(change).items() if j in self._slopes}
+        none = 0 * self._slopes[next(iter(self._slopes))]
+        rate = sum((self._slopes[j] * move for j, move in moves.items()), none)
+        slopes = {m: sum((self._bends[j, m] * move for j, move in moves.items()), none) for m in self._slopes}
+        return self._summed(rate, slopes, self._slopes, change, weights)
+
+    @functools.cached_property
+    def _slopes(self) -> dict[int, Array]:
+        return self.slopes(self.predictors)
+
+    @functools.cached_property
+    def _bends(self) -> dict[tuple[int, int], Array]:
+        """Second derivatives, in a linear predictor and then in any."""
+        bends: dict[tuple[int, int], Array] = {}
+        steps = self.mean.steps
+        for j in filter(range(len(self.mean.model.slices)).__contains__, steps):
+            slope = functools.partial(_difference, self.value, j=j, step=steps[j])
+            for m in steps:
+                bends[j, m] = bends[m, j] if m < j else _difference(slope, self.predictors, m, steps[m])
+        return bends
+
+    def _moves(self, change: Change) -> dict[int, Array | float]:
+        """The change in each linear predictor."""
+        model, moves = self.mean.model, {0: change.offset}
+        for j, (place, (_, part)) in enumerate(zip(model.slices, model.family.parts, strict=True)):
+            if part in change.columns:
+                coefficients = change.bases[part] @ self.mean.theta[place]
+                moves[j] = moves.get(j, 0.0) + change.columns[part] @ coefficients
+        return moves
+
+    def _summed(
+        self,
+        values: Array,
+        on_designs: Mapping[int, Array],
+        on_change: Mapping[int, Array],
+        change: Change,
+        weights: Array,
+    ) -> Array:
+        pieces, parts = [values @ weights[:, None]], self.mean.model.family.parts
+        for j, x in enumerate(self.designs):
+            piece = (on_designs[j] * weights) @ x.T if j in on_designs else np.zeros((len(values), len(x)))
+            if j in on_change and j < len(parts) and (part := parts[j][1]) in change.columns:
+                piece += (on_change[j] * weights) @ change.columns[part] @ change.bases[part]
+            pieces.append(piece)
+        return np.concatenate(pieces, axis=1)
+
+
+Function = Callable[[Sequence[Array]], Array]
+
+
+def _difference(function: Function, at: Sequence[Array], j: int, step: Array | float) -> Array:
+    """The derivative in argument j, by fourth-order central differences."""
+
+    def across(times: int) -> Array:
+        up, down = ([*at[:j], at[j] + sign * times * step, *at[j + 1 :]] for sign in (1, -1))
+        return function(up) - function(down)
+
+    return (8 * across(1) - across(2)) / (12 * step)
+
+
+def _best_step(function: Function, at: Sequence[Array], j: int) -> float | None:
+    """The step at which rounding gives way to truncation, whatever the units. None if nothing changes."""
+    wide = [np.broadcast_to(value, (len(STEPS), at[0].shape[1])) for value in at]
+    near, far = (_difference(function, wide, j, STEPS * times) for times in (1.0, 1.7))
+    size = np.abs(near).max(axis=(0, 2))
+    if not (size > 0).any():
+        return None
+    rounding = 1e-15 * np.abs(function(at)).max() / STEPS[:, 0]
+    errors = np.nan_to_num((np.abs(near - far).max(axis=(0, 2)) + rounding) / size, nan=np.inf, posinf=np.inf)
+    is_best = (errors < 1e-14) | ((errors < 1e-6) & (errors < np.append(errors[1:], np.inf)))
+    return float(STEPS[np.argmax(is_best) if is_best.any() else np.argmin(errors), 0])
