@@ -81,11 +81,15 @@ def total_over_units(
         done = summarise(*(_pick(values, whole) for values in arrays)) if whole.any() else None
         return _Whole(done), _Partial([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
 
-    whole, partial = sample.total(of_block, block_rows)
-    if partial.pieces:
+    def cells(block: Block) -> int:
+        return sum(values[..., 0].size for values in measure(block, Units(block)))
+
+    def of_share(share: Sample) -> _Whole:
+        whole, partial = share.total(of_block, block_rows)
         with np.errstate(all="ignore"):
-            whole += _Whole(summarise(*partial.merged()[1:]))
-    return whole.total
+            return whole + _Whole(summarise(*partial.merged()[1:])) if partial.pieces else whole
+
+    return add_up(map(of_share, sample.by_whole_clusters(cells))).total
 
 
 def score_products(model: Model, sample: Sample, theta: Array) -> Array:

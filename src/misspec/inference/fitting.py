@@ -1,6 +1,7 @@
 """`fit`: from a model and data to estimates with valid standard errors."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
@@ -10,6 +11,7 @@ from misspec.data.blocks import Block
 from misspec.data.rows import GROUP, Sampling
 from misspec.data.sample import Sample
 from misspec.data.table import Notes
+from misspec.data.workers import using
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
 from misspec.estimation.starts import Starts, from_starts
 from misspec.inference.covariance import covariance
@@ -48,6 +50,7 @@ def fit(  # type: ignore[misc]
     levels: Sequence[Any] | None = None,
     starts: Starts | None = None,
     rng: Seed = 0,
+    executor: Any = None,
 ) -> Fit | Stack:
     """Fit a model by maximum likelihood, with standard errors that stay valid if it is wrong.
 
@@ -56,7 +59,8 @@ def fit(  # type: ignore[misc]
     model
         A formula such as "y ~ x + C(g)", a `Likelihood` or a `SequenceModel`.
     data
-        A pandas, polars or Arrow table, a dict of arrays, or the path of a file.
+        A pandas, polars, Arrow or Dask table, a dict of arrays, or a path. A folder, a pattern, a list of
+        files or a very large file is streamed.
     family
         For a formula, the distribution of the response, such as "poisson".
     cov
@@ -84,14 +88,21 @@ def fit(  # type: ignore[misc]
     starts, rng
         For a likelihood with several maxima, how many starts to try, or a list of dicts of start values.
         The fit is the highest maximum found, and its `maxima` lists them all. `rng` seeds the random starts.
+    executor
+        A Dask client or `concurrent.futures` executor. The fit keeps it for later tests and resampling.
     """
     options = {"family": family, "offset": offset, "success": success, "trials": trials, "event": event}
     specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
-    bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
+    with using(executor):
+        bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
+    bound = replace(bound, sample=bound.sample.on(executor))
 
     def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
         found, maxima = from_starts(bound.model, sample, starts, rng)
-        return Fit(found, covariance(found, cov), notes, data, maxima)
+        fitted = Fit(found, covariance(found, cov), notes, data, maxima)
+        if sample.is_streamed:
+            _ = fitted.tic, fitted.dfs  # now, so that it can be printed once its files or workers are gone
+        return fitted
 
     return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
 

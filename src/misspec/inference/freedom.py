@@ -20,8 +20,8 @@ from misspec.models.terms import leverages_of, weighted
 
 HEAVY = 0.02
 """Units of less leverage are too small a part of any variance to make it noisy."""
-HEAVIEST = 12
-"""Covariances between units matter only among so many with the largest terms."""
+HEAVIEST = 23
+"""Covariances count only between units that each hold over one part in this many of the variance."""
 CREDIT = 1.5
 """The jackknife errs high where units are few. That is worth this factor on the degrees of freedom."""
 MATTERS = 0.04
@@ -105,7 +105,9 @@ def _noise(heavy: _Heavy, spans: Array) -> Array:
     roots = along * np.sqrt(gain)
     own = _moments(roots.mT @ roots if q <= roots.shape[2] else roots @ roots.mT)
 
-    top = np.argsort(own, axis=1)[:, -HEAVIEST:]
+    shares = np.sum(roots**2, axis=(2, 3)) / q
+    top = np.argsort(-shares, axis=1)[:, : np.sum(shares > 1 / HEAVIEST, axis=1).max()]
+    along *= (shares > 1 / HEAVIEST)[..., None, None]
     pulls = vectors[top] @ np.take_along_axis(along * gain, top[..., None, None], axis=1)  # (m, top, k, q)
     pairs = counts[top][:, :, None] * (counts[top][:, None] - np.eye(top.shape[1]))
     shared = np.sum(pairs * _moments(pulls.mT[:, :, None] @ pulls[:, None]), axis=(1, 2))

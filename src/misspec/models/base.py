@@ -38,6 +38,8 @@ class Model(ABC):
     """The furthest that each entry of `theta` should move in one step of the search."""
     cannot_simulate: str | None = "The model has no simulator."
     """Why `simulate` is not available, or None if it is."""
+    simulates_rows_alone: bool = True
+    """Whether `simulate` draws each row without learning from the others, and so can be given any block."""
     has_exact_start: bool = False
     """Whether `start` is already the maximum."""
     has_cheap_gradient: bool = False
