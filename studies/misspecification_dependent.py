@@ -36,6 +36,13 @@ def clustered(family, count, size, wrong, rng, uneven=False, formula=FORMULA):
     return ms.fit(formula, x | {"y": respond(family, x, normal, wrong)}, family, cluster="g", cov="sandwich")
 
 
+def fixed_effects(family, count, size, wrong, rng):
+    """Independent rows, with a parameter for each cluster."""
+    x = usual(count * size, rng) | {"g": np.arange(count * size) // size}
+    data = x | {"y": respond(family, x, rng.standard_normal(count * size), wrong)}
+    return ms.fit(f"{FORMULA} + C(g)", data, family, cluster="g", cov="hessian")
+
+
 def crossed(family, side, wrong, rng):
     g, h = np.divmod(np.arange(side**2), side)
     x = usual(side**2, rng) | {"g": g, "h": h}
@@ -78,6 +85,7 @@ SAMPLINGS = {
     "50 clusters, k = 12": functools.partial(
         clustered, count=50, size=10, formula=FORMULA + " + x1:x3 + x2:x3 + (x5 + x6 + x7) * x3"
     ),
+    "30 clusters of 15, a dummy for each": functools.partial(fixed_effects, count=30, size=15),
     "two-way, 30 by 30": functools.partial(crossed, side=30),
     "weights, n = 200": functools.partial(weighted, n=200),
     "weights, n = 2000": functools.partial(weighted, n=2000),

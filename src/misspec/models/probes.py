@@ -5,6 +5,8 @@ Information matrix tests are sums of these. Regressions need only the forms x'Lx
 
 import functools
 import itertools
+import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +29,12 @@ class Matrices:
     def forms(self, terms: IndexTerms, j: int, m: int) -> Array:
         """x_j' L x_m for each row, shape (R, m, n)."""
         return terms._forms(self.values, j, m)
+
+    def contract(self, terms: IndexTerms, values: Partials) -> Array:
+        """The sum over j and m of values[j, m] x_j' L x_m."""
+        return _sum(
+            (v if j == m else 2 * v)[:, None] * self.forms(terms, j, m) for (j, m), v in values.items()
+        )
 
     def of(self, matrices: Array) -> Array:
         """tr(L M) for matrices M of shape (R, k, k). The result has shape (R, m)."""
@@ -51,11 +59,27 @@ class Pairs:
         return (product + product.swapaxes(1, 2))[None] / 2
 
     def forms(self, terms: IndexTerms, j: int, m: int) -> Array:
-        first = self.columns[terms.slices[j]].T @ terms.designs[j]
+        first = self._along(terms, j)
         if j == m:
             return (first[self.left] * first[self.right])[None]
-        second = self.columns[terms.slices[m]].T @ terms.designs[m]
+        second = self._along(terms, m)
         return (first[self.left] * second[self.right] + first[self.right] * second[self.left])[None] / 2
+
+    def contract(self, terms: IndexTerms, values: Partials) -> Array:
+        """The sum over j and m of values[j, m] x_j' L x_m, with the inner sum taken before pairing."""
+        along = [self._along(terms, j) for j in range(len(terms.designs))]
+
+        def part(j: int) -> Array:
+            turned = _sum(values[min(j, m), max(j, m)][:, None] * each for m, each in enumerate(along))
+            paired = turned.take(self.right, axis=1)
+            paired *= along[j].take(self.left, axis=0)
+            return paired
+
+        return _sum(map(part, range(len(along))))
+
+    def _along(self, terms: IndexTerms, j: int) -> Array:
+        columns, design = self.columns[terms.slices[j]].T, terms.designs[j]
+        return columns * design if len(design) == 1 else columns @ design
 
 
 Probes = Matrices | Pairs
@@ -64,11 +88,7 @@ Probes = Matrices | Pairs
 def contraction(terms: Terms, probes: Probes, outer: float = 1, hessian: float = -1) -> Array:
     """`outer` g'Lg + `hessian` tr(L H) for each row, shape (R, m, n). By default it is tr(L (g g' - H))."""
     if isinstance(terms, IndexTerms):
-        parts = (
-            value[:, None] * (probes.forms(terms, j, m) if j == m else 2 * probes.forms(terms, j, m))
-            for (j, m), value in discrepancies(terms, outer, hessian).items()
-        )
-        return functools.reduce(np.add, parts)
+        return probes.contract(terms, discrepancies(terms, outer, hessian))
     total = hessian * terms.traces(probes.values) if hessian else 0.0
     if outer:
         total = total + outer * np.einsum(
@@ -116,6 +136,11 @@ def _index_gradient(
             rate = weighted(rate, weights)[:, None] * (1 if j == m else 2)
             pieces[c] += (forms * rate) @ x.T if len(probes) < len(x) else forms @ (x * rate).swapaxes(1, 2)
     return np.concatenate(pieces, axis=-1)
+
+
+def _sum(arrays: Iterable[Array]) -> Array:
+    """Adds into the first array."""
+    return functools.reduce(operator.iadd, arrays)
 
 
 def _pairs(terms: IndexTerms) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from misspec.inference.misspecification.results import (
     Check,
     MisspecificationTest,
 )
-from misspec.reporting.figures import BLUE, GREY, RED, axes, literal
+from misspec.reporting.figures import BLUE, GREY, RED, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
 
 MOST_PARAMETERS = 25
@@ -92,7 +92,7 @@ def plot(result: Check, ax: Any = None) -> Any:
         if chosen.any():
             ax.plot(table.ratio[chosen], places[chosen], marker, color=colour, label=label)
     ax.use_sticky_edges = False
-    ax.set_yticks(places, [literal(name) for name in table.index])
+    ax.set_yticks(places, [tick_label(name) for name in table.index])
     ax.set(ylim=(len(table) - 0.4, -0.6), xlabel="robust standard error / classical standard error")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small")
     return ax

@@ -15,7 +15,13 @@ from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
 from misspec.inference.misspecification import location, multipliers, simulation
 from misspec.inference.misspecification.components import Studentised, can_studentise
-from misspec.inference.misspecification.information import Information, Readings, information
+from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.information import (
+    Information,
+    Readings,
+    fitted_information,
+    information,
+)
 from misspec.inference.misspecification.location import Findings
 from misspec.inference.misspecification.results import (
     DISTRIBUTION_NULL,
@@ -89,7 +95,7 @@ def check(
 
     estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
     with np.errstate(all="ignore"):
-        sums = information(estimate.model, estimate.sample, estimate.theta[None])
+        sums = fitted_information(estimate)
         checker = _Checker(fit, Readings(estimate), sums, seed_sequence(rng))
         return checker.result(checker.outcome(method, n_simulations))
 
@@ -206,7 +212,7 @@ class _Checker:
 
     def _by_multipliers(self) -> Outcome:
         readings = self.readings
-        grouping = replace(multipliers.Grouping.of(self.fit), estimate=self.estimate)
+        grouping = Grouping.of(self.fit, self.estimate)
         evidence = multipliers.multiplier_tests(
             grouping, readings.probes(), readings.values, self.sums, self.seed
         )

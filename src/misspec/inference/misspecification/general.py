@@ -10,12 +10,12 @@ from misspec.arrays import Array, Seed
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError, LimitError, SpecificationError, suggestion
 from misspec.estimation.batches import seed_sequence
-from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.inference.misspecification import multipliers, simulation
 from misspec.inference.misspecification.functions import TESTS, Test, selection_test, user_test
-from misspec.inference.misspecification.information import Information, information
+from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.information import Information, fitted_information, information
 from misspec.inference.misspecification.rank import adjusted
 from misspec.inference.misspecification.results import (
     DISTRIBUTION_NULL,
@@ -82,7 +82,7 @@ def gimt(
         raise InferenceError(f"{reason} Use a variance other than 'model', and leave n_simulations out.")
 
     with np.errstate(all="ignore"):
-        sums = Information(estimate.hessian[None], *_first_order(estimate))
+        sums = fitted_information(estimate)
         found = adjusted(Hypothesis(chosen, estimate), sums)
         own = Hypothesis(replace(chosen, is_invariant=chosen.is_invariant and name != "classical"), estimate)
         untested = GIMT(
@@ -91,7 +91,7 @@ def gimt(
         )
         if found is None:
             return untested
-        grouping = replace(multipliers.Grouping.of(fit), estimate=estimate)
+        grouping = Grouping.of(fit, estimate)
         statistic = Statistic(found[0], variance, grouping, n_resamples)
         seeds = seed_sequence(rng).spawn(2)
         result = _with_statistic(untested, statistic, sums, found[1], np.random.default_rng(seeds[0]))
@@ -117,13 +117,6 @@ def _chosen(test: Any, k: int) -> tuple[str, Test]:
             "Use ms.check, or a test with one component such as 'log_gaic'."
         )
     return name, chosen
-
-
-def _first_order(estimate: Estimate) -> tuple[Array, Array]:
-    """B and the gradient. B is already known where the rows are the units."""
-    if estimate.sample.cluster_names or estimate.sample.weight_name:
-        return information(estimate.model, estimate.sample, estimate.theta[None])[1:]
-    return estimate.outer[None], np.zeros((1, len(estimate.theta)))
 
 
 def _with_statistic(

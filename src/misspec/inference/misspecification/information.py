@@ -22,6 +22,7 @@ from misspec.models.terms import Terms
 ALL_PAIRS_PARAMETERS = 16
 ALL_PAIRS_CELLS = 20_000_000
 BLOCK_CELLS = 2**17
+REUSE_FROM = 400_000
 
 
 class Information(NamedTuple):
@@ -41,6 +42,14 @@ def information(model: Model, sample: Sample, theta: Array) -> Information:
         return Information.of(terms, block.multiplier)
 
     return Information(*total_terms(model, sample, theta, of_block))
+
+
+def fitted_information(estimate: Estimate) -> Information:
+    """That of the fit itself, which saves a pass over a large sample if its units are unweighted rows."""
+    sample = estimate.sample
+    if sample.cluster_names or sample.weight_name or sample.n_rows < REUSE_FROM:
+        return information(estimate.model, sample, estimate.theta[None])
+    return Information(estimate.hessian[None], estimate.outer[None], np.zeros((1, len(estimate.theta))))
 
 
 def rows_per_block(model: Model, batch: int, width: int) -> int:

@@ -6,7 +6,6 @@ used in place of the normal. A sample often lacks the rare large unit that would
 added. And estimating k parameters biases D by about k / sqrt(units) standard errors, which is allowed for.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,19 +15,16 @@ from scipy import special
 
 from misspec.arrays import Array, Seed
 from misspec.data.blocks import Block
-from misspec.data.sample import Sample, Sum, add_up
+from misspec.data.sample import add_up
 from misspec.errors import InferenceError
 from misspec.estimation.batches import seed_sequence
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.units import Units, total_over_units
-from misspec.inference.fit import Fit
+from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.models.probes import Probes, contraction, contraction_gradient
 from misspec.models.terms import weighted
 
 FEWEST_UNITS = 10
-RUN_PER_LAG = 3
-MOST_RUNS = 4096
 UNSEEN = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE = 2.0
@@ -40,71 +36,7 @@ NUDGE = 0.05
 NEGLIGIBLE_BIAS = 0.07
 """In standard errors."""
 BIAS_WORK = 10**8
-
-
-@dataclass(frozen=True, eq=False)
-class Grouping:
-    """Which rows depend on each other."""
-
-    estimate: Estimate
-    run: int | None = None
-    """In a time series, the length of the runs of rows that are taken as units."""
-
-    @classmethod
-    def of(cls, fit: Fit) -> "Grouping":
-        lags, rows = fit.covariance.lags, fit.estimate.sample.n_rows
-        run = None if lags is None else max(RUN_PER_LAG * (lags + 1), rows // MOST_RUNS)
-        return cls(fit.estimate, run)
-
-    @property
-    def samples(self) -> list[Sample]:
-        """Two-way clusters are grouped each way. Adding both variances errs on the safe side."""
-        sample = self.estimate.sample
-        return [sample.clustered_by(way) for way in (0, 1)] if len(sample.cluster_names) == 2 else [sample]
-
-    @functools.cached_property
-    def count(self) -> int:
-        if self.run:
-            return self.estimate.sample.n_rows // self.run
-        return min(sample.n_units for sample in self.samples)
-
-    @property
-    def name(self) -> str:
-        if self.run:
-            return f"runs of {self.run:,} rows"
-        return "clusters" if self.estimate.sample.cluster_names else self.estimate.model.observations
-
-    def labels(self, block: Block) -> Array:
-        if self.run:
-            return block.rows // self.run
-        return block.rows if block.clusters is None else block.clusters[:, 0]
-
-    def total(self, each_row: Callable[[Block], Array], summarise: Callable[..., Sum], rows: int) -> Sum:
-        """Add up `summarise(sums, counts)`, where `sums` has the sum of `each_row` within each unit."""
-        if not self.run:
-
-            def measure(block: Block, units: Units) -> tuple[Array]:
-                return (units.sum(each_row(block)),)
-
-            return add_up(total_over_units(sample, measure, summarise, rows) for sample in self.samples)
-
-        def runs(block: Block) -> _Runs:
-            return _Runs(self.labels(block), weighted(each_row(block), block.weights)).merged()
-
-        return summarise(self.estimate.sample.total(runs, rows).merged().sums, None)
-
-
-@dataclass(frozen=True, eq=False)
-class _Runs:
-    labels: Array
-    sums: Array
-
-    def __add__(self, later: "_Runs") -> "_Runs":
-        return _Runs(np.append(self.labels, later.labels), np.concatenate([self.sums, later.sums], axis=-1))
-
-    def merged(self) -> "_Runs":
-        starts = np.flatnonzero(np.diff(self.labels, prepend=-1))
-        return _Runs(self.labels[starts], np.add.reduceat(self.sums, starts, axis=-1))
+SLOPE_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +80,7 @@ def multiplier_tests(
         )
     rows = rows_per_block(model, 1, sum(map(len, probes)))
 
-    def slopes(block: Block) -> Array:
-        terms = model.evaluate(theta, block)
-        return np.vstack([contraction_gradient(terms, each, block.multiplier)[0] for each in probes])
-
-    pull = estimate.sample.total(slopes, rows) @ estimate.inverse_hessian
+    pull = _slopes(estimate, probes, rows) @ estimate.inverse_hessian
 
     def influence(block: Block) -> Array:
         terms = model.evaluate(theta, block)
@@ -172,6 +100,28 @@ def multiplier_tests(
     z = _deviates(np.abs(departure) - excused - unseen, squares + unseen**2, sign * cubes - unseen**3)
     z = np.where(is_live, sign * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
+
+
+def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
+    """The gradient in theta of each tr(L D). A share of a large sample will do: its noise only adds variance."""
+    model, sample = estimate.model, estimate.sample
+    is_even = not (sample.has_counts or sample.weight_name)
+    halvings = (
+        min(max(sample.n_rows // (SLOPE_ROWS + 50 * len(estimate.theta)), 1).bit_length() - 1, 16) * is_even
+    )
+
+    def of_piece(piece: Block) -> Array:
+        terms = model.evaluate(estimate.theta[None], piece)
+        return np.vstack([contraction_gradient(terms, each, piece.multiplier)[0] for each in probes])
+
+    def of_block(block: Block) -> Array:
+        if halvings:
+            block = block.take(np.flatnonzero(_hash(block.rows, np.uint64(0)) % np.uint64(2**halvings) == 0))
+        if not len(block):
+            return np.zeros((sum(map(len, probes)), len(estimate.theta)))
+        return add_up(map(of_piece, block.split(rows)))
+
+    return sample.total(of_block, min(rows << halvings, 2**16)) * 2**halvings
 
 
 def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, _Largest]:
@@ -229,8 +179,13 @@ def _bias(
 
 
 def _signs(labels: Array, key: np.uint64, count: int) -> Array:
-    """Random signs of shape (count, n) that depend only on the label, from the SplitMix64 hash."""
+    """Random signs of shape (count, n) that depend only on the label."""
+    return ((_hash(labels, key) >> np.arange(count, dtype=np.uint64)[:, None]) & np.uint64(1)) * 2.0 - 1
+
+
+def _hash(labels: Array, key: np.uint64) -> Array:
+    """SplitMix64."""
     bits = labels.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return ((bits >> np.arange(count, dtype=np.uint64)[:, None]) & np.uint64(1)) * 2.0 - 1
+    return bits
