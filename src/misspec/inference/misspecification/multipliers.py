@@ -25,6 +25,7 @@ from misspec.models.probes import Probes, contraction, contraction_gradient
 from misspec.models.terms import weighted
 
 FEWEST_UNITS = 10
+FEWEST_PER_PARAMETER = 10
 UNSEEN = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE = 2.0
@@ -78,6 +79,12 @@ def multiplier_tests(
             f"There are only {grouping.count} independent {grouping.name}, and a test that does not simulate "
             f"needs at least {FEWEST_UNITS}. Collect more, or refit as independent rows if they are."
         )
+    if estimate.sample.nobs < FEWEST_PER_PARAMETER * theta.size:
+        raise InferenceError(
+            f"There are {estimate.sample.nobs:,} {model.observations} for {theta.size:,} parameters, and a "
+            f"test that does not simulate needs {FEWEST_PER_PARAMETER} for each. Simplify the model or add "
+            "data."
+        )
     rows = rows_per_block(model, 1, sum(map(len, probes)))
 
     pull = _slopes(estimate, probes, rows) @ estimate.inverse_hessian
@@ -103,7 +110,7 @@ def multiplier_tests(
 
 
 def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
-    """The gradient in theta of each tr(L D). A share of a large sample will do: its noise only adds variance."""
+    """The gradient in theta of each tr(L D). A share of a large sample will do: noise only adds variance."""
     model, sample = estimate.model, estimate.sample
     is_even = not (sample.has_counts or sample.weight_name)
     halvings = (
