@@ -1,8 +1,13 @@
 import functools
 import json
+import os
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
+
+# Test processes share the cores, and draw on no screen.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
 
 HERE = Path(__file__).parent
 
