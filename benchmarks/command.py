@@ -16,9 +16,12 @@ import sys
 import pandas as pd
 import statsmodels.formula.api as smf
 fit = smf.logit(sys.argv[2], pd.read_csv(sys.argv[1])).fit(cov_type="HC0", disp=0)
-table = pd.concat([fit.params, fit.bse, fit.pvalues, fit.conf_int()], axis=1)
-print(table.to_string(float_format="{:.4g}".format))
 """
+# The summary refits the null model for its heading, so a script that leaves it out is timed as well.
+PRINTS = {
+    "statsmodels with summary()": "print(fit.summary())",
+    "statsmodels, bare table": "print(pd.concat([fit.params, fit.bse, fit.pvalues, fit.conf_int()], axis=1))",
+}
 FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -35,7 +38,7 @@ def simulated_file(n, k):
 
 
 def printed_estimates(run_process):
-    """The slopes, to the four digits that both print. Our default errors are the jackknife's, so differ."""
+    """The slopes, to the digits that are printed. Our default errors are the jackknife's, so differ."""
 
     def read():
         rows = [line for line in io.StringIO(run_process()) if line.startswith("x")]
@@ -48,8 +51,10 @@ def logit(n, k, *flags):
     compileall.compile_dir(Path(misspec.__file__).parent, quiet=1)  # as an installed package is
     path, formula = simulated_file(n, k), "y ~ " + " + ".join(f"x{j}" for j in range(k - 1))
     ours = process("-m", "misspec", "fit", path, formula, "--family", "logit", *flags)
-    script = process("-c", SCRIPT, path, formula)
-    return Contenders(printed_estimates(ours), {"statsmodels": printed_estimates(script)})
+    peers = {
+        name: printed_estimates(process("-c", SCRIPT + line, path, formula)) for name, line in PRINTS.items()
+    }
+    return Contenders(printed_estimates(ours), peers, rtol=2e-3)
 
 
 def cases():

@@ -1,8 +1,10 @@
 """Each family's density, derivatives, mean and simulator, against JAX, SciPy and each other."""
 
 import functools
+import itertools
 from decimal import Decimal, localcontext
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from jax.nn import log_sigmoid, log_softmax, sigmoid
 from jax.scipy import stats
 from jax.scipy.special import gammaln
 
-from misspec.models.autodiff import elementwise_derivatives
+from misspec.models.autodiff import run_jax
 from misspec.models.families import FAMILIES, Family, special
 from misspec.models.families.follow_up import followed_up
 from misspec.models.families.jets import Jet
@@ -121,6 +123,23 @@ def expansion(family, y, predictors, extras):
         return terms.loglik, terms.derivative(1) | terms.derivative(2) | terms.derivative(3)
 
 
+def differentiated(logpdf, count):
+    """From rows of `count` predictors, the response and any columns, to the value and three derivatives."""
+
+    def deepened(function):
+        def one_more(at, given):
+            highest, lower = jax.jacfwd(function, has_aux=True)(at, given)
+            return highest, (*lower, highest)
+
+        return one_more
+
+    def value(at, given):
+        return (density := logpdf(given[0], *at, *given[1:])), (density,)
+
+    each = jax.vmap(jax.vmap(lambda row: deepened(deepened(deepened(value)))(row[:count], row[count:])[1]))
+    return jax.jit(each, compiler_options={"xla_backend_optimization_level": 0})
+
+
 @each_family
 def test_closed_forms_agree_with_jax_on_the_textbook_density(name):
     family, rng = built(name), np.random.default_rng(1)
@@ -128,15 +147,18 @@ def test_closed_forms_agree_with_jax_on_the_textbook_density(name):
     responses = draw(family, rng, predictors, extras)
     if name in ("gamma", "beta", "negbin"):  # either side of where Stirling's series takes over
         predictors[-1] = np.array([[-2.5], [3.5]])
-    # One response for the batch, one for each member, and too few rows for a table of counts.
-    for y, rows in ((responses[:1], 400), (responses, 400), (responses, 2)):
-        given = y[:, :rows], [p[:, :rows] for p in predictors], {c: v[:, :rows] for c, v in extras.items()}
-        loglik, partials = expansion(family, *given)
-        expected, *orders = elementwise_derivatives(TEXTBOOK[name], *given, 3)
-        np.testing.assert_allclose(loglik, expected, rtol=1e-9, atol=1e-11)
-        for key, value in functools.reduce(dict.__or__, orders).items():
-            actual = np.broadcast_to(partials.get(key, 0.0), value.shape)
-            np.testing.assert_allclose(actual, value, rtol=1e-7, atol=1e-8, err_msg=str(key))
+    by_jax = differentiated(TEXTBOOK[name], len(predictors))
+    for y in (responses[:1], responses):  # one response for the batch, and one for each member
+        inputs = np.stack(np.broadcast_arrays(*predictors, y, *extras.values()), axis=-1)
+        expected = run_jax(by_jax, inputs)
+        for rows in (400, 2):  # two are too few for a table of counts
+            columns = {column: values[:, :rows] for column, values in extras.items()}
+            loglik, partials = expansion(family, y[:, :rows], [p[:, :rows] for p in predictors], columns)
+            np.testing.assert_allclose(loglik, expected[0][:, :rows], rtol=1e-9, atol=1e-11)
+            for order in (1, 2, 3):
+                for key in itertools.combinations_with_replacement(range(len(predictors)), order):
+                    actual = np.broadcast_to(partials.get(key, 0.0), loglik.shape)
+                    np.testing.assert_allclose(actual, expected[order][:, :rows, *key], rtol=1e-7, atol=1e-8)
 
 
 @each_family

@@ -172,7 +172,7 @@ def test_a_level_that_one_group_lacks_is_named(family):
 
 @pytest.mark.parametrize("family", ["multinomial", "ordered_logit"])
 def test_a_level_too_rare_for_the_start_is_still_fitted(family):
-    data = table(family, 60_000)
+    data = table(family, 20_000)
     data.loc[data.index[data.y == 1][3:], "y"] = 0
     fit = ms.fit("y ~ 1", data, family)
     counts = np.bincount(data.y)
@@ -245,19 +245,18 @@ def test_a_hurdle_cannot_tell_the_counts_of_a_group_that_has_none():
 
 
 def test_a_users_family_gets_what_a_built_in_one_does():
-    own = ms.Family(
-        "own",
-        lambda y, eta, log_alpha: stats.nbinom.logpmf(
-            y, jnp.exp(-log_alpha), 1 / (1 + jnp.exp(eta + log_alpha))
-        ),
-        auxiliary=("log_alpha",),
-        simulate=FAMILIES["negbin"].simulate,
-        discrete=True,
-    )
-    fits = [ms.fit("y ~ x1 + x3", table("negbin"), family, offset="0.1 * x2") for family in (own, "negbin")]
+    def logpdf(y, eta, log_shape):
+        z = jnp.exp(log_shape) * (jnp.log(y) - eta)
+        return log_shape + z - jnp.exp(z) - jnp.log(y)
+
+    def draw(rng, eta, log_shape):
+        return np.exp(eta) * rng.weibull(np.exp(log_shape))
+
+    own = ms.Family("own", logpdf, auxiliary=("log_shape",), simulate=draw)
+    fits = [ms.fit("y ~ x1 + x3", table("gamma"), family, offset="0.1 * x2") for family in (own, "weibull")]
     assert_same(*fits)
     first, second = (ms.gimt(fit, "log_gaic", variance="analytic", n_simulations=39) for fit in fits)
-    assert first.statistic == pytest.approx(second.statistic, rel=1e-6)
+    assert (first.statistic, first.pvalue) == pytest.approx((second.statistic, second.pvalue), rel=1e-6)
 
 
 def test_a_users_family_may_have_two_parts_and_labels_or_columns():

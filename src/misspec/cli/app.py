@@ -1,6 +1,7 @@
 """The commands by name, and how errors become one message and an exit status."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Literal
@@ -18,6 +19,16 @@ STATUS = {
     errors.EstimationError: 4,
     errors.InferenceError: 5,
     errors.LimitError: TOO_LARGE,
+}
+
+# Messages are worded for the library. These are the command's words for the same remedies.
+FLAGS = {
+    "common_rows=True": "--common-rows",
+    "nested=False": "--not-nested",
+    "n_simulations": "--simulations",
+    "n_resamples must": "--bootstrap must",
+    "starts=20": "--starts 20",
+    "ms.check": "misspec check without --test",
 }
 
 HELP = """Correct inference from a wrong probability model.
@@ -69,7 +80,9 @@ def run(arguments: Sequence[str]) -> int:
         command = " ".join(["misspec", *(word for word in arguments[:1] if word in app)])
         return _fail(f"{error} See: {command} --help", BAD_COMMAND)
     except errors.MisspecError as error:
-        return _fail(str(error), next((n for kind, n in STATUS.items() if isinstance(error, kind)), 1))
+        return _fail(
+            _with_flags(str(error)), next((n for kind, n in STATUS.items() if isinstance(error, kind)), 1)
+        )
     except MemoryError:
         return _fail(
             "Out of memory. Use fewer terms, or save the data as files and pass their folder.", TOO_LARGE
@@ -80,6 +93,12 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush it at exit
         return PIPE_CLOSED
     return 0
+
+
+def _with_flags(message: str) -> str:
+    return re.sub(
+        "|".join(rf"(?<![^ ]){re.escape(words)}\b" for words in FLAGS), lambda m: FLAGS[m[0]], message
+    )
 
 
 def _fail(message: str, status: int) -> int:

@@ -44,6 +44,10 @@ Simulations = Annotated[
     Count,
     Parameter(alias="--n-simulations", help="How many data sets to simulate, where the p-value needs them."),
 ]
+CommonRows = Annotated[
+    Switch,
+    Parameter(help="If missing values leave models with different rows, compare them on those they share."),
+]
 
 
 def fit(
@@ -159,7 +163,7 @@ def compare(
     *formulas: str,
     method: Annotated[str | None, Parameter(choices=COMPARISONS)] = None,
     nested: Annotated[bool | None, Parameter(negative="--not-nested")] = None,
-    common_rows: Switch = False,
+    common_rows: CommonRows = False,
     alpha: float = 0.05,
     simulations: Simulations = None,
     modelling: Modelling = MODELLING,
@@ -183,8 +187,6 @@ def compare(
         For two models, a named test in place of the one that suits how they are related.
     nested
         For two likelihoods of your own, whether one is a special case of the other.
-    common_rows
-        If missing values leave the models with different rows, refit them to the rows they share.
     alpha
         The chance of naming a winner when the models are equally close.
     """
@@ -213,6 +215,7 @@ def report(
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Annotated[int | None, Parameter(validator=at_least_zero)] = None,
+    common_rows: CommonRows = False,
     json: Switch = False,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
@@ -260,6 +263,7 @@ def report(
             subtitle=f"Data: {listing(job.names)}",
             wald=wald,
             check=check,
+            common_rows=common_rows,
             n_resamples=bootstrap,
             rng=running.seed,
         )

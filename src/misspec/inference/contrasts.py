@@ -48,8 +48,6 @@ class Effect:
 def chosen_effects(population: Population, typical: Population, choice: Any, block_rows: int) -> list[Effect]:
     variables = population.variables
     names = variables.in_terms if choice is None else [choice] if isinstance(choice, str) else choice
-    if not names:
-        raise SpecificationError("There are no variables to give effects for.")
     for name in names:
         require_variable(variables, name)
 
@@ -62,7 +60,12 @@ def chosen_effects(population: Population, typical: Population, choice: Any, blo
     for name in dict.fromkeys(names):
         seen = [value for each in extents for value in each.get(name, [population.at.get(name)])]
         how = choice[name] if isinstance(choice, Mapping) else None
-        effects.append(_effect(variables.variable(name), list(dict.fromkeys(seen)), how))
+        if (
+            choice is not None or len(set(seen)) > 1 or typical.n_given is not None
+        ):  # a constant has no effect
+            effects.append(_effect(variables.variable(name), list(dict.fromkeys(seen)), how))
+    if not effects:
+        raise SpecificationError("There are no variables to give effects for.")
     return effects
 
 

@@ -35,9 +35,9 @@ class Population:
         """A fit keeps only its design, so the columns are read again from the user's data."""
         _check(variables, at)
         sample = fit.estimate.sample
-        if hasattr(sample, "with_sources"):
-            return cls(variables, sample.with_sources(variables.names), at)
-        if sample.is_streamed or fit.data is None:
+        if sample.is_streamed:
+            return cls(variables, sample.with_sources(variables.names), at)  # type: ignore[attr-defined]
+        if fit.data is None:
             raise InferenceError("The fitted rows are not in memory. Pass the rows to use as data.")
         columns = as_table(fit.data).read(variables.names, variables.encoder.formula.categories)[0]
         try:

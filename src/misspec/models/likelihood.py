@@ -1,5 +1,6 @@
 """A user's own log-likelihood, differentiated by JAX."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.factors import require_finite, with_levels
-from misspec.data.rows import Sampling, select_rows
+from misspec.data.rows import Sampling, preview, scan_rows, select_rows
 from misspec.data.sample import Sample
 from misspec.data.table import Column, Columns, Table, as_table
 from misspec.errors import SpecificationError, listing
@@ -87,8 +88,9 @@ class Likelihood:
                 f"response is {self.response!r}, but the likelihood reads {listing(map(repr, names))}."
             )
         ids = [] if self.group is None or self.group in names else [self.group]
-        rows = select_rows(table, [*names, *ids], sampling, as_labels=ids)
-        sample = rows.with_columns(encoded(program, rows.columns, rows.positions))
+        choose = scan_rows if grouping is None else select_rows  # groups are gathered in memory
+        rows = choose(table, [*names, *ids], sampling, as_labels=ids)
+        sample = rows.encoded(functools.partial(encoded, program))
         if grouping is not None:
             sample = grouping.gathered(sample, PRESENT in program.columns)
         notes = [
@@ -113,7 +115,7 @@ class Likelihood:
 
         def type_of(name: str) -> ColumnType:
             if name != PRESENT:
-                return ColumnType.narrowest(table.read([name])[0][name], leading)
+                return ColumnType.narrowest(preview(table, name), leading)
             if grouping is None:
                 raise SpecificationError("row.present is for groups of rows. Pass group= to Likelihood.")
             return ColumnType(leading, bool, is_fixed=True)

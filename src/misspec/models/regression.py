@@ -98,6 +98,10 @@ class Regression(Model):
             return f"The response is not whole, so it cannot come from a {self.family.name} distribution."
         return None if self.family.simulate else f"The family {self.family.name!r} has no simulator."
 
+    @property
+    def simulates_rows_alone(self) -> bool:  # type: ignore[override]
+        return "event" not in self.family.columns
+
     def batch_size(self, n_rows: int) -> int:
         by_rows = int(np.clip(2**19 // n_rows, 16, 128))
         return max(min(by_rows, 2**23 // n_rows, 2**21 // len(self.names) ** 2), 1)

@@ -80,11 +80,9 @@ class UserTerms(Terms):
 
     def out_of_range(self) -> tuple[int, str] | None:
         """The first row that indexes past the end of an array, and JAX's account of it."""
-        import jax
-
-        with jax.enable_x64(True):
-            message = _index_checker(self.program)(self.parameters[0], self._shared).get()
-        found = re.search(r"at mapped index (\d+): (.*)", message or "")
+        checker = _index_checker(self.program)
+        message = run_jax(lambda: checker(self.parameters[0], self._shared).get() or "").item()
+        found = re.search(r"at mapped index (\d+): (.*)", message)
         return None if found is None else (int(found[1]), found[2].strip())
 
     @property

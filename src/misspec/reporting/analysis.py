@@ -50,7 +50,11 @@ def resampled(fit: Fit | Stack, n_resamples: int, rng: int) -> Result | dict[str
 
 def compared(fits: Any, **options: Any) -> Result:
     """A test between two fits, or a ranking of more."""
-    return ms.compare(*fits, **options) if len(fits) == 2 else ms.rank(fits, **options)
+    if len(fits) > 2:
+        return ms.rank(fits, **options)
+    if isinstance(fits, Mapping):
+        return ms.compare(*fits.values(), names=tuple(map(str, fits)), **options)
+    return ms.compare(*fits, **options)
 
 
 def each_group(fit: Fit | Stack, procedure: str, run: Callable[[Fit], Result]) -> Result | dict[str, Result]:

@@ -129,15 +129,12 @@ def _label(ax: Any, result: Comparison, label: Any, place: int, value: float, la
     sample = result.pair.sample
     is_left = value > 0
     before = np.count_nonzero(labelled < place if is_left else labelled > place)
-    kind = (
-        sample.cluster_names[0]
-        if sample.cluster_names
-        else "index"
-        if sample.index is not None
-        else "position"
-    )
+    if sample.cluster_names:
+        text = f"{sample.cluster_names[0]} {label}"
+    else:
+        text = f"data row {label + 1:,}" if sample.index is None else f"index {label}"
     ax.annotate(
-        literal(f"{kind} {label}"),
+        literal(text),
         (place + 1, value),
         (0.2, 0.96 - 0.07 * before) if is_left else (0.8, 0.04 + 0.07 * before),
         textcoords="axes fraction",

@@ -10,6 +10,7 @@ from misspec.reporting.text import printable
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#777777"
+LABEL_WIDTH = 26
 
 
 def axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
@@ -25,6 +26,14 @@ def axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
 def literal(text: object) -> str:
     """A user's text for a label, which matplotlib would read as mathematics between dollar signs."""
     return printable(str(text)).replace("$", r"\$")
+
+
+def tick_label(name: str) -> str:
+    """A name on at most two lines. A very long one loses its middle, since the end often tells names apart."""
+    short = name if len(name) <= 2 * LABEL_WIDTH else f"{name[:LABEL_WIDTH]}…{name[1 - LABEL_WIDTH :]}"
+    return "\n".join(
+        literal(short[start : start + LABEL_WIDTH]) for start in range(0, len(short), LABEL_WIDTH)
+    )
 
 
 def svg_source(draw: Callable[[Any], object], height: float = 3.8) -> str:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value
 from misspec.inference.stack import Stack
-from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
+from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, pvalue
 
 CLASSICAL = ("hessian", "opg")
@@ -46,7 +45,8 @@ def size(fit: Fit) -> str:
 
 def errors(fit: Fit) -> str:
     law = f"t({fit.df:,.0f})" if math.isfinite(fit.df) else "the normal law"
-    return f"{fit.covariance.description}; tests and intervals use {law}"
+    exceptions = ", or fewer degrees of freedom where noted" * bool((fit.dfs[fit.se.notna()] < fit.df).any())
+    return f"{fit.covariance.description}; tests and intervals use {law}{exceptions}"
 
 
 def criteria(fit: Fit) -> dict[str, str]:
@@ -119,7 +119,7 @@ def plot(
             y + shift, low / unit, high / unit, color=colour, linewidth=2, label=f"{name} {level} interval"
         )
         ax.plot(rows.estimate / unit, y + shift, marker, color=colour, markersize=3.5)
-    ax.set_yticks(y, [_label(name) for name in rows.index])
+    ax.set_yticks(y, [tick_label(name) for name in rows.index])
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.set_xlabel(f"estimate, in {own} standard errors" if is_divided else "estimate")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small")
@@ -159,9 +159,3 @@ def _chosen(result: Estimates, terms: Sequence[str] | None) -> list[str]:
 
 def _gains_from_division(rows: pd.DataFrame) -> bool:
     return bool(rows.classical_se.max() > 4 * rows.classical_se.min())
-
-
-def _label(name: str) -> str:
-    """Long names are broken, and then cut in the middle, since the end often tells them apart."""
-    short = name if len(name) <= 52 else f"{name[:26]}…{name[-25:]}"
-    return "\n".join(map(literal, textwrap.wrap(short, 26, replace_whitespace=False, break_on_hyphens=False)))

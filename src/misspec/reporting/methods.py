@@ -24,6 +24,8 @@ REFERENCES = {
     "model. Journal of Mathematical Psychology, 39, 3-20.",
     "Golden et al. 2016": "Golden, R. M., Henley, S. S., White, H. and Kashner, T. M. (2016). Generalized "
     "information matrix tests for detecting model misspecification. Econometrics, 4(4), 46.",
+    "Holm 1979": "Holm, S. (1979). A simple sequentially rejective multiple test procedure. Scandinavian "
+    "Journal of Statistics, 6, 65-70.",
     "MacKinnon and White 1985": "MacKinnon, J. G. and White, H. (1985). Some heteroskedasticity-consistent "
     "covariance matrix estimators with improved finite sample properties. Journal of Econometrics, 29, "
     "305-325.",
@@ -82,8 +84,8 @@ def _sources(fit: Fit) -> Iterator[str]:
 def _procedures(report: "Report") -> Iterator[str]:
     if checks := _done(report.check):
         yield (
-            "Misspecification was tested with information matrix tests (White 1982; Golden et al. 2016): "
-            f"{listing(dict.fromkeys(check.method for check in checks))}."
+            "Misspecification was tested with information matrix tests (White 1982; Golden et al. 2016). "
+            f"The calibration was: {listing(dict.fromkeys(check.method for check in checks))}."
         )
     for resampled in _done(report.bootstrap)[:1]:
         yield (
@@ -91,9 +93,12 @@ def _procedures(report: "Report") -> Iterator[str]:
             "resamples (Efron 1982) by their eigenspectra (Golden 1995)."
         )
     for comparison in _done(report.comparison):
-        method = comparison.method
-        sources = "Vuong 1989" + "; Shi 2015" * ("Shi" in method)
-        yield f"Models were compared in Kullback-Leibler distance ({sources}): {method}."
+        pairs = [comparison] if len(report.fits) == 2 else comparison.comparisons.values()
+        tests = listing(dict.fromkeys(pair.method for pair in pairs))
+        sources = "Vuong 1989" + "; Shi 2015" * ("Shi" in tests)
+        yield f"Models were compared by their distance from the truth ({sources}). The method was: {tests}."
+        if len(pairs) > 1:
+            yield "They were ranked by Takeuchi's criterion, with p-values adjusted over all pairs (Holm 1979)."
 
 
 def _done(results: Any) -> list[Any]:

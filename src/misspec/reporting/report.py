@@ -134,6 +134,7 @@ def report(
     subtitle: str | None = None,
     wald: str | Sequence[str] = (),
     check: bool = True,
+    common_rows: bool = False,
     n_resamples: int | None = None,
     rng: int = 0,
 ) -> Report:
@@ -149,6 +150,8 @@ def report(
         The heading, which by default is the model, and a line below it.
     wald
         Hypotheses to test, each by itself.
+    common_rows
+        Compare rivals on the rows that they share, if missing values leave them with different ones.
     n_resamples
         For the bootstrap; 0 leaves it out. By default 1000, or 200 with more than 100,000 rows.
     rng
@@ -167,7 +170,9 @@ def report(
         title or fit_view.title(fit),
         named,
         checked(fit, rng) if check else None,
-        attempt("comparison", lambda: compared(fits, rng=rng)) if len(named) > 1 else None,
+        attempt("comparison", lambda: compared(fits, common_rows=common_rows, rng=rng))
+        if len(named) > 1
+        else None,
         resampled(fit, n_resamples, rng) if n_resamples else None,
         int(rng),
         tests,
@@ -205,7 +210,14 @@ _SPECTRUM_FIGURE = (
     "Each curve gives the sizes of one estimate of the covariance, direction by direction. The sample is "
     "large enough when the robust curve follows the bootstrap's.",
 )
-_COMPARISON_FIGURE = ("Plot of the comparison", "What the comparison of the models rests on.")
+_PAIR_FIGURE = (
+    "Each unit's share of the difference between the two models",
+    "Bars above zero favour the first model. A difference that comes from a few tall bars is fragile.",
+)
+_RANKING_FIGURE = (
+    "The models in order of Takeuchi's criterion",
+    "A lower TIC means a model estimated to be closer to the truth.",
+)
 
 
 def _estimates(result: Report) -> Iterator[Summary | Figure]:
@@ -229,7 +241,7 @@ def _check(result: Report) -> Iterator[Summary | Figure]:
 
 def _comparison(result: Report) -> Iterator[Summary | Figure]:
     if result.comparison is not None:
-        yield from _evidence(result.comparison, *_COMPARISON_FIGURE)
+        yield from _evidence(result.comparison, *(_PAIR_FIGURE if len(result.fits) == 2 else _RANKING_FIGURE))
         yield table(result.fits).summary()
 
 

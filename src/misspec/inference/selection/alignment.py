@@ -40,7 +40,7 @@ def side_by_side(first: Sample, second: Sample, numbering: Array | None) -> Samp
     if len(first.cluster_names) != len(second.cluster_names):
         raise _different_clusters(first, second)
     if first.n_rows != second.n_rows or not (first.is_streamed or second.is_streamed):
-        _require_same_rows(_positions(first), _positions(second))
+        _require_same_rows(*_rows_used(first, second))
     clusters_error = _different_clusters(first, second)
     if first.cluster_names and first.n_units != second.n_units and len(first.cluster_names) == 1:
         raise clusters_error
@@ -73,22 +73,21 @@ def is_one_to_one(left: Array, right: Array) -> bool:
 
 
 def on_common_rows(first: Fit, second: Fit, numbering: Array | None) -> tuple[Fit, Fit]:
-    own = _positions(first.estimate.sample)
-    other = _positions(second.estimate.sample)
-    renumbered = other if numbering is None else numbering[other]
-    if not (shared := np.isin(own, renumbered)).any():
+    own, other = _rows_used(first.estimate.sample, _renumbered(second.estimate.sample, numbering))
+    if not (shared := own & other).any():
         raise InferenceError("The fits have no rows in common. Fit both models to the same data.")
-    return _refitted(first, own, shared), _refitted(second, other, np.isin(renumbered, own))
+    # A row that neither fit uses may lie past the end of `shared`, and is never looked up.
+    in_second = shared if numbering is None else shared.take(numbering, mode="clip")
+    return (
+        _refitted(first, shared) if (own != shared).any() else first,
+        _refitted(second, in_second) if (other != shared).any() else second,
+    )
 
 
-def _refitted(fit: Fit, positions: Array, kept: Array) -> Fit:
-    if kept.all():
-        return fit
+def _refitted(fit: Fit, is_kept: Array) -> Fit:
     remedy = "Drop the rows that either model lacks a value for, and fit both again."
     if fit.boundary:
         raise InferenceError(f"{fit.model} was reduced at a boundary, so it cannot be refitted. {remedy}")
-    is_kept = np.zeros(positions.max() + 1, dtype=bool)
-    is_kept[positions[kept]] = True
     sample = fit.estimate.sample.subset(lambda block: block.take(np.flatnonzero(is_kept[block.rows])))
     lags = fit.covariance.lags
     try:
@@ -100,8 +99,20 @@ def _refitted(fit: Fit, positions: Array, kept: Array) -> Fit:
         raise type(error)(f"On the common rows, {fit.model} cannot be fitted. {error} {remedy}") from error
 
 
-def _positions(sample: Sample) -> Array:
-    return np.concatenate(sample.total(lambda block: [block.rows], ROWS_AT_ONCE))
+def _rows_used(*samples: Sample) -> Array:
+    """For each sample, which positions it has. Blocks report them as bits, since a stream may be long."""
+
+    def packed(block: Block) -> list[tuple[int, int, Array]]:
+        start = int(block.rows.min())
+        is_used = np.bincount(block.rows - start) > 0
+        return [(start, start + len(is_used), np.packbits(is_used))]
+
+    pieces = [sample.total(packed, ROWS_AT_ONCE) for sample in samples]
+    used = np.zeros((len(samples), max(stop for own in pieces for _, stop, _ in own)), dtype=bool)
+    for line, own in zip(used, pieces, strict=True):
+        for start, stop, bits in own:
+            line[start:stop] |= np.unpackbits(bits, count=stop - start).view(bool)
+    return used
 
 
 def _renumbered(sample: Sample, numbering: Array | None) -> Sample:
@@ -109,9 +120,7 @@ def _renumbered(sample: Sample, numbering: Array | None) -> Sample:
 
 
 def _require_same_rows(own: Array, other: Array) -> None:
-    if np.array_equal(own, other):
-        return
-    only_first, n_only_second = np.setdiff1d(own, other, True), len(np.setdiff1d(other, own, True))
+    only_first, n_only_second = np.flatnonzero(own & ~other), np.count_nonzero(other & ~own)
     if len(only_first) or n_only_second:
         where = f" ({row_listing(only_first[:3])}{' and others' * (len(only_first) > 3)})"
         raise InferenceError(

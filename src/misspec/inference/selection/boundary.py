@@ -40,8 +40,8 @@ def boundary_test(
         )
     observed = ratio_statistic(pair, moments, larger)
     enough = PRECISION * max(observed / 2, 0.01)
-    # The simulated rows are independent and ignore the weights. Dividing the ratio by its standard error
-    # gives a statistic with the same law when the real rows are not.
+    # Simulated responses depend neither on each other nor on the weights, as real ones may. Dividing the
+    # ratio by its standard error gives a statistic whose law is the same either way.
     is_studentised = bool(pair.sample.cluster_names or pair.sample.weight_name) or moments.lags is not None
     if is_studentised:
         observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * PRECISION

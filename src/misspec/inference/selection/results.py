@@ -157,8 +157,8 @@ class Comparison(Plottable):
         sample = self.pair.sample
         keys, ratios, counts = unit_ratios(self.pair)
         if sample.cluster_names:
-            labels, name = getattr(sample, "cluster_labels", None), sample.cluster_names[0]
+            labels, name = sample.cluster_labels, sample.cluster_names[0]
         else:
             labels, name = sample.index, None
-        index = pd.Index(keys) if labels is None else pd.Index(labels).take(keys)
+        index = pd.Index(keys if labels is None else labels.take(keys))
         return pd.Series(ratios * counts, index if name is None else index.rename(name), name="lr")

@@ -56,6 +56,10 @@ def _steps(node: ast.expr) -> tuple[Step, ...]:
             return (*_FUNCTIONS[name], *_steps(inner))
         case ast.UnaryOp(ast.USub(), inner):
             return (_affine(-1), *_steps(inner))
+        case ast.BinOp(inner, ast.Div(), ast.BinOp(ast.Constant(1), ast.Sub(), again)) if ast.dump(
+            inner
+        ) == ast.dump(again):
+            return (_odds, *_steps(inner))
         case ast.BinOp(inner, op, right) if (c := _constant(right)) is not None:
             return (*_THEN_CONSTANT[type(op)](c), *_steps(inner))
         case ast.BinOp(left, op, inner) if (c := _constant(left)) is not None:
@@ -91,6 +95,10 @@ def _power(exponent: float) -> Step:
 
 def _log(z: Array) -> tuple[Array, Array]:
     return np.exp(z), -z
+
+
+def _odds(z: Array) -> tuple[Array, Array]:
+    return z / (1 + z), 2 * np.log(np.abs(1 + z))
 
 
 def _exp(z: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from misspec.arrays import Array
 from misspec.data.table import Column, Table, as_table
 from misspec.errors import DataError, listing, row_listing
 from misspec.models.sequence.sequences import Sequences, Study, name_of
-from misspec.models.sequence.states import Labels, quoted
+from misspec.models.sequence.states import Labels, quoted, typed
 
 PHASES = Labels(["study", "recall"])
 
@@ -41,6 +41,15 @@ class Layout:
 
 def has_study_rows(table: Table) -> bool:
     return "trial_type" in table.names
+
+
+def serial_positions(table: Table, order: str | None) -> list[str]:
+    """The positions at which items were studied."""
+    columns = table.read(["trial_type", order := order or "position"], ["trial_type"])[0]
+    studied = pd.Series(columns[order][PHASES.codes(columns["trial_type"]) == 0])
+    if studied.empty:
+        raise DataError("The table has a trial_type, but no row where it is 'study'. Keep the study rows.")
+    return list(map(typed, studied.dropna().sort_values().unique()))
 
 
 def read_sequences(data: Any, states: Labels, layout: Layout) -> Sequences:

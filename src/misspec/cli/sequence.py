@@ -1,0 +1,234 @@
+"""`misspec sequence`: the digraph model, from a file of sequences and a file of edges."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+import misspec as ms
+from misspec.cli.commands import OUTPUT, RUNNING, SAMPLING, Check, Count, Hypotheses, Switch, show_fit
+from misspec.cli.models import sampling_keywords
+from misspec.cli.options import Output, Running, Sampling
+from misspec.cli.output import printing
+from misspec.cli.running import workers
+from misspec.errors import DataError, SpecificationError, listing, row_listing
+
+Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
+Rule = Literal["refuse", "drop"]
+
+_RANGE = re.compile(r"(-?\d{1,5})\.\.(-?\d{1,5})")
+
+
+@Parameter(name="*", group=Group("Model", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Digraphs:
+    """
+    Parameters
+    ----------
+    states
+        The states in order: a,b,c or 1..24. By default, the serial positions of the study rows if there
+        are any, and else the states in the edges file.
+    lag
+        Add a digraph of steps this far along the states: 1, or 2,-2. Repeat the flag for several.
+    same
+        Add a digraph between items with the same value in this column of the study rows.
+    feature
+        NAME=STATES, such as recency=22..24, for states favoured at every step. Or a column of the study rows.
+    first_step
+        Like --feature, for the first step only.
+    mu
+        How much of the memory survives each step, or estimate.
+    start
+        What is in memory before the first step: a state, or uniform. By default, nothing.
+    length
+        The law of the length. none takes the lengths as given.
+    no_repeats
+        A state that has been visited cannot come again.
+    unknown
+        What to do with steps that are not states, such as intrusions.
+    repeats
+        What to do with repeats under --no-repeats.
+    sequence
+        The column that tells sequences apart. Repeat the flag for several.
+    state
+        The column of states.
+    order
+        The column of numbers that orders the steps.
+    """
+
+    states: Words = ()
+    lag: Words = ()
+    same: Words = ()
+    feature: Words = ()
+    first_step: Words = ()
+    mu: Annotated[str, Parameter(allow_leading_hyphen=True)] = "0.5"
+    start: str | None = None
+    length: Literal["poisson", "binomial", "none"] = "poisson"
+    no_repeats: Switch = False
+    unknown: Rule = "refuse"
+    repeats: Rule = "refuse"
+    sequence: Words = ()
+    state: str | None = None
+    order: str | None = None
+
+
+DIGRAPHS = Digraphs()
+
+
+def sequence(
+    file: Path,
+    edges: Path | None = None,
+    /,
+    *,
+    by: str | None = None,
+    wald: Hypotheses = (),
+    check: Check = True,
+    bootstrap: Count = None,
+    transitions: Switch = False,
+    model: Digraphs = DIGRAPHS,
+    sampling: Sampling = SAMPLING,
+    output: Output = OUTPUT,
+    running: Running = RUNNING,
+) -> None:
+    """Weigh theories of which state follows which, as in story or list recall.
+
+    For example:
+
+        misspec sequence recalls.csv edges.csv --no-repeats --wald "causal = temporal"
+        misspec sequence lists.csv --lag 1 --lag -1 --same category --unknown drop --cluster subject
+
+    Parameters
+    ----------
+    file
+        A row for each step, with the columns sequence, state and optionally position. Or psifr's layout of
+        study and recall rows, with subject, list, trial_type, position and item.
+    edges
+        A row for each edge, with the columns from, to, and optionally digraph (its name) and weight.
+    by
+        Fit each value of this column separately. Parameters are then named GROUP.NAME.
+    wald
+        A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.
+    bootstrap
+        Refit this many resamples, to see whether the sample is large enough for these errors.
+    transitions
+        Compare the observed steps between states with those predicted.
+    """
+    inputs = [file] if edges is None else [file, edges]
+    with printing(output, inputs, has_csv=True) as printer, workers(running) as executor:
+        from misspec.data.table import as_table
+        from misspec.reporting.analysis import each_group
+
+        data = as_table(str(file))
+        specification, notes = _specification(model, data, edges)
+        fitted = ms.fit(specification, data, by=by, executor=executor, **sampling_keywords(sampling))
+        fitted = replace(fitted, data_notes=(*notes, *fitted.data_notes))
+        show_fit(printer, fitted, wald, check, bootstrap, running.seed)
+        if transitions:
+            printer.show_required(each_group(fitted, "table of transitions", ms.transitions), "transitions")
+
+
+def _specification(flags: Digraphs, data: Any, edges: Path | None) -> tuple[Any, Sequence[str]]:
+    """The model, and notes on how it was read."""
+    if edges is None and not (flags.lag or flags.same or flags.feature or flags.first_step):
+        raise SpecificationError(
+            "Give a file of edges after the file of sequences, or a flag such as --lag 1."
+        )
+    tables, notes = ([], []) if edges is None else _edge_tables(edges)
+    if not (states := _labels(flags.states)):
+        states, origin = _implied_states(flags, data, [table for _, table in tables])
+        notes.append(f"The {len(states):,} states are {origin}: {listing(states)}. --states sets them.")
+    digraphs = [*tables, *map(_lag, flags.lag), *((f"same_{c}", ms.same_digraph(c)) for c in flags.same)]
+    model = ms.SequenceModel(
+        states,
+        _distinct(digraphs),
+        mu=_number_or_word(flags.mu),
+        start=flags.start,
+        length=None if flags.length == "none" else flags.length,
+        no_repeats=flags.no_repeats,
+        features=_distinct([_feature(text) for text in flags.feature]),
+        first_step=_distinct([_feature(text, "first_") for text in flags.first_step]),
+        unknown=flags.unknown,
+        repeats=flags.repeats,
+        sequence=flags.sequence,
+        state=flags.state,
+        order=flags.order,
+    )
+    return model, notes
+
+
+def _edge_tables(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
+    """Each digraph's name and edges."""
+    import pandas as pd
+
+    from misspec.data.table import as_table
+
+    table = as_table(str(path))
+    known = [name for name in ("digraph", "from", "to", "weight") if name in table.names]
+    if not {"from", "to"} <= set(known):
+        raise DataError(
+            f"{path.name} needs the columns from and to, and may have digraph and weight, but it has "
+            f"{listing(table.names)}. Rename them. The file of sequences comes first, and the edges second."
+        )
+    columns, notes = table.read(known, ("digraph", "from", "to"))
+    frame = pd.DataFrame({"digraph": path.stem, **columns})
+    if len(blank := frame.index[frame.isna().any(axis=1)]):
+        raise DataError(f"{path.name} has a blank in {row_listing(blank)}. Fill it in, or remove the edge.")
+    if unused := [name for name in table.names if name not in known]:
+        notes += (f"Ignored {listing(unused)}, as only digraph, from, to and weight are read.",)
+    groups = frame.groupby("digraph", sort=False, observed=True)
+    named = [(str(name), rows.drop(columns="digraph")) for name, rows in groups]
+    return named, [f"{path.name}: {note}" for note in notes]
+
+
+def _implied_states(flags: Digraphs, data: Any, tables: Sequence[Any]) -> tuple[list[Any], str]:
+    from misspec.models.sequence.reading import has_study_rows, serial_positions
+    from misspec.models.sequence.states import typed
+
+    if has_study_rows(data):
+        return serial_positions(data, flags.order), "the serial positions"
+    if flags.lag or not tables:
+        raise SpecificationError("List the states in their order with --states, as in a,b,c or 1..24.")
+    ends = (end for table in tables for edge in zip(table["from"], table["to"], strict=True) for end in edge)
+    return list(dict.fromkeys(map(typed, ends))), "those of the edges"
+
+
+def _labels(words: Sequence[str]) -> list[str]:
+    """A list with commas and ranges, or else one label for each use of the flag."""
+    if len(words) != 1:
+        return list(words)
+    labels: list[str] = []
+    for word in map(str.strip, words[0].split(",")):
+        ends = _RANGE.fullmatch(word)
+        labels += map(str, range(int(ends[1]), int(ends[2]) + 1)) if ends else [word]
+    return labels
+
+
+def _lag(text: str) -> tuple[str, Any]:
+    try:
+        lags = list(map(int, _labels([text])))
+    except ValueError:
+        raise SpecificationError(f"--lag takes whole numbers, as in 1 or 2,-2, not {text!r}.") from None
+    return "lag" + "".join(f"{lag:+d}" for lag in lags), ms.lag_digraph(*lags)
+
+
+def _feature(text: str, prefix: str = "") -> tuple[str, Any]:
+    name, equals, states = text.partition("=")
+    return (name.strip(), _labels([states])) if equals else (prefix + text, text)
+
+
+def _distinct(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(pairs)) < len(pairs):
+        raise SpecificationError(
+            f"A name is used twice among {listing(name for name, _ in pairs)}. Change one."
+        )
+    return dict(pairs)
+
+
+def _number_or_word(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return text
