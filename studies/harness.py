@@ -25,7 +25,7 @@ def options(description, runs):
 
 
 def simulate(trial, name, runs, jobs=1):
-    """A table with a row for each `trial(rng)`, which returns a dict. Refused fits are left out and counted.
+    """A table with a row for each `trial(rng)`, which returns a dict. Refused runs are left out and counted.
 
     The seeds depend only on the cell's name. With several jobs, `trial` must be picklable.
     """
@@ -47,7 +47,7 @@ def _run(trial, seeds):
         for seed in seeds:
             try:
                 rows.append(trial(np.random.default_rng(seed)))
-            except ms.EstimationError:
+            except (ms.EstimationError, ms.InferenceError):
                 continue
     return rows
 
