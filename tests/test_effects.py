@@ -12,7 +12,7 @@ from scipy.special import expit
 import misspec as ms
 from misspec.estimation.batches import simulated
 from misspec.models.families import FAMILIES
-from misspec.models.means import Mean
+from misspec.models.regression.means import Mean
 
 N = 500
 

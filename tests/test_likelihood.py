@@ -17,7 +17,7 @@ import misspec as ms
 from misspec.estimation.batches import resampled, simulated
 from misspec.estimation.estimate import estimate
 from misspec.estimation.refit import refit
-from misspec.models import user_model
+from misspec.models.likelihood import model as user_model
 
 N = 240
 

@@ -20,10 +20,10 @@ from misspec.inference.covariance import covariance
 from misspec.inference.fit import Fit
 from misspec.inference.hac import HAC
 from misspec.models.base import Bound
-from misspec.models.black_box import BlackBox
-from misspec.models.formula_model import FormulaModel
+from misspec.models.converted.black_box import BlackBox
+from misspec.models.converted.translation import Translation, plain_names, translate
+from misspec.models.regression.specification import FormulaModel
 from misspec.models.terms import Terms
-from misspec.models.translation import Translation, plain_names, translate
 
 AGREEMENT = 1e-6
 NOTICEABLE_GAIN = 1e-3

@@ -12,8 +12,8 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.errors import SpecificationError, listing
 from misspec.inference.population import Population, require_variable
-from misspec.models.means import MeanOfRows
-from misspec.models.variables import Variable, constant
+from misspec.models.regression.means import MeanOfRows
+from misspec.models.regression.variables import Variable, constant
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,8 +18,8 @@ from misspec.inference.fit import Fit
 from misspec.inference.jackknife import ALONE
 from misspec.inference.laws import critical_value
 from misspec.inference.population import Population
-from misspec.models.means import Change, Mean, MeanOfRows
-from misspec.models.variables import Variables
+from misspec.models.regression.means import Change, Mean, MeanOfRows
+from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
 
 STATISTICS = ("estimate", "se", "lower", "upper")

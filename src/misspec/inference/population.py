@@ -13,7 +13,7 @@ from misspec.data.sample import Sample
 from misspec.data.table import Columns, as_table
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.inference.fit import Fit
-from misspec.models.variables import Variables, constant
+from misspec.models.regression.variables import Variables, constant
 
 _POSITION = "(position)"
 

@@ -11,7 +11,7 @@ from misspec.errors import DataError, listing
 from misspec.models.products import cross_product
 
 if TYPE_CHECKING:
-    from misspec.models.regression import Regression
+    from misspec.models.regression.model import Regression
 
 GUESS_ROWS = 5000
 

@@ -15,9 +15,9 @@ from misspec.errors import DataError, MisspecError, SpecificationError, listing,
 from misspec.models.autodiff import padded_length
 from misspec.models.base import Model, Reduced
 from misspec.models.comparable import Response
-from misspec.models.row import Label, NamedParameters, by_column
-from misspec.models.tracing import Program, explained
-from misspec.models.user_terms import UserTerms
+from misspec.models.likelihood.row import Label, NamedParameters, by_column
+from misspec.models.likelihood.terms import UserTerms
+from misspec.models.likelihood.tracing import Program, explained
 
 BLOCK_CELLS = 2**19
 MOST_BLOCK_CELLS = 2**22

@@ -12,11 +12,11 @@ from misspec.data.formula import variables_of
 from misspec.data.sample import Sample
 from misspec.models.base import Model, Reduced
 from misspec.models.comparable import LinearForm, Response
-from misspec.models.encoder import Encoder
 from misspec.models.families import Family
 from misspec.models.families.follow_up import followed_up
 from misspec.models.index import IndexTerms
-from misspec.models.start_values import start_values
+from misspec.models.regression.encoder import Encoder
+from misspec.models.regression.start_values import start_values
 
 BLOCK_CELLS = 2**18
 BATCH_CELLS = 2**16

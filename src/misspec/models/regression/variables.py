@@ -16,9 +16,9 @@ from misspec.data.factors import evaluate_column
 from misspec.data.formula import variables_of
 from misspec.data.table import Column, Columns
 from misspec.errors import InferenceError, MisspecError, SpecificationError
-from misspec.models.encoder import Encoder
-from misspec.models.means import Change
-from misspec.models.regression import Regression
+from misspec.models.regression.encoder import Encoder
+from misspec.models.regression.means import Change
+from misspec.models.regression.model import Regression
 
 STEP = 1e-5
 ROUGH = 0.01

@@ -10,7 +10,7 @@ from misspec.data.rows import GROUP, Sampling, select_rows
 from misspec.data.sample import Sample
 from misspec.data.table import Table
 from misspec.errors import DataError, LimitError, SpecificationError, row_listing
-from misspec.models.row import PRESENT
+from misspec.models.likelihood.row import PRESENT
 
 MOST_CELLS = 200_000_000
 

@@ -14,11 +14,11 @@ from misspec.data.sample import Sample
 from misspec.data.table import Column, Columns, Table, as_table
 from misspec.errors import SpecificationError, listing
 from misspec.models.base import Bound
-from misspec.models.grouping import Grouping
-from misspec.models.parameters import Parameters
-from misspec.models.row import PRESENT
-from misspec.models.tracing import ColumnType, Program, trace
-from misspec.models.user_model import UserModel
+from misspec.models.likelihood.grouping import Grouping
+from misspec.models.likelihood.model import UserModel
+from misspec.models.likelihood.parameters import Parameters
+from misspec.models.likelihood.row import PRESENT
+from misspec.models.likelihood.tracing import ColumnType, Program, trace
 
 
 class Likelihood:

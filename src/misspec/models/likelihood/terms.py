@@ -10,8 +10,8 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.models.autodiff import padded, run_jax
+from misspec.models.likelihood.tracing import Program
 from misspec.models.terms import DenseTerms, Terms
-from misspec.models.tracing import Program
 
 ROWS_PER_CALL = 2**13
 MOST_MEMBERS_PER_CALL = 16

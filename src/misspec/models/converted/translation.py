@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.models.converted.glm import glm_family
 from misspec.models.families import Family
-from misspec.models.glm import glm_family
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.table import Column
 from misspec.errors import MisspecError, SpecificationError, listing
-from misspec.models.parameters import Parameters
-from misspec.models.row import LABEL_ADVICE, Label, NamedParameters, Row
+from misspec.models.likelihood.parameters import Parameters
+from misspec.models.likelihood.row import LABEL_ADVICE, Label, NamedParameters, Row
 
 
 @dataclass(frozen=True)

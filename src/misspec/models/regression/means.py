@@ -16,7 +16,7 @@ from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError
 from misspec.models.base import Model
-from misspec.models.regression import Regression
+from misspec.models.regression.model import Regression
 
 BLOCK_CELLS = 2**20
 GLIMPSE_ROWS = 64

@@ -1,0 +1,1 @@
+"""The models of statsmodels fits. statsmodels itself is never imported."""

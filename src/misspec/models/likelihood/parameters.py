@@ -1,0 +1,100 @@
+"""A user's named parameters, with their shapes, starts and bounds."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from misspec.arrays import Array
+from misspec.errors import LimitError, SpecificationError, listing
+
+MOST_PARAMETERS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A scalar or array parameter that stays strictly between two bounds."""
+
+    start: ArrayLike
+    lower: ArrayLike = -math.inf
+    upper: ArrayLike = math.inf
+
+
+def positive(start: ArrayLike = 1.0) -> Parameter:
+    """A parameter above zero. An array start makes an array parameter."""
+    return Parameter(start, lower=0.0)
+
+
+def between(lower: ArrayLike, upper: ArrayLike, start: ArrayLike | None = None) -> Parameter:
+    """A parameter between two bounds, which starts at their middle by default."""
+    return Parameter(np.add(lower, upper) / 2 if start is None else start, lower, upper)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """All the parameters as flat arrays, with a name such as "b[0]" for each entry."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+    names: tuple[str, ...]
+    start: Array
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def from_user(cls, params: Mapping[str, Any]) -> "Parameters":
+        if not isinstance(params, Mapping) or not params:
+            raise SpecificationError('params must map each name to a start value, as in {"mu": 0.0}.')
+        given = {
+            name: each if isinstance(each, Parameter) else Parameter(each) for name, each in params.items()
+        }
+        arrays = {name: _checked(name, parameter) for name, parameter in given.items()}
+        shapes = {name: values.shape[1:] for name, values in arrays.items()}
+        if (count := sum(map(math.prod, shapes.values()))) > MOST_PARAMETERS:
+            raise LimitError(
+                f"The likelihood has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}."
+            )
+        names = tuple(
+            entry for name in given for entry in _entry_names(name, shapes[name], given[name].start)
+        )
+        if repeated := [name for name, times in Counter(names).items() if times > 1]:
+            raise SpecificationError(f"Two parameters would be named {listing(repeated)}. Rename one.")
+        return cls(shapes, names, *np.concatenate([each.reshape(3, -1) for each in arrays.values()], axis=1))
+
+    def unpack(self, flat: Any) -> dict[str, Any]:
+        """A flat NumPy or JAX vector as the dict that the user's function reads."""
+        named, start = {}, 0
+        for name, shape in self.shapes.items():
+            named[name] = flat[start : (start := start + math.prod(shape))].reshape(shape)
+        return named
+
+
+def _entry_names(name: str, shape: tuple[int, ...], start: Any) -> list[str]:
+    is_labelled = isinstance(start, pd.Series | pd.DataFrame) and start.shape == shape
+    axes = start.axes if is_labelled else map(range, shape)
+    return [f"{name}[{','.join(map(str, at))}]" if at else str(name) for at in itertools.product(*axes)]
+
+
+def _checked(name: str, given: Parameter) -> Array:
+    try:
+        start, lower, upper = stacked = np.array(
+            np.broadcast_arrays(given.start, given.lower, given.upper), float
+        )
+    except (TypeError, ValueError) as error:
+        raise SpecificationError(
+            f"Parameter {name!r} must be a number, an array, ms.positive(...) or ms.between(...)."
+        ) from error
+    if not start.size:
+        raise SpecificationError(f"Parameter {name!r} is an empty array. Remove it.")
+    if not (lower < upper).all():
+        raise SpecificationError(f"The lower bound of parameter {name!r} must be below its upper bound.")
+    if not ((lower < start) & (start < upper)).all():
+        raise SpecificationError(
+            f"The start of parameter {name!r} must be finite and strictly inside its bounds."
+        )
+    return stacked
