@@ -105,9 +105,10 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     for part in parts:
         own = coefficients[..., None]
         if not is_shared:
-            own = coefficients.T.take((held[: len(part.lengths)] // n).repeat(part.lengths), axis=1)[None]
+            own = coefficients.T.take(held[part.owners] // n, axis=1)[None]
         for total, each in zip(sums, _by_step(part, design.spans, own, order), strict=True):
-            total[..., : len(part.lengths)] += part.by_sequence(each)
+            summed = part.by_sequence(each)
+            total[..., : summed.shape[-1]] += summed
     restored = [total.take(np.argsort(held), axis=-1) for total in sums]
     if walks == 1:
         return restored

@@ -13,22 +13,22 @@ from misspec.models.sequence.memory import Design, Walk
 from misspec.models.sequence.recent import Recent
 
 MOST_CELLS = 3 * 2**19
-PIECE = 512
 
 _recent = Recent()
 
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """S steps in all: `lengths[i]` consecutive ones from each sequence i that is still running."""
+    """S steps in all: one from each sequence that is still running, then the next from each, and so on."""
 
-    lengths: Array
+    owners: Array
+    """The sequence of each step, shape (S,)."""
     states: Array
-    """The state that came next, shape (S,)."""
+    """The state that came next."""
     values: Array
     """Shape (k, d, S). This and the next two are as in `Walk`."""
     slopes: Array
-    barred: Array | None
+    barred: Array | None = None
 
     @functools.cached_property
     def places(self) -> Array:
@@ -43,8 +43,14 @@ class Stretch:
     def chosen(self) -> Array:
         return self.picked(self.values)
 
+    @functools.cached_property
+    def _runs(self) -> tuple[Array, Array]:
+        lengths = np.bincount(self.owners)
+        return np.argsort(self.owners, kind="stable"), lengths.cumsum() - lengths
+
     def by_sequence(self, by_step: Array) -> Array:
-        return np.add.reduceat(by_step, self.lengths.cumsum() - self.lengths, axis=-1)
+        order, starts = self._runs
+        return np.add.reduceat(by_step.take(order, axis=-1), starts, axis=-1)
 
 
 def stretches(walk: Walk, y: Array, running: Array, batch: int = 1) -> Iterator[Stretch]:
@@ -52,31 +58,23 @@ def stretches(walk: Walk, y: Array, running: Array, batch: int = 1) -> Iterator[
     most_steps = MOST_CELLS // max(walk.values[0].size * batch + walk.slopes[:, 0].size, 1)
     ends, first = running.cumsum(), 0
     while first < len(running):
-        last = max(int(ends.searchsorted(ends[first] - running[first] + most_steps, "right")), first + 1)
         stop_if_abandoned()
-        states = y[: running[first], first:last]
-        lengths = np.count_nonzero(states >= 0, axis=1)
-        starts, size = lengths.cumsum() - lengths, lengths.sum()
-        held = [np.empty((size, *now.shape[1:])) for now in _by_sequence(walk)]
+        before = ends[first] - running[first]
+        last = max(int(ends.searchsorted(before + most_steps, "right")), first + 1)
+        held = [np.empty((*now.shape[:-1], ends[last - 1] - before)) for now in _sequence_last(walk)]
         for t in range(first, last):
             walk.reach(n := running[t], y[:n, t - 1] if t else None)
-            for steps, now in zip(held, _by_sequence(walk), strict=True):
-                steps[starts[:n] + (t - first)] = now
-        values, slopes, *barred = map(_steps_last, held)
-        yield Stretch(lengths, states[states >= 0], values, slopes, barred[0] if barred else None)
+            for steps, now in zip(held, _sequence_last(walk), strict=True):
+                steps[..., ends[t] - before - n : ends[t] - before] = now
+        states = y[: running[first], first:last].T
+        values, slopes, *barred = held
+        yield Stretch(np.nonzero(states >= 0)[1], states[states >= 0], values, slopes, *barred)
         first = last
 
 
-def _by_sequence(walk: Walk) -> list[Array]:
-    return [walk.values, walk.slopes.swapaxes(0, 1), *([] if walk.barred is None else [walk.barred])]
-
-
-def _steps_last(steps: Array) -> Array:
-    """Transposed a piece at a time, which stays in the cache."""
-    turned = np.empty((*steps.shape[1:], len(steps)))
-    for start in range(0, len(steps), PIECE):
-        turned[..., start : start + PIECE] = np.moveaxis(steps[start : start + PIECE], 0, -1)
-    return turned
+def _sequence_last(walk: Walk) -> list[Array]:
+    barred = [] if walk.barred is None else [walk.barred.T]
+    return [walk.values.transpose(1, 2, 0), walk.slopes.transpose(0, 2, 3, 1), *barred]
 
 
 def fixed_stretches(
