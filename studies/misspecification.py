@@ -1,11 +1,14 @@
-"""Level and power of `check`, and the level of the published information matrix tests."""
+"""Level and power of `check` on independent rows, and the level of the published information matrix tests.
+
+`--only` picks one of the parts: levels, power, families, published, calibrated or large.
+"""
 
 import functools
 
 import designs
 import numpy as np
 from harness import options, percent, show, simulate
-from misspecification_designs import ALTERNATIVES, CORRECT, FRESH, SLIDES
+from misspecification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT
 
 import misspec as ms
 from misspec.inference.laws import chi2_pvalue
@@ -21,18 +24,20 @@ PUBLISHED = (
 )
 
 
-def checked(make, rng):
+def checked(make, rng, cause=""):
     result = ms.check(make(rng), rng=rng)
     return {
         "pvalue": result.pvalue,
         "chi-square": result.method.startswith("chi"),
-        "multipliers": result.method.startswith("multi"),
         "parameters": result.parameters.pvalue.min(),
         "directions": result.directions.pvalue.min(),
+        "right cause": cause in (result.cause or "") if result.rejected else np.nan,
+        "no cause": result.cause is None if result.rejected else np.nan,
+        **result.components.pvalue,
     }
 
 
-def published(make, rng):
+def asymptotic(make, rng):
     """The composite tests have no asymptotic p-value, so theirs is the chi-square one of the literature."""
     fit = make(rng)
     pvalues = {"check": ms.check(fit, rng=rng).pvalue}
@@ -43,12 +48,12 @@ def published(make, rng):
     return pvalues
 
 
-def calibrated(make, rng):
+def simulated(make, rng):
     fit = make(rng)
     return {test: ms.gimt(fit, test, rng=rng).pvalue for test in ("classical", "composite_gaic", "log_gaic")}
 
 
-def family_fit(family, rng, n=300):
+def family_fit(family, n, rng):
     formula, data, settings = designs.simulate(family, rng, n)
     return ms.fit(formula, data, cov="sandwich", **settings)
 
@@ -67,44 +72,47 @@ def levels(run, runs):
 
 
 def power(run, runs):
-    for group in (ALTERNATIVES, FRESH):
+    for group in (ALTERNATIVES, HELD_OUT):
         means = []
-        for name, design in group.items():
-            rejected = run(checked, design.fit, name, runs // 5).pvalue <= 0.05
-            means.append(rejected.mean())
-            yield {"alternative": name, "power at 5%": percent(rejected)}
-        yield {"alternative": f"mean of these {len(means)}", "power at 5%": f"{100 * np.mean(means):.1f}"}
+        for name, (design, cause) in group.items():
+            table = run(functools.partial(checked, cause=cause), design.fit, name, runs // 8)
+            rejected = (table[["pvalue", "score", "gaic"]] <= 0.05).set_axis(
+                ["check", "score", "gaic"], axis=1
+            )
+            rates = rejected.join(table[["right cause", "no cause"]])
+            means.append(rates.mean())
+            yield {"alternative": name, **rates.apply(percent)}
+        yield {"alternative": f"mean of these {len(means)}", **(100 * sum(means) / len(means)).round(1)}
 
 
 def families(run, runs):
     for family in designs.FAMILIES:
-        table = run(checked, functools.partial(family_fit, family), family, runs // 2)
-        yield {"n = 300": family, **rejections(table.pvalue, (0.01, 0.05)), "refused": table.attrs["refused"]}
+        table = run(checked, functools.partial(family_fit, family, 300), family, runs // 4)
+        yield {"n = 300": family, **rejections(table.pvalue), "refused": table.attrs["refused"]}
 
 
-def large(run, runs):
-    for name, design in CORRECT.items():
-        table = run(checked, design.at(12_000).fit, f"large {name}", runs // 2)
-        by_law = table.pvalue[table["chi-square"] == 1]
-        yield {
-            "n = 12,000": name,
-            **rejections(table.pvalue, (0.01, 0.05)),
-            "by chi-square": f"{100 * table['chi-square'].mean():.0f}%",
-            "level of those at 5%": percent(by_law <= 0.05),
-        }
-
-
-def slides(run, runs):
+def published(run, runs):
     for n in (200, 1000, 4000, 16_000):
-        table = run(published, SLIDES.at(n).fit, f"slides {n}", runs // 4)
+        table = run(asymptotic, CUBIC.at(n).fit, f"cubic {n}", runs // 4)
         for test in table:
             yield {"n": n, "test": test, **rejections(table[test])}
 
 
-def named(run, runs):
-    table = run(calibrated, SLIDES.fit, "calibrated", runs // 4)
+def calibrated(run, runs):
+    table = run(simulated, CUBIC.fit, "calibrated", runs // 4)
     for test in table:
-        yield {"calibrated, cubic logit, n = 200": test, **rejections(table[test])}
+        yield {"cubic logit, n = 200": test, **rejections(table[test])}
+
+
+def large(run, runs):
+    """Where `check` no longer simulates."""
+    makers = {f"{name}, n = 6000": CORRECT[name].at(6000).fit for name in ("logit", "poisson", "gaussian")}
+    makers |= {
+        f"{name}, n = 12,000": functools.partial(family_fit, name, 12_000) for name in ("gamma", "negbin")
+    }
+    for name, make in makers.items():
+        table = run(checked, make, name, runs // 4)
+        yield {"design": name, **rejections(table.pvalue), "by chi-square": percent(table["chi-square"])}
 
 
 def main():
@@ -113,7 +121,7 @@ def main():
     def run(trial, make, name, runs):
         return simulate(functools.partial(trial, make), name, runs, settings.jobs)
 
-    for part in (levels, power, families, large, slides, named):
+    for part in (power, levels, published, families, large, calibrated):
         if settings.only in part.__name__:
             show(part.__name__, list(part(run, settings.runs)))
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from harness import options, percent, show, simulate
 from misspecification_designs import (
-    SLIDES,
+    CUBIC,
     odds,
     rate,
     usual,
@@ -123,7 +123,7 @@ def main():
                     )
     show("Rejections at 5% with multipliers", rows)
     hard = [
-        {"n": n, "level": rate_of(SLIDES.at(n).fit, f"slides {n}", settings.runs, settings.jobs)}
+        {"n": n, "level": rate_of(CUBIC.at(n).fit, f"slides {n}", settings.runs, settings.jobs)}
         for n in (200, 1000, 4000)
         if settings.only in "cubic"
     ]

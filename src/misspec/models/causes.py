@@ -1,10 +1,21 @@
-"""What it usually means when the scores vary more, or less, than a regression predicts in one direction."""
+"""Why a regression is wrong: a term that its mean lacks, or what a departure of B from A usually means."""
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from misspec.arrays import Array
+from misspec.data.blocks import Block
+from misspec.data.formula import variables_of
 from misspec.models.base import Model
 from misspec.models.families import BINARY
 from misspec.models.regression import Regression
+from misspec.models.terms import weighted
+
+LINK_HANDICAP = 0.95
+"""With one covariate, a wrong link and a missing square look the same. The square is the simpler."""
 
 
 class Cause(NamedTuple):
@@ -19,6 +30,62 @@ _OVERDISPERSED = {
     "binomial": "more covariates, or a beta-binomial likelihood",
 }
 _UNDERDISPERSED = "a hurdle family, or the binomial if the count has a ceiling"
+_LINK = Cause("a wrong link or mislabelled outcomes", "another link")
+_BENT = Cause("a mean that bends with the linear predictor", "a family with another link, or splines")
+
+
+@dataclass(frozen=True, eq=False)
+class Additions:
+    """Terms that the first linear predictor may lack: products of two columns, then its square and cube."""
+
+    model: Regression
+    theta: Array
+    left: Array
+    right: Array
+
+    @classmethod
+    def of(cls, model: Model, theta: Array, left: Array, right: Array) -> "Additions | None":
+        """From pairs of entries of theta, with `left` <= `right`."""
+        if not isinstance(model, Regression):
+            return None
+        kept = (left >= model.encoder.designs[0].has_intercept) & (right < model.slices[0].stop)
+        return cls(model, theta, left[kept], right[kept])
+
+    def __len__(self) -> int:
+        return len(self.left) + 2
+
+    def scores(self, block: Block) -> tuple[Array, Array]:
+        """Each row's scores for the additions, shape (m, n), and for theta, shape (k, n)."""
+        terms = self.model.evaluate(self.theta[None], block, 1)
+        return self._columns(block) * terms.slopes[0], terms.scores[0]
+
+    def slopes(self, block: Block) -> Array:
+        """The gradient in theta of the additions' summed scores, shape (m, k)."""
+        terms, columns = self.model.evaluate(self.theta[None], block), self._columns(block)
+        second = terms.derivative(2)
+        rates = (
+            weighted(second.get((0, j), np.zeros(1)), block.multiplier) for j in range(len(terms.designs))
+        )
+        return np.hstack([columns @ (x * rate).T for x, rate in zip(terms.designs, rates, strict=True)])
+
+    def cause(self, strengths: Array) -> Cause:
+        """That of the strongest addition."""
+        best = np.argmax(strengths * np.where(np.arange(len(self)) < len(self.left), 1, LINK_HANDICAP))
+        if best >= len(self.left):
+            return _LINK if self.model.family in BINARY else _BENT
+        design, known = self.model.encoder.designs[0], self.model.encoder.formula.variables
+        sources = [p for p in design.products for _ in range(math.prod(len(coding.names) for coding in p))]
+        pair = self.left[best], self.right[best]
+        variables = {name for j in pair for c in sources[j] for name in variables_of(c.factor, known)}
+        terms = list(variables if len(variables) == 1 else dict.fromkeys(design.names[j] for j in pair))
+        if len(terms) == 2:
+            return _mean(terms)
+        return Cause(f"a missing curve in {terms[0]}", f"a power or spline in {terms[0]}")
+
+    def _columns(self, block: Block) -> Array:
+        x = self.model.designs(block)[0]
+        predictor = self.theta[: len(x)] @ x
+        return np.vstack([x[self.left] * x[self.right], predictor**2, predictor**2 * predictor])
 
 
 def axis_names(model: Model) -> tuple[str, ...]:
@@ -39,7 +106,7 @@ def likely_cause(model: Model, first: int, second: int, is_excess: bool) -> Caus
     if second >= end:
         return _shape(family.name, first >= end, is_excess) if names[second] in family.auxiliary else None
     if family in BINARY:
-        return _mean(terms) if terms else Cause("a wrong link or mislabelled outcomes", "another link")
+        return _mean(terms) if terms else _LINK
     if family.name in _OVERDISPERSED and not terms:
         if is_excess:
             return Cause("overdispersion", _OVERDISPERSED[family.name])

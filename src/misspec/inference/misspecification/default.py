@@ -1,5 +1,6 @@
 """`check`: the recommended misspecification test."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -111,6 +112,10 @@ class _Checker:
     def estimate(self) -> Estimate:
         return self.readings.estimate
 
+    @functools.cached_property
+    def grouping(self) -> Grouping:
+        return Grouping.of(self.fit, self.estimate)
+
     def outcome(self, method: str, count: int | None) -> Outcome:
         if np.abs(self.readings.whitened(self.sums)[0]).max() < SATURATED:
             return self._not_testable()
@@ -211,8 +216,7 @@ class _Checker:
         )
 
     def _by_multipliers(self) -> Outcome:
-        readings = self.readings
-        grouping = Grouping.of(self.fit, self.estimate)
+        readings, grouping = self.readings, self.grouping
         evidence = multipliers.multiplier_tests(
             grouping, readings.probes(), readings.values, self.sums, self.seed
         )
@@ -242,7 +246,7 @@ class _Checker:
         rows = np.reshape(list(outcome.components.values()), (-1, 3))
         strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
         is_rejected = outcome.pvalue is not None and outcome.pvalue <= LEVEL
-        cause = location.cause_of(self.readings, outcome.entries) if is_rejected else None
+        cause = location.cause_of(self.grouping, self.readings, outcome.entries) if is_rejected else None
         return Check(
             self.fit.model,
             None if strongest is None else float(strongest[0]),

@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
-from misspec.inference.laws import adjust_pvalues
-from misspec.inference.misspecification.information import Readings
+from misspec.data.blocks import Block
+from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
+from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.information import Readings, rows_per_block
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
-from misspec.models.causes import Cause, axis_names, likely_cause
+from misspec.models.causes import Additions, Cause, axis_names, likely_cause
+from misspec.models.terms import weighted
 
 STILL = 1e-5
 """A reading whose spread over simulations is below this is zero whatever the data."""
 RIVAL = 0.7
 """A simpler explanation is preferred if its z is at least this share of the largest."""
+MISSING_TERM_LEVEL = 0.02
 
 
 class Findings(NamedTuple):
@@ -77,7 +81,35 @@ def direction_table(readings: Readings, values: Array, findings: Findings) -> pd
     return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])
 
 
-def cause_of(readings: Readings, findings: Findings) -> Cause | None:
+def cause_of(grouping: Grouping, readings: Readings, findings: Findings) -> Cause | None:
+    """A wrong mean comes first, since it disturbs every direction."""
+    return _missing_term(grouping, readings) or _by_direction(readings, findings)
+
+
+def _missing_term(grouping: Grouping, readings: Readings) -> Cause | None:
+    """By robust score tests, which a wrong variance or shape does not mislead."""
+    estimate = readings.estimate
+    if (additions := Additions.of(estimate.model, estimate.theta, *readings.pairs)) is None:
+        return None
+    rows = rows_per_block(estimate.model, 1, len(additions))
+    pull = estimate.sample.total(additions.slopes, rows) @ estimate.inverse_hessian
+
+    def influence(block: Block) -> Array:
+        own, others = additions.scores(block)
+        return np.stack([own + pull @ others, own])
+
+    def sums(values: Array, counts: Array | None) -> tuple[Array, Array]:
+        repeated = weighted(values, counts)
+        return repeated[0].sum(axis=-1), np.vecdot(repeated, values)
+
+    total, (variance, unprojected) = grouping.total(influence, sums, rows)
+    is_new = variance > 1e-16 * unprojected  # the square of a dummy, say, is in the model already
+    strengths = np.where(is_new, np.abs(total) / len(grouping.samples) / np.sqrt(variance), 0.0)
+    is_missing = is_new.any() and two_sided_pvalue(strengths.max()) * is_new.sum() <= MISSING_TERM_LEVEL
+    return additions.cause(strengths) if is_missing else None
+
+
+def _by_direction(readings: Readings, findings: Findings) -> Cause | None:
     """That of the strongest direction, or of an earlier and so simpler one that is nearly as strong."""
     strength = np.where(findings.pvalues <= 2 * LEVEL, np.abs(findings.z), 0.0)
     if not strength.any():

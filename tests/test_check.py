@@ -1,0 +1,273 @@
+"""`check`: its choice of calibration, its level, and what it says is wrong."""
+
+import json
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import misspec as ms
+from misspec.inference.misspecification import simulation
+
+FORMULA = "y ~ x + z"
+RIGHT = {
+    "gaussian": lambda d, rng: rng.normal(d.x),
+    "logit": lambda d, rng: rng.logistic(d.x - d.z) > 0,
+    "poisson": lambda d, rng: rng.poisson(np.exp(0.5 + 0.4 * d.x)),
+    "gamma": lambda d, rng: rng.gamma(3, np.exp(0.4 * d.x)),
+}
+
+
+def table(respond, n, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.standard_normal(n), "z": rng.standard_normal(n), "id": np.arange(n) // 10})
+    return data.assign(y=respond(data, rng) * 1.0, w=rng.uniform(1, 3, n))
+
+
+def right(family, n=300, seed=0, **options):
+    return ms.fit(FORMULA, table(RIGHT[family], n, seed), family, **{"cov": "sandwich"} | options)
+
+
+def overdispersed(d, rng):
+    return rng.poisson(rng.gamma(2, np.exp(0.5 + 0.4 * d.x) / 2))
+
+
+@pytest.mark.parametrize("family", RIGHT)
+def test_simulated_pvalues_are_uniform(family):
+    pvalues = np.array([ms.check(right(family, 80, s), n_simulations=19, rng=s).pvalue for s in range(120)])
+    assert 0.03 < np.mean(pvalues <= 0.1) < 0.19
+    assert 0.44 < pvalues.mean() < 0.61
+
+
+def test_stopping_early_keeps_the_level_at_every_level():
+    """With exchangeable statistics the p-value must be valid, and exact below the lowest bar for stopping."""
+    estimate = right("gaussian", 20).estimate
+
+    def run(seed):
+        return simulation.calibrate(
+            estimate,
+            np.random.default_rng([1, seed]).random((1, 1)),
+            lambda sample, theta, rng: rng.random((len(theta), 1)),
+            lambda found: simulation.rank_pvalue(found[:, 0]),
+            count=199,
+            may_stop=True,
+            rng=seed,
+        )
+
+    runs = [run(seed) for seed in range(500)]
+    pvalues, sizes = np.array([(each.pvalue, len(each)) for each in runs]).T
+    assert (sizes[pvalues <= 0.15] == 199).all()
+    assert sizes.mean() < 100
+    for level in (0.05, 0.1, 0.25, 0.5):
+        assert abs(np.mean(pvalues <= level) - level) < 3 * np.sqrt(level * (1 - level) / 500)
+
+
+def test_the_combination_treats_all_data_sets_alike():
+    statistics = np.random.default_rng(0).chisquare(3, (200, 4))
+    order = np.random.default_rng(1).permutation(200)
+    assert_allclose(simulation.combined(statistics[order]), simulation.combined(statistics)[order])
+
+
+@pytest.mark.parametrize(
+    ("family", "respond", "cause", "remedy"),
+    [
+        ("poisson", overdispersed, "overdispersion", "negbin"),
+        ("poisson", lambda d, rng: rng.binomial(4, special.expit(0.3 * d.x)), "underdispersion", "binomial"),
+        (
+            "gaussian",
+            lambda d, rng: rng.normal(d.x, np.exp(0.2 * d.z)),
+            "variance that changes with z",
+            "gamma",
+        ),
+        ("gaussian", lambda d, rng: d.x + rng.gamma(12, size=len(d)), "skewness", "transformed"),
+        ("gaussian", lambda d, rng: d.x + rng.laplace(size=len(d)), "heavy tails", "Student t"),
+        ("gaussian", lambda d, rng: d.x + rng.random(len(d)), "light tails", "beta"),
+        (
+            "logit",
+            lambda d, rng: rng.logistic(d.x + d.z + d.x * d.z) > 0,
+            "interaction of x and z",
+            "product",
+        ),
+        (
+            "logit",
+            lambda d, rng: (rng.logistic(4 * d.x + 3 * d.z) > 0) ^ (rng.random(len(d)) < 0.05),
+            "mislabelled",
+            "link",
+        ),
+        (
+            "poisson",
+            lambda d, rng: rng.poisson(np.exp(1 + 0.3 * d.x * d.z)),
+            "interaction of x and z",
+            "product",
+        ),
+        ("gaussian", lambda d, rng: rng.normal(d.x**2), "a missing curve in x", "power"),
+        ("logit", lambda d, rng: rng.logistic(d.z + 0.6 * d.z**2 - 1) > 0, "curve in z", "spline in z"),
+    ],
+)
+def test_the_likely_cause_is_named(family, respond, cause, remedy):
+    result = ms.check(ms.fit(FORMULA, table(respond, 2000), family))
+    assert result.rejected
+    assert cause in result.cause
+    assert remedy in result.remedy
+    assert result.cause in result.verdict
+    assert result.directions.pvalue.iloc[0] <= 0.05
+
+
+def test_a_product_of_terms_in_one_variable_is_a_curve():
+    data = table(lambda d, rng: rng.normal(d.x**3), 500)
+    assert ms.check(ms.fit("y ~ z + x + I(x**2)", data, "gaussian")).cause == "a missing curve in x"
+
+
+def test_a_model_that_is_not_rejected_is_not_called_correct():
+    result = ms.check(right("poisson"))
+    assert (result.rejected, result.cause, result.n_simulations) == (False, None, 39)
+    assert "may still be wrong" in result.verdict
+
+
+def test_ratios_and_spectrum_are_those_of_the_sandwich():
+    fit = ms.fit(FORMULA, table(overdispersed, 500), "poisson", cov="sandwich")
+    result = ms.check(fit)
+    assert_allclose(result.parameters.ratio, fit.se / fit.classical_se)
+    spectrum = np.linalg.eigvals(np.linalg.solve(fit.with_cov("hessian").vcov, fit.vcov))
+    assert_allclose(result.spectrum, np.sort(spectrum))
+    assert (result.parameters.ratio > result.parameters.upper).all()
+    assert "the least that 199 simulations can give" in result.verdict
+    assert json.loads(json.dumps(result.to_dict()))["cause"] == "overdispersion"
+    assert_allclose(result.plot().lines[-1].get_xdata(), result.parameters.ratio)
+
+
+@pytest.mark.parametrize("family", RIGHT)
+@pytest.mark.parametrize("options", [{}, {"cluster": "id"}])
+def test_units_and_origins_do_not_matter(family, options):
+    data = table(RIGHT[family], 300)
+    tables = data, data.eval("x = x * 1e9").eval("z = z + 100")
+    ours, moved = (ms.check(ms.fit(FORMULA, each, family, **options)) for each in tables)
+    assert_allclose(ours.components, moved.components, rtol=1e-5, atol=1e-9)
+    assert ours.pvalue == pytest.approx(moved.pvalue)
+
+
+def test_results_depend_on_the_seed_and_not_on_the_threads():
+    fit = right("logit")
+    with ms.threads(1):
+        serial = ms.check(fit, n_simulations=299, rng=1)
+    assert serial.components.equals(ms.check(fit, n_simulations=299, rng=1).components)
+    assert not serial.components.equals(ms.check(fit, n_simulations=299, rng=2).components)
+    assert serial.n_simulations == 299
+
+
+def test_frequency_weights_are_repeated_rows():
+    data = table(RIGHT["poisson"], 150).assign(w=np.arange(150) % 3 + 1)
+    weighted = ms.check(ms.fit(FORMULA, data, "poisson", freq_weights="w"))
+    repeated = ms.check(ms.fit(FORMULA, data.loc[data.index.repeat(data.w)], "poisson"))
+    assert_allclose(weighted.components, repeated.components, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "id"}, {"weights": "w"}])
+def test_a_saturated_model_is_not_testable(options):
+    result = ms.check(ms.fit("y ~ I(x > 0) * I(z > 0)", table(RIGHT["logit"], 300), "logit", **options))
+    assert (result.pvalue, result.rejected) == (None, False)
+    assert "not testable" in str(result)
+
+
+def test_failed_refits_are_replaced_and_reported():
+    data = table(lambda d, rng: rng.logistic(3 * d.x) > 0, 25, seed=1)
+    result = ms.check(ms.fit(FORMULA, data, "logit"), n_simulations=99)
+    assert result.n_simulations == 99
+    assert "no interior maximum" in result.notes[0]
+
+
+def test_a_large_sample_uses_chi_square_laws_only_where_they_hold():
+    result = ms.check(right("gaussian", 20_000))
+    assert result.method.startswith("chi-square")
+    laws = result.components.dropna()
+    assert_allclose(laws.pvalue, stats.chi2.sf(laws.statistic, laws.df))
+    data = table(RIGHT["poisson"], 6000).eval("z = exp(2 * z)")
+    skewed = ms.fit(FORMULA, data, "poisson")
+    assert not ms.check(skewed).method.startswith("chi-square")
+    with pytest.raises(ms.InferenceError, match="too few of the rows"):
+        ms.check(skewed, method="chi-square")
+    with pytest.raises(ms.InferenceError, match="closed form"):
+        ms.check(right("gamma"), method="chi-square")
+
+
+@pytest.mark.parametrize(
+    ("options", "units", "null"),
+    [
+        ({"cluster": "id"}, "100 clusters", "within clusters"),
+        ({"cluster": ["id", "other"]}, "37 clusters", "within clusters"),
+        ({"weights": "w"}, "1,000 rows", "population"),
+        ({"cov": ms.HAC(2)}, "111 runs of 9 rows", "nearby rows"),
+    ],
+)
+def test_dependent_or_weighted_rows_are_never_simulated(options, units, null):
+    def fitted(respond):
+        return ms.fit(FORMULA, table(respond, 1000).assign(other=np.arange(1000) % 37), "poisson", **options)
+
+    result = ms.check(fitted(RIGHT["poisson"]))
+    assert (result.rejected, result.n_simulations) == (False, 0)
+    assert units in result.method
+    assert null in result.null
+    assert ms.check(fitted(overdispersed)).cause == "overdispersion"
+    for request in ({"method": "simulation"}, {"method": "chi-square"}, {"n_simulations": 99}):
+        with pytest.raises(ms.InferenceError, match="multipliers"):
+            ms.check(fitted(RIGHT["poisson"]), **request)
+
+
+def test_dependence_within_clusters_is_not_misspecification():
+    def respond(d, rng):
+        return rng.standard_normal(30)[d.id] + 0.3 * rng.standard_normal(300)
+
+    def rejections(**options):
+        fits = (
+            ms.fit(FORMULA, table(respond, 300, s), "gaussian", cov="sandwich", **options) for s in range(60)
+        )
+        return np.mean([ms.check(fit).rejected for fit in fits])
+
+    assert rejections(cluster="id") <= 0.1
+    assert rejections() > 0.2
+
+
+def test_weights_undo_sampling_on_the_response():
+    data = table(RIGHT["gaussian"], 6000).assign(w=lambda d: np.where(d.y > 0, 1, 5))
+    data = data[np.random.default_rng(1).random(6000) < 1 / data.w]
+    assert ms.check(ms.fit(FORMULA, data, "gaussian")).rejected
+    assert not ms.check(ms.fit(FORMULA, data, "gaussian", weights="w")).rejected
+
+
+def test_a_likelihood_with_no_simulator_gets_the_multipliers_of_its_family():
+    def poisson(p, row):
+        eta = p["a"] + p["b"] * row["x"] + p["c"] * row["z"]
+        return row["y"] * eta - jnp.exp(eta)
+
+    data = table(overdispersed, 500)
+    fit = ms.fit(ms.Likelihood(poisson, dict.fromkeys("abc", 0.0)), data)
+    ours, family = ms.check(fit), ms.check(ms.fit(FORMULA, data, "poisson"), method="multipliers")
+    assert ours.rejected
+    assert_allclose(ours.components, family.components, rtol=1e-5)
+    with pytest.raises(ms.InferenceError, match="simulat"):
+        ms.check(fit, method="simulation")
+
+
+def test_too_few_units_are_refused():
+    with pytest.raises(ms.InferenceError, match="only 9 independent clusters"):
+        ms.check(right("poisson", 90, cluster="id"))
+    with pytest.raises(ms.InferenceError, match="25 rows for 3 parameters"):
+        ms.check(right("poisson", 25, weights="w"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "simulate"}, "Did you mean 'simulation'"),
+        ({"n_simulations": 10}, "at least 19"),
+        ({"n_simulations": 99.5}, "whole number"),
+        ({"method": "multipliers", "n_simulations": 99}, "does not simulate"),
+        ({"fit": "y ~ x"}, "result of ms.fit"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ms.SpecificationError, match=message):
+        ms.check(**{"fit": right("poisson")} | options)
