@@ -121,6 +121,12 @@ def test_a_product_of_terms_in_one_variable_is_a_curve():
     assert ms.check(ms.fit("y ~ z + x + I(x**2)", data, "gaussian")).cause == "a missing curve in x"
 
 
+def test_a_slight_fault_in_the_mean_does_not_hide_gross_overdispersion():
+    data = table(lambda d, rng: rng.poisson(rng.gamma(0.5, np.exp(2 + 0.07 * d.x * d.z))), 20_000)
+    assert ms.fit("y ~ x * z", data, "poisson").pvalues["x:z"] < 1e-4
+    assert ms.check(ms.fit(FORMULA, data, "poisson")).cause == "overdispersion"
+
+
 def test_a_model_that_is_not_rejected_is_not_called_correct():
     result = ms.check(right("poisson"))
     assert (result.rejected, result.cause, result.n_simulations) == (False, None, 39)

@@ -59,14 +59,16 @@ class Additions:
         terms = self.model.evaluate(self.theta[None], block, 1)
         return self._columns(block) * terms.slopes[0], terms.scores[0]
 
-    def slopes(self, block: Block) -> Array:
-        """The gradient in theta of the additions' summed scores, shape (m, k)."""
+    def curvatures(self, block: Block) -> tuple[Array, Array]:
+        """The gradients of the additions' summed scores in theta, shape (m, k), and in their own terms."""
         terms, columns = self.model.evaluate(self.theta[None], block), self._columns(block)
         second = terms.derivative(2)
-        rates = (
-            weighted(second.get((0, j), np.zeros(1)), block.multiplier) for j in range(len(terms.designs))
-        )
-        return np.hstack([columns @ (x * rate).T for x, rate in zip(terms.designs, rates, strict=True)])
+        turned = [
+            columns * weighted(second.get((0, j), np.zeros(1)), block.multiplier)
+            for j in range(len(terms.designs))
+        ]
+        across = [each @ x.T for each, x in zip(turned, terms.designs, strict=True)]
+        return np.hstack(across), np.vecdot(turned[0], columns)
 
     def cause(self, strengths: Array) -> Cause:
         """That of the strongest addition."""

@@ -246,7 +246,12 @@ class _Checker:
         rows = np.reshape(list(outcome.components.values()), (-1, 3))
         strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
         is_rejected = outcome.pvalue is not None and outcome.pvalue <= LEVEL
-        cause = location.cause_of(self.grouping, self.readings, outcome.entries) if is_rejected else None
+        spectrum = 1 + np.linalg.eigvalsh(difference[0])
+        cause = (
+            location.cause_of(self.grouping, self.readings, outcome.entries, spectrum)
+            if is_rejected
+            else None
+        )
         return Check(
             self.fit.model,
             None if strongest is None else float(strongest[0]),
@@ -259,6 +264,6 @@ class _Checker:
             pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
             location.parameter_table(self.readings, values, outcome.parameters),
             location.direction_table(self.readings, values, outcome.entries),
-            1 + np.linalg.eigvalsh(difference[0]),
+            spectrum,
             *(cause or ()),
         )

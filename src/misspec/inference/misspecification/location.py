@@ -20,6 +20,8 @@ STILL = 1e-5
 RIVAL = 0.7
 """A simpler explanation is preferred if its z is at least this share of the largest."""
 MISSING_TERM_LEVEL = 0.02
+MINOR = 0.05
+"""A missing term is not the cause if it would gain less than this share of what the right spread would."""
 
 
 class Findings(NamedTuple):
@@ -81,18 +83,20 @@ def direction_table(readings: Readings, values: Array, findings: Findings) -> pd
     return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])
 
 
-def cause_of(grouping: Grouping, readings: Readings, findings: Findings) -> Cause | None:
-    """A wrong mean comes first, since it disturbs every direction."""
-    return _missing_term(grouping, readings) or _by_direction(readings, findings)
+def cause_of(grouping: Grouping, readings: Readings, findings: Findings, spectrum: Array) -> Cause | None:
+    """A wrong mean comes first, as it disturbs every direction, unless it is too slight to be the reason."""
+    spread_gain = readings.estimate.sample.nobs * np.mean(np.log(np.maximum(spectrum, 0.2)) ** 2) / 4
+    return _missing_term(grouping, readings, MINOR * spread_gain) or _by_direction(readings, findings)
 
 
-def _missing_term(grouping: Grouping, readings: Readings) -> Cause | None:
-    """By robust score tests, which a wrong variance or shape does not mislead."""
+def _missing_term(grouping: Grouping, readings: Readings, least_gain: float) -> Cause | None:
+    """By robust score tests, which a wrong spread does not mislead. Gains are in log-likelihood."""
     estimate = readings.estimate
     if (additions := Additions.of(estimate.model, estimate.theta, *readings.pairs)) is None:
         return None
     rows = rows_per_block(estimate.model, 1, len(additions))
-    pull = estimate.sample.total(additions.slopes, rows) @ estimate.inverse_hessian
+    slopes, curvatures = estimate.sample.total(additions.curvatures, rows)
+    pull = slopes @ estimate.inverse_hessian
 
     def influence(block: Block) -> Array:
         own, others = additions.scores(block)
@@ -104,7 +108,9 @@ def _missing_term(grouping: Grouping, readings: Readings) -> Cause | None:
 
     total, (variance, unprojected) = grouping.total(influence, sums, rows)
     is_new = variance > 1e-16 * unprojected  # the square of a dummy, say, is in the model already
-    strengths = np.where(is_new, np.abs(total) / len(grouping.samples) / np.sqrt(variance), 0.0)
+    total = total / len(grouping.samples)
+    gains = total**2 / np.abs(curvatures + np.vecdot(pull, slopes)) / 2
+    strengths = np.where(is_new & (gains >= least_gain), np.abs(total) / np.sqrt(variance), 0.0)
     is_missing = is_new.any() and two_sided_pvalue(strengths.max()) * is_new.sum() <= MISSING_TERM_LEVEL
     return additions.cause(strengths) if is_missing else None
 
