@@ -8,7 +8,7 @@ import functools
 import designs
 import numpy as np
 from harness import options, percent, show, simulate
-from misspecification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT
+from misspecification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT, family_fit
 
 import misspec as ms
 from misspec.inference.laws import chi2_pvalue
@@ -51,11 +51,6 @@ def asymptotic(make, rng):
 def simulated(make, rng):
     fit = make(rng)
     return {test: ms.gimt(fit, test, rng=rng).pvalue for test in ("classical", "composite_gaic", "log_gaic")}
-
-
-def family_fit(family, n, rng):
-    formula, data, settings = designs.simulate(family, rng, n)
-    return ms.fit(formula, data, cov="sandwich", **settings)
 
 
 def rejections(pvalues, levels=LEVELS):

@@ -2,14 +2,10 @@
 
 import functools
 
+import designs
 import numpy as np
 from harness import options, percent, show, simulate
-from misspecification_designs import (
-    CUBIC,
-    odds,
-    rate,
-    usual,
-)
+from misspecification_designs import CUBIC, family_fit, odds, rate, usual
 from scipy import signal, special, stats
 
 import misspec as ms
@@ -27,10 +23,13 @@ def respond(family, x, normal, wrong):
     return stats.poisson.ppf(special.ndtr(normal), mean)
 
 
-def clustered(family, count, size, wrong, rng, uneven=False, formula=FORMULA):
-    """x2 is constant within clusters, and the latent correlation within them is 0.5."""
-    sizes = np.ceil(size * rng.exponential(size=count)).astype(int) if uneven else size
-    group = np.repeat(np.arange(count), sizes)
+def clustered(family, count, wrong, rng, ratio=1, formula=FORMULA):
+    """x2 is constant within clusters, and the latent correlation within them is 0.5.
+
+    They have 20 rows on average, and the largest has `ratio` times as many as the smallest.
+    """
+    sizes = np.geomspace(1, ratio, count)
+    group = np.repeat(np.arange(count), np.round(20 * sizes / sizes.mean()).astype(int))
     x = usual(len(group), rng) | {"x2": rng.standard_normal(count)[group], "g": group}
     normal = (rng.standard_normal(count)[group] + rng.standard_normal(len(group))) / np.sqrt(2)
     return ms.fit(formula, x | {"y": respond(family, x, normal, wrong)}, family, cluster="g", cov="sandwich")
@@ -69,65 +68,62 @@ def serial(family, n, wrong, rng):
     return ms.fit(FORMULA, x | {"y": respond(family, x, normal, wrong)}, family, cov="hac")
 
 
-def wide(family, n, k, wrong, rng):
+def independent(family, n, wrong, rng, k=4, weights=None):
     x = usual(n, rng) | {f"z{j}": rng.standard_normal(n) for j in range(k - 4)}
     formula = FORMULA + "".join(f" + z{j}" for j in range(k - 4))
-    return ms.fit(
-        formula, x | {"y": respond(family, x, rng.standard_normal(n), wrong)}, family, cov="sandwich"
-    )
+    data = x | {"y": respond(family, x, rng.standard_normal(n), wrong)}
+    return ms.fit(formula, data, family, weights=weights, cov="sandwich")
 
 
 SAMPLINGS = {
-    "15 clusters of 20": functools.partial(clustered, count=15, size=20),
-    "50 clusters of 10": functools.partial(clustered, count=50, size=10),
-    "50 uneven clusters": functools.partial(clustered, count=50, size=10, uneven=True),
-    "300 clusters of 5": functools.partial(clustered, count=300, size=5),
-    "50 clusters, k = 12": functools.partial(
-        clustered, count=50, size=10, formula=FORMULA + " + x1:x3 + x2:x3 + (x5 + x6 + x7) * x3"
+    **{
+        f"{count} {shape} clusters": functools.partial(clustered, count=count, ratio=ratio)
+        for shape, ratio in (("equal", 1), ("unequal", 50))
+        for count in (10, 30, 100)
+    },
+    "30 equal clusters, k = 12": functools.partial(
+        clustered, count=30, formula=FORMULA + " + x1:x3 + x2:x3 + (x5 + x6 + x7) * x3"
     ),
-    "30 clusters of 15, a dummy for each": functools.partial(fixed_effects, count=30, size=15),
+    "30 clusters, a dummy for each": functools.partial(fixed_effects, count=30, size=15),
     "two-way, 30 by 30": functools.partial(crossed, side=30),
-    "weights, n = 200": functools.partial(weighted, n=200),
-    "weights, n = 2000": functools.partial(weighted, n=2000),
+    "weights that depend on y, n = 200": functools.partial(weighted, n=200),
+    "weights that depend on y, n = 1000": functools.partial(weighted, n=1000),
+    "lognormal weights, n = 200": functools.partial(independent, n=200, weights="x7"),
     "HAC, n = 500": functools.partial(serial, n=500),
-    "independent, n = 50": functools.partial(wide, n=50, k=4),
-    "independent, n = 200": functools.partial(wide, n=200, k=4),
-    "independent, n = 2000": functools.partial(wide, n=2000, k=4),
-    "independent, n = 600, k = 30": functools.partial(wide, n=600, k=30),
+    **{f"no simulator, n = {n}": functools.partial(independent, n=n) for n in (50, 200, 1000)},
+    "no simulator, n = 600, k = 30": functools.partial(independent, n=600, k=30),
 }
 
 
 def trial(make, rng):
-    fit = make(rng=rng)
-    try:
-        return {"rejected": ms.check(fit, method="multipliers", rng=rng).rejected}
-    except ms.InferenceError:
-        return {"rejected": np.nan}
-
-
-def rate_of(make, name, runs, jobs):
-    return percent(simulate(functools.partial(trial, make), name, runs, jobs).rejected)
+    """A family with this method gives the same result as its density does with no simulator."""
+    return {"rejected": ms.check(make(rng=rng), method="multipliers", rng=rng).rejected}
 
 
 def main():
-    settings = options(__doc__, 1000)
-    rows = []
-    for name, sampling in SAMPLINGS.items():
-        if settings.only in name:
-            rows.append({"sampling": name})
-            for wrong, label, runs in ((0, "level", settings.runs), (1, "power", settings.runs // 5)):
-                for family in ("gaussian", "logit", "poisson"):
-                    make = functools.partial(sampling, family, wrong=wrong)
-                    rows[-1][f"{label}, {family}"] = rate_of(
-                        make, f"{name} {family} {wrong}", runs, settings.jobs
-                    )
-    show("Rejections at 5% with multipliers", rows)
-    hard = [
-        {"n": n, "level": rate_of(CUBIC.at(n).fit, f"slides {n}", settings.runs, settings.jobs)}
-        for n in (200, 1000, 4000)
-        if settings.only in "cubic"
-    ]
-    show("The cubic logit, whose events are rare at one end", hard)
+    settings = options(__doc__, 500)
+
+    def rate_of(make, name, runs):
+        return percent(simulate(functools.partial(trial, make), name, runs, settings.jobs).get("rejected"))
+
+    def row(name):
+        rates = {
+            f"{label}, {family}": rate_of(
+                functools.partial(SAMPLINGS[name], family, wrong=wrong), f"{name} {family} {wrong}", runs
+            )
+            for wrong, label, runs in ((0, "level", settings.runs), (1, "power", settings.runs // 5))
+            for family in ("gaussian", "logit", "poisson")
+        }
+        return {"sampling": name, **rates}
+
+    if rows := [row(name) for name in SAMPLINGS if settings.only in name]:
+        show("Rejections at 5%", rows)
+    others = {f"cubic logit, n = {n}": CUBIC.at(n).fit for n in (200, 1000, 4000)} | {
+        f"{family}, n = 300": functools.partial(family_fit, family, 300) for family in designs.FAMILIES
+    }
+    names = [name for name in others if settings.only in f"other designs: {name}"]
+    if rows := [{"design": name, "level": rate_of(others[name], name, settings.runs // 2)} for name in names]:
+        show("Level at 5% with no simulator, in other designs", rows)
 
 
 if __name__ == "__main__":

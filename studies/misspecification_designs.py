@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import designs
 import numpy as np
 from scipy.special import expit
 
@@ -28,6 +29,11 @@ class Design:
 
     def at(self, n):
         return replace(self, n=n)
+
+
+def family_fit(family, n, rng):
+    formula, data, settings = designs.simulate(family, rng, n)
+    return ms.fit(formula, data, cov="sandwich", **settings)
 
 
 def usual(n, rng):

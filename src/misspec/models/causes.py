@@ -30,6 +30,10 @@ _OVERDISPERSED = {
     "binomial": "more covariates, or a beta-binomial likelihood",
 }
 _UNDERDISPERSED = "a hurdle family, or the binomial if the count has a ceiling"
+_SHAPE = Cause("the shape of the distribution", "another family for this kind of response")
+_SHAPES = {
+    "negbin": Cause("the shape of the counts, such as extra zeros or a long tail", "zinb or hurdle_negbin")
+}
 _LINK = Cause("a wrong link or mislabelled outcomes", "another link")
 _BENT = Cause("a mean that bends with the linear predictor", "a family with another link, or splines")
 
@@ -113,7 +117,9 @@ def likely_cause(model: Model, first: int, second: int, is_excess: bool) -> Caus
         if is_excess:
             return Cause("overdispersion", _OVERDISPERSED[family.name])
         return Cause("underdispersion", _UNDERDISPERSED)
-    if not terms or family.parts[0][0]:
+    if not terms:  # an auxiliary parameter has already matched the spread
+        return _SHAPES.get(family.name, _SHAPE) if family.auxiliary else None
+    if family.parts[0][0]:
         return None
     if len(terms) == 2 or family.cutpoint:
         return _mean(terms)
@@ -137,7 +143,7 @@ def _mean(terms: list[str]) -> Cause:
     )
 
 
-def _shape(family: str, is_auxiliary_alone: bool, is_excess: bool) -> Cause | None:
+def _shape(family: str, is_auxiliary_alone: bool, is_excess: bool) -> Cause:
     if family in ("gaussian", "tobit"):
         if not is_auxiliary_alone:
             return Cause("skewness of the errors", "a transformed response, or the gamma family")
@@ -146,6 +152,4 @@ def _shape(family: str, is_auxiliary_alone: bool, is_excess: bool) -> Cause | No
                 "heavy tails or outliers", "a Student t likelihood, after a look at the largest residuals"
             )
         return Cause("light tails", "the beta family if the response is bounded, or a missing grouping")
-    if family == "negbin":
-        return Cause("the shape of the counts, such as extra zeros or a long tail", "zinb or hurdle_negbin")
-    return Cause("the shape of the distribution", "another family for this kind of response")
+    return _SHAPES.get(family, _SHAPE)
