@@ -153,6 +153,16 @@ def test_failed_resamples_are_those_with_no_maximum():
             refused()
 
 
+def test_a_wild_first_step_is_not_taken_for_convergence():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"x": rng.normal(size=40), "y": rng.integers(2, size=40)})
+    data.loc[0] = 1e8, 1
+    data["x"] *= np.where(data.index == 0, 1, np.sign(data[1:].corr().loc["x", "y"]))
+    draws = ms.bootstrap(ms.fit("y ~ x", data, "logit"), 200).draws
+    assert len(draws) > 150
+    assert draws.abs().max(axis=None) < 5
+
+
 def test_a_wrong_model_in_a_large_sample_vindicates_only_the_sandwich():
     fit = ms.fit(MODELS["poisson"], simulate(2000), "poisson")
     boot = ms.bootstrap(fit)

@@ -83,7 +83,12 @@ X = np.linspace(-1, 1, 30)
         ("y ~ x + z", {"y": X**2, "x": X, "z": 3 * X - 1}, ms.IdentificationError, "x and z are collinear"),
         ("y ~ x + z", {"y": X**2, "x": X, "z": 0 * X + 2}, ms.IdentificationError, "z is constant"),
         ("y ~ x", {"y": X[:3], "x": X[:3] ** 2}, ms.IdentificationError, "3 parameters but only 3 rows"),
-        ("y ~ x", {"y": np.where(X == 1, 1e300, X**2), "x": X}, ms.EstimationError, "not finite"),
+        (
+            "y ~ x",
+            {"y": np.where(X == 1, 1e300, X**2), "x": X},
+            ms.LimitError,
+            "larger than 1e.50 in data row 30",
+        ),
     ],
 )
 def test_fits_without_valid_errors_are_refused(formula, data, error, message):

@@ -52,7 +52,7 @@ def column(save, cells, as_labels=False, separator="\t", other="1"):
     request = ["x"], ["x"] * as_labels
     frame, notes = save(text).read(*request)
     file = save(text)
-    assert_frame_equal(pd.concat(file.batches(*request, rows=3), ignore_index=True), frame)
+    assert_frame_equal(pd.concat(map(pd.DataFrame, file.batches(*request, rows=3)), ignore_index=True), frame)
     assert file.notes(*request) == notes
     return frame["x"], " ".join(notes)
 
@@ -98,7 +98,9 @@ FORMS = {
 def test_saved_forms_give_the_clean_table(save, form):
     file = save(FORMS[form])
     assert file.names == tuple(CLEAN)
-    assert_frame_equal(pd.concat(file.batches(file.names, rows=7), ignore_index=True), CLEAN)
+    assert_frame_equal(
+        pd.concat(map(pd.DataFrame, file.batches(file.names, rows=7)), ignore_index=True), CLEAN
+    )
     assert_frame_equal(file.read(file.names)[0], CLEAN)
     for name in "site", "body mass":
         assert_frame_equal(file.read([name])[0], CLEAN[[name]])
@@ -147,7 +149,7 @@ def test_a_total_with_no_label_is_known_by_its_sum(save):
     with pytest.raises(DataError, match="line 26 looks like a row of totals"):
         file.read(["y"])
     with pytest.raises(DataError, match="line 26 looks like a row of totals"):
-        list(file.batches(["income"], rows=6))
+        list(map(pd.DataFrame, file.batches(["income"], rows=6)))
 
 
 def test_data_that_resemble_totals_are_read(save):
@@ -292,14 +294,14 @@ def test_a_large_file_has_one_decision_for_all_its_rows(tmp_path, monkeypatch):
     path = tmp_path / "large.csv"
     path.write_text("x,g,id,bad,text\n" + f'1,"b",7,1,{"z" * 30}\n' * 30_000 + "1.5,é,07,?!,z\n\n", "utf-8")
     file = open_file(path)
-    batches = list(file.batches(["x", "g", "id"], ["id"], rows=5_000))
+    batches = list(map(pd.DataFrame, file.batches(["x", "g", "id"], ["id"], rows=5_000)))
     assert max(map(len, batches)) == 5_000
     assert all(batch["g"].cat.categories.tolist() == ["b", "é"] for batch in batches)
     frame = pd.concat(batches, ignore_index=True)
     assert frame.iloc[-1].tolist() == [1.5, "é", "07"]
     assert_frame_equal(frame, open_file(path).read(["x", "g", "id"], ["id"])[0])
     with pytest.raises(DataError, match="line 30002, column 'bad'"):
-        file.batches(["bad"])
+        map(pd.DataFrame, file.batches(["bad"]))
 
 
 @pytest.mark.parametrize("size", range(1, 40, 3))
@@ -315,7 +317,7 @@ def test_two_spellings():
 
 
 def test_numbers_can_be_kept_as_text(save):
-    (batch,) = save("x,id\n1,007\n2,8\n").batches(["id"], as_text=["id"])
+    (batch,) = map(pd.DataFrame, save("x,id\n1,007\n2,8\n").batches(["id"], as_text=["id"]))
     assert batch["id"].tolist() == ["007", "8"]
 
 
@@ -336,7 +338,7 @@ def test_standard_input_can_be_read_twice_and_pickled(monkeypatch):
     file = open_file("-")
     assert_frame_equal(file.read(CLEAN)[0], CLEAN)
     for again in open_file("-"), pickle.loads(pickle.dumps(file)):
-        assert_frame_equal(pd.concat(again.batches(CLEAN)), CLEAN)
+        assert_frame_equal(pd.concat(map(pd.DataFrame, again.batches(CLEAN))), CLEAN)
 
 
 def test_a_missing_file_or_a_folder_is_named(tmp_path):

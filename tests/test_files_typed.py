@@ -45,7 +45,10 @@ def test_each_format_gives_the_clean_table(path):
     file = pickle.loads(pickle.dumps(open_file(path)))
     assert file.names == ("y", "x", "g")
     assert_frame_equal(
-        pd.concat(file.batches(file.names, rows=3), ignore_index=True), CLEAN, rtol=1e-14, atol=0
+        pd.concat(map(pd.DataFrame, file.batches(file.names, rows=3)), ignore_index=True),
+        CLEAN,
+        rtol=1e-14,
+        atol=0,
     )
     assert_frame_equal(file.read(["g", "x"])[0], CLEAN[["g", "x"]], rtol=1e-14, atol=0)
     assert file.read(["y"], ["y"])[0]["y"].dtype == np.int64
@@ -161,7 +164,7 @@ def test_parquet_is_read_from_any_row_group(tmp_path, monkeypatch, statistics):
         if statistics:
             patch.setattr(typed.Parquet, "tables", None)  # the metadata decide
         assert file.notes(["x", "n", "id"], ["id"]) == ()
-    first, _ = file.batches(["x", "n", "id"], ["id"], rows=2, start=2)
+    first, _ = map(pd.DataFrame, file.batches(["x", "n", "id"], ["id"], rows=2, start=2))
     expected = pd.DataFrame({"x": [2.0, 3.0], "n": [2.0, 3.0], "id": pd.array([8, 8], "Int64")})
     assert_frame_equal(first, expected)
 
@@ -194,7 +197,9 @@ def test_parquet_types(tmp_path, monkeypatch):
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2)
     file = open_file(tmp_path / "a.parquet")
-    frame = pd.concat(file.batches(file.names[:-1], ["id", "when"], rows=2), ignore_index=True)
+    frame = pd.concat(
+        map(pd.DataFrame, file.batches(file.names[:-1], ["id", "when"], rows=2)), ignore_index=True
+    )
     expected = columns | {
         "id": pd.array(columns["id"], "Int64"),
         "flag": pd.Categorical(["True", None, "False"]),

@@ -35,8 +35,8 @@ from .inference.transitions import transitions as transitions
 from .inference.wald import wald as wald
 from .models.families.family import Family as Family
 from .models.likelihood import Likelihood as Likelihood
-from .models.parameters import between as between
-from .models.parameters import positive as positive
+from .models.likelihood import between as between
+from .models.likelihood import positive as positive
 from .models.sequence import SequenceModel as SequenceModel
 from .models.sequence import item_digraph as item_digraph
 from .models.sequence import lag_digraph as lag_digraph

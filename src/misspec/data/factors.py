@@ -20,6 +20,8 @@ from misspec.data.table import Column, Columns, as_column
 from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing
 
 MOST_LEVELS = 5000
+LARGEST = 1e50
+"""Past this size, products of a few values overflow."""
 
 State = dict[str, Any]
 """What transforms such as center() and bs() have learnt from the data."""
@@ -150,12 +152,18 @@ def places_in(index: pd.Index, values: Any) -> Array:
 
 
 def require_finite(name: str, values: Array, positions: Array) -> None:
-    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-        rows = positions[~finite.reshape(len(positions), -1).all(axis=1)]
+    if values.dtype.kind != "f" or -LARGEST <= values.min(initial=0) <= values.max(initial=0) <= LARGEST:
+        return
+    sizes = np.abs(values).reshape(len(positions), -1).max(axis=1)
+    if len(rows := positions[~np.isfinite(sizes)]):
         raise DataError(
             f"{name} is infinite or undefined in {row_listing(rows)}. "
             "Correct or remove those rows, or change the expression."
         )
+    raise LimitError(
+        f"{name} is larger than {LARGEST:g} in {row_listing(positions[sizes > LARGEST])}. "
+        "Correct those rows, or measure it in larger units."
+    )
 
 
 def with_levels(name: str, values: Any, levels: pd.Index, positions: Array) -> pd.Categorical:

@@ -37,9 +37,9 @@ def thread_count() -> int:
     return _requested.get() or allowed or 1
 
 
-def in_parallel(function: Callable[[Task], Outcome], tasks: Sequence[Task]) -> Iterator[Outcome]:
+def in_parallel(function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> Iterator[Outcome]:
     """Yield `function(task)` in order, running only a few tasks ahead. Nested calls stay serial."""
-    count = min(thread_count(), len(tasks))
+    count = min(thread_count(), len(tasks)) if isinstance(tasks, Sequence) else thread_count()
     if count <= 1:
         yield from map(function, tasks)
         return

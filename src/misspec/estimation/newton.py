@@ -154,7 +154,7 @@ def ascent_step(gradient: Array, hessian: Array) -> tuple[Array, Array]:
             return np.linalg.solve(scaled, pull)[..., 0] * scale, pivots
     except np.linalg.LinAlgError:
         pass
-    values, vectors = np.linalg.eigh(scaled)
+    values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e100, 1e100))
     along = (vectors.swapaxes(1, 2) @ pull)[..., 0]
     moves = along / np.maximum(np.abs(values), FLAT)
     at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE)

@@ -66,7 +66,8 @@ def _quick_passes(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, 
         theta[active] += step
         decrement = np.vecdot(step, slope)
         rate = decrement / previous
-        done = (decrement * np.minimum(4 * rate, 1) < tolerance) & (passes > 0)  # what the next one would be
+        # The next decrement would fall at about this rate, but recovering from a wild step is no such sign.
+        done = (decrement * np.clip(4 * rate, 1e-6, 1) < tolerance) & (passes > 0)
         converged[active[done]] = True
         going = ~done & ((rate < CONTRACTION) | (passes == 0))
         if not going.any():

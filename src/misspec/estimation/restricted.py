@@ -8,7 +8,7 @@ from misspec.arrays import Array
 from misspec.errors import ConvergenceError
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.newton import MOST_PASSES, TRUSTED, ascent_step
+from misspec.estimation.newton import MOST_PASSES, NEGLIGIBLE, TRUSTED, ascent_step
 from misspec.estimation.sums import Sums, loglik_sums
 
 
@@ -41,8 +41,11 @@ def restricted(estimate: Estimate, rows: Array, distances: Array) -> Restricted:
     for _ in range(MOST_PASSES if sums else 0):
         assert sums is not None
         gradient = sums.gradient @ free
-        step = ascent_step(gradient, free.T @ sums.hessian @ free)[0][0] if free.size else np.empty(0)
+        hessian = free.T @ sums.hessian @ free
+        step = ascent_step(gradient, hessian)[0][0] if free.size else np.empty(0)
         if (decrement := gradient[0] @ step) < 1e-16 * estimate.sample.nobs:
+            if np.linalg.eigvalsh(hessian).min(initial=1.0) < NEGLIGIBLE:  # it is 1 at the full fit
+                break
             return Restricted(theta, sums.gradient[0], sums.hessian[0], free)
         trial = sums_at(moved := theta + length * free @ step)
         if trial and (trial.loglik >= sums.loglik or decrement < TRUSTED):

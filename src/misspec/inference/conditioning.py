@@ -34,9 +34,8 @@ def conditioning(fit: Fit) -> Conditioning:
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
     is_singular = {"A": False, "B": values[0] <= 1e-12 * values[-1]}
-    of_a = np.linalg.solve(
-        estimate.model.basis.T, estimate.hessian @ root
-    )  # square roots keep twice the digits
+    # Square roots keep twice the digits.
+    of_a = np.linalg.solve(estimate.model.basis.T, estimate.hessian @ root)
     factors = {"A": of_a, "B": of_a @ vectors * np.sqrt(np.maximum(values, 0))}
 
     plain, scaled, weakest = {}, {}, {}

@@ -18,6 +18,8 @@ from misspec.inference.jackknife import ALONE, jackknife
 from misspec.models.terms import weighted
 
 FEW_CLUSTERS = 15
+NO_VARIATION = 1e-14
+"""A variance this small beside the classical one is rounding error."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,31 +54,30 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
         raise InferenceError(
             f"All rows are in one cluster of {estimate.sample.cluster_names[0]}, and two are needed."
         )
-    if choice == "hac":
-        choice = HAC()
-    if isinstance(choice, HAC):
-        return _hac(estimate, choice)
-    if not isinstance(choice, str) or choice not in _BY_NAME:
-        raise SpecificationError(
-            f"There is no covariance {choice!r}. {suggestion(str(choice), [*_BY_NAME, 'hac'])}"
+    if not isinstance(choice, HAC) and (not isinstance(choice, str) or choice not in _BY_NAME):
+        raise SpecificationError(f"There is no covariance {choice!r}. {suggestion(str(choice), _BY_NAME)}")
+    found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
+    if np.sum(found.matrix * estimate.hessian) < NO_VARIATION:
+        unit = "cluster" if estimate.sample.cluster_names else "observation"
+        raise InferenceError(
+            f"There are no robust errors, because the model fits every {unit} exactly, to within rounding. "
+            f"Check that the response varies and is not in tiny units, and that each {unit} does not have "
+            "its own terms."
         )
-    return _BY_NAME[choice](estimate)
+    return found
 
 
 def _jackknife(estimate: Estimate) -> Covariance:
     sample = estimate.sample
     if len(sample.cluster_names) == 2:
         return _two_way(estimate, _jackknife)
-    matrix, alone = jackknife(estimate)
+    matrix, alone, has_heavy_units = jackknife(estimate)
     df = sample.n_units - (1 if sample.cluster_names else len(matrix))
-    result = Covariance(
-        "jackknife", "jackknife", matrix, df, (Freedom(estimate, df),), df, alone if alone.any() else None
-    )
-    return (
-        _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
-        if sample.cluster_names
-        else result
-    )
+    freedoms = (Freedom(estimate, df),) * has_heavy_units
+    result = Covariance("jackknife", "jackknife", matrix, df, freedoms, df, alone)
+    if not sample.cluster_names:
+        return result
+    return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
 
 
 def _sandwich(estimate: Estimate) -> Covariance:
@@ -92,10 +93,8 @@ def _sandwich(estimate: Estimate) -> Covariance:
 def _with_meat(estimate: Estimate, name: str, meat: Array) -> Covariance:
     """A direction that rests on one unit has no score, so only a singular meat calls for finding them."""
     inverse = estimate.inverse_hessian
-    alone = jackknife(estimate)[1] if _is_singular(meat, estimate) else None
-    return Covariance(
-        name, name, inverse @ meat @ inverse, alone=alone if alone is not None and alone.any() else None
-    )
+    alone = jackknife(estimate).alone if _is_singular(meat, estimate) else None
+    return Covariance(name, name, inverse @ meat @ inverse, alone=alone)
 
 
 def _is_singular(meat: Array, estimate: Estimate) -> bool:
@@ -124,9 +123,7 @@ def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> C
     )
     matrix, notes = first.matrix + second.matrix - both.matrix, first.notes + second.notes
     root = estimate.hessian @ estimate.inverse_root
-    values, vectors = np.linalg.eigh(
-        root.T @ matrix @ root
-    )  # beside the Hessian, so that units do not matter
+    values, vectors = np.linalg.eigh(root.T @ matrix @ root)  # in a basis where units do not matter
     if values[0] < -1e-12 * values[-1]:
         back = estimate.inverse_root @ vectors
         matrix = (back * np.maximum(values, 0)) @ back.T
@@ -186,7 +183,8 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
 
     total, lone_rows, (n_coefficients, *_) = sample.total(meat, model.block_rows)
     if power and len(rows := np.concatenate(lone_rows)):
-        shares = lone_shares(model.basis, jackknife(estimate)[1], estimate.inverse_hessian)
+        alone = jackknife(estimate).alone
+        shares = lone_shares(model.basis, 0 * total if alone is None else alone, estimate.inverse_hessian)
         terms = listing(term for term, share in zip(model.names, shares, strict=True) if share > ALONE)
         raise InferenceError(
             f"{name} is undefined, because the leverage is 1 in {row_listing(rows)}, on which "
@@ -223,4 +221,5 @@ _BY_NAME: dict[str, Callable[[Estimate], Covariance]] = {
     "hc1": lambda estimate: _hc(estimate, "hc1", 0),
     "hc2": lambda estimate: _hc(estimate, "hc2", 1),
     "hc3": lambda estimate: _hc(estimate, "hc3", 2),
+    "hac": lambda estimate: _hac(estimate, HAC()),
 }

@@ -10,7 +10,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.inference.covariance import lone_shares, variances
+from misspec.inference.covariance import NO_VARIATION, lone_shares, variances
 from misspec.inference.jackknife import ALONE
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Plottable
@@ -91,7 +91,7 @@ class Estimates(Plottable, ABC):
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
                 alone[used] += lone_shares(rows[used], fit.covariance.alone, fit.estimate.inverse_hessian)
-        return np.sqrt(np.where((alone > ALONE) | (variance < 1e-14 * classical), np.nan, variance))
+        return np.sqrt(np.where((alone > ALONE) | (variance < NO_VARIATION * classical), np.nan, variance))
 
     def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
         """With each error, the degrees of freedom of its t test. Across fits they follow Welch's rule."""
@@ -102,22 +102,12 @@ class Estimates(Plottable, ABC):
             return errors, np.where(noise > 0, 1 / noise, np.inf)
 
     @functools.cached_property
-    def _sizes(self) -> Array:
-        """Dividing by these keeps the variance of a term measured in 1e-200s from underflowing."""
-        return np.concatenate([np.abs(fit.estimate.model.basis).max(axis=1) for fit in self.parts])
-
-    @functools.cached_property
     def _errors(self) -> Array:
-        return self.errors(np.diag(1 / self._sizes)) * self._sizes
+        return self.errors(np.eye(len(self.names)))
 
     @functools.cached_property
     def _dfs(self) -> Array:
-        return np.concatenate(
-            [
-                fit.covariance.dfs(rows[rows.any(axis=1)])
-                for fit, rows in self.on_theta(np.diag(1 / self._sizes))
-            ]
-        )
+        return np.concatenate([fit.covariance.dfs(fit.estimate.model.basis) for fit in self.parts])
 
     @functools.cached_property
     def _index(self) -> pd.Index:

@@ -68,10 +68,8 @@ class Fit(Estimates):
     @property
     def classical_se(self) -> pd.Series:
         """The errors that most software prints, which are valid only if the model is right."""
-        basis = self.estimate.model.basis
-        size = np.abs(basis).max(axis=1)
         return self._series(
-            size * np.sqrt(variances(basis / size[:, None], self.estimate.inverse_hessian)), "se"
+            np.sqrt(variances(self.estimate.model.basis, self.estimate.inverse_hessian)), "se"
         )
 
     @functools.cached_property

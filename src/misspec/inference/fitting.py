@@ -20,7 +20,7 @@ from misspec.inference.hac import HAC
 from misspec.inference.stack import Stack
 from misspec.models.base import Bound, Specification
 from misspec.models.families import Family
-from misspec.models.formula_model import FormulaModel
+from misspec.models.regression import FormulaModel
 
 
 @overload

@@ -15,11 +15,16 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.units import Units, total_over_units
-from misspec.inference.jackknife import ALONE, MOST_CELLS, MOST_NONCONCAVE_LEVERAGE, cluster_block_rows, gains
+from misspec.inference.jackknife import (
+    ALONE,
+    HEAVY,
+    MOST_CELLS,
+    MOST_NONCONCAVE_LEVERAGE,
+    cluster_block_rows,
+    gains,
+)
 from misspec.models.terms import leverages_of, weighted
 
-HEAVY = 0.02
-"""Units of less leverage are too small a part of any variance to make it noisy."""
 HEAVIEST = 23
 """Covariances count only between units that each hold over one part in this many of the variance."""
 CREDIT = 1.5

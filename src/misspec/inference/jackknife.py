@@ -3,6 +3,8 @@
 The eigenvalues of (nA)^-1 H are the unit's leverages h, and the step inflates its score by 1 / (1 - h).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from misspec.arrays import Array
@@ -15,49 +17,57 @@ from misspec.models.terms import inflate, leverages_of
 MOST_CELLS = 2**21
 ALONE = 1e-8
 """Within this of leverage 1, the unit is all that informs a direction."""
+HEAVY = 0.02
+"""Units of less leverage are too small a part of any variance to make it noisy."""
 MOST_NONCONCAVE_LEVERAGE = 0.8
 """Where the likelihood is not concave, one step can overshoot without limit. This caps the inflation at 5."""
 
 
-def jackknife(estimate: Estimate) -> tuple[Array, Array]:
-    """The sum of d d', and the part of (nA)^-1 that lies in directions resting on a single unit."""
+class Jackknife(NamedTuple):
+    matrix: Array
+    """The sum of d d'."""
+    alone: Array | None
+    """The part of (nA)^-1 that lies in directions resting on a single unit, if there are any."""
+    has_heavy_units: bool
+
+
+def jackknife(estimate: Estimate) -> Jackknife:
     model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
     theta, k = estimate.theta[None], len(estimate.theta)
     root = estimate.inverse_root
 
-    def light_sum(inflated: Array, settled: Array, counts: Array | None) -> Array:
-        inflated[:, ~settled] = 0
-        return gram(inflated, counts)
-
-    def of_rows(block: Block) -> tuple[Array, Array | float]:
+    def of_rows(block: Block) -> tuple[Array, Array | float, int]:
         terms = model.evaluate(theta, block)
-        inflated, settled = terms.inflated_scores(inverse, block.weights)
-        light, rows = light_sum(inflated, settled, block.counts), np.flatnonzero(~settled)
-        if not len(rows):
-            return light, 0.0
-        scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
-        counts = None if block.counts is None else block.counts[rows]
-        return light, _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
+        inflated, leverage = terms.inflated_scores(inverse, block.weights)
+        exact: Array | float = 0.0
+        if len(rows := np.flatnonzero(np.isinf(leverage))):
+            inflated[:, rows] = 0
+            scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
+            counts = None if block.counts is None else block.counts[rows]
+            exact = _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
+        return gram(inflated, block.counts), exact, int(np.count_nonzero(leverage > HEAVY))
 
     def measure(block: Block, units: Units) -> tuple[Array, Array]:
         terms = model.evaluate(theta, block)
         hessians = terms.hessians(units.weights, units.starts, units.ends)
         return units.sum(terms.scores[0]), np.moveaxis(hessians, 0, -1)
 
-    def of_clusters(scores: Array, hessians: Array, counts: Array | None) -> tuple[Array, Array | float]:
+    def of_clusters(scores: Array, hessians: Array, counts: Array | None) -> tuple[Array, Array | float, int]:
         hessians = np.moveaxis(hessians, -1, 0)
-        inflated, settled = inflate(scores, hessians, inverse)
-        if settled.all():
-            return gram(inflated), 0.0
-        heavy = _exact_steps(scores[:, ~settled].T @ root, *leverages_of(hessians[~settled], root), None)
-        return light_sum(inflated.copy(), settled, None), heavy
+        inflated, leverage = inflate(scores, hessians, inverse)
+        exact: Array | float = 0.0
+        if len(units := np.flatnonzero(np.isinf(leverage))):
+            inflated[:, units] = 0
+            exact = _exact_steps(scores[:, units].T @ root, *leverages_of(hessians[units], root), None)
+        return gram(inflated), exact, int(np.count_nonzero(leverage > HEAVY))
 
     if sample.cluster_names:
-        light, heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))
+        light, exact, n_heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))
     else:
-        light, heavy = sample.total(of_rows, model.block_rows)
-    steps, alone = np.broadcast_to(heavy, (2, k, k))
-    return inverse @ light @ inverse + root @ steps @ root.T, root @ alone @ root.T
+        light, exact, n_heavy = sample.total(of_rows, model.block_rows)
+    steps, alone = np.broadcast_to(exact, (2, k, k))
+    matrix = inverse @ light @ inverse + root @ steps @ root.T
+    return Jackknife(matrix, root @ alone @ root.T if alone.any() else None, n_heavy > 0)
 
 
 def cluster_block_rows(estimate: Estimate) -> int:

@@ -126,7 +126,7 @@ def joint_test(
     df = dfs[0] if len(dfs) == 1 else q * (q + 1) / noise if noise else math.inf
     if math.isinf(df):
         return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))
-    denominator = df - q + 1 if any(c.freedoms for c in covariances) else df  # Hotelling's T^2
+    denominator = df - q + 1 if any(c.name == "jackknife" for c in covariances) else df  # Hotelling's T^2
     if denominator <= 0:
         return result(
             reason=f"Too few units inform these {q} restrictions to test them jointly. Test fewer at once."

@@ -109,12 +109,12 @@ class IndexTerms(Terms):
         curvature = self._curvature(weights)
         spread: Partials = {(j, m): self._forms(inverse[None, None], j, m)[0] for j, m in curvature}
         hats = [_copies(*key) * curvature[key] * spread[key] for key in curvature]
-        light = np.abs(sum(hats)) < LIGHT_LEVERAGE
+        leverage = functools.reduce(np.add, hats)
+        light = np.abs(leverage) < LIGHT_LEVERAGE
         total = change = [weighted(slope, weights) for slope in self.slopes]
         if len(hats) == len(total):
-            return self._spread([slope / (1 - hat) for slope, hat in zip(total, hats, strict=True)])[
-                0
-            ], light[0]
+            total = [slope / (1 - hat) for slope, hat in zip(total, hats, strict=True)]
+            return self._spread(total)[0], np.where(light, leverage, np.inf)[0]
         step = _symmetric_times(spread, change)
         negligible = 1e-24 * sum(map(np.multiply, step, change))
         for _ in range(MOST_SWEEPS):
@@ -124,7 +124,7 @@ class IndexTerms(Terms):
             settled = sum(map(np.multiply, step, change)) <= negligible
             if (settled | ~light).mean() > 0.998:  # the last few are quicker one by one
                 break
-        return self._spread(total)[0], (settled & light)[0]
+        return self._spread(total)[0], np.where(settled & light, leverage, np.inf)[0]
 
     def leverages(self, root: Array, weights: Array | None, rows: Array) -> tuple[Array, Array]:
         """H_i has the rank of the number of predictors, so it is never formed."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.factors import LARGEST
 from misspec.data.sample import Sample
-from misspec.errors import IdentificationError, listing
-from misspec.models.terms import gram
+from misspec.errors import IdentificationError, LimitError, listing
+from misspec.models.products import gram
 
 GLIMPSE_ROWS = 2000
 WELL_CONDITIONED = 1e-5
@@ -53,7 +54,7 @@ def learn_standardiser(
     centre = np.partition(seen.T, len(seen) // 2)[:, len(seen) // 2] * has_intercept
     centre[:1] = 0
     spread = np.abs(seen - centre).max(axis=0)
-    if spread.all() and _is_well_conditioned(gram(((seen - centre) / spread).T)):
+    if spread.min() > 1 / LARGEST and _is_well_conditioned(gram(((seen - centre) / spread).T)):
         return Standardiser(centre, spread)
 
     def extremes(block: Block) -> _Largest:
@@ -62,6 +63,11 @@ def learn_standardiser(
     spread = sample.total(extremes, block_rows).values
     if not spread.all():
         raise _constant([name for name, size in zip(names, spread, strict=True) if size == 0], has_intercept)
+    if spread.min() < 1 / LARGEST:
+        raise LimitError(
+            f"{names[spread.argmin()]} varies by less than {1 / LARGEST:g}, too little for the variance of its "
+            "effect to be computed. Measure it in smaller units."
+        )
     plain = Standardiser(centre, spread)
 
     def scaled(block: Block) -> Array:

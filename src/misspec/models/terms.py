@@ -61,7 +61,10 @@ class Terms(ABC):
         """The weighted sum of H_i over each of U runs of rows, shape (U, k, k)."""
 
     def inflated_scores(self, inverse: Array, weights: Array | None) -> tuple[Array, Array]:
-        """(I - w_i H_i P)^-1 w_i g_i for P = `inverse`, shape (k, n), and which rows it is known for."""
+        """(I - w_i H_i P)^-1 w_i g_i for P = `inverse`, shape (k, n), and each row's leverage.
+
+        The leverage is tr(w_i H_i P), or infinite for a heavy row whose inflated score was not found.
+        """
         rows = np.arange(self.scores.shape[-1])
         scores = self.scores[0] if weights is None else self.scores[0] * weights
         return inflate(scores, self.hessians(weights, rows, rows + 1), inverse)
@@ -137,7 +140,8 @@ def inflate(scores: Array, hessians: Array, inverse: Array) -> tuple[Array, Arra
 
     It settles within a few sweeps for units of low leverage, which are nearly all of them.
     """
-    light = np.abs(hessians.reshape(len(hessians), -1) @ inverse.ravel()) < LIGHT_LEVERAGE
+    leverage = hessians.reshape(len(hessians), -1) @ inverse.ravel()
+    light = np.abs(leverage) < LIGHT_LEVERAGE
     total = change = scores.T
     step = change @ inverse
     negligible = 1e-24 * np.vecdot(step, change)
@@ -148,7 +152,7 @@ def inflate(scores: Array, hessians: Array, inverse: Array) -> tuple[Array, Arra
         settled = np.vecdot(step, change) <= negligible
         if (settled | ~light).all():
             break
-    return total.T, settled & light
+    return total.T, np.where(settled & light, leverage, np.inf)
 
 
 def leverages_of(hessians: Array, root: Array) -> tuple[Array, Array]:

@@ -28,7 +28,6 @@ from misspec.errors import DataError
 
 ENCODING_BYTES = 4_000_000
 BLOCK_BYTES = 4_000_000
-_BLOCKS_AT_ONCE = 8
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
 _ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -123,9 +122,7 @@ class Delimited(Grid):
             table = self._parse(block, scan.columns, scan.floats) if has_one_mark and scan.floats else None
             return self._parse(block, scan.columns, ()) if table is None else table
 
-        blocks = self._blocks()
-        while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
-            yield from list(in_parallel(parse, some))
+        return in_parallel(parse, self._blocks())
 
     def _blocks(self) -> Iterator[bytes]:
         """Whole lines from the first data row on, as UTF-8."""
@@ -210,6 +207,8 @@ def _is_empty(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _may_have_blank_row(table: pa.Table) -> bool:
+    if any(cells.type != pa.string() and not cells.null_count for cells in table.columns):
+        return False
     for name in table.column_names:
         table = table.filter(_is_empty(table[name]))
     return len(table) > 0

@@ -107,9 +107,11 @@ class DataFile:
                 break
         # A column's tables differ in type if only some of its blocks could be parsed as floats.
         if all(table.schema == tables[0].schema for table in tables):
-            frame = self._frame(requests, pa.concat_tables(tables), in_parallel)
+            frame = pd.DataFrame(self._columns(requests, pa.concat_tables(tables), in_parallel), copy=False)
         else:
-            frame = pd.concat([self._frame(requests, table) for table in tables], ignore_index=True)
+            frame = pd.concat([pd.DataFrame(self._columns(requests, t)) for t in tables], ignore_index=True)
+        del tables
+        pa.default_memory_pool().release_unused()  # for the design, which is about as large
         (frame,) = refuse_last_row_of_sums([frame], self._source)
         return frame, self.notes(frame, as_labels)
 
@@ -120,15 +122,15 @@ class DataFile:
         rows: int = 250_000,
         start: int = 0,
         as_text: Collection[str] = (),
-    ) -> Iterator[pd.DataFrame]:
-        """What `read` gives, at most `rows` rows at a time. Every batch has the whole file's categories.
+    ) -> Iterator[dict[str, Any]]:
+        """The arrays that `read` gives, at most `rows` rows at a time, with the whole file's categories.
 
         `start` is 0 or one of `starts`, which only Parquet files have.
         """
         requests = self._requests(names, as_labels, as_text)
         self._decide(requests)
         frames = (
-            self._frame(requests, table.slice(first, rows))
+            self._columns(requests, table.slice(first, rows))
             for table in self._tables(requests, {}, rows, start)
             for first in range(0, len(table), rows)
         )
@@ -193,7 +195,7 @@ class DataFile:
                 labelled = request.as_text or self._source.value_labels(request.column)
             if labelled or not plain.accepts(pa.chunked_array([cells])):
                 pending[request] = Tally(self._source, request.column, request.as_labels)
-            elif sure:
+            elif sure and not (request.as_labels and pa.types.is_floating(cells.type)):
                 self._decisions[request] = self._decision(request, plain)
             else:
                 pending[request] = plain
@@ -231,13 +233,13 @@ class DataFile:
         is_text = request.as_text or judge.counts["text"] or judge.stored_as_labels
         return _Decision(as_text(judge) if is_text else as_numbers(judge), judge.notes)
 
-    def _frame(
+    def _columns(
         self, requests: list[_Request], table: pa.Table, apply: Callable[..., Any] = map
-    ) -> pd.DataFrame:
+    ) -> dict[str, Any]:
         converted = apply(
             lambda i: self._decisions[requests[i]].reader.convert(table[i]), range(len(requests))
         )
         columns = {request.name: values for request, values in zip(requests, converted, strict=True)}
         if any(values is None for values in columns.values()):
             raise DataError(f"{self.name} changed while it was being read. Try again.")
-        return pd.DataFrame(columns, copy=False)
+        return columns

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from misspec.data.files.layout import Grid
@@ -42,15 +42,16 @@ class _Running:
         return abs(self.last) > self.largest and math.isclose(self.last, self.total, rel_tol=1e-3)
 
 
-def refuse_last_row_of_sums(frames: Iterable[pd.DataFrame], source: Source) -> Iterator[pd.DataFrame]:
-    """Pass the frames on, then refuse a last row that adds up the others."""
+def refuse_last_row_of_sums(frames: Iterable[Any], source: Source) -> Iterator[Any]:
+    """Pass the frames or dicts of columns on, then refuse a last row that adds up the others."""
     rows = 0
     columns: dict[str, _Running] = {}
     for frame in frames:
-        rows += len(frame)
         if isinstance(source, Grid):
-            for name in frame.columns[frame.dtypes == np.float64]:
-                columns.setdefault(name, _Running()).add(frame[name].to_numpy())
+            for name, values in frame.items():
+                if values.dtype == np.float64:
+                    columns.setdefault(name, _Running()).add(np.asarray(values))
+            rows += len(values)
         yield frame
     summed = [name for name, column in columns.items() if column.ends_in_sum]
     if sum(columns[name].terms for name in summed) >= _FEWEST_TERMS:

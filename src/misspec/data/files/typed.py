@@ -47,10 +47,10 @@ class Parquet(Source):
                 yield pa.table(batch).select(names)
 
     def preview(self, column: int) -> tuple[pa.Array, bool]:
-        """Any fraction stands for floats. For integers, the file's statistics give the extremes."""
+        """Zero stands for any floats. For integers, the file's statistics give the extremes."""
         name, kind = self.schema.names[column], self.schema.types[column]
         if not pa.types.is_integer(kind):
-            return pa.array([0.5]) if pa.types.is_floating(kind) else _TEXT, True
+            return pa.array([0.0]) if pa.types.is_floating(kind) else _TEXT, True
         leaf = [leaf.path for leaf in self.metadata.schema].index(name)
         extremes = []
         for group in self._groups():

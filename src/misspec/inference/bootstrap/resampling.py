@@ -87,9 +87,8 @@ class Resampling:
 
         def sandwich(batch: Sample, refits: Refits) -> Array:
             hessians = loglik_sums(model, batch, refits.theta).hessian
-            bread = model.basis @ scaled_inverse(
-                np.where(refits.converged[:, None, None], hessians, estimate.hessian)
-            )
+            hessians[~refits.converged] = estimate.hessian
+            bread = model.basis @ scaled_inverse(hessians)
             return bread @ score_products(model, batch, refits.theta) @ bread.swapaxes(1, 2)
 
         return self._over_refits(sandwich)

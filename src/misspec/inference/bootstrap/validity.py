@@ -71,9 +71,8 @@ def _eigenvalues(fit: Fit, matrix: Array) -> Array:
     values, vectors = np.linalg.eigh(whiten.T @ matrix @ whiten)
     kept = values > 1e-10 * values[-1]
     factor = fit.estimate.model.basis @ root @ (vectors[:, kept] * np.sqrt(values[kept]))
-    factor = factor[
-        np.argsort(-np.abs(factor).max(axis=1))
-    ]  # graded this way, small values keep their digits
+    # With the largest rows first, small singular values keep their digits.
+    factor = factor[np.argsort(-np.abs(factor).max(axis=1))]
     return np.pad(np.linalg.svd(factor.T, compute_uv=False) ** 2, (0, np.sum(~kept)), constant_values=np.nan)
 
 
@@ -99,8 +98,7 @@ def _log_ratios(fit: Fit, matrix: Array, theta: Array) -> Array:
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
     axes = (estimate.hessian @ root @ vectors[:, values > 1e-10 * values[-1]]).T
-    basis = estimate.model.basis[fit.se.notna().to_numpy()]
-    directions = np.vstack([basis / np.abs(basis).max(axis=1, keepdims=True), axes])
+    directions = np.vstack([estimate.model.basis[fit.se.notna().to_numpy()], axes])
     squares = ((theta - theta.mean(axis=0)) @ directions.T) ** 2
     variance = squares.sum(axis=0) / (len(theta) - 1)
     error = squares.std(axis=0) / (2 * variance * np.sqrt(len(theta)))
