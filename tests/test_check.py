@@ -178,6 +178,17 @@ def test_a_saturated_model_is_not_testable(options):
     assert "not testable" in str(result)
 
 
+def test_dummies_with_no_intercept_span_the_same_test():
+    data = table(overdispersed, 300).assign(g=np.arange(300) % 5)
+    coded, plain = (ms.check(ms.fit(f, data, "poisson")).components for f in ("y ~ C(g)", "y ~ 0 + C(g)"))
+    assert_allclose(coded.loc[["score", "gaic"]], plain.loc[["score", "gaic"]], rtol=1e-6)
+
+
+def test_the_range_for_a_correct_model_ignores_how_wrong_this_one_is():
+    data = table(lambda d, rng: rng.poisson(rng.gamma(0.1, 500, len(d))), 500)
+    assert ms.check(ms.fit(FORMULA, data, "poisson")).parameters.upper.max() < 1.25
+
+
 def test_failed_refits_are_replaced_and_reported():
     data = table(lambda d, rng: rng.logistic(3 * d.x) > 0, 25, seed=1)
     result = ms.check(ms.fit(FORMULA, data, "logit"), n_simulations=99)

@@ -186,6 +186,14 @@ def test_statistics_that_are_never_chi_square_have_only_a_simulated_pvalue(fit, 
     assert "no chi-square law" in " ".join(str(result).split())
 
 
+@pytest.mark.parametrize("test", ["log_det", "log_gaic_ratio", "log_trace", "composite_gaic"])
+def test_a_singular_b_is_refused_in_the_data_and_survived_in_simulations(test):
+    data = counts(60).assign(row=np.arange(60), y=lambda d: d.y + (d.index == 0) + 3 * (d.index == 1))
+    with pytest.raises(ms.InferenceError, match="B has no inverse"):
+        ms.gimt(ms.fit("y ~ x + I(row == 0)", data, "poisson"), test)
+    assert ms.gimt(ms.fit("y ~ I(row < 2)", data, "poisson"), test, n_simulations=99).n_simulations == 99
+
+
 def test_a_saturated_model_is_not_testable():
     fit = ms.fit("y ~ C(w)", counts().assign(y=lambda d: d.y > 1), "logit")
     for test in TESTS:

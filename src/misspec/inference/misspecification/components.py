@@ -53,7 +53,7 @@ class Studentised:
         entries = (root.T @ (sums.b - sums.a) @ root)[:, pairs.left, pairs.right]
         entries -= (regression @ sums.gradient[..., None])[..., 0]
         sizes = mm.diagonal(axis1=1, axis2=2)
-        ridge = RIDGE * (sizes + 0.01 * np.median(sizes, axis=1, keepdims=True))
+        ridge = RIDGE * (sizes + 0.01 * np.median(sizes[:, pairs.left == pairs.right], axis=1, keepdims=True))
         variance = mm - regression @ mg.swapaxes(1, 2) + ridge[..., None] * np.eye(len(pairs))
         return cls(pairs, entries, variance, ridge, regression, _contrasts(estimate, pairs, theta, sums))
 

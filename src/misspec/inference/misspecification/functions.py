@@ -68,6 +68,14 @@ def _outer(left: Array, right: Array) -> Array:
     return (product + product.swapaxes(-1, -2)) / 2
 
 
+def _inverse(matrices: Array) -> Array:
+    """NaN for any that is singular, as B is when all the rows behind a parameter are fitted exactly."""
+    try:
+        return scaled_inverse(matrices)
+    except np.linalg.LinAlgError:
+        return matrices * np.nan if len(matrices) == 1 else np.vstack([*map(_inverse, matrices[:, None])])
+
+
 def linear(matrices: Array, a: Array, b: Array) -> Expansion:
     """tr(L (B - A)) for each of some symmetric matrices L."""
     return Expansion(np.tensordot(b - a, matrices, ([1, 2], [1, 2])), -matrices[None], matrices[None])
@@ -79,7 +87,7 @@ def entries(k: int) -> Array:
 
 
 def _penalty(a: Array, b: Array) -> Expansion:
-    p = scaled_inverse(a)
+    p = _inverse(a)
     return _scalar(np.sum(p * b, axis=(1, 2)), -p @ b @ p, p)
 
 
@@ -94,11 +102,11 @@ def _log_gaic(a: Array, b: Array) -> Expansion:
 def _log_det(a: Array, b: Array) -> Expansion:
     k = a.shape[1]
     value = np.linalg.slogdet(b)[1] - np.linalg.slogdet(a)[1]
-    return _scalar(value / k, -scaled_inverse(a) / k, scaled_inverse(b) / k)
+    return _scalar(value / k, -_inverse(a) / k, _inverse(b) / k)
 
 
 def _fisher_spectra(a: Array, b: Array) -> Expansion:
-    p = scaled_inverse(a)
+    p = _inverse(a)
     ratio = p @ b
     return Expansion(
         ratio.diagonal(axis1=1, axis2=2) - 1,
@@ -108,7 +116,7 @@ def _fisher_spectra(a: Array, b: Array) -> Expansion:
 
 
 def _log_trace(a: Array, b: Array) -> Expansion:
-    p, q = scaled_inverse(a), scaled_inverse(b)
+    p, q = _inverse(a), _inverse(b)
     return _scalar(np.linalg.trace(p), -p @ p, 0 * p).log() - _scalar(np.linalg.trace(q), 0 * q, -q @ q).log()
 
 

@@ -40,14 +40,14 @@ def pooled_z(values: Array) -> Array:
 
 
 def among_simulations(values: Array) -> Findings:
-    """Refer each z of the first row to the largest z of each row."""
-    centre, spread = values.mean(axis=0), values.std(axis=0)
-    is_live, z = spread > STILL, pooled_z(values)
-    largest = np.abs(z).max(axis=1)
-    pvalues = np.mean(largest[:, None] >= np.abs(z[0]) - 1e-9, axis=0)
-    reach = np.quantile(largest, 1 - LEVEL, method="higher") * spread
-    own = (values[0] - values[1:].mean(axis=0)) / np.maximum(values[1:].std(axis=0), STILL)
-    return Findings(*np.where(is_live, [own, pvalues, centre - reach, centre + reach], np.nan))
+    """Refer each z of the first row to the largest z of each row. The limits come from the other rows."""
+    sizes = np.abs(pooled_z(values))
+    pvalues = np.mean(sizes.max(axis=1, keepdims=True) >= sizes[0] - 1e-9, axis=0)
+    centre, spread = values[1:].mean(axis=0), np.maximum(values[1:].std(axis=0), STILL)
+    z = (values - centre) / spread
+    reach = np.quantile(np.abs(z[1:]).max(axis=1), 1 - LEVEL, method="higher") * spread
+    found = [z[0], pvalues, centre - reach, centre + reach]
+    return Findings(*np.where(values.std(axis=0) > STILL, found, np.nan))
 
 
 def from_multipliers(evidence: Evidence, which: slice) -> Findings:

@@ -7,7 +7,6 @@ added. And estimating k parameters biases D by about k / sqrt(units) standard er
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -38,14 +37,6 @@ NEGLIGIBLE_BIAS = 0.07
 """In standard errors."""
 BIAS_WORK = 10**8
 SLOPE_ROWS = 20_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Largest:
-    values: Array
-
-    def __add__(self, other: "_Largest") -> "_Largest":
-        return _Largest(np.maximum(self.values, other.values))
 
 
 class Evidence(NamedTuple):
@@ -96,14 +87,15 @@ def multiplier_tests(
             total[start : (start := start + len(each))] += contraction(terms, each)[0]
         return total
 
-    squares, cubes, largest = grouping.total(influence, _powers, rows)
+    squares, cubes, extremes = grouping.total(influence, _powers, rows)
+    largest = np.max(extremes, axis=0)
     departure = read(sums)[0]
     is_live = squares * estimate.sample.nobs > 1e-12
     sign = np.sign(departure)
     excused = np.maximum(sign * BIAS_MARGIN * _bias(grouping, read, pull, departure, rng), 0)
     is_deficit = sign * read(sums._replace(b=2 * sums.a))[0] < -0.5  # that is tr(L A)
-    opposed = np.maximum(np.where(sign > 0, largest.values[1], largest.values[0]), 0)
-    unseen = np.where(is_deficit, UNSEEN_SCORE * largest.values.max(axis=0), UNSEEN * opposed)
+    opposed = np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
+    unseen = np.where(is_deficit, UNSEEN_SCORE * largest.max(axis=0), UNSEEN * opposed)
     z = _deviates(np.abs(departure) - excused - unseen, squares + unseen**2, sign * cubes - unseen**3)
     z = np.where(is_live, sign * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
@@ -131,10 +123,10 @@ def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
     return sample.total(of_block, min(rows << halvings, 2**16)) * 2**halvings
 
 
-def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, _Largest]:
+def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, list[Array]]:
     squares = weighted(values, counts) * values
     extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
-    return squares.sum(axis=-1), np.vecdot(squares, values), _Largest(extremes)
+    return squares.sum(axis=-1), np.vecdot(squares, values), [extremes]
 
 
 def _deviates(total: Array, squares: Array, cubes: Array) -> Array:

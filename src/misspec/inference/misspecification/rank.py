@@ -26,11 +26,10 @@ def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, boo
     """
     root = hypothesis.estimate.inverse_root
     frame = np.linalg.inv(root)
-    try:
-        at_fit, at_null = hypothesis.expand(sums.a, sums.b), hypothesis.expand(sums.a, sums.a)
-    except np.linalg.LinAlgError:
-        at_fit = None
-    if at_fit is None or not all(np.isfinite(part).all() for part in at_fit):
+    at_fit, at_null = hypothesis.expand(sums.a, sums.b), hypothesis.expand(sums.a, sums.a)
+    steepness, usual = (np.abs(frame @ each.in_b @ frame.T).max() for each in (at_fit, at_null))
+    inverts_rounding = steepness * NEGLIGIBLE > usual > 0 and np.linalg.cond(root.T @ sums.b[0] @ root) > 1e12
+    if inverts_rounding or not all(np.isfinite(part).all() for part in at_fit):
         raise InferenceError(
             "The test's function or its derivative is not finite at the fit's A and B. B has no inverse if a "
             "parameter rests on one observation, and A can be too ill-conditioned in the units of the "

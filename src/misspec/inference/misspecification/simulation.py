@@ -59,11 +59,7 @@ def obstacle(fit: Fit) -> str | None:
         return "The model would simulate independent rows, but these are serially dependent."
     if sample.weight_name:
         return "The model cannot simulate the sampling that the weights stand for."
-    if (
-        sample.is_streamed
-        and sample.n_rows > HELD_ROWS
-        and not getattr(fit.estimate.model, "simulates_rows_alone", True)
-    ):
+    if sample.is_streamed and sample.n_rows > HELD_ROWS and not fit.estimate.model.simulates_rows_alone:
         return "The model simulates from all the rows at once, but these are streamed."
     return fit.estimate.model.cannot_simulate
 
