@@ -123,7 +123,9 @@ def sequence(
 
         data = as_table(str(file))
         specification, notes = _specification(model, data, edges)
-        fitted = ms.fit(specification, data, by=by, executor=executor, **sampling_keywords(sampling))
+        fitted = ms.fit(
+            specification, data, by=by, executor=executor, **sampling_keywords(sampling, data.names)
+        )
         fitted = replace(fitted, data_notes=(*notes, *fitted.data_notes))
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)
         if transitions:
@@ -164,19 +166,19 @@ def _edge_tables(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
     import pandas as pd
 
     from misspec.data.table import as_table
+    from misspec.models.sequence.edges import edge_columns
 
     table = as_table(str(path))
-    known = [name for name in ("digraph", "from", "to", "weight") if name in table.names]
-    if not {"from", "to"} <= set(known):
+    if not (roles := edge_columns(table.names)):
         raise DataError(
             f"{path.name} needs the columns from and to, and may have digraph and weight, but it has "
             f"{listing(table.names)}. Rename them. The file of sequences comes first, and the edges second."
         )
-    columns, notes = table.read(known, ("digraph", "from", "to"))
-    frame = pd.DataFrame({"digraph": path.stem, **columns})
+    columns, notes = table.read(list(roles), [name for name in roles if roles[name] != "weight"])
+    frame = pd.DataFrame({"digraph": path.stem} | {roles[name]: columns[name] for name in roles})
     if len(blank := frame.index[frame.isna().any(axis=1)]):
         raise DataError(f"{path.name} has a blank in {row_listing(blank)}. Fill it in, or remove the edge.")
-    if unused := [name for name in table.names if name not in known]:
+    if unused := [name for name in table.names if name not in roles]:
         notes += (f"Ignored {listing(unused)}, as only digraph, from, to and weight are read.",)
     groups = frame.groupby("digraph", sort=False, observed=True)
     named = [(str(name), rows.drop(columns="digraph")) for name, rows in groups]

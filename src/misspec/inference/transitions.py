@@ -9,8 +9,9 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.errors import LimitError, SpecificationError
 from misspec.inference.fit import Fit
-from misspec.models.sequence.links import Shared
+from misspec.models.sequence.links import Links, Shared
 from misspec.models.sequence.model import DigraphModel
+from misspec.models.sequence.states import lengths_of
 from misspec.result import Plottable
 
 MOST_STATES = 2000
@@ -80,7 +81,7 @@ def transitions(fit: Fit) -> Transitions:
         """Observed, predicted and possible. The last source stands for the start."""
         y, sums = block.columns["y"], np.zeros((3, size + 1, size))
         weights = np.ones(len(block)) if block.multiplier is None else block.multiplier
-        for t, (lines, chances) in enumerate(model.next_states(theta, block, (y >= 0).sum(axis=1), y)):
+        for t, lines, chances in model.next_states(theta, block, lengths_of(y), y):
             sources = y[lines, t - 1] if t else np.full(len(lines), size)
             np.add.at(sums[0], (sources, y[lines, t]), weights[lines])
             np.add.at(sums[1], sources, chances * weights[lines, None])
@@ -96,16 +97,14 @@ def transitions(fit: Fit) -> Transitions:
 def fitted_digraphs(fit: Fit) -> FittedDigraphs:
     """The digraphs of a sequence fit, each times its estimated weight."""
     model, sample = _sequence_model(fit, "fitted_digraphs"), fit.estimate.sample
-    digraphs, states = (
-        dict(zip(model.names, model.design.digraphs, strict=False)),
-        np.arange(len(model.states)),
-    )
+    digraphs = dict(zip(model.names, model.design.digraphs, strict=False))
+    states = np.arange(len(model.states))
     if not digraphs:
         raise SpecificationError("The model has no digraphs to show.")
     effects = {}
     for (name, links), weight in zip(digraphs.items(), fit.estimate.theta, strict=False):
 
-        def summed(block: Block, links: Shared = links) -> Array:  # type: ignore[assignment]
+        def summed(block: Block, links: Links = links) -> Array:
             weights = np.ones(len(block)) if block.multiplier is None else block.multiplier
             return np.array([weights @ links.leaving(np.full(len(block), s), block.columns) for s in states])
 

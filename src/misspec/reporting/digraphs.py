@@ -45,61 +45,40 @@ def plot(result: FittedDigraphs, ax: Any = None, kind: str | None = None) -> Any
 
 def _arcs(result: FittedDigraphs, ax: Any) -> Any:
     """Forward edges arch above the line of states, and backward ones below."""
-    from matplotlib.lines import Line2D
     from matplotlib.patches import FancyArrowPatch
-    from matplotlib.path import Path
 
-    total, keys, heights = result.total, [], [-0.8, 0.8]
+    total, keys, heights = result.total, [], [-0.15, 0.15]
     strongest = max(np.abs(effect.to_numpy()).max() for effect in result.effects.values())
     drawn = np.zeros(total.shape)
     for (name, table), colour in zip(result.effects.items(), itertools.cycle(COLOURS)):
-        effect = table.to_numpy()
+        effect, weight = table.to_numpy(), result.weights[name]
         for source, target in zip(*np.nonzero(effect), strict=True):
-            rise = (1 if target >= source else -1) * (
-                max(abs(target - source), 0.6) ** 0.6 + 0.3 * drawn[source, target]
-            )
-            bulge = 0.6 * (source == target)
-            corners = [(source, 0), (source - bulge, rise / 0.75), (target + bulge, rise / 0.75), (target, 0)]
-            arrow = FancyArrowPatch(
-                path=Path(
-                    np.add(
-                        corners, [0.08 * np.sign(target - source) * np.array([s, 0]) for s in (1, 1, -1, -1)]
-                    ),
-                    [Path.MOVETO, *[Path.CURVE4] * 3],
-                ),
-                arrowstyle="-|>",
-                mutation_scale=9,
-                color=colour,
-                linewidth=0.4 + 2 * abs(effect[source, target]) / strongest,
-                linestyle="-" if effect[source, target] > 0 else ":",
-            )
-            ax.add_patch(arrow)
+            size, lag = effect[source, target], target - source
+            rise = np.copysign(max(abs(lag), 0.6) ** 0.6 + 0.3 * drawn[source, target], lag)
+            style = {"color": colour, "lw": 0.4 + 2 * abs(size) / strongest, "ls": "-" if size > 0 else ":"}
+            path = _arc(source, target, rise)
+            ax.add_patch(FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=9, **style))
             drawn[source, target] += 1
             heights.append(rise)
-        weight = result.weights[name]
-        keys.append(
-            Line2D(
-                [],
-                [],
-                color=colour,
-                linestyle="-" if weight > 0 else ":",
-                label=f"{literal(name)}: {number(weight, 3)}",
-            )
-        )
+        keys += ax.plot([], [], "-" if weight > 0 else ":", color=colour)
     ax.plot(range(len(total)), np.zeros(len(total)), "o", color=GREY, markersize=3)
     _name_states(ax.xaxis, total.index)
     ax.set(xlim=(-0.7, len(total) - 0.3), ylim=(1.08 * min(heights), 1.08 * max(heights)), yticks=[])
     ax.set_xlabel("State (forward edges above, backward below)")
     ax.spines["left"].set_visible(False)
-    ax.legend(
-        keys,
-        [key.get_label() for key in keys],
-        title="Weight",
-        frameon=False,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-    )
+    labels = [f"{literal(name)}: {number(weight, 3)}" for name, weight in result.weights.items()]
+    ax.legend(keys, labels, title="Weight", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
+
+
+def _arc(source: int, target: int, rise: float) -> Any:
+    """Its ends are drawn in a little, so that arrowheads stay clear of the arcs that leave a state."""
+    from matplotlib.path import Path
+
+    inset, bulge, top = 0.08 * np.sign(target - source), 0.6 * (source == target), rise / 0.75
+    start, end = source + inset, target - inset
+    corners = [(start, 0), (start - bulge, top), (end + bulge, top), (end, 0)]
+    return Path(corners, [Path.MOVETO, *[Path.CURVE4] * 3])
 
 
 def _matrix(result: FittedDigraphs, ax: Any) -> Any:

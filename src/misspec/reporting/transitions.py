@@ -44,14 +44,7 @@ def _pairs(result: Transitions, ax: Any) -> Any:
     style = {"s": 16, "alpha": 0.6, "linewidths": 0, "clip_on": False}
     is_crowded = len(observed) > MOST_VECTOR_POINTS
     ax.scatter(predicted, observed, color=BLUE, label="pair of states", rasterized=is_crowded, **style)
-    ax.scatter(
-        result.first["predicted"],
-        result.first["observed"],
-        color=ORANGE,
-        marker="s",
-        label="first step",
-        **style,
-    )
+    ax.scatter("predicted", "observed", data=result.first, c=ORANGE, marker="s", label="first step", **style)
     placed: list[Any] = []
     for (source, target), count, prediction, _ in result.misfits(LABELLED).itertuples():
         place = np.sqrt(np.array([prediction, count]) / top)
@@ -59,10 +52,8 @@ def _pairs(result: Transitions, ax: Any) -> Any:
             placed.append(place)
             label = f"{literal(source)} → {literal(target)}"
             ax.annotate(label, (prediction, count), xytext=(4, 2), textcoords="offset points", fontsize=8)
-    root = (
-        lambda x: np.sign(x) * np.sqrt(np.abs(x)),
-        lambda x: x * np.abs(x),
-    )  # evens out the noise of counts
+    # A square root evens out the noise of counts.
+    root = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
     ax.set_xscale("function", functions=root)
     ax.set_yscale("function", functions=root)
     ticks = sorted({float(f"{value:.1g}") for value in np.linspace(0, np.sqrt(0.8 * top), 7) ** 2})

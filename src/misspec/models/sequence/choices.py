@@ -10,6 +10,7 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.models.sequence.memory import Design, Walk, longest_first
+from misspec.models.sequence.states import lengths_of
 from misspec.models.sequence.stretches import Stretch, fixed_stretches, stretches
 from misspec.models.sequence.symmetric import entries, n_entries
 
@@ -91,7 +92,7 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     y, k, n = block.column("y"), theta.shape[1], len(block)
     walks = max(len(y), len(theta) if design.mu is None else 1)
     y = np.broadcast_to(y, (walks, *y.shape[1:])).reshape(walks * n, -1)
-    held, running = longest_first(np.count_nonzero(y >= 0, axis=1))
+    held, running = longest_first(lengths_of(y))
     columns = {name: block.columns[name][held % n] for name in design.columns}
     coefficients, mus = split_mu(design, theta)
     is_shared = walks == 1 or len(theta) == 1

@@ -14,6 +14,14 @@ from misspec.errors import SpecificationError
 from misspec.models.sequence.states import Labels, distinct_values, quoted, typed
 
 FORMS = "Give (from, to) or (from, to, weight) edges, a labelled table, a networkx graph or a matrix_digraph."
+ROLES = {
+    "from": "from",
+    "source": "from",
+    "to": "to",
+    "target": "to",
+    "weight": "weight",
+    "digraph": "digraph",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +63,12 @@ def read_edges(source: Any, owner: str) -> Edges:
     return _edges([edge[0] for edge in edges], [edge[1] for edge in edges], weights, owner)
 
 
+def edge_columns(names: Iterable[Any]) -> dict[Any, str]:
+    """The role of each column that has one in a list of edges, or nothing if this is no such list."""
+    roles = {name: ROLES[word] for name in names if (word := str(name).lower()) in ROLES}
+    return roles if {"from", "to"} <= set(roles.values()) and len(set(roles.values())) == len(roles) else {}
+
+
 def finite_numbers(values: Any, owner: str) -> Array:
     try:
         numbers = np.array(values, dtype=float)
@@ -78,8 +92,13 @@ def _is_matrix(source: Any) -> bool:
 
 
 def _from_table(table: pd.DataFrame, owner: str) -> Edges:
-    if {"from", "to"} <= set(table.columns):
-        extra = [name for name in table.select_dtypes("number") if name not in ("from", "to", "weight")]
+    if roles := edge_columns(table.columns):
+        table = table.rename(columns=roles)
+        if "digraph" in table and table["digraph"].nunique() > 1:
+            raise SpecificationError(
+                f"{owner} lists the edges of several digraphs. Pass dict(list(table.groupby('digraph')))."
+            )
+        extra = [name for name in table.select_dtypes("number") if name not in ROLES]
         if extra and "weight" not in table:
             raise SpecificationError(
                 f"{owner} has the numeric column {quoted(extra)}. Rename it 'weight', or drop it."

@@ -99,10 +99,8 @@ class Walk:
             self.memory = design.update(1.0 * (states[:, None] == np.arange(design.n_states)), self.memory)
             self._drive()
             return
-        mu, drive = (
-            self.mu[:n, None, None] if isinstance(self.mu, np.ndarray) else self.mu,
-            self.values[:, :h],
-        )
+        mu = self.mu[:n, None, None] if isinstance(self.mu, np.ndarray) else self.mu
+        drive = self.values[:, :h]
         for order in range(len(self.slopes), 0, -1):
             self.slopes[order - 1] *= mu
             self.slopes[order - 1] += order * self.slopes[order - 2] if order > 1 else drive

@@ -16,7 +16,7 @@ from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
 from misspec.models.sequence.memory import ABSENT, Design, Walk, longest_first
 from misspec.models.sequence.recent import Recent
-from misspec.models.sequence.states import CODE, Labels
+from misspec.models.sequence.states import CODE, Labels, lengths_of
 from misspec.models.sequence.symmetric import places
 from misspec.models.terms import DenseTerms, weighted_sum
 
@@ -130,24 +130,16 @@ class DigraphModel(Model):
 
     def start(self, sample: Sample) -> Array:
         def lengths(block: Block) -> Array:
-            both = np.stack(
-                [
-                    np.count_nonzero(block.columns["y"] >= 0, axis=1),
-                    self.open_states(block),
-                    np.ones(len(block)),
-                ]
-            )
-            return weighted_sum(both[None], block.multiplier)[0]
+            each = [lengths_of(block.columns["y"]), self.open_states(block), np.ones(len(block))]
+            return weighted_sum(np.stack(each)[None], block.multiplier)[0]
 
         steps, most, count = sample.total(lengths, 2**16)
         if not steps:
             raise DataError("All the sequences are empty, so there is nothing to fit.")
-        theta = self._laid_out(
-            0.0, self.length.start(steps / count, most / count) if self.length else 0.0, 0.0
-        )
         if self._idle(sample.thinned(self._rows_with(GLIMPSE_STEPS))) and (idle := self._idle(sample)):
             raise self._not_unique(idle)
-        return theta
+        length = self.length.start(steps / count, most / count) if self.length else 0.0
+        return self._laid_out(0.0, length, 0.0)
 
     def other_starts(self, start: Array) -> Array:
         mus = OTHER_MUS if self.design.mu is None else ()
@@ -162,9 +154,8 @@ class DigraphModel(Model):
 
         def information(block: Block) -> tuple[Array, int]:
             hessians = choices.walked_derivatives(design, np.zeros((1, design.n_terms)), block, 2)[2]
-            return hessians[0].sum(axis=-1)[places(design.n_terms, 2, None)], int(
-                np.count_nonzero(block.columns["y"] >= 0)
-            )
+            steps = lengths_of(block.columns["y"]).sum()
+            return hessians[0].sum(axis=-1)[places(design.n_terms, 2, None)], steps
 
         if not design.n_terms:
             return []
@@ -193,9 +184,8 @@ class DigraphModel(Model):
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
         compute = functools.partial(self._derivatives, theta, block, min(order, 2))
-        if (
-            order == 2 and len(theta) == 1 and not block.draws
-        ):  # the covariance repeats the search's last pass
+        # The covariance repeats the search's last pass.
+        if order == 2 and len(theta) == 1 and not block.draws:
             derivatives = list(map(np.copy, _recent.get(self, (theta, *block.columns.values()), compute)))
         else:
             derivatives = compute()
@@ -221,7 +211,7 @@ class DigraphModel(Model):
             found = choices.markov_derivatives(self.design, self._table, theta[:, self._of_order], y, order)
         apart = None
         if self.length is not None:
-            apart, lengths = self.design.n_terms, np.count_nonzero(y >= 0, axis=2)
+            apart, lengths = self.design.n_terms, lengths_of(y)
             own = self.length.derivatives(theta[:, apart, None], lengths, self.open_states(block))
             found[0] += own[0][:, None]
             for degree in range(1, order + 1):
@@ -236,8 +226,8 @@ class DigraphModel(Model):
 
     def next_states(
         self, theta: Array, block: Block, lengths: Array, y: Array
-    ) -> Iterator[tuple[Array, Array]]:
-        """For each step in turn, the lines of `y` that reach it and their chances of each state.
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """Each step in turn, with the lines of `y` that reach it and their chances of each state.
 
         The lines of `y` are the block's rows, perhaps several times over. The caller may fill them in.
         """
@@ -249,20 +239,18 @@ class DigraphModel(Model):
             walk.reach(n, y[held[:n], t - 1] if t else None)
             chances = coefficients[0] @ walk.values + (0.0 if walk.barred is None else walk.barred)
             choices.softmax_in_place(chances)
-            yield held[:n], chances
+            yield t, held[:n], chances
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         """Without a law for the length, each sequence keeps its own."""
-        lengths = np.tile(np.count_nonzero(block.columns["y"] >= 0, axis=1), (size, 1))
+        lengths = np.tile(lengths_of(block.columns["y"]), (size, 1))
         if self.length is not None:
             most = np.tile(self.open_states(block), size)
             lengths = self.length.draw(theta[self.design.n_terms], most, rng).reshape(size, -1)
         y = np.full((*lengths.shape, lengths.max()), -1, dtype=CODE)
         for part in replace(block, rows=np.arange(len(block))).split(2 * self.walk_rows(size)):
             own = y[:, part.rows].reshape(size * len(part), -1)
-            for t, (lines, chances) in enumerate(
-                self.next_states(theta, part, lengths[:, part.rows].ravel(), own)
-            ):
+            for t, lines, chances in self.next_states(theta, part, lengths[:, part.rows].ravel(), own):
                 ends = chances.cumsum(axis=1)
                 own[lines, t] = (ends > rng.random((len(lines), 1)) * ends[:, -1:]).argmax(axis=1)
             y[:, part.rows] = own.reshape(size, len(part), -1)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
-from misspec.data.table import Column, Table, as_table
+from misspec.data.table import Column, Notes, Table, as_table
 from misspec.errors import DataError, listing, row_listing
 from misspec.models.sequence.sequences import Sequences, Study, name_of
 from misspec.models.sequence.states import Labels, quoted, typed
@@ -27,10 +27,13 @@ class Layout:
     order: str | None = None
 
     def completed(self, table: Table) -> "Layout":
-        keys, state = (("subject", "list"), "item") if has_study_rows(table) else (("sequence",), "state")
-        order = "position" if "position" in table.names or has_study_rows(table) else None
-        full = Layout(self.sequence or keys, self.state or state, self.order or order)
-        if not set(keys * (not self.sequence) + (state,) * (not self.state)) <= set(table.names):
+        usual = ("subject", "list", "item") if has_study_rows(table) else ("sequence", "state")
+        *keys, state, order = (_in_any_case(name, table) for name in (*usual, "position"))
+        has_order = order in table.names or has_study_rows(table)
+        full = Layout(
+            self.sequence or tuple(keys), self.state or state, self.order or (order if has_order else None)
+        )
+        if not set(keys * (not self.sequence) + [state] * (not self.state)) <= set(table.names):
             raise DataError(
                 f"Expected the columns {quoted([*full.sequence, full.state])}, but the table has "
                 f"{quoted(table.names)}. Set sequence= to the columns that tell sequences apart, and state= "
@@ -39,13 +42,17 @@ class Layout:
         return full
 
 
+def _in_any_case(name: str, table: Table) -> str:
+    return name if name in table.names else next((own for own in table.names if own.lower() == name), name)
+
+
 def has_study_rows(table: Table) -> bool:
     return "trial_type" in table.names
 
 
 def serial_positions(table: Table, order: str | None) -> list[str]:
     """The positions at which items were studied."""
-    columns = table.read(["trial_type", order := order or "position"], ["trial_type"])[0]
+    columns = table.read(["trial_type", order := order or _in_any_case("position", table)], ["trial_type"])[0]
     studied = pd.Series(columns[order][PHASES.codes(columns["trial_type"]) == 0])
     if studied.empty:
         raise DataError("The table has a trial_type, but no row where it is 'study'. Keep the study rows.")
@@ -107,7 +114,17 @@ def _from_table(table: Table, states: Labels, layout: Layout) -> Sequences:
     if len(ties := steps[1:][(np.diff(owners[steps]) == 0) & (np.diff(order[steps]) == 0)]):
         raise _twice(f"steps with {layout.order} {order[ties[0]]:g}", index, owners[ties[0]])
     found = Sequences(index, len(states), owners[steps], codes[steps], labels[steps], table, owners)
-    return replace(found, study=study, notes=notes)
+    return replace(found, study=study, notes=(*notes, *_late_starts(found, order[steps], layout.order)))
+
+
+def _late_starts(sequences: Sequences, order: Array, column: str | None) -> Notes:
+    """A mistyped id splits a sequence in two, and one part then starts later than most sequences do."""
+    owners, first = np.unique(sequences.owners, return_index=True)
+    late = owners[order[first] > min(order[first], default=0)]
+    if column is None or not 0 < len(late) < len(owners) / 2:
+        return ()
+    names = listing(map(sequences.name, late), most=3)
+    return (f"Most sequences start at {column} {order.min():g}, but not {names}. Check for a mistyped id.",)
 
 
 def _number_sequences(keys: Mapping[str, Column]) -> tuple[Array, pd.Index]:

@@ -22,7 +22,7 @@ from misspec.models.sequence.memory import ABSENT, Design, batched_update
 from misspec.models.sequence.model import DigraphModel
 from misspec.models.sequence.reading import Layout, read_sequences
 from misspec.models.sequence.sequences import MOST_PADDED_CELLS, Sequences
-from misspec.models.sequence.states import CODE, as_states, quoted
+from misspec.models.sequence.states import CODE, as_states, lengths_of, quoted
 
 USUAL_MU = 0.5
 MOST_TERMS = 200
@@ -119,6 +119,9 @@ class SequenceModel:
     def bind(self, data: Any, sampling: Sampling) -> Bound:
         sequences = read_sequences(data, self._states, self._layout)
         model, block, notes = self._joined(sequences)
+        visits = np.bincount(sequences.codes + 1, minlength=len(self._states) + 1)[1:]
+        if unvisited := [state for state, count in zip(self.states, visits, strict=True) if not count]:
+            notes += (f"No sequence visits {quoted(unvisited)}. The model still gives each a chance.",)
         roles = {role: _per_sequence(sequences, role, source) for role, source in sampling.roles().items()}
         named = {source: roles[role] for role, source in sampling.roles().items() if isinstance(source, str)}
         given = {role: s if isinstance(s, str) else roles[role] for role, s in sampling.roles().items()}
@@ -147,8 +150,7 @@ class SequenceModel:
         design = replace(
             self._design, digraphs=digraphs, features=features, first_step=first_step, columns=tuple(columns)
         )
-        lengths = np.count_nonzero(y >= 0, axis=1)
-        model = replace(self._unbound, design=design, mean_length=float(lengths.mean()))
+        model = replace(self._unbound, design=design, mean_length=float(lengths_of(y).mean()))
         return model, Block({"y": y, **columns}, np.arange(len(y))), (*sequences.notes, *notes)
 
     def simulate(
@@ -196,8 +198,7 @@ class SequenceModel:
         """
         sequences = read_sequences(data, self._states, self._layout)
         model, block, _ = self._joined(sequences)
-        theta, y = self._theta(params, model), block.columns["y"]
-        lengths = np.count_nonzero(y >= 0, axis=1) + 1
+        theta, lengths = self._theta(params, model), lengths_of(block.columns["y"]) + 1
         if self._design.no_repeats:
             lengths = np.minimum(lengths, model.open_states(block))
         if lengths.sum() * len(self._states) > MOST_PROBABILITIES:
@@ -207,9 +208,7 @@ class SequenceModel:
             )
         starts, chances = lengths.cumsum() - lengths, np.empty((lengths.sum(), len(self._states)))
         for part in block.split(model.walk_rows(1)):
-            for t, (lines, found) in enumerate(
-                model.next_states(theta, part, lengths[part.rows], part.columns["y"])
-            ):
+            for t, lines, found in model.next_states(theta, part, lengths[part.rows], part.columns["y"]):
                 chances[starts[part.rows[lines]] + t] = found
         keys = sequences.index.repeat(lengths)
         levels = [keys.get_level_values(level) for level in range(keys.nlevels)]

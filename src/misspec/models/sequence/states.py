@@ -70,6 +70,11 @@ def distinct_values(values: Any) -> tuple[Array, list[Any]]:
     return places, distinct.tolist()
 
 
+def lengths_of(y: Array) -> Array:
+    """From state codes padded with -1 on the last axis, the length of each sequence."""
+    return np.count_nonzero(y >= 0, axis=-1)
+
+
 def typed(label: Any) -> str:
     return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
 
