@@ -1,1 +1,0 @@
-from misspec.models.regression import FormulaModel as FormulaModel
