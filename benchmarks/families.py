@@ -1,6 +1,6 @@
 """Each family against statsmodels, from a formula and a DataFrame to estimates with robust errors.
 
-The data are simulated, with 8 coefficients in each regression. Ours is the default fit, with jackknife errors.
+The data are simulated, with 8 coefficients per regression. Ours is the default fit, with jackknife errors.
 statsmodels gives HC0 errors, by whichever of its classes and methods is fastest while agreeing to `RTOL`.
 """
 
@@ -86,7 +86,7 @@ def contenders(family, n):
     def theirs():
         with warnings.catch_warnings(action="ignore"):
             result = PEERS[family](data)
-            return slope((result.params + 0 * result.bse))
+            return slope(result.params + 0 * result.bse)
 
     def ours():
         fit = ms.fit(FORMULA, data, **options)

@@ -188,7 +188,7 @@ def test_units_of_a_variable_do_not_matter(data, terms, scale, shift):
     assert_allclose([moved.params * scale, moved.se * scale], [plain.params, plain.se], rtol=1e-5)
 
 
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("unit", [1e-45, 1e-9, 1e9, 1e45])
 def test_units_of_the_response_do_not_matter(data, unit):
     plain, moved = (
         ms.marginal_effects(ms.fit("floor ~ x", table, "tobit", left=0))

@@ -1,7 +1,7 @@
 """A multinomial processing tree: the pair-clustering model of free recall.
 
-A pair of related words is stored as a cluster with chance c, and a cluster is retrieved with chance r. Each word
-of an unclustered pair is recalled with chance u. The data are simulated, with subjects who differ in c.
+A pair of related words is stored as a cluster with chance c, and a cluster is retrieved with chance r.
+Each word of an unclustered pair is recalled with chance u. The data are simulated: the subjects differ in c.
 """
 
 import jax.numpy as jnp
@@ -16,13 +16,11 @@ PAIRS = 20
 
 
 def tree(c, r, u):
-    return jnp.stack(
-        [c * r, (1 - c) * u**2, (1 - c) * 2 * u * (1 - u), c * (1 - r) + (1 - c) * (1 - u) ** 2], -1
-    )
+    return [c * r, (1 - c) * u**2, (1 - c) * 2 * u * (1 - u), c * (1 - r) + (1 - c) * (1 - u) ** 2]
 
 
 def pair_clustering(p, row):
-    return multinomial.logpmf(row[OUTCOMES], PAIRS, tree(**p))
+    return multinomial.logpmf(row[OUTCOMES], PAIRS, jnp.array(tree(**p)))
 
 
 def simulate(p, data, rng):
@@ -30,10 +28,8 @@ def simulate(p, data, rng):
 
 
 rng = np.random.default_rng(0)
-chances = np.array(tree(rng.beta(2, 2, 100), 0.6, 0.4), float)
-subjects = pd.DataFrame(
-    rng.multinomial(PAIRS, chances / chances.sum(axis=1, keepdims=True)), columns=OUTCOMES
-)
+counts = [rng.multinomial(PAIRS, tree(c, 0.6, 0.4)) for c in rng.beta(2, 2, 100)]
+subjects = pd.DataFrame(counts, columns=OUTCOMES)
 
 fit = ms.fit(ms.Likelihood(pair_clustering, dict.fromkeys("cru", ms.between(0, 1)), simulate), subjects)
 check = ms.check(fit)

@@ -1,7 +1,7 @@
 """A linear model with a random intercept. Each subject is one observation, and may have any number of rows.
 
-The data are sleepstudy (Belenky and others, 2003), from the R package lme4. The subjects also differ in slope,
-which the model leaves out, so the classical error of the slope is too small.
+The data are sleepstudy (Belenky and others, 2003), from the R package lme4. The subjects also differ in
+slope, which the model leaves out, so the classical error of the slope is too small.
 """
 
 import jax.numpy as jnp

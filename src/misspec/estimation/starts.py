@@ -149,14 +149,9 @@ def _is_level(loglik: float, top: float) -> bool:
 
 def _table(model: Model, maxima: list[tuple[Estimate, int]]) -> pd.DataFrame:
     def line(found: Estimate, count: int) -> list[float]:
-        values = dict(zip(found.model.names, found.model.basis @ found.theta, strict=True)) | {
-            **found.boundary
-        }
-        return [
-            found.loglik * found.sample.weight_scale,
-            count,
-            *(values.get(n, np.nan) for n in model.names),
-        ]
+        values = dict(zip(found.model.names, found.model.basis @ found.theta, strict=True), **found.boundary)
+        loglik = found.loglik * found.sample.weight_scale
+        return [loglik, count, *(values.get(name, np.nan) for name in model.names)]
 
     return pd.DataFrame(itertools.starmap(line, maxima), columns=["loglik", "starts", *model.names])
 
@@ -177,4 +172,4 @@ def _notes(maxima: list[tuple[Estimate, int]], failures: list[_Failure]) -> Iter
         note = f"{len(failures):,} start{'s' * (len(failures) > 1)} reached no maximum."
         if higher:
             note += f" {len(higher):,} climbed higher than this fit, so it is only local: {higher[0].error}"
-        yield note
+        yield note.removesuffix(best.model.hint("convergence")).strip()

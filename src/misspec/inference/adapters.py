@@ -22,7 +22,7 @@ from misspec.inference.hac import HAC
 from misspec.models.base import Bound
 from misspec.models.converted.black_box import BlackBox
 from misspec.models.converted.translation import Translation, plain_names, translate
-from misspec.models.regression.specification import FormulaModel
+from misspec.models.regression import FormulaModel
 from misspec.models.terms import Terms
 
 AGREEMENT = 1e-6
@@ -56,7 +56,7 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
     try:
         found = estimate(bound.model, bound.sample, start)
     except EstimationError:
-        if translation is None or not isinstance(translation.family, str):
+        if translation is None:
             raise
         found = estimate(bound.model, bound.sample)  # a search that begins at infinity cannot see the drift
     notes = (*_notes(result, bound, start, found), *bound.notes)
@@ -142,11 +142,11 @@ def _as_regression(
 ) -> tuple[Bound, Array, pd.DataFrame]:
     """With the user's own formula if it means the same here, so that effects are by original variable."""
     (response,) = plain_names([model.endog_names if isinstance(model.endog_names, str) else "y"])
-    offsets = {name: getattr(model, name, None) for name in ("offset", "exposure")}
+    offsets: dict[str, Any] = {name: getattr(model, name, None) for name in ("offset", "exposure")}
     offsets = {name: np.broadcast_to(v, len(model.endog)) for name, v in offsets.items() if np.any(v)}
     sources = {name: np.exp(v) if name == "exposure" else v for name, v in offsets.items()}
     sources |= {} if translation.trials is None else {"trials": translation.trials}
-    options = {
+    options: dict[str, Any] = {
         "offset": " + ".join(offsets).replace("exposure", "log(exposure)") or None,
         "trials": "trials" if "trials" in sources else None,
         "levels": translation.levels,
@@ -163,10 +163,8 @@ def _as_regression(
         _require_agreement(bound, start, translation.logliks)
         return bound, start, data
 
-    if (
-        isinstance(formula := getattr(model, "formula", None), str)
-        and (frame := _fitted_frame(model)) is not None
-    ):
+    formula, frame = getattr(model, "formula", None), _fitted_frame(model)
+    if isinstance(formula, str) and frame is not None:
         with contextlib.suppress(MisspecError):
             return attempt(formula.partition("~")[2].strip(), frame)
     columns = dict(zip(translation.terms, model.exog.T, strict=True))

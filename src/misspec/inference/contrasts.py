@@ -13,6 +13,7 @@ from misspec.data.blocks import Block
 from misspec.errors import SpecificationError, listing
 from misspec.inference.population import Population, require_variable
 from misspec.models.regression.means import MeanOfRows
+from misspec.models.regression.outcomes import as_typed
 from misspec.models.regression.variables import Variable, constant
 
 
@@ -30,7 +31,7 @@ class Effect:
     def labels(self) -> list[str]:
         name = self.variable.name
         if self.values:
-            first, *others = (str(value).removesuffix(".0") for value in self.values)
+            first, *others = map(as_typed, self.values)
             return [f"{name}[{other} - {first}]" for other in others]
         return [name if self.rise is None else f"{name}[{self.rise:+g}]"]
 
@@ -60,9 +61,8 @@ def chosen_effects(population: Population, typical: Population, choice: Any, blo
     for name in dict.fromkeys(names):
         seen = [value for each in extents for value in each.get(name, [population.at.get(name)])]
         how = choice[name] if isinstance(choice, Mapping) else None
-        if (
-            choice is not None or len(set(seen)) > 1 or typical.n_given is not None
-        ):  # a constant has no effect
+        is_constant = len(set(seen)) == 1 and typical.n_given is None
+        if choice is not None or not is_constant:
             effects.append(_effect(variables.variable(name), list(dict.fromkeys(seen)), how))
     if not effects:
         raise SpecificationError("There are no variables to give effects for.")

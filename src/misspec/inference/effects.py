@@ -16,7 +16,7 @@ from misspec.inference.covariance import lone_shares, variances
 from misspec.inference.delta import Delta
 from misspec.inference.fit import Fit
 from misspec.inference.jackknife import ALONE
-from misspec.inference.laws import critical_value
+from misspec.inference.laws import critical_value, probability
 from misspec.inference.population import Population
 from misspec.models.regression.means import Change, Mean, MeanOfRows
 from misspec.models.regression.variables import Variables
@@ -38,7 +38,7 @@ class Effects(Delta, Plottable):
     notes: tuple[str, ...] = ()
 
     view = "effects"
-    exported = ("model", *Delta.exported, "averaged_over", "notes")
+    exported = ("model", *Delta.exported, "averaged_over", "notes")  # type: ignore[assignment]
 
 
 def predict(
@@ -63,7 +63,8 @@ def predict(
     average, weights
         Give the average over the rows, as one row. `weights` are as in `marginal_effects`.
     """
-    mean, critical = _mean_of(fit), float(critical_value(confidence_level, fit.df))
+    mean, level = _mean_of(fit), probability("confidence_level", confidence_level)
+    _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and not at
     population = None if is_as_fitted else _population(fit, mean, data, at, weights, average)
     sample = fit.estimate.sample if population is None else population.sample
@@ -75,12 +76,12 @@ def predict(
         return rows_of(block).total(Change(), _weights(block)), _weights(block).sum()
 
     def each_row(block: Block) -> tuple[list[Array], list[Array]]:
-        return [block.rows], [_intervals(fit, rows_of(block), critical)]
+        return [block.rows], [_intervals(fit, rows_of(block), level)]
 
     if average:
         total = np.divide(*sample.total(summed, mean.block_rows))
-        value, error = total[:, :1], _errors(fit, total[:, 1:])[:, None]
-        limits = _limits(mean, value, critical * error, logs=mean.model.family.discrete)
+        value, (error, margin) = total[:, :1], _errors_and_margins(fit, total[:, None, 1:], level)
+        limits = _limits(mean, value, margin, logs=mean.model.family.discrete)
         return _frame(mean, np.stack([value, error, *limits]), pd.Index(["average"]))
     positions, pieces = sample.total(each_row, mean.block_rows)
     frame = _frame(mean, np.concatenate(pieces, axis=-1), pd.Index(np.concatenate(positions))).sort_index()
@@ -94,17 +95,18 @@ def _frame(mean: Mean, values: Array, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(values.reshape(-1, len(index)).T, index, columns)
 
 
-def _intervals(fit: Fit, rows: MeanOfRows, critical: float) -> Array:
+def _intervals(fit: Fit, rows: MeanOfRows, level: float) -> Array:
     """Shape (4, L, n). Intervals are made on a scale on which they cannot leave the mean's range."""
     value, slopes = rows.value(rows.predictors), rows.slopes(rows.predictors)
     if rows.mean.levels or len(rows.mean.model.slices) > 1:
-        error = _errors(fit, rows.gradients(slopes))
-        return np.stack([value, error, *_limits(rows.mean, value, critical * error, logs=True)])
+        error, margin = _errors_and_margins(fit, rows.gradients(slopes), level)
+        return np.stack([value, error, *_limits(rows.mean, value, margin, logs=True)])
     own = slopes.get(0, np.zeros_like(value))
     relative = {j: np.where(own == 0, 0.0, slope / own) for j, slope in slopes.items()}
-    error = _errors(fit, rows.gradients(relative | {0: np.ones_like(value)}))  # on the predictor's scale
+    on_predictor = rows.gradients(relative | {0: np.ones_like(value)})
+    error, margin = _errors_and_margins(fit, on_predictor, level)
     first, *others = rows.predictors
-    ends = [rows.value([first + sign * critical * error, *others]) for sign in (-1, 1)]
+    ends = [rows.value([first + sign * margin, *others]) for sign in (-1, 1)]
     return np.stack([value, error * np.abs(own), np.minimum(*ends), np.maximum(*ends)])
 
 
@@ -160,12 +162,12 @@ def marginal_effects(
     labels = [prefix + label for prefix in prefixes for effect in effects for label in effect.labels]
     if not np.isfinite(averages).all():
         raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
-    errors = _errors(fit, gradients)
+    errors, dfs = _errors_and_dfs(fit, gradients)
     matrix = gradients @ fit.covariance.matrix @ gradients.T + 0 * np.outer(errors, errors)  # keeps the NaNs
     return Effects(
         pd.Series(values[:, 0], labels, name="estimate"),
         pd.Series(errors, labels, name="se"),
-        pd.Series(fit.df, labels, name="df", dtype=float),
+        pd.Series(dfs, labels, name="df", dtype=float),
         pd.DataFrame(matrix, labels, labels),
         fit.covariance.description,
         fit.model,
@@ -216,7 +218,7 @@ def _weights(block: Block) -> Array:
     return np.ones(len(block)) if block.multiplier is None else block.multiplier
 
 
-def _errors(fit: Fit, gradients: Array) -> Array:
+def _errors_and_dfs(fit: Fit, gradients: Array) -> tuple[Array, Array]:
     """Standard errors from gradients in theta. One that rests on a single unit is NaN."""
     size = np.abs(gradients).max(axis=-1, keepdims=True)
     with np.errstate(all="ignore"):
@@ -224,4 +226,11 @@ def _errors(fit: Fit, gradients: Array) -> Array:
         errors = size[..., 0] * np.sqrt(np.maximum(variances(unit, fit.covariance.matrix), 0))
         if fit.covariance.alone is not None:
             errors[lone_shares(unit, fit.covariance.alone, fit.estimate.inverse_hessian) > ALONE] = np.nan
-    return errors
+    dfs = fit.covariance.dfs(np.nan_to_num(unit).reshape(-1, unit.shape[-1]))
+    return errors, dfs.reshape(errors.shape)
+
+
+def _errors_and_margins(fit: Fit, gradients: Array, level: float) -> tuple[Array, Array]:
+    errors, dfs = _errors_and_dfs(fit, gradients)
+    distinct, places = np.unique(dfs, return_inverse=True)  # most are the same, and a quantile is slow
+    return errors, errors * critical_value(level, distinct)[places].reshape(dfs.shape)

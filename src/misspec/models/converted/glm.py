@@ -1,109 +1,105 @@
-"""Families for the pairs of a distribution and a link that statsmodels' GLM has and misspec does not name."""
+"""Families for the pairs of a distribution and a link that statsmodels' GLM has and misspec does not name.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+Each law is written for the log of its mean, and each link gives that log.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from misspec.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families import Family
-
-
-class _Law(NamedTuple):
-    """Its functions take the mean, then the auxiliary parameter if there is one, then `trials`."""
-
-    logpdf: Callable[..., Any]
-    simulate: Callable[..., Array]
-    auxiliary: tuple[str, ...] = ()
-    discrete: bool = False
+from misspec.models.families import GAMMA, GAUSSIAN, NEGBIN, POISSON, Family
+from misspec.models.families.binary import log_choose
+from misspec.models.families.counts import simulate_negbin
+from misspec.models.families.jets import smooth, where
+from misspec.models.families.special import exp, log, log1m_exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 
 
 def glm_family(theirs: Any) -> Family:
     """From a statsmodels family, with its link."""
     law_name, link_name = type(theirs).__name__, type(theirs.link).__name__
-    law, inverse = _laws(theirs).get(law_name), _inverse_link(theirs.link)
-    if law is None or inverse is None:
+    law, log_mean = _law(theirs), _log_mean(theirs.link)
+    if law is None or log_mean is None:
         raise SpecificationError(
             f"A GLM of the {law_name} family with the {link_name} link cannot be converted. "
             "Write its log-likelihood as an ms.Likelihood."
         )
-    mean = theirs.link.inverse
+    draw: Any = law.simulate
     return Family(
         f"{law_name} GLM with the {link_name} link",
-        lambda y, eta, *others, **trials: law.logpdf(y, inverse(eta), *others, **trials),
+        lambda y, eta, *others, **trials: law.logpdf(y, log_mean(eta), *others, **trials),
         auxiliary=law.auxiliary,
-        columns=("trials",) * (law_name == "Binomial"),
-        simulate=lambda rng, eta, *others, **trials: law.simulate(rng, mean(eta), *others, **trials),
-        mean=lambda eta, *others, trials=1: trials * mean(eta),
+        columns=law.columns,
+        simulate=lambda rng, eta, *others, **trials: draw(rng, log_mean(eta), *others, **trials),
+        mean=lambda eta, *others, trials=1: trials * theirs.link.inverse(eta),
+        guess=lambda y, trials=1: [np.full(len(y), theirs.link(np.mean(y / trials)))],
         discrete=law.discrete,
+        uses_jax=False,
         orthogonal=True,
     )
 
 
-def _inverse_link(link: Any) -> Callable[[Any], Any] | None:
-    import jax.numpy as jnp
-    from jax.scipy.special import expit, ndtr
+@smooth
+def _cauchy_cdf(x: Array) -> Iterator[Array]:
+    yield np.arctan2(1, -x) / np.pi
+    inverse = 1 / (1 + x * x)
+    yield from (inverse / np.pi, -2 * x * inverse**2 / np.pi, (6 * x * x - 2) * inverse**3 / np.pi)
 
+
+def _log_mean(link: Any) -> Callable[[Any], Any] | None:
     if not type(link).__module__.startswith("statsmodels"):
         return None
     if (power := getattr(link, "power", None)) is not None:
-        return (lambda eta: eta) if power == 1 else lambda eta: eta ** (1 / power)
-    inverses: dict[str, Callable[[Any], Any]] = {
-        "log": jnp.exp,
-        "logc": lambda eta: -jnp.expm1(eta),
-        "logit": expit,
-        "probit": ndtr,
-        "cauchy": lambda eta: 0.5 + jnp.arctan(eta) / np.pi,
-        "cloglog": lambda eta: -jnp.expm1(-jnp.exp(eta)),
-        "loglog": lambda eta: jnp.exp(-jnp.exp(-eta)),
-    }
-    return inverses.get(type(link).__name__.lower())
-
-
-def _laws(theirs: Any) -> dict[str, _Law]:
-    import jax.numpy as jnp
-    from jax.scipy.special import gammaln, xlog1py, xlogy
-    from jax.scipy.stats import gamma, norm
-
-    size = 1 / getattr(theirs, "alpha", 1.0)
-
-    def binomial(y: Any, p: Any, trials: Any) -> Any:
-        ways = gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
-        return (
-            ways
-            + y * jnp.log(jnp.where(y > 0, p, 1))
-            + (trials - y) * jnp.log1p(-jnp.where(y < trials, p, 0))
-        )
-
-    def negative_binomial(y: Any, mu: Any) -> Any:
-        ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
-        return ways + xlogy(y, mu / (mu + size)) - xlog1py(size, mu / size)
-
-    def inverse_gaussian(y: Any, mu: Any, log_shape: Any) -> Any:
-        return (log_shape - jnp.log(2 * np.pi * y**3) - jnp.exp(log_shape) * (y / mu - 1) ** 2 / y) / 2
-
+        return lambda eta: log(eta * eta) if power == 0.5 else log(eta) * (1 / power)
     return {
-        "Gaussian": _Law(
-            lambda y, mu, log_sigma: norm.logpdf(y, mu, jnp.exp(log_sigma)),
-            lambda rng, mu, log_sigma: rng.normal(mu, np.exp(log_sigma)),
-            ("log_sigma",),
+        "log": lambda eta: eta,
+        "logc": log1m_exp,
+        "logit": lambda eta: -log1p_exp(-eta),
+        "probit": log_normal_cdf,
+        "cauchy": lambda eta: log(_cauchy_cdf(eta)),
+        "cloglog": log_gumbel_cdf,
+        "loglog": lambda eta: -exp(-eta),
+    }.get(type(link).__name__.lower())
+
+
+def _binomial(y: Array, log_p: Any, trials: Array) -> Any:
+    return log_choose(trials, y) + y * log_p + where(y < trials, (trials - y) * log1m_exp(log_p), 0.0)
+
+
+def _inverse_gaussian(y: Array, log_mean: Any, log_shape: Any) -> Any:
+    gap = y * exp(-log_mean) - 1
+    return 0.5 * (log_shape - np.log(2 * np.pi * y**3) - exp(log_shape) * (gap * gap) * (1 / y))
+
+
+def _law(theirs: Any) -> Family | None:
+    log_alpha = np.log([[getattr(theirs, "alpha", 1.0)]])
+    return {
+        "Gamma": GAMMA,
+        "Poisson": POISSON,
+        "Gaussian": replace(
+            GAUSSIAN,
+            logpdf=lambda y, log_mean, log_sigma: GAUSSIAN.logpdf(y, exp(log_mean), log_sigma),
+            simulate=lambda rng, log_mean, log_sigma: rng.normal(np.exp(log_mean), np.exp(log_sigma)),
         ),
-        "Gamma": _Law(
-            lambda y, mu, log_shape: gamma.logpdf(y, jnp.exp(log_shape), scale=mu * jnp.exp(-log_shape)),
-            lambda rng, mu, log_shape: rng.gamma(np.exp(log_shape), mu * np.exp(-log_shape)),
-            ("log_shape",),
+        "InverseGaussian": Family(
+            "inverse gaussian",
+            _inverse_gaussian,
+            auxiliary=("log_shape",),
+            simulate=lambda rng, log_mean, log_shape: rng.wald(np.exp(log_mean), np.exp(log_shape)),
         ),
-        "InverseGaussian": _Law(
-            inverse_gaussian, lambda rng, mu, log_shape: rng.wald(mu, np.exp(log_shape)), ("log_shape",)
-        ),
-        "Binomial": _Law(binomial, lambda rng, p, trials: rng.binomial(trials.astype(int), p), discrete=True),
-        "Poisson": _Law(
-            lambda y, mu: y * jnp.log(mu) - mu - gammaln(y + 1),
-            lambda rng, mu: rng.poisson(mu),
+        "Binomial": Family(
+            "binomial",
+            _binomial,
             discrete=True,
+            columns=("trials",),
+            simulate=lambda rng, log_p, trials: rng.binomial(trials.astype(int), np.exp(log_p)),
         ),
-        "NegativeBinomial": _Law(
-            negative_binomial, lambda rng, mu: rng.negative_binomial(size, size / (size + mu)), discrete=True
+        "NegativeBinomial": replace(
+            POISSON,
+            logpdf=lambda y, log_mean: NEGBIN.logpdf(y, log_mean, log_alpha),
+            simulate=lambda rng, log_mean: simulate_negbin(rng, log_mean, log_alpha),
         ),
-    }
+    }.get(type(theirs).__name__)

@@ -1,4 +1,4 @@
-"""What a statsmodels result is, in misspec's terms. statsmodels itself is never imported."""
+"""What a statsmodels result is, in misspec's terms."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.models.converted.glm import glm_family
 from misspec.models.families import Family
+from misspec.models.regression.outcomes import as_typed
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ def _negative_binomial(model: Any, params: Array, result: Any) -> Translation | 
 
 
 def _multinomial(model: Any, params: Array, result: Any) -> Translation:
-    terms, levels = plain_names(model.exog_names), [_level(name) for name in model._ynames_map.values()]
+    terms, levels = plain_names(model.exog_names), [as_typed(name) for name in model._ynames_map.values()]
     named = {
         f"{level}:{term}": params[j, m] for m, level in enumerate(levels[1:]) for j, term in enumerate(terms)
     }
@@ -104,15 +105,11 @@ def _multinomial(model: Any, params: Array, result: Any) -> Translation:
 def _ordered(model: Any, params: Array, result: Any) -> Translation | None:
     if getattr(model.distr, "name", "") != "logistic" or model.exog is None or model.k_constant:
         return None
-    levels = [_level(label) for label in model.labels]
+    levels = [as_typed(label) for label in model.labels]
     cuts = model.transform_threshold_params(params)[1:-1]
     named = {f"{below}|{above}": cut for below, above, cut in zip(levels, levels[1:], cuts, strict=False)}
     plain = _single("ordered_logit", model, params, model.loglikeobs(params), **named)
     return replace(plain, response=pd.Categorical.from_codes(model.endog.astype(int), levels), levels=levels)
-
-
-def _level(label: Any) -> str:
-    return str(label).removesuffix(".0")
 
 
 def _inflated(model: Any, params: Array, result: Any) -> Translation | None:

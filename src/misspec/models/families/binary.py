@@ -41,9 +41,12 @@ def cloglog_logpdf(y: Array, eta: Any) -> Any:
     return where(y > 0, log_gumbel_cdf(eta), -exp(eta))
 
 
+def log_choose(trials: Array, y: Array) -> Array:
+    return log_factorial(trials) - log_factorial(y) - log_factorial(trials - y)
+
+
 def binomial_logpdf(y: Array, eta: Array, trials: Array) -> Array:
-    ways = log_factorial(trials) - log_factorial(y) - log_factorial(trials - y)
-    return ways + eta * (y - trials * (eta > 0)) - trials * np.log1p(np.exp(-np.abs(eta)))
+    return log_choose(trials, y) + eta * (y - trials * (eta > 0)) - trials * np.log1p(np.exp(-np.abs(eta)))
 
 
 def binomial_derivatives(y: Array, eta: Array, trials: Array) -> Iterator[Partials]:

@@ -75,7 +75,7 @@ def _guess_log_alpha(y: Array, eta: Array) -> list[float]:
     return [np.log(np.clip(np.mean((y - mean) ** 2 - y) / np.mean(mean**2), 0.05, 5))]
 
 
-def _simulate_negbin(rng: np.random.Generator, eta: Array, log_alpha: Array) -> Array:
+def simulate_negbin(rng: np.random.Generator, eta: Array, log_alpha: Array) -> Array:
     return rng.poisson(rng.gamma(np.exp(-log_alpha), np.exp(eta + log_alpha)))
 
 
@@ -110,7 +110,7 @@ NEGBIN = Family(
     "negbin",
     negbin_logpdf,
     auxiliary=("log_alpha",),
-    simulate=_simulate_negbin,
+    simulate=simulate_negbin,
     mean=lambda eta, log_alpha: np.exp(eta),
     guess=_guess_log_mean,
     guess_auxiliary=_guess_log_alpha,

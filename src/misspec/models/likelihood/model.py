@@ -19,7 +19,7 @@ from misspec.models.likelihood.row import Label, NamedParameters, by_column
 from misspec.models.likelihood.terms import UserTerms
 from misspec.models.likelihood.tracing import Program, explained
 
-BLOCK_CELLS = 2**19
+BLOCK_CELLS = 2**18
 MOST_BLOCK_CELLS = 2**22
 CHEAP_CELLS = 2e7
 """Up to this many entries in all the rows' Hessians, forming them costs less than another compile."""
@@ -68,6 +68,11 @@ class UserModel(Model):
         return padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))
 
     @property
+    def has_cheap_gradient(self) -> bool:  # type: ignore[override]
+        """In a small problem, the scores come from the same compiled code as the Hessians."""
+        return self.n_rows * len(self.values) ** 2 > CHEAP_CELLS
+
+    @property
     def cannot_simulate(self) -> str | None:  # type: ignore[override]
         return None if self.simulator else "The likelihood has no simulator: pass simulate= to it."
 
@@ -93,7 +98,7 @@ class UserModel(Model):
         parameters[:, self.free] = theta
         length = min(max(padded_length(len(block)), self._usual_length), max(self.block_rows, len(block)))
         is_batch = len(theta) > FEW_MEMBERS or bool(block.draws)
-        is_whole = not is_batch and self.n_rows * len(self.values) ** 2 <= CHEAP_CELLS
+        is_whole = not (is_batch or self.has_cheap_gradient)
         columns = {name: block.columns[name] for name in self.program.columns}
         return UserTerms(
             self.program, parameters, self.free, columns, block.draws, len(block), length, is_whole, is_batch
@@ -140,7 +145,7 @@ class UserModel(Model):
                     "codes."
                 )
             return matches.argmax(axis=-1)
-        converted = values.astype(kinds[name].dtype)
+        converted: Array = values.astype(kinds[name].dtype)
         if kinds[name].dtype is not np.float64 and (converted != values).any():
             raise SpecificationError(f"simulate must give whole numbers for {name!r}, as the data have.")
         return converted

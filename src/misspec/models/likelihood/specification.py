@@ -1,4 +1,4 @@
-"""A user's own log-likelihood, differentiated by JAX."""
+"""`Likelihood`: from a user's function and a table to a model and its sample."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -10,7 +10,6 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.factors import require_finite, with_levels
 from misspec.data.rows import Sampling, preview, scan_rows, select_rows
-from misspec.data.sample import Sample
 from misspec.data.table import Column, Columns, Table, as_table
 from misspec.errors import SpecificationError, listing
 from misspec.models.base import Bound
@@ -69,9 +68,7 @@ class Likelihood:
         self.simulate = simulate
         self.group = group
         self.response, self.discrete = response, discrete
-        self.name: str = name or str(getattr(loglik, "__name__", "<lambda>")).replace(
-            "<lambda>", "likelihood"
-        )
+        self.name = name or getattr(loglik, "__name__", "<lambda>").replace("<lambda>", "likelihood")
 
     def __repr__(self) -> str:
         return f"Likelihood {self.name}, with parameters {listing(self.parameters.names)}"
@@ -79,7 +76,7 @@ class Likelihood:
     def bind(self, data: Any, sampling: Sampling) -> Bound:
         table = as_table(data)
         grouping = None if self.group is None else Grouping.of(table, self.group)
-        program = self.traced(table, grouping)
+        program = self._traced(table, grouping)
         names = [name for name in program.columns if name != PRESENT]
         if not names:
             raise SpecificationError('The log-likelihood reads no data. Read a column as in row["y"].')
@@ -90,7 +87,7 @@ class Likelihood:
         ids = [] if self.group is None or self.group in names else [self.group]
         choose = scan_rows if grouping is None else select_rows  # groups are gathered in memory
         rows = choose(table, [*names, *ids], sampling, as_labels=ids)
-        sample = rows.encoded(functools.partial(encoded, program))
+        sample = rows.encoded(functools.partial(_encoded, program))
         if grouping is not None:
             sample = grouping.gathered(sample, PRESENT in program.columns)
         notes = [
@@ -98,18 +95,14 @@ class Likelihood:
             for name, kind in program.columns.items()
             if kind.levels is not None
         ]
-        return Bound(self.model(program, sample), sample, (*rows.notes, *notes), rows.groups)
-
-    def model(self, program: Program, sample: Sample) -> UserModel:
-        """The model for a sample of `encoded` rows."""
         declared = None if self.response is None else (self.response, bool(self.discrete))
         observations = "rows" if self.group is None else f"groups of {self.group}"
         start = self.parameters.start
         model = UserModel(program, self.name, sample.n_rows, start, self.simulate, declared, observations)
         model.check_indices(sample)
-        return model
+        return Bound(model, sample, (*rows.notes, *notes), rows.groups)
 
-    def traced(self, table: Table, grouping: Grouping | None = None) -> Program:
+    def _traced(self, table: Table, grouping: Grouping | None) -> Program:
         """The log-likelihood as it runs on this table's columns."""
         leading = () if grouping is None else (grouping.length,)
 
@@ -123,7 +116,7 @@ class Likelihood:
         return trace(self.loglik, self.parameters, table.names, type_of)
 
 
-def encoded(program: Program, columns: Columns, positions: Array) -> dict[str, Array]:
+def _encoded(program: Program, columns: Columns, positions: Array) -> dict[str, Array]:
     """Complete rows as the arrays that the program reads. They are copies, out of reach of later edits."""
 
     def as_array(name: str, values: Column, kind: ColumnType) -> Array:

@@ -60,7 +60,7 @@ class UserTerms(Terms):
         if self.is_whole or "_dense" in vars(self):
             return self._dense.hessian(weights)
         (total,) = self._run("summed hessian", self._members_per_call, self._padded_weights(weights))
-        return total[:, self.free][:, :, self.free]
+        return total[:, self.free][:, :, self.free].copy()  # what JAX returns is read-only
 
     def traces(self, matrices: Array) -> Array:
         return self._dense.traces(matrices)

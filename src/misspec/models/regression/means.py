@@ -20,7 +20,7 @@ from misspec.models.regression.model import Regression
 
 BLOCK_CELLS = 2**20
 GLIMPSE_ROWS = 64
-STEPS = 10.0 ** np.arange(-15, 16)[:, None]
+DECADES = np.arange(-15, 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,12 +173,14 @@ def _difference(function: Function, at: Sequence[Array], j: int, step: Array | f
 
 def _best_step(function: Function, at: Sequence[Array], j: int) -> float | None:
     """The step at which rounding gives way to truncation, whatever the units. None if nothing changes."""
-    wide = [np.broadcast_to(value, (len(STEPS), at[0].shape[1])) for value in at]
-    near, far = (_difference(function, wide, j, STEPS * times) for times in (1.0, 1.7))
+    own_size = np.round(np.log10(np.abs(at[j]).max() or 1.0))
+    steps = 10.0 ** np.union1d(DECADES, DECADES + own_size)[:, None]
+    wide = [np.broadcast_to(value, (len(steps), at[0].shape[1])) for value in at]
+    near, far = (_difference(function, wide, j, steps * times) for times in (1.0, 1.7))
     size = np.abs(near).max(axis=(0, 2))
     if not (size > 0).any():
         return None
-    rounding = 1e-15 * np.abs(function(at)).max() / STEPS[:, 0]
+    rounding = 1e-15 * np.abs(function(at)).max() / steps[:, 0]
     errors = np.nan_to_num((np.abs(near - far).max(axis=(0, 2)) + rounding) / size, nan=np.inf, posinf=np.inf)
     is_best = (errors < 1e-14) | ((errors < 1e-6) & (errors < np.append(errors[1:], np.inf)))
-    return float(STEPS[np.argmax(is_best) if is_best.any() else np.argmin(errors), 0])
+    return float(steps[np.argmax(is_best) if is_best.any() else np.argmin(errors), 0])

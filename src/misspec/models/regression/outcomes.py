@@ -1,5 +1,6 @@
 """Give numbers to a response of labels: which value is the event, or in what order the levels come."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,13 +37,13 @@ def read_outcomes(
 
 
 def level_names(outcomes: Outcomes | None) -> tuple[str, ...]:
-    return () if outcomes is None else tuple(map(_word, outcomes[0]))
+    return () if outcomes is None else tuple(map(as_typed, outcomes[0]))
 
 
 def _in_order(name: str, found: pd.Index, levels: Any) -> pd.Index:
     if isinstance(levels, str | set) or not np.iterable(levels):
         raise SpecificationError(f"levels must be a list of the values of {name}, in order.")
-    words, wanted = [_word(level) for level in found], [_word(level) for level in levels]
+    words, wanted = [as_typed(level) for level in found], [as_typed(level) for level in levels]
     if len(set(wanted)) < len(wanted):
         raise SpecificationError(f"levels repeats a value: {listing(wanted, most=20)}. List each once.")
     if empty := [repr(word) for word in wanted if word not in words]:
@@ -81,12 +82,12 @@ def binary_outcomes(name: str, values: Column, success: Any) -> tuple[Outcomes |
         raise DataError(
             f"A binary response has two values, but {name} has {len(levels):,}: {shown}. {remedy}"
         )
-    words = [_word(level) for level in levels]
+    words = [as_typed(level) for level in levels]
     if success is None:
         plain = [pair for pair in PLAIN_PAIRS if set(pair) == {word.casefold() for word in words}]
         event = [word.casefold() for word in words].index(plain[0][1]) if plain else 1
-    elif _word(success) in words:
-        event = words.index(_word(success))
+    elif as_typed(success) in words:
+        event = words.index(as_typed(success))
     else:
         raise DataError(f"success is {success!r}, but the values of {name} are {shown}. Give one of those.")
     remedy = " Set success to choose the other." if success is None else ""
@@ -94,6 +95,6 @@ def binary_outcomes(name: str, values: Column, success: Any) -> tuple[Outcomes |
     return (levels, (np.arange(2) == event).astype(float)), note
 
 
-def _word(value: Any) -> str:
+def as_typed(value: Any) -> str:
     """A value as it would be typed, so that 2, 2.0 and "2" match."""
-    return str(value).removesuffix(".0")
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(value))

@@ -60,7 +60,7 @@ class FormulaModel:
         labelled = [formula.response] * has_labels
         rows = scan_rows(table, [*formula.variables, *others], sampling, as_labels, factors, labelled)
 
-        outcomes, notes = None, []
+        outcomes, notes = None, list[str]()
         if has_labels:
             response = evaluate_column(formula.response, rows.columns, rows.positions, dict(rows.state))
             outcomes, notes = read_outcomes(choice.response, formula.response.expr, response, given)
