@@ -189,6 +189,13 @@ def test_the_range_for_a_correct_model_ignores_how_wrong_this_one_is():
     assert ms.check(ms.fit(FORMULA, data, "poisson")).parameters.upper.max() < 1.25
 
 
+def test_a_row_whose_outcome_is_certain_changes_nothing():
+    data = table(RIGHT["logit"], 200)
+    tables = data, pd.concat([data, pd.DataFrame({"x": [1e4], "z": 0.0, "y": 1.0})])
+    without, beside = (ms.check(ms.fit(FORMULA, each, "cloglog")).components for each in tables)
+    assert_allclose(without.statistic, beside.statistic, rtol=1e-4)
+
+
 def test_failed_refits_are_replaced_and_reported():
     data = table(lambda d, rng: rng.logistic(3 * d.x) > 0, 25, seed=1)
     result = ms.check(ms.fit(FORMULA, data, "logit"), n_simulations=99)

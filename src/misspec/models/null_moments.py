@@ -94,7 +94,8 @@ def _binary(model: Regression, theta: Array, block: Block, terms: IndexTerms) ->
     """Two variables of mean zero that depend on one binary y have E[a b] = -a(y) b(1 - y)."""
     other = model.evaluate(theta, replace(block, draws={"y": 1 - block.column("y")}))
     own, slope = -discrepancies(terms)[0, 0], other.slopes[0]
-    return _single(own * discrepancies(other)[0, 0], own * slope, -terms.slopes[0] * slope)
+    products = own * discrepancies(other)[0, 0], own * slope, -terms.slopes[0] * slope
+    return _single(*(np.where(np.isfinite(each), each, 0.0) for each in products))  # 0 * inf, if y is certain
 
 
 def _poisson(model: Regression, theta: Array, block: Block, terms: IndexTerms) -> Moments:

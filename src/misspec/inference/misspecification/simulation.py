@@ -107,6 +107,8 @@ def calibrate(
         values = measure(batch, refits.theta[kept], generator)
         return values[~np.isnan(values).any(axis=1)], size
 
+    if not np.isfinite(observed).all():
+        raise InferenceError("The test's statistic overflows on these data. Look for extreme values in them.")
     seeds, found, attempts = seed_sequence(rng), observed, 0
     for goal in _looks(count) if may_stop else [count]:
         while (wanted := goal + 1 - len(found)) > 0 and attempts < MOST_ATTEMPTS * goal:
