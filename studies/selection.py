@@ -13,17 +13,16 @@ import misspec as ms
 N = 250
 
 
-def shared_noise(rng, shape, sizes):
-    """Standard normal values, of whose variance half is common to a cluster."""
-    own = rng.standard_normal((*shape, sizes.sum()))
-    return (own + np.repeat(rng.standard_normal((*shape, len(sizes))), sizes, axis=-1)) / math.sqrt(2)
+def sampled(rng, count, clusters=None, unequal=0.0, shared=0.5, rho=None, weighted=False, n=N):
+    """`count` standard normal series, and the options of `fit` that allow for how they were sampled.
 
-
-def sampled(rng, count, clusters=None, unequal=False, rho=None, weighted=False, n=N):
-    """`count` standard normal series, the table's other columns, and the options that allow for them."""
+    `unequal` is the spread of the log cluster sizes, and `shared` the variance common to a cluster.
+    """
     if clusters:
-        sizes = np.ceil(rng.lognormal(2, 1, clusters)).astype(int) if unequal else np.full(clusters, 40)
-        return shared_noise(rng, (count,), sizes), {"cluster": np.repeat(np.arange(clusters), sizes)}
+        sizes = np.ceil(rng.lognormal(2, unequal, clusters)).astype(int) if unequal else np.full(clusters, 40)
+        ids = np.repeat(np.arange(clusters), sizes)
+        common, own = rng.standard_normal((count, clusters))[:, ids], rng.standard_normal((count, len(ids)))
+        return math.sqrt(shared) * common + math.sqrt(1 - shared) * own, {"cluster": ids}
     if rho:
         shocks = rng.standard_normal((count, n + 100)) * math.sqrt(1 - rho**2)
         return lfilter([1], [1, -rho], shocks)[:, 100:], {"cov": "hac"}
@@ -48,9 +47,11 @@ def outcome(f, g, naive=None, **settings):
     return {k: v for name, test in tests.items() if test for k, v in picks(name, c, test).items()}
 
 
-def rivals(rng, family, k, a, b, naive=False, **sampling):
+def rivals(rng, family, k, a, b, naive=False, skewed=False, **sampling):
     """f has k regressors and g has one, w. With a = b they are equally close."""
     (x0, w, noise, *x), given = sampled(rng, k + 3, **sampling)
+    if skewed:
+        w = (w**2 - 1) / math.sqrt(2)
     mean = a * sum(x) / math.sqrt(k) + b * w
     y = 1 + mean + noise if family == "gaussian" else rng.random(len(w)) < expit(0.3 + 0.5 * x0 + mean)
     data, both = {"y": y * 1.0, "x0": x0, "w": w, **columns(x)}, "x0 + " * (family == "logit")
@@ -80,6 +81,13 @@ def heteroskedastic(rng, effect=0.0, **sampling):
     (noise, *x), given = sampled(rng, 5, **sampling)
     data = {"y": 1 + x[0] + effect * x[2] + noise * np.sqrt(0.5 + x[1] ** 2), **columns(x)}
     return outcome(*(ms.fit(f, data, "gaussian", **given) for f in ("y ~ x1 + x2 + x3 + x4", "y ~ x1")))
+
+
+def few_treated(rng, treated, clusters=30):
+    """One restriction, on a treatment that only a few clusters get."""
+    (noise, x), given = sampled(rng, 2, clusters=clusters)
+    data = {"y": x + noise, "x": x, "treated": 1.0 * (given["cluster"] < treated)}
+    return outcome(*(ms.fit(f, data, "gaussian", **given) for f in ("y ~ x + treated", "y ~ x")))
 
 
 def boundary(rng, dispersion=0.0, **sampling):
@@ -113,8 +121,10 @@ def variants(kind, trial, settings):
 DEPENDENT = {
     "30 clusters": {"clusters": 30},
     "60 clusters": {"clusters": 60},
-    "30 unequal clusters": {"clusters": 30, "unequal": True},
     "10 clusters": {"clusters": 10},
+    "100 clusters": {"clusters": 100},
+    **{f"{count} unequal clusters": {"clusters": count, "unequal": 1.5} for count in (10, 30, 100)},
+    "30 clusters, 90% shared": {"clusters": 30, "shared": 0.9},
     "sampling weights": {"weighted": True},
     "AR(0.5), n = 250": {"rho": 0.5},
     "AR(0.8), n = 1000": {"rho": 0.8, "n": 1000},
@@ -125,11 +135,12 @@ TABLES = {
         *(rival_cell("tie", "gaussian", *design) for design in TIED),
         *(rival_cell("tie", "logit", 5, a, a) for a in (0, 0.5)),
         ("tie: location", location),
+        *(rival_cell("tie", "gaussian", 1, 1, 1, f"skewed, n = {n}", skewed=True, n=n) for n in (50, 250)),
     ],
     "Non-nested ties with dependence or weights": [
         rival_cell("dependent", "gaussian", k, a, a, label, naive=(k, label) == (1, "30 clusters"), **given)
         for label, given in DEPENDENT.items()
-        for k, a in [(1, 1), (4, 0.5), (4, 0)][: 3 if label in ("30 clusters", "60 clusters") else 2]
+        for k, a in [(1, 1), (9, 0.5), (9, 0)]
     ],
     "Power: percent of runs that pick the closer model": [
         rival_cell("g closer", "gaussian", 9, 0, 0.25),
@@ -142,7 +153,8 @@ TABLES = {
         "nested",
         heteroskedastic,
         {"n = 250": {}, "n = 50": {"n": 50}, **DEPENDENT, "power": {"effect": 0.25}},
-    ),
+    )
+    + variants("nested", few_treated, {"3 of 30 clusters treated": {"treated": 3}}),
     "Poisson on the boundary of negbin: percent of runs that pick negbin": variants(
         "boundary",
         boundary,

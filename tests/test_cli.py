@@ -15,6 +15,7 @@ from command_line import misspec, refusal, saved, visits
 
 import misspec as ms
 from misspec.cli import options
+from misspec.cli.imports import UNUSED
 
 DATA = visits()
 COUNTS = ("y ~ x + arm", "--family", "poisson")
@@ -187,7 +188,8 @@ def test_a_check_that_does_not_apply_costs_no_estimates(path):
 def test_a_bootstrap_that_is_refused_fails_after_the_estimates(path):
     outcome = misspec("fit", path, *COUNTS, "--no-check", "--bootstrap", 1, "--json", status=2)
     assert "x" in outcome.json["params"]
-    assert outcome.json["bootstrap"]["refused"] in outcome.err
+    assert "at least 20" in outcome.json["bootstrap"]["refused"]
+    assert "--bootstrap must be a whole number, at least 20" in outcome.err
 
 
 def test_check_runs_the_recommended_and_named_tests(path):
@@ -213,6 +215,13 @@ def test_check_runs_the_recommended_and_named_tests(path):
 def test_each_compared_model_has_its_own_family(path, models):
     expected = ms.compare(ms.fit("y ~ x", path, "poisson"), ms.fit("y ~ z", path, "negbin"))
     assert_same(misspec("compare", path, *models, "--json").json, expected.to_dict())
+
+
+def test_models_of_one_formula_go_by_their_families(path):
+    arguments = (path, "y ~ x", "-f", "poisson", "-f", "negbin")
+    assert misspec("compare", *arguments, "--json").json["names"] == ["poisson", "negbin"]
+    assert misspec("table", *arguments).out.split()[:2] == ["poisson", "negbin"]
+    assert all("y ~ x" in misspec(command, *arguments).out for command in ("compare", "table"))
 
 
 def test_three_models_are_ranked(path):
@@ -268,6 +277,8 @@ def test_a_slip_in_a_model_file(path, tmp_path, source, name, advice):
         ("fit FILE y~x", "needs --family. The families are gaussian"),
         ("fit FILE y~x -f poison", "poisson"),
         ("fit FILE poison:y~x", "Did you mean 'poisson'?"),
+        ("fit FILE y~x -f normal", 'Did you mean "gaussian"?'),
+        ("fit y~x FILE -f poisson", "Name the file first"),
         ("fit FILE -f poisson", "formula"),
         ("fit FILE y /home/me x -f poisson", "Put the whole formula in quotes"),
         ("fit FILE y~x y~z -f poisson", "misspec compare"),
@@ -391,6 +402,17 @@ def test_the_process_reads_a_pipe_and_a_common_fit_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported
     assert not imported & {"jax", "matplotlib", "scipy.stats", "scipy.optimize", "jinja2", "rich", "dask"}
+    assert not imported & set(UNUSED)
+
+
+def test_modules_that_are_skipped_at_the_start_can_still_be_used():
+    script = (
+        "from misspec.cli.imports import import_formulaic; import_formulaic()\n"
+        "import numpy, scipy.sparse.linalg, scipy._lib.array_api_compat.numpy as held\n"
+        "numpy.testing.assert_equal(scipy.sparse.linalg.norm(scipy.sparse.eye(4)), 2)\n"
+        "assert held.testing.assert_equal is numpy.testing.assert_equal"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_closed_pipe_is_no_error(path):

@@ -84,7 +84,8 @@ def test_the_first_answer_names_what_classical_errors_overstate():
 def test_the_answers_are_the_librarys_with_the_stated_seed(written):
     report, _ = written
     fit, rival = report.fits.values()
-    results = (ms.check(fit, rng=7), ms.compare(fit, rival, rng=7), ms.bootstrap(fit, n_resamples=100, rng=7))
+    compared = ms.compare(fit, rival, names=("poisson", "negbin"), rng=7)
+    results = (ms.check(fit, rng=7), compared, ms.bootstrap(fit, n_resamples=100, rng=7))
     assert list(report.answers.values())[1:] == [[result.verdict] for result in results]
     assert "random seed 7" in report.methods
     assert f"misspec {ms.__version__}" in report.methods
@@ -103,7 +104,7 @@ def test_names_stay_text_in_the_page_and_its_figures(written):
     assert "<img src=x" not in page
     figures = [ElementTree.fromstring(base64.b64decode(text)) for text in re.findall(r'base64,([^"]+)', page)]
     assert len(figures) == 4
-    assert "onerror=alert(1)>$^$年" in "".join(figures[0].itertext())
+    assert "onerror=alert(1)>$^$年" in "".join(map(str.strip, figures[0].itertext()))
 
 
 def test_a_report_is_reproducible_and_leaves_matplotlib_alone(fit):
@@ -134,6 +135,13 @@ def test_rivals_keep_their_names_and_can_be_compared_on_common_rows(rivals):
     page = report.to_html()
     assert "Shi, X. (2015)" in page
     assert ("Holm, S. (1979)" in page) == (len(rivals) > 1)
+
+
+def test_the_table_of_rivals_is_numbered_as_the_ranking_is():
+    fits = [ms.fit(f"score ~ {terms}", DATA, "gaussian") for terms in ("z + t", "x", "t")]
+    page = ms.report(fits, check=False, n_resamples=0).to_html()
+    assert "1. gaussian: score ~ x<" in page
+    assert "Model 1 is gaussian: score ~ x." in page
 
 
 def test_the_data_cannot_be_the_reports_file(fit, tmp_path):

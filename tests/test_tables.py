@@ -105,6 +105,13 @@ def test_criteria_on_different_rows_are_marked(fits):
     assert "different rows" in ms.table(fits["small"], ms.fit("y ~ x", DATA[1:], "poisson")).to_text()
 
 
+@pytest.mark.parametrize("formula", ["y ~ x", "log1p(y) ~ x"])
+def test_criteria_of_different_responses_are_marked(fits, formula):
+    assert "cannot be compared" not in ms.table(fits).to_text()
+    first = fits["small"] if formula == "y ~ x" else ms.fit("y ~ x", DATA, "gaussian")
+    assert "different responses" in ms.table(first, ms.fit(formula, DATA, "gaussian")).to_text()
+
+
 def test_classical_errors_are_not_called_robust(fits):
     assert "obust" not in ms.table(fits["small"].with_cov("hessian"), fits["large"]).to_text()
 

@@ -10,6 +10,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from misspec import __version__, errors
 from misspec.cli import commands
+from misspec.cli.sequence import sequence
 from misspec.reporting.text import printable
 
 BAD_COMMAND, TOO_LARGE, INTERRUPTED, PIPE_CLOSED = 2, 6, 130, 141
@@ -29,7 +30,15 @@ FLAGS = {
     "n_resamples must": "--bootstrap must",
     "starts=20": "--starts 20",
     "ms.check": "misspec check without --test",
+    "unknown='drop'": "--unknown drop",
+    "repeats='drop'": "--repeats drop",
+    "no_repeats=True": "--no-repeats",
+    "no_repeats": "--no-repeats",
+    "length=None": "--length none",
+    **{f"{column}=": f"--{column}" for column in ("sequence", "state", "order")},
 }
+# Other programs' names for families, which the nearest spelling would get wrong.
+SYNONYMS = {"normal": "gaussian", "linear": "gaussian", "ols": "gaussian", "negative_binomial": "negbin"}
 
 HELP = """Correct inference from a wrong probability model.
 
@@ -65,9 +74,8 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
     print(app.generate_completion(shell=shell))
 
 
-for place, command in enumerate(
-    (commands.fit, commands.check, commands.compare, commands.report, commands.table, completion)
-):
+COMMANDS = (commands.fit, commands.check, commands.compare, commands.report, commands.table)
+for place, command in enumerate((*COMMANDS, sequence, completion)):
     app.command(command, sort_key=place)
 
 
@@ -78,7 +86,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         command = " ".join(["misspec", *(word for word in arguments[:1] if word in app)])
-        return _fail(f"{error} See: {command} --help", BAD_COMMAND)
+        return _fail(f"{_with_synonym(str(error))} See: {command} --help", BAD_COMMAND)
     except errors.MisspecError as error:
         return _fail(
             _with_flags(str(error)), next((n for kind, n in STATUS.items() if isinstance(error, kind)), 1)
@@ -95,9 +103,15 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _with_synonym(message: str) -> str:
+    found = re.match(r'Invalid value "(.*?)" for (-f|--family)\.', message)
+    family = found and SYNONYMS.get(found[1].lower())
+    return f'{found[0]} Did you mean "{family}"?' if found and family else message
+
+
 def _with_flags(message: str) -> str:
     return re.sub(
-        "|".join(rf"(?<![^ ]){re.escape(words)}\b" for words in FLAGS), lambda m: FLAGS[m[0]], message
+        "|".join(rf"(?<![^ ]){re.escape(words)}(?!\w)" for words in FLAGS), lambda m: FLAGS[m[0]], message
     )
 
 

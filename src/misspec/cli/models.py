@@ -101,6 +101,8 @@ class Job:
     @classmethod
     def of(cls, file: Path, words: Sequence[str], modelling: Modelling, sampling: Sampling) -> "Job":
         """The `words` are formulas, after any more files that the shell made of a glob."""
+        if re.search(r".~", str(file)) and not os.path.exists(file) and any(map(os.path.exists, words)):  # noqa: PTH110
+            raise SpecificationError("Name the file first, and the formula after it.")
         more = list(itertools.takewhile(os.path.exists, words))
         models = _named_models(words[len(more) :], modelling)
         return cls([file, *map(Path, more)], models, _model_keywords(models, modelling), sampling)
@@ -127,9 +129,7 @@ class Job:
         from misspec.data.table import as_table
 
         data = as_table(str(self.files[0]) if len(self.files) == 1 else self.files)
-        shared = _sampling_keywords(self.sampling, data.names) | {
-            k: v for k, v in others.items() if v is not None
-        }
+        shared = sampling_keywords(self.sampling, data.names) | others
         fits = []
         for model, own in zip(self.models, self.keywords, strict=True):
             try:
@@ -194,7 +194,7 @@ def _takes(family: str, option: str) -> bool:
     return family in FAMILIES and option in FAMILIES[family].options
 
 
-def _sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, Any]:
+def sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, Any]:
     if sampling.lags is not None and sampling.cov != "hac":
         raise SpecificationError("--lags is for rows in time order. Add --cov hac, or remove it.")
     ways = [way for text in sampling.cluster for way in ([text] if text in columns else _split(text))]

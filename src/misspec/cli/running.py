@@ -5,12 +5,14 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import misspec as ms
+from misspec.cli.imports import import_formulaic
 from misspec.cli.options import Running
 
 
 @contextmanager
 def workers(running: Running) -> Iterator[Any]:
     """Apply --jobs and --scheduler inside the block, and give the executor for `fit`, which may be None."""
+    import_formulaic()
     from misspec.data.workers import connected
 
     with (

@@ -9,6 +9,7 @@ from misspec.errors import MisspecError
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
 from misspec.reporting.summary import Summary
+from misspec.reporting.tables import by_family
 from misspec.result import Result
 
 
@@ -50,6 +51,8 @@ def resampled(fit: Fit | Stack, n_resamples: int, rng: int) -> Result | dict[str
 
 def compared(fits: Any, **options: Any) -> Result:
     """A test between two fits, or a ranking of more."""
+    if not isinstance(fits, Mapping):
+        fits = by_family(fits) or fits
     if len(fits) > 2:
         return ms.rank(fits, **options)
     if isinstance(fits, Mapping):
@@ -74,8 +77,12 @@ def labelled(results: Any) -> list[tuple[str, Any]]:
 
 
 def summaries(results: Any, briefly: bool = False) -> Iterator[Summary]:
-    """A brief summary is the title and the verdict."""
+    """A brief summary is the title, the verdict and the result's own notes."""
     for prefix, result in labelled(results):
         summary = result.summary()
         summary = replace(summary, title=prefix + summary.title)
-        yield replace(summary, body=[result.verdict]) if briefly else summary
+        yield (
+            replace(summary, body=[result.verdict], notes=getattr(result, "notes", ()))
+            if briefly
+            else summary
+        )

@@ -52,7 +52,8 @@ def _trust(fit: Fit | Stack, rows: pd.DataFrame) -> Iterator[str]:
     )
     if len(ratios := rows.se / rows.classical_se):
         span = " to ".join(dict.fromkeys(number(ratio, 2) for ratio in (ratios.min(), ratios.max())))
-        yield f"The standard errors are {span} times the classical ones that most software prints."
+        size = "about the same as" if span == "1.0" else f"{span} times"
+        yield f"The standard errors are {size} the classical ones that most software prints."
     seems_clear = rows.estimate.abs() > critical_value(0.95, fit.nobs - len(fit.names)) * rows.classical_se
     if len(overstated := rows[seems_clear & (rows.pvalue >= 0.05)]):
         yield f"Classical errors would have made {listing(overstated.index)} look different from zero."

@@ -8,6 +8,7 @@ from misspec.inference.selection.responses import ORDINALS
 from misspec.inference.selection.results import Comparison, RatioTest, SimulatedTest
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
+from misspec.reporting.tables import described
 
 MOST_BARS = 400
 LONGEST_NAME = 48
@@ -17,12 +18,13 @@ def summarise(result: Comparison | RatioTest) -> Summary:
     if isinstance(result, RatioTest):
         return Summary(result.method, [_tests([result])])
     title = f"{result.names[0]} against {result.names[1]}"
+    key = described(dict(zip(result.names, result.fits, strict=True)))
     if result.relation == "identical":
-        return Summary(title, [result.verdict], result.notes)
+        return Summary(title, [result.verdict], (*key, *result.notes))
     beside = (result.shi, result.two_step, result.vuong, result.robust_lr, result.wilks, result.variance_test)
     tests = [result.test, *(test for test in beside if test is not None and test is not result.test)]
     body: list[str | Table] = [result.verdict, _method(result), _tests(tests), _criteria(result)]
-    return Summary(title, body, (*_cautions(result), *result.notes))
+    return Summary(title, body, (*key, *_cautions(result), *result.notes))
 
 
 def size_of(result: Comparison) -> str:

@@ -29,7 +29,7 @@ def literal(text: object) -> str:
 
 
 def tick_label(name: str) -> str:
-    """A name on at most two lines. A very long one loses its middle, since the end often tells names apart."""
+    """A name on at most two lines. A very long one loses its middle, as the end often tells names apart."""
     short = name if len(name) <= 2 * LABEL_WIDTH else f"{name[:LABEL_WIDTH]}…{name[1 - LABEL_WIDTH :]}"
     return "\n".join(
         literal(short[start : start + LABEL_WIDTH]) for start in range(0, len(short), LABEL_WIDTH)

@@ -98,7 +98,7 @@ def _procedures(report: "Report") -> Iterator[str]:
         sources = "Vuong 1989" + "; Shi 2015" * ("Shi" in tests)
         yield f"Models were compared by their distance from the truth ({sources}). The method was: {tests}."
         if len(pairs) > 1:
-            yield "They were ranked by Takeuchi's criterion, with p-values adjusted over all pairs (Holm 1979)."
+            yield "They were ranked by TIC, and p-values adjusted over all pairs (Holm 1979)."
 
 
 def _done(results: Any) -> list[Any]:

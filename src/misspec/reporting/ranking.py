@@ -9,6 +9,7 @@ from misspec.inference.selection.ranking import Ranking
 from misspec.reporting.comparison import shortened, size_of
 from misspec.reporting.figures import BLUE, GREY, axes
 from misspec.reporting.summary import Summary, Table, pvalue
+from misspec.reporting.tables import described
 
 MOST_PAIRS = 15
 
@@ -17,6 +18,7 @@ def summarise(result: Ranking) -> Summary:
     size = size_of(next(iter(result.comparisons.values())))
     body: list[str | Table] = [result.verdict, _models(result)]
     notes = [
+        *described(result.fits),
         "Each interval is for one model's TIC minus the lowest. It is not adjusted for the number of models, "
         "and nested pairs have none.",
         *result.notes,
@@ -24,7 +26,7 @@ def summarise(result: Ranking) -> Summary:
     if len(result.pairs) <= MOST_PAIRS:
         body.append(_pairs(result))
     else:
-        notes.append(f"The {len(result.pairs):,} pairwise tests are in .pairs.")
+        notes.append(f"The {len(result.pairs):,} pairwise tests are in .pairs, and in the JSON.")
     return Summary(f"{len(result.table)} models of {size}, by TIC", body, notes)
 
 
@@ -41,8 +43,8 @@ def _models(result: Ranking) -> Table:
         numbers = (
             "-" if math.isnan(v) else f"{v:,.1f}" for v in row[["tic", "difference", "lower", "upper"]]
         )
-        rows.append([str(places[name]), name, f"{row.k:.0f}", *numbers, beaten_by or "none"])
-    return Table(["", "model", "k", "TIC", "excess", f"{level} low", f"{level} high", "beaten by"], rows, 2)
+        rows.append([f"{places[name]}. {name}", f"{row.k:.0f}", *numbers, beaten_by or "none"])
+    return Table(["model", "k", "TIC", "excess", f"{level} low", f"{level} high", "beaten by"], rows)
 
 
 def _pairs(result: Ranking) -> Table:

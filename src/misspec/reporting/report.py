@@ -242,7 +242,16 @@ def _check(result: Report) -> Iterator[Summary | Figure]:
 def _comparison(result: Report) -> Iterator[Summary | Figure]:
     if result.comparison is not None:
         yield from _evidence(result.comparison, *(_PAIR_FIGURE if len(result.fits) == 2 else _RANKING_FIGURE))
-        yield table(result.fits).summary()
+        yield table(_compared_fits(result)).summary()
+
+
+def _compared_fits(result: Report) -> Fits:
+    """Columns are numbered as in the ranking above them, unless the fits have names."""
+    if isinstance(result.comparison, Refusal):
+        return result.fits
+    fits = result.comparison.fits
+    named = fits if isinstance(fits, Mapping) else dict(zip(result.comparison.names, fits, strict=True))
+    return named if named.keys() == result.fits.keys() else list(named.values())
 
 
 def _evidence(

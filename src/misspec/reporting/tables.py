@@ -1,14 +1,13 @@
 """One table of estimates for one or many fits."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from misspec.errors import SpecificationError
+from misspec.errors import SpecificationError, listing
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
 from misspec.reporting import fit as single
@@ -18,7 +17,6 @@ from misspec.reporting.text import printable
 from misspec.result import Result
 
 STAR_LEVELS = (0.05, 0.01, 0.001)
-UNEVEN = "The models use different rows, so their log-likelihoods and criteria cannot be compared."
 
 Fits = Fit | Stack | Sequence[Fit | Stack] | Mapping[Any, Fit | Stack]
 
@@ -82,19 +80,43 @@ def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) 
         columns += [(prefix + group, part) for group, part in groups.items()] or [(name, fit.parts[0])]
     if len(dict(columns)) < len(columns):
         raise SpecificationError("Two columns of the table would have the same name. Rename one fit.")
-    uneven = [UNEVEN] * (len({fit.nobs for fit in named.values()}) > 1)
-    return FitTable(dict(columns), (*uneven, *merged_notes(named)), digits, stars)
+    notes = merged_notes({name: fit.notes for name, fit in named.items()})
+    return FitTable(dict(columns), (*_unlike(list(named.values())), *notes), digits, stars)
+
+
+def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
+    """A warning, if the criteria at the foot of the table are not on one scale."""
+    families = [(getattr(fit.parts[0].estimate.model, "family", None), fit.parts[0]) for fit in fits]
+    responses = {
+        (family.discrete, _formula(fit).partition("~")[0].strip()) for family, fit in families if family
+    }
+    if len(responses) > 1:
+        reason = "explain different responses, or one in different ways"
+    elif len({fit.nobs for fit in fits}) > 1:
+        reason = "use different rows"
+    else:
+        return []
+    return [f"The models {reason}, so the log-likelihoods and criteria here cannot be compared."]
+
+
+def _formula(fit: Fit) -> str:
+    return fit.model.partition(": ")[2]
+
+
+def by_family(fits: Sequence[Any]) -> dict[str, Fit] | None:
+    """The fits by the names of their families, if they have one formula and those tell them apart."""
+    if len(fits) < 2 or not all(isinstance(fit, Fit) and "~" in _formula(fit) for fit in fits):
+        return None
+    named = {fit.model.partition(": ")[0]: fit for fit in fits}
+    return named if len(named) == len(fits) and len(set(map(_formula, fits))) == 1 else None
 
 
 def named_fits(fits: Any, *more: Any) -> dict[str, Fit | Stack]:
-    """Fits by name, from any of the ways to pass them. Those without names are numbered."""
+    """Fits by name, from any of the ways to pass them. Those without names get their families' or numbers."""
     given = [*(fits if isinstance(fits, list | tuple) else [fits]), *more]
-    pairs = (
-        fits.items()
-        if isinstance(fits, Mapping) and not more
-        else ((f"Model {i + 1}", f) for i, f in enumerate(given))
-    )
-    named = [(str(name), fit) for name, fit in pairs]
+    if not isinstance(fits, Mapping) or more:
+        fits = by_family(given) or {f"Model {place}": fit for place, fit in enumerate(given, 1)}
+    named = [(str(name), fit) for name, fit in fits.items()]
     if (
         not named
         or len(dict(named)) < len(named)
@@ -116,11 +138,18 @@ def summarise(result: FitTable) -> Summary:
             "", [single.coefficient_table(fits[0], result.digits)], [_about(fits[0]), *result.notes]
         )
     kind = "Robust standard" if all(map(single.is_robust, fits)) else "Standard"
-    described = [f"{name} is {fit.model}." for name, fit in result.fits.items()]
-    if len({fit.model for fit in fits}) == 1:
-        described = [f"{fits[0].model}."]
-    notes = [f"{kind} errors are in parentheses.", *key, *described, *result.notes]
+    notes = [f"{kind} errors are in parentheses.", *key, *described(result.fits), *result.notes]
     return Summary("", [_side_by_side(result)], notes)
+
+
+def described(named: Mapping[str, Fit]) -> list[str]:
+    """Which model each name stands for, unless the name says so."""
+    fits = list(named.values())
+    if list(by_family(fits) or ()) == list(named):
+        return [f"The formula is {_formula(fits[0])}."]
+    if len({fit.model for fit in fits}) == 1:
+        return [f"The model is {fits[0].model}."]
+    return [f"{name} is {fit.model}." for name, fit in named.items() if name != fit.model]
 
 
 def _about(fit: Fit) -> str:
@@ -155,12 +184,13 @@ def _cells(row: pd.Series, result: FitTable) -> tuple[str, str]:
     return number(row.estimate, result.digits) + stars, f"({number(row.se, result.digits)})"
 
 
-def merged_notes(named: Mapping[str, Fit | Stack]) -> Iterator[str]:
-    """A note that all the fits share is given once."""
-    counts = Counter(note for fit in named.values() for note in dict.fromkeys(fit.notes))
-    yield from (note for note, count in counts.items() if count == len(named))
-    for name, fit in named.items():
-        yield from (f"{name}: {note}" for note in fit.notes if counts[note] < len(named))
+def merged_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
+    """Each note once, after the names of the fits that have it, unless they all do."""
+    holders = {
+        note: [name for name in notes if note in notes[name]] for own in notes.values() for note in own
+    }
+    shared = [note for note, names in holders.items() if len(names) == len(notes)]
+    return shared + [f"{listing(names)}: {note}" for note, names in holders.items() if note not in shared]
 
 
 def _inert(text: str) -> str:

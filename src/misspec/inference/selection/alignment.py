@@ -122,11 +122,11 @@ def _renumbered(sample: Sample, numbering: Array | None) -> Sample:
 def _require_same_rows(own: Array, other: Array) -> None:
     only_first, n_only_second = np.flatnonzero(own & ~other), np.count_nonzero(other & ~own)
     if len(only_first) or n_only_second:
-        where = f" ({row_listing(only_first[:3])}{' and others' * (len(only_first) > 3)})"
+        where = f" Only the first has {row_listing(only_first[:3])}." if len(only_first) else ""
         raise InferenceError(
-            f"The fits use different rows: {len(only_first):,} only in the first"
-            f"{where * bool(len(only_first))} and {n_only_second:,} only in the second. Likelihoods compare "
-            "only on the same observations. Set common_rows=True to refit both on the rows they share."
+            f"The fits use different rows: {len(only_first):,} only in the first and {n_only_second:,} only "
+            f"in the second.{where} Likelihoods compare only on the same observations. Set common_rows=True "
+            "to refit both on the rows they share."
         )
 
 

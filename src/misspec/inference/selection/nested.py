@@ -41,15 +41,15 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
     wilks = RatioTest("Wilks' likelihood ratio", statistic, chi2_pvalue(statistic, df), df)
 
     covariance = robust_covariance(fit, moments.lags)
-    rows = (root @ directions).T
-    matrix = rows @ fit.estimate.hessian @ covariance.matrix @ fit.estimate.hessian @ rows.T
+    rows = (root @ directions).T @ fit.estimate.hessian  # the restrictions, with classical covariance I
+    matrix = rows @ covariance.matrix @ rows.T
     if covariance.alone is not None:
-        lone = rows @ fit.estimate.hessian @ covariance.alone @ fit.estimate.hessian @ rows.T
+        lone = rows @ covariance.alone @ rows.T
         if fit.n_clusters and np.trace(lone) > ALONE:
             raise lone_clusters_error(fit)
         matrix += lone * fit.inflation  # a term for one row has no robust error, so it gets a typical one
     weights = np.linalg.eigvalsh(matrix)
-    noise_df = min(covariance.df, moments.df)
+    noise_df = min(covariance.joint_df(rows), moments.df)
     test = RatioTest("Robust likelihood ratio", statistic, _tail(statistic, weights, noise_df), df, weights)
     return test, large_sample, wilks
 
@@ -66,10 +66,10 @@ def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
 
 
 def robust_covariance(fit: Fit, lags: int | None) -> Covariance:
-    """The fit's own covariance, unless that is classical or has other lags than the comparison."""
-    if lags != fit.covariance.lags:
-        return fit.with_cov(HAC(lags)).covariance
-    return fit.with_cov("jackknife").covariance if fit.cov in ("hessian", "opg") else fit.covariance
+    """The jackknife, or the comparison's long-run covariance, whatever the fit itself was given."""
+    if lags is not None:
+        return fit.covariance if lags == fit.covariance.lags else fit.with_cov(HAC(lags)).covariance
+    return fit.covariance if fit.cov == "jackknife" else fit.with_cov("jackknife").covariance
 
 
 def lone_clusters_error(fit: Fit) -> InferenceError:
@@ -83,5 +83,5 @@ def _tail(statistic: float, weights: Array, df: float) -> float:
     """P(Q(weights) > statistic S), where S is a chi-square over its df: with one weight, an F test."""
     if df > MOST_DF or statistic == 0:
         return float(wchi2.sf(statistic, weights))
-    count = math.floor(df)
+    count = max(math.floor(df), 1)
     return float(wchi2.sf(0.0, np.concatenate([weights, np.full(count, -statistic / count)])))

@@ -38,6 +38,12 @@ class Ranking(Plottable):
     exported = ("verdict", "best", "contenders", "table", "pairs", "alpha", "notes")
 
     @property
+    def fits(self) -> dict[str, Fit]:
+        """The fits compared, in the order of `table`. With `common_rows` they may be new ones."""
+        found = {n: fit for c in self.comparisons.values() for n, fit in zip(c.names, c.fits, strict=True)}
+        return {name: found[name] for name in self.table.index}
+
+    @property
     def best(self) -> str:
         """The model with the lowest TIC, whether or not its lead is significant."""
         return str(self.table.index[0])
