@@ -18,7 +18,7 @@ def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> 
     keys = rng.integers(2**64, size=-(-size // 2), dtype=np.uint64)
 
     def weights(units: Array) -> Array:
-        halves = _hashes(keys, units).view(np.uint32).reshape(len(keys), -1, 2)
+        halves = hashes(keys, units).view(np.uint32).reshape(len(keys), -1, 2)
         return _poisson(halves.transpose(0, 2, 1).reshape(-1, len(units))[:size], 1.0)
 
     def of_clusters(block: Block) -> Block:
@@ -44,14 +44,14 @@ def poisson_runs(sample: Streamed, length: int, rng: np.random.Generator, size: 
 
     def draw(block: Block) -> Block:
         first = block.rows[0] - length
-        bits = _hashes(keys, np.arange(first, block.rows[-1] + 1) % extent) >> np.uint64(32)
+        bits = hashes(keys, np.arange(first, block.rows[-1] + 1) % extent) >> np.uint64(32)
         begun = np.cumsum(_poisson(bits.astype(np.uint32), 1 / length), axis=1)
         return replace(block, counts=begun[:, block.rows - first] - begun[:, block.rows - first - length])
 
     return sample.redrawn(draw, aligned=True)
 
 
-def _hashes(keys: Array, counters: Array) -> Array:
+def hashes(keys: Array, counters: Array) -> Array:
     """SplitMix64 (Steele, Lea and Flood 2014) for each key, at any places in its sequence."""
     bits = keys[:, None] + counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):

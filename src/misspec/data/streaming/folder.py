@@ -202,7 +202,7 @@ class FilePart(Part):
             yield {
                 name: as_column(frame[name], name, as_labels=True)
                 if name in own
-                else self.constants[name].take(np.zeros(len(frame), int))
+                else self.constants[name].take(np.zeros(len(frame[own[0]]), int))
                 for name in request.names
             }
 

@@ -4,8 +4,9 @@ import bisect
 import functools
 import graphlib
 import itertools
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from misspec.data.factors import places_in
 from misspec.data.progress import progress
 from misspec.data.streaming.stream import Stream
 from misspec.data.table import Column, Columns, Notes
-from misspec.data.threads import stop_if_abandoned
+from misspec.data.threads import Outcome, stop_if_abandoned
 from misspec.data.workers import Workers, run_tasks
 from misspec.errors import DataError, listing
 
@@ -95,6 +96,28 @@ def changed(name: str) -> DataError:
 
 
 @dataclass(frozen=True, eq=False)
+class Places:
+    """Each part's name, and the position of its first row."""
+
+    names: Sequence[str]
+    offsets: Sequence[int]
+
+    def of(self, position: int) -> tuple[str, int]:
+        index = bisect.bisect_right(self.offsets, position) - 1
+        return self.names[index], self.offsets[index]
+
+    def run(self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+        """Rows are counted through all the parts, so an error that names one is told its part."""
+        try:
+            return function(*arguments)
+        except DataError as error:
+            if len(self.names) < 2 or not (row := re.search(r"data rows? ([0-9]+)", str(error))):
+                raise
+            name, offset = self.of(int(row[1]) - 1)
+            raise DataError(f"{error} Row {row[1]} is row {int(row[1]) - offset} of {name}.") from error
+
+
+@dataclass(frozen=True, eq=False)
 class Joined:
     """The blocks' columns are `Column`s as they were read, with missing values."""
 
@@ -102,6 +125,7 @@ class Joined:
     levels: Levels
     notes: Notes
     workers: Workers
+    places: Places
 
     def whole(self) -> tuple[Mapping[str, Any], Notes]:
         return join(self.stream.total(lambda block: [block], self.workers) or []).columns, self.notes
@@ -126,11 +150,11 @@ def join_parts(
         filled = list(zip(parts, found, strict=True))
     offsets = list(itertools.accumulate((contents.starts[-1] for _, contents in filled), initial=0))
     stream = Stream(_cuts(filled, offsets), functools.partial(_span, request, filled, offsets))
-    places = [part.name for part, _ in filled]
+    places = Places([part.name for part, _ in filled], offsets)
     labelled = {name: next(part.name for part, c in filled if name in c.levels) for name in levels}
-    harmonise = functools.partial(_with_levels, levels, labelled, places, offsets)
+    harmonise = functools.partial(_with_levels, levels, labelled, places)
     notes = dict.fromkeys(note for contents in found for note in contents.notes)
-    return Joined(stream.map(harmonise), levels, tuple(notes), workers)
+    return Joined(stream.map(harmonise), levels, tuple(notes), workers, places)
 
 
 def _inspected(parts: Sequence[Part], request: Request, workers: Workers) -> tuple[list[Contents], Levels]:
@@ -210,9 +234,7 @@ def _span(
     return Span(request, start, pieces)
 
 
-def _with_levels(
-    levels: Levels, labelled: Mapping[str, str], places: Sequence[str], offsets: Sequence[int], block: Block
-) -> Block:
+def _with_levels(levels: Levels, labelled: Mapping[str, str], places: Places, block: Block) -> Block:
     """Give every block the levels of the whole table. A part may have no value at all in a column."""
     columns: dict[str, Any] = dict(block.columns)
     for name, dtype in levels.items():
@@ -221,7 +243,7 @@ def _with_levels(
         elif pd.isna(columns[name]).all():
             columns[name] = pd.Categorical.from_codes(np.full(len(block), -1), dtype=dtype)
         else:
-            place = places[bisect.bisect_right(offsets, block.rows[0]) - 1]
+            place, _ = places.of(block.rows[0])
             raise DataError(
                 f"Column {name!r} holds numbers in {place}, but labels in {labelled[name]}. Correct one of "
                 f"them, or write C({name}) if its values are categories."

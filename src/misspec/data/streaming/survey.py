@@ -23,7 +23,7 @@ from misspec.data.rows import (
     without_unused_levels,
 )
 from misspec.data.sample import Sample, add_up
-from misspec.data.streaming.parts import Levels, changed, recoded
+from misspec.data.streaming.parts import Levels, Places, changed, recoded
 from misspec.data.streaming.stream import Census, Encoding, Stream, Streamed, in_blocks_of, rank
 from misspec.data.streaming.tables import DividedTable
 from misspec.data.streaming.tallies import IdCounts
@@ -37,15 +37,15 @@ POOL_CELLS = 4_000_000
 ENCODED_CELLS = 2**21
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class StreamedRows(Rows):
     """`columns` holds only witnesses and a thin sample. The sample's blocks hold the columns as read."""
 
-    witness_positions: Array | None = None
+    witness_positions: Array
+    places: Places
 
     @property
     def positions(self) -> Array:
-        assert self.witness_positions is not None
         return self.witness_positions
 
     def with_columns(self, columns: Mapping[str, Array]) -> NoReturn:
@@ -54,6 +54,7 @@ class StreamedRows(Rows):
     def encoded(self, encode: Encode) -> Sample:
         sample = self.sample
         assert isinstance(sample, Streamed)
+        encode = functools.partial(self.places.run, encode)
         one_row = encode({name: values[:1] for name, values in self.columns.items()}, self.positions[:1])
         most_rows = max(ENCODED_CELLS // sum(values.size for values in one_row.values()), 256)
         encoding = Encoding(encode, list(self.columns), [GROUP] if self.groups else [])
@@ -77,7 +78,7 @@ def survey(
         [*dict.fromkeys([*plain, *by, *(f for f in factors if not is_stateful(f))])], {*distinct, *by}
     )
     pool_share = min(min(POOL_ROWS, POOL_CELLS // len(wanted)) / joined.stream.cuts[-1], 1.0)
-    usable = functools.partial(_usable, roles, set(joined.levels))
+    usable = functools.partial(joined.places.run, _usable, roles, set(joined.levels))
 
     def summarise(raw: Block) -> tuple[Dropped, _Findings]:
         block, dropped = usable(raw)
@@ -103,7 +104,10 @@ def survey(
     sample = replace(sample, stream=sample.stream.map(relevel))
     shown, state = _learnt(relevel(shown), factors, distinct, stream.map(relevel), joined.workers)
     columns: Any = {name: shown.columns[name] for name in names}
-    return StreamedRows(columns, sample, notes, () if groups is None else tuple(groups), state, shown.rows)
+    by_levels = () if groups is None else tuple(groups)
+    return StreamedRows(
+        columns, sample, notes, by_levels, state, witness_positions=shown.rows, places=joined.places
+    )
 
 
 def _named_roles(sampling: Sampling) -> dict[str, str]:

@@ -1,0 +1,134 @@
+"""A logit with k = 20 streamed from Parquet, and a study on two Dask workers beside one.
+
+    python benchmarks/streaming.py                  # time beside the same rows in memory, and the study
+    python benchmarks/streaming.py --rows 1e7 1e8   # time and peak memory, each in a new process (Linux)
+
+The rows are simulated. To spare the disk, a folder's files are hard links to five files of a million rows
+(0.8 GB, deleted afterwards). Every link is decoded anew, but from the system's cache: the disk is not timed.
+"""
+
+import functools
+import itertools
+import os
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import Case, Contenders, run
+from inputs import regression
+
+import misspec as ms
+
+FILE_ROWS, DISTINCT_FILES, K = 10**6, 5, 20
+STUDY_RUNS = 2000
+
+
+def simulate_files(place):
+    formula, data = regression("logit", FILE_ROWS * DISTINCT_FILES, K)
+    for number in range(DISTINCT_FILES):
+        data[number * FILE_ROWS : (number + 1) * FILE_ROWS].to_parquet(place / f"{number}.parquet")
+    return formula
+
+
+def linked(place, n_rows):
+    folder = Path(tempfile.mkdtemp(dir=place))
+    for number in range(n_rows // FILE_ROWS):
+        os.link(place / f"{number % DISTINCT_FILES}.parquet", folder / f"part-{number}.parquet")
+    return folder
+
+
+def fitted(formula, data):
+    fit = ms.fit(formula, data, "logit")
+    return [*fit.params, *fit.se, *fit.pvalues, fit.tic]
+
+
+def streamed(stack):
+    place = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    formula, folder = simulate_files(place), linked(place, 10**7)
+    table = pd.read_parquet(folder)
+    ours, in_memory = (functools.partial(fitted, formula, data) for data in (folder, table))
+    return Contenders(ours, {"in memory": in_memory}, rtol=1e-9)
+
+
+def one_run(rng):
+    x = rng.standard_normal((3, 300))
+    data = {"y": rng.poisson(np.exp(0.3 * x[0])), "a": x[0], "b": x[1], "c": x[2]}
+    return ms.fit("y ~ a + b + c", data, "poisson")
+
+
+def studies(stack):
+    from distributed import Client, LocalCluster
+
+    def on(n_workers):
+        cluster = LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        )
+        client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+        ms.study(one_run, n_runs=20, executor=client)  # the workers import misspec
+        return lambda: ms.study(one_run, n_runs=STUDY_RUNS, executor=client).null
+
+    return Contenders(on(2), {"one worker": on(1)}, rtol=1e-9)
+
+
+def cases():
+    for name, setup, target in (
+        ("streamed logit, n = 1e7, k = 20", streamed, "at least 0.33x"),
+        (f"study of check, {STUDY_RUNS} runs, two Dask workers", studies, "1.7x"),
+    ):
+        with ExitStack() as stack:
+            yield Case(name, functools.partial(setup, stack), target)
+
+
+def measured(formula, data, in_memory):
+    """The numbers, the seconds, and the most megabytes that the whole process ever held."""
+    data = pd.read_parquet(data) if in_memory else data
+    fitted(*regression("logit", 1000, K))  # imports are not timed
+    start = time.perf_counter()
+    numbers = fitted(formula, data)
+    seconds = time.perf_counter() - start
+    return (
+        numbers,
+        seconds,
+        int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024,
+    )
+
+
+def scale(sizes):
+    """The first size is also fitted in memory."""
+    print("| rows | data | seconds | ns per row | over in memory | peak MiB |\n|--:|---|--:|--:|--:|--:|")
+    with (
+        tempfile.TemporaryDirectory() as name,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh,
+    ):
+        formula = fresh.submit(simulate_files, Path(name)).result()
+        for n, in_memory in [(sizes[0], True), *zip(sizes, itertools.repeat(False))]:
+            numbers, seconds, peak = fresh.submit(
+                measured, formula, linked(Path(name), n), in_memory
+            ).result()
+            if in_memory:
+                expected, per_row = numbers, seconds / n
+            if n % (FILE_ROWS * DISTINCT_FILES) == sizes[0] % (FILE_ROWS * DISTINCT_FILES) == 0:
+                np.testing.assert_allclose(numbers[:K], expected[:K], rtol=1e-9)  # repeats change no estimate
+            print(
+                f"| {n:,} | {'in memory' if in_memory else 'streamed'} | {seconds:.1f} | {1e9 * seconds / n:.0f} "
+                f"| {seconds / n / per_row:.2f} | {peak:.0f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--rows"]:
+        scale([int(float(size)) for size in sys.argv[2:]])
+    else:
+        run(cases())
