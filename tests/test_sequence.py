@@ -203,10 +203,15 @@ def test_a_batch_is_its_members(case, n_thetas, n_draws):
         np.testing.assert_allclose(third, alone.trace_gradient(matrix, weights[r])[0], atol=1e-9)
 
 
-def test_blocks_and_stretches_change_nothing(case, monkeypatch):
+def test_blocks_stretches_and_pooling_change_nothing(case, monkeypatch):
     model, block, theta, _ = case
     whole = model.evaluate(theta[None], block).derivatives
     monkeypatch.setattr(stretches, "MOST_CELLS", 70)
+    monkeypatch.setattr(stretches, "MOST_KEPT_CELLS", 70)
+    terms = model.evaluate(theta[None], block)
+    np.testing.assert_allclose(terms.loglik, whole[0], atol=1e-11)
+    np.testing.assert_allclose(terms.gradient(), whole[1].sum(axis=-1), atol=1e-11)
+    np.testing.assert_allclose(terms.hessian(), whole[2].sum(axis=-1), atol=1e-11)
     for size in (1, 4):
         parts = [model.evaluate(theta[None], part).derivatives for part in block.split(size)]
         for expected, pieces in zip(whole, zip(*parts, strict=True), strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.models.sequence.memory import Design, Walk, longest_first
+from misspec.models.sequence.memory import Design, Walk, held_for_walking
 from misspec.models.sequence.states import lengths_of
 from misspec.models.sequence.stretches import Stretch, fixed_stretches, stretches
 from misspec.models.sequence.symmetric import entries, n_entries
@@ -92,8 +92,7 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     y, k, n = block.column("y"), theta.shape[1], len(block)
     walks = max(len(y), len(theta) if design.mu is None else 1)
     y = np.broadcast_to(y, (walks, *y.shape[1:])).reshape(walks * n, -1)
-    held, running = longest_first(lengths_of(y))
-    columns = {name: block.columns[name][held % n] for name in design.columns}
+    held, running, columns = held_for_walking(design, block, lengths_of(y))
     coefficients, mus = split_mu(design, theta)
     is_shared = walks == 1 or len(theta) == 1
     together = len(theta) if is_shared else 1

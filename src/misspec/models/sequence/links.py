@@ -41,9 +41,10 @@ class Shared(Links):
     """The same matrix, indexed [from, to], for all sequences."""
 
     def __init__(self, matrix: Any) -> None:
+        if sparse.issparse(matrix) and matrix.shape[0] ** 2 <= MOST_DENSE_CELLS:
+            matrix = matrix.toarray()
         self.scale, self.span = largest(matrix), _span(abs(matrix).sum(axis=0))
-        is_small = matrix.shape[0] ** 2 <= MOST_DENSE_CELLS
-        self.matrix = (matrix.toarray() if is_small and sparse.issparse(matrix) else matrix) / self.scale
+        self.matrix = matrix / self.scale
 
     def leaving(self, sources: Array, columns: Columns) -> Array:
         if isinstance(self.matrix, np.ndarray):

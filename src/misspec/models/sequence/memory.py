@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.data.blocks import Block
 from misspec.errors import SpecificationError
 from misspec.models.autodiff import run_jax
 from misspec.models.sequence.links import ALL, MOST_DENSE_CELLS, Columns, Feature, Links, Shared
@@ -116,9 +117,13 @@ class Walk:
             self.values[:, j] = digraph.driven_by(self.memory, self.columns)
 
 
-def longest_first(lengths: Array) -> tuple[Array, Array]:
-    """The order in which to hold sequences, and how many are still running at each step."""
-    return np.argsort(-lengths, kind="stable"), len(lengths) - np.bincount(lengths).cumsum()[:-1]
+def held_for_walking(design: Design, block: Block, lengths: Array) -> tuple[Array, Array, Columns]:
+    """The order in which to hold sequences, how many are running at each step, and their columns.
+
+    The lengths are those of the block's rows, perhaps several times over.
+    """
+    held, running = np.argsort(-lengths, kind="stable"), len(lengths) - np.bincount(lengths).cumsum()[:-1]
+    return held, running, {name: block.columns[name][held % len(block)] for name in design.columns}
 
 
 def _within_list(start: Array, absent: Array) -> Array:

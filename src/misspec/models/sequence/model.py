@@ -14,13 +14,13 @@ from misspec.models.base import Model, Reduced
 from misspec.models.comparable import Response
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
-from misspec.models.sequence.memory import ABSENT, Design, Walk, longest_first
-from misspec.models.sequence.recent import Recent
+from misspec.models.sequence.memory import ABSENT, Design, Walk, held_for_walking
+from misspec.models.sequence.pooled import PooledTerms, pooled_derivatives
 from misspec.models.sequence.states import CODE, Labels, lengths_of
+from misspec.models.sequence.stretches import MOST_KEPT_CELLS
 from misspec.models.sequence.symmetric import places
 from misspec.models.terms import DenseTerms, weighted_sum
 
-BLOCK_CELLS = 2**20
 MOST_TABLE_CELLS = 2**23
 PILOT_STEPS = 2000
 GLIMPSE_STEPS = 500
@@ -28,8 +28,6 @@ OTHER_MUS = (-0.5, 0.5, 0.9)
 MU_STEP = 0.3
 ROUNDING = 1e-13
 """A variance per step below this is rounding error, as no weight exceeds 1."""
-
-_recent = Recent()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,13 +110,13 @@ class DigraphModel(Model):
         return max(2**21 // (batch * int(self.design.n_states + k * (k + self.mean_length))), 2)
 
     def walk_rows(self, batch: int) -> int:
-        """How many sequences to walk together: about a stretch's worth, but enough to make steps quick."""
+        """How many sequences to walk together: few enough to keep their V, but enough to make steps quick."""
         per_step = batch * max(self._cells, len(self.names) ** 2)
-        return max(int(BLOCK_CELLS / (per_step * np.clip(self.mean_length, 1, 64))), 32 // batch, 2)
+        return max(int(MOST_KEPT_CELLS / (per_step * np.clip(self.mean_length, 1, 64))), 32 // batch, 2)
 
     def batch_size(self, n_rows: int) -> int:
         if self._table is None:
-            return int(np.clip(BLOCK_CELLS // (256 * self._cells), 1, 32))
+            return int(np.clip(2**12 // self._cells, 1, 32))
         return int(np.clip(2**20 // max(self._table.size, n_rows * self.mean_length), 1, 150))
 
     @property
@@ -153,9 +151,8 @@ class DigraphModel(Model):
         design = self.design if self.design.mu is not None else replace(self.design, mu=OTHER_MUS[1])
 
         def information(block: Block) -> tuple[Array, int]:
-            hessians = choices.walked_derivatives(design, np.zeros((1, design.n_terms)), block, 2)[2]
-            steps = lengths_of(block.columns["y"]).sum()
-            return hessians[0].sum(axis=-1)[places(design.n_terms, 2, None)], steps
+            hessian = pooled_derivatives(design, np.zeros(design.n_terms), block)[2]
+            return hessian, lengths_of(block.columns["y"]).sum()
 
         if not design.n_terms:
             return []
@@ -183,13 +180,24 @@ class DigraphModel(Model):
         return listing(f"the {'digraph' if name in digraphs else 'feature'} {name!r}" for name in names)
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
-        compute = functools.partial(self._derivatives, theta, block, min(order, 2))
-        # The covariance repeats the search's last pass.
-        if order == 2 and len(theta) == 1 and not block.draws:
-            derivatives = list(map(np.copy, _recent.get(self, (theta, *block.columns.values()), compute)))
-        else:
-            derivatives = compute()
-        return DenseTerms(tuple(derivatives), functools.partial(self._third, theta, block))
+        def each() -> DenseTerms:
+            derivatives = self._derivatives(theta, block, min(order, 2))
+            return DenseTerms(tuple(derivatives), functools.partial(self._third, theta, block))
+
+        is_plain = len(theta) == 1 and not block.draws and block.multiplier is None
+        if order == 2 and is_plain and self.design.mu is not None and self._table is None:
+            return PooledTerms(functools.partial(self._pooled, theta[0], block), each)
+        return each()
+
+    def _pooled(self, theta: Array, block: Block) -> list[Array]:
+        found = pooled_derivatives(self.design, theta, block)
+        if self.length is not None:
+            own = self.length.derivatives(
+                theta[None, -1:], lengths_of(block.columns["y"]), self.open_states(block)
+            )
+            found[0] += own[0][0]
+            found[1][-1], found[2][-1, -1] = own[1].sum(), own[2].sum()
+        return found
 
     def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
         k = len(self.names)
@@ -231,9 +239,8 @@ class DigraphModel(Model):
 
         The lines of `y` are the block's rows, perhaps several times over. The caller may fill them in.
         """
-        held, running = longest_first(lengths)
+        held, running, columns = held_for_walking(self.design, block, lengths)
         coefficients, mu = choices.split_mu(self.design, theta[None, self._of_order])
-        columns = {name: block.columns[name][held % len(block)] for name in self.design.columns}
         walk = Walk(self.design, columns, len(held), float(mu[0]))
         for t, n in enumerate(running):
             walk.reach(n, y[held[:n], t - 1] if t else None)

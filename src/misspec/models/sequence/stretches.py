@@ -1,8 +1,8 @@
 """Many steps of a walk side by side, with the step on the last axis, where NumPy works fastest."""
 
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,11 +10,9 @@ from misspec.arrays import Array
 from misspec.data.threads import stop_if_abandoned
 from misspec.models.sequence.links import Columns
 from misspec.models.sequence.memory import Design, Walk
-from misspec.models.sequence.recent import Recent
 
-MOST_CELLS = 3 * 2**19
-
-_recent = Recent()
+MOST_CELLS = 2**20
+MOST_KEPT_CELLS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +84,20 @@ def fixed_stretches(
         assert design.mu is not None
         return stretches(Walk(design, columns, len(y), design.mu), y, running, batch)
 
-    if running.sum() * design.n_terms * design.n_states * batch > MOST_CELLS:
+    if running.sum() * design.n_terms * design.n_states * batch > MOST_KEPT_CELLS:
         return walked()
-    return _recent.get(design, (y, *columns.values()), lambda: list(walked()))
+    contents = ((each.shape, each.tobytes()) for each in (y, *columns.values()))
+    return _kept(_Call((design, *contents), walked))
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Blocks are cut anew for each pass, so they are known by their contents."""
+
+    key: Hashable
+    walked: Callable[[], Iterator[Stretch]] = field(compare=False)
+
+
+@functools.lru_cache(maxsize=4)
+def _kept(call: _Call) -> list[Stretch]:
+    return list(call.walked())
