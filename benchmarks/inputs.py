@@ -12,7 +12,7 @@ def regression(family, n, k, clusters=None, levels=None):
     terms = list(data)
     eta = 0.2 + rng.uniform(-1, 1, k - 1) / np.sqrt(k) @ x + 0.3 * rng.standard_normal(n)
     if clusters:
-        data["site"] = rng.integers(clusters, size=n)
+        data["site"] = rng.permutation(n) % clusters
         eta += 0.3 * rng.standard_normal(clusters)[data["site"]]
     if levels:
         data["level"] = pd.Categorical(rng.integers(levels, size=n))

@@ -4,10 +4,11 @@ formulaic parses the formula and supplies transforms and contrasts. The columns 
 into one column-major array: its own assembly takes longer than a small fit, and copies a large design twice.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from misspec.errors import LimitError, SpecificationError
 MOST_COLUMNS = 5000
 MOST_CELLS = 2_000_000_000
 PARALLEL_CELLS = 1_000_000
+CODED_FROM = 16
+"""A term with this many dummies is quicker to work with as one column of codes."""
 
 Piece = dict[Factor, bool]
 """Factors to multiply, and for each whether its coding is reduced."""
@@ -34,6 +37,8 @@ class Design:
     products: tuple[tuple[Coding, ...], ...]
     """Each gives every product of its codings' columns. The empty one is the intercept."""
     state: State
+    coded: tuple[tuple[Coding, ...], ...] = ()
+    """The products that `codes` stands for, and that `plain` leaves out."""
 
     @classmethod
     def learn(
@@ -48,13 +53,14 @@ class Design:
             for factor, reduced in piece.items() - codings.keys():
                 codings[factor, reduced] = learn_coding(factor, raw[factor], reduced, n_rows)
             products.append(tuple(codings[key] for key in piece.items()))
-        width = sum(math.prod(len(coding.names) for coding in product) for product in products)
+        width = sum(map(_width, products))
         if width > MOST_COLUMNS:
             raise LimitError(
                 f"The formula makes {width:,} columns, and the limit is {MOST_COLUMNS:,}. "
                 "Use fewer interactions or merge levels."
             )
-        return cls(tuple(products), state)
+        coded = [p for p in products if _width(p) >= CODED_FROM and all(coding.is_dummies for coding in p)]
+        return cls(tuple(products), state, tuple(coded) if len(coded) < len(products) else ())
 
     @property
     def has_intercept(self) -> bool:
@@ -66,9 +72,33 @@ class Design:
         """One coding of each factor."""
         return list({coding.factor: coding for product in self.products for coding in product}.values())
 
-    @property
+    @functools.cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(":".join(c.names[i] for c, i in recipe) or "Intercept" for recipe in self._recipes())
+
+    @functools.cached_property
+    def plain(self) -> "Design":
+        return replace(self, products=tuple(p for p in self.products if p not in self.coded), coded=())
+
+    @functools.cached_property
+    def plain_places(self) -> Array:
+        """Where the columns of `plain` are among all."""
+        is_plain = [product not in self.coded for product in self.products]
+        return np.flatnonzero(np.repeat(is_plain, list(map(_width, self.products))))
+
+    def codes(self, columns: Columns, positions: Array) -> Array:
+        """For each row and coded product, the column that is 1, or the number of columns if none is."""
+        out = np.empty((len(self.coded), len(positions)), dtype=np.intp)
+        for place, product in zip(out, self.coded, strict=True):
+            place[:] = sum(map(_width, self.products[: self.products.index(product)]))
+            is_reference, stride = np.zeros(len(positions), dtype=bool), 1
+            for coding in product:
+                dummy = coding.dummy(self._values(coding, columns, positions))
+                is_reference |= dummy < 0
+                place += stride * dummy
+                stride *= len(coding.names)
+            place[is_reference] = len(self.names)
+        return out.T
 
     def matrix(self, columns: Columns, positions: Array) -> Array:
         """The matrix for these rows, whose `positions` are for error messages."""
@@ -81,13 +111,7 @@ class Design:
                 "pass their folder."
             )
         run: Any = in_parallel if cells > PARALLEL_CELLS else map
-
-        def checked(coding: Coding) -> tuple[Factor, Any]:
-            return coding.factor, factor_values(
-                coding, evaluate(coding.factor, columns, self.state), positions
-            )
-
-        values = dict(run(checked, self.codings))
+        values = dict(run(lambda c: (c.factor, self._values(c, columns, positions)), self.codings))
         out = np.empty((len(recipes), len(positions)))
 
         def fill(place: int) -> None:
@@ -99,11 +123,18 @@ class Design:
         list(run(fill, range(len(recipes))))
         return out.T
 
+    def _values(self, coding: Coding, columns: Columns, positions: Array) -> Any:
+        return factor_values(coding, evaluate(coding.factor, columns, self.state), positions)
+
     def _recipes(self) -> Iterator[list[tuple[Coding, int]]]:
         """For each column, the coded columns to multiply. The first factor varies fastest."""
         for product in self.products:
             for indices in itertools.product(*(range(len(coding.names)) for coding in reversed(product))):
                 yield list(zip(product, reversed(indices), strict=True))
+
+
+def _width(product: tuple[Coding, ...]) -> int:
+    return math.prod(len(coding.names) for coding in product)
 
 
 def factors_of(terms: Sequence[Term]) -> list[Factor]:

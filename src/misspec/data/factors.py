@@ -39,6 +39,15 @@ class Coding:
     contrasts: Array | None = None
     """For labels, one row per design column and one column per level."""
 
+    @property
+    def is_dummies(self) -> bool:
+        """Whether there is a column of 0 and 1 for each level, or for each after the first."""
+        return self.contrasts is not None and self.contrasts.dtype == bool
+
+    def dummy(self, values: pd.Categorical) -> Array:
+        """Which of the dummies is 1 in each row, or -1 if none is."""
+        return values.codes.astype(np.intp) - (len(values.categories) - len(self.names))
+
     def column(self, values: Any, index: int) -> Array:
         """Design column `index`, from the result of `factor_values`."""
         if self.contrasts is None:
@@ -152,7 +161,7 @@ def places_in(index: pd.Index, values: Any) -> Array:
 
 
 def require_finite(name: str, values: Array, positions: Array) -> None:
-    if values.dtype.kind != "f" or -LARGEST <= values.min(initial=0) <= values.max(initial=0) <= LARGEST:
+    if values.dtype.kind != "f" or np.vdot(values, values) <= LARGEST**2:  # one quick pass
         return
     sizes = np.abs(values).reshape(len(positions), -1).max(axis=1)
     if len(rows := positions[~np.isfinite(sizes)]):
@@ -160,10 +169,11 @@ def require_finite(name: str, values: Array, positions: Array) -> None:
             f"{name} is infinite or undefined in {row_listing(rows)}. "
             "Correct or remove those rows, or change the expression."
         )
-    raise LimitError(
-        f"{name} is larger than {LARGEST:g} in {row_listing(positions[sizes > LARGEST])}. "
-        "Correct those rows, or measure it in larger units."
-    )
+    if len(rows := positions[sizes > LARGEST]):
+        raise LimitError(
+            f"{name} is larger than {LARGEST:g} in {row_listing(rows)}. "
+            "Correct those rows, or measure it in larger units."
+        )
 
 
 def with_levels(name: str, values: Any, levels: pd.Index, positions: Array) -> pd.Categorical:

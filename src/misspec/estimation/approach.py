@@ -41,12 +41,12 @@ def approach(model: Model, sample: Sample, start: Array) -> Array:
 
 def _secant_steps(model: Model, sample: Sample, theta: Array, inverse: Array) -> Array:
     """BFGS steps, which need only gradients, for as long as they close in fast."""
-    slope = total_gradient(model, sample, theta[None])[0]
+    slope, previous = total_gradient(model, sample, theta[None])[0], 0.0
     for _ in range(SECANT_PASSES):
         step = inverse @ slope
         if not (decrement := step @ slope) > 0 or not inside_bounds(model, theta + step):
             break
-        if decrement < 100 * TOLERANCE * sample.nobs:
+        if decrement**2 < 0.3 * TOLERANCE * sample.nobs * previous:  # at this rate, the next is small enough
             return theta + step
         new_slope = total_gradient(model, sample, (theta + step)[None])[0]
         if not new_slope @ inverse @ new_slope < 0.1 * decrement:
@@ -54,5 +54,5 @@ def _secant_steps(model: Model, sample: Sample, theta: Array, inverse: Array) ->
         change = slope - new_slope
         keep = np.eye(len(theta)) - np.outer(step, change) / (step @ change)
         inverse = keep @ inverse @ keep.T + np.outer(step, step) / (step @ change)
-        theta, slope = theta + step, new_slope
+        theta, slope, previous = theta + step, new_slope, decrement
     return theta

@@ -17,6 +17,7 @@ from misspec.estimation.bounds import coordinates_of
 from misspec.estimation.newton import Ascent, Status, unit_scale
 from misspec.estimation.sums import score_weights, total_loglik, total_terms
 from misspec.models.base import Model, Reduced
+from misspec.models.products import is_definite
 from misspec.models.terms import Terms
 
 GLIMPSE_ROWS = 10_000
@@ -105,9 +106,10 @@ class _Surface:
             return terms.outer(score_weights(block))[0]
 
         scale = unit_scale(self.sums.hessian[0])
-        values, vectors = np.linalg.eigh(
-            total_terms(self.model, sample, self.theta, outer, order=1) * np.outer(scale, scale)
-        )
+        scaled = total_terms(self.model, sample, self.theta, outer, order=1) * np.outer(scale, scale)
+        if is_definite(scaled - SUSPECT * np.trace(scaled) * np.eye(len(scale))):
+            return np.empty((len(scale), 0))
+        values, vectors = np.linalg.eigh(scaled)
         return vectors[:, ~(values > SUSPECT * values[-1])] * scale[:, None]
 
     def possible_drifts(self, weak: Array, last_step: Array | None) -> list[Array]:

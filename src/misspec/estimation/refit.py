@@ -11,6 +11,7 @@ from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import Status, maximise, scaled_inverse, unit_scale
 from misspec.estimation.sums import total_gradient, total_terms
+from misspec.models.products import is_definite
 from misspec.models.terms import Terms
 
 PRECISION = 1e-5
@@ -88,8 +89,4 @@ def _well_curved(estimate: Estimate, hessians: Array) -> Array:
     margin = np.nan_to_num(
         (hessians - WELL_CURVED * estimate.hessian) * np.outer(scale, scale), posinf=0, neginf=0
     )
-    try:
-        np.linalg.cholesky(margin)
-    except np.linalg.LinAlgError:
-        return np.linalg.eigvalsh(margin)[:, 0] > 0
-    return np.ones(len(hessians), dtype=bool)
+    return np.ones(len(hessians), dtype=bool) if is_definite(margin) else np.linalg.eigvalsh(margin)[:, 0] > 0

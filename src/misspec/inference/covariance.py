@@ -15,6 +15,7 @@ from misspec.estimation.sums import score_weights
 from misspec.inference.freedom import Freedom
 from misspec.inference.hac import HAC, long_run_sum
 from misspec.inference.jackknife import ALONE, jackknife
+from misspec.models.products import is_definite
 from misspec.models.terms import weighted
 
 FEW_CLUSTERS = 15
@@ -99,8 +100,8 @@ def _with_meat(estimate: Estimate, name: str, meat: Array) -> Covariance:
 
 def _is_singular(meat: Array, estimate: Estimate) -> bool:
     scale = unit_scale(estimate.hessian)
-    values = np.linalg.eigvalsh(meat * np.outer(scale, scale))
-    return bool(values[0] <= 1e-12 * values[-1])
+    scaled = meat * np.outer(scale, scale)
+    return not is_definite(scaled - 1e-12 * np.trace(scaled) * np.eye(len(scale)))
 
 
 def _clustered(estimate: Estimate, result: Covariance) -> Covariance:

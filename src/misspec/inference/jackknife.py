@@ -38,14 +38,13 @@ def jackknife(estimate: Estimate) -> Jackknife:
 
     def of_rows(block: Block) -> tuple[Array, Array | float, int]:
         terms = model.evaluate(theta, block)
-        inflated, leverage = terms.inflated_scores(inverse, block.weights)
+        light, leverage = terms.inflated_outer(inverse, block.weights, block.counts)
         exact: Array | float = 0.0
         if len(rows := np.flatnonzero(np.isinf(leverage))):
-            inflated[:, rows] = 0
             scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
             counts = None if block.counts is None else block.counts[rows]
             exact = _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
-        return gram(inflated, block.counts), exact, int(np.count_nonzero(leverage > HEAVY))
+        return light, exact, int(np.count_nonzero(leverage > HEAVY))
 
     def measure(block: Block, units: Units) -> tuple[Array, Array]:
         terms = model.evaluate(theta, block)
@@ -54,12 +53,11 @@ def jackknife(estimate: Estimate) -> Jackknife:
 
     def of_clusters(scores: Array, hessians: Array, counts: Array | None) -> tuple[Array, Array | float, int]:
         hessians = np.moveaxis(hessians, -1, 0)
-        inflated, leverage = inflate(scores, hessians, inverse)
+        light, leverage = inflate(scores, hessians, inverse, None)
         exact: Array | float = 0.0
         if len(units := np.flatnonzero(np.isinf(leverage))):
-            inflated[:, units] = 0
             exact = _exact_steps(scores[:, units].T @ root, *leverages_of(hessians[units], root), None)
-        return gram(inflated), exact, int(np.count_nonzero(leverage > HEAVY))
+        return light, exact, int(np.count_nonzero(leverage > HEAVY))
 
     if sample.cluster_names:
         light, exact, n_heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))

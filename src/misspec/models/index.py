@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from misspec.arrays import Array
-from misspec.models.products import cross_product, pair_products, pairs_pay
+from misspec.models.products import Design, bilinear_forms, column_sums, cross_product
 from misspec.models.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
 
 Partials = dict[tuple[int, ...], Array]
@@ -20,8 +20,8 @@ Partials = dict[tuple[int, ...], Array]
 
 @dataclass(frozen=True, eq=False)
 class IndexTerms(Terms):
-    designs: Sequence[Array]
-    """For each predictor, its transposed design matrix: shape (k_j, n)."""
+    stored: Sequence[Design]
+    """The design of each predictor."""
     density: Callable[[], Array]
     partials: Iterator[Partials]
     """Yields the first, second and third derivatives of the log-density, each only when asked."""
@@ -34,14 +34,19 @@ class IndexTerms(Terms):
         return self.known[order - 1]
 
     @functools.cached_property
+    def designs(self) -> list[Array]:
+        """The same, written out."""
+        return [np.asarray(design) for design in self.stored]
+
+    @functools.cached_property
     def slices(self) -> list[slice]:
         """The entries of theta that belong to each predictor."""
-        ends = list(itertools.accumulate((len(design) for design in self.designs), initial=0))
+        ends = list(itertools.accumulate((len(design) for design in self.stored), initial=0))
         return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     @property
     def slopes(self) -> list[Array]:
-        return [self.derivative(1)[j,] for j in range(len(self.designs))]
+        return [self.derivative(1)[j,] for j in range(len(self.stored))]
 
     @functools.cached_property
     def loglik(self) -> Array:
@@ -52,13 +57,11 @@ class IndexTerms(Terms):
         return self._spread(self.slopes)
 
     def gradient(self, weights: Array | None = None) -> Array:
-        sums = [weighted(s, weights) @ x.T for s, x in zip(self.slopes, self.designs, strict=True)]
+        sums = [column_sums(x, weighted(s, weights)) for s, x in zip(self.slopes, self.stored, strict=True)]
         return sums[0] if len(sums) == 1 else np.concatenate(sums, axis=-1)
 
     def outer(self, weights: Array | None = None) -> Array:
-        slopes = self.slopes
-        pairs = itertools.combinations_with_replacement(range(len(slopes)), 2)
-        return self._cross_products({(j, m): slopes[j] * slopes[m] for j, m in pairs}, weights)
+        return self._outer(self.slopes, weights)
 
     def hessian(self, weights: Array | None = None) -> Array:
         return -self._cross_products(self.derivative(2), weights)
@@ -104,7 +107,9 @@ class IndexTerms(Terms):
                     sums[runs, self.slices[m], self.slices[j]] = product.swapaxes(1, 2)
         return sums
 
-    def inflated_scores(self, inverse: Array, weights: Array | None) -> tuple[Array, Array]:
+    def inflated_outer(
+        self, inverse: Array, weights: Array | None, counts: Array | None
+    ) -> tuple[Array, Array]:
         """By Woodbury's identity, only a system in the predictors is solved for each row."""
         curvature = self._curvature(weights)
         spread: Partials = {(j, m): self._forms(inverse[None, None], j, m)[0] for j, m in curvature}
@@ -114,17 +119,19 @@ class IndexTerms(Terms):
         total = change = [weighted(slope, weights) for slope in self.slopes]
         if len(hats) == len(total):
             total = [slope / (1 - hat) for slope, hat in zip(total, hats, strict=True)]
-            return self._spread(total)[0], np.where(light, leverage, np.inf)[0]
-        step = _symmetric_times(spread, change)
-        negligible = 1e-24 * sum(map(np.multiply, step, change))
-        for _ in range(MOST_SWEEPS):
-            change = _symmetric_times(curvature, step)
-            total = list(map(np.add, total, change))
+        else:
             step = _symmetric_times(spread, change)
-            settled = sum(map(np.multiply, step, change)) <= negligible
-            if (settled | ~light).mean() > 0.998:  # the last few are quicker one by one
-                break
-        return self._spread(total)[0], np.where(settled & light, leverage, np.inf)[0]
+            negligible = 1e-24 * sum(map(np.multiply, step, change))
+            for _ in range(MOST_SWEEPS):
+                change = _symmetric_times(curvature, step)
+                total = list(map(np.add, total, change))
+                step = _symmetric_times(spread, change)
+                settled = sum(map(np.multiply, step, change)) <= negligible
+                if (settled | ~light).mean() > 0.998:  # the last few are quicker one by one
+                    break
+            light &= settled
+        outer = self._outer([np.where(light, slope, 0.0) for slope in total], counts)
+        return outer[0], np.where(light, leverage, np.inf)[0]
 
     def leverages(self, root: Array, weights: Array | None, rows: Array) -> tuple[Array, Array]:
         """H_i has the rank of the number of predictors, so it is never formed."""
@@ -159,22 +166,19 @@ class IndexTerms(Terms):
 
     def _forms(self, matrices: Array, j: int, m: int) -> Array:
         """x_j' S x_m for each row, shape (R, number of matrices, n)."""
-        left, right = self.designs[j], self.designs[m]
-        part = matrices[..., self.slices[j], self.slices[m]]
-        if pairs_pay(part.shape[0] * part.shape[1], left, right):
-            flat = part.reshape(-1, len(left) * len(right)) @ pair_products(left, right)
-            return flat.reshape(*part.shape[:2], -1)
-        if len(left) > len(right):
-            return np.einsum("...jn,jn->...n", part.swapaxes(-1, -2) @ left, right)
-        return np.einsum("...jn,jn->...n", part @ right, left)
+        return bilinear_forms(self.stored[j], matrices[..., self.slices[j], self.slices[m]], self.stored[m])
+
+    def _outer(self, slopes: Sequence[Array], weights: Array | None) -> Array:
+        pairs = itertools.combinations_with_replacement(range(len(slopes)), 2)
+        return self._cross_products({(j, m): slopes[j] * slopes[m] for j, m in pairs}, weights)
 
     def _cross_products(self, values: Partials, weights: Array | None) -> Array:
         """The symmetric matrices with blocks sum(w v_jm x_j x_m')."""
         pieces = {
-            (j, m): cross_product(self.designs[j], self.designs[m], weighted(v, weights))
+            (j, m): cross_product(self.stored[j], self.stored[m], weighted(v, weights))
             for (j, m), v in values.items()
         }
-        if len(self.designs) == 1:
+        if len(self.stored) == 1:
             return pieces[0, 0]
         k = self.slices[-1].stop
         out = np.zeros((max(map(len, pieces.values())), k, k))

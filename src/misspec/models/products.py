@@ -5,6 +5,10 @@ import functools
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.models.coded import Coded
+
+Design = Array | Coded
+"""A transposed design matrix, shape (k, n)."""
 
 LONG_CELLS = 2**14
 MOST_PAIR_CELLS = 2**22
@@ -25,10 +29,17 @@ def gram(vectors: Array, weights: Array | None = None) -> Array:
     return scaled @ vectors.swapaxes(-1, -2)
 
 
-def cross_product(left: Array, right: Array, weights: Array) -> Array:
-    """sum(w x z') for transposed designs and weights of shape (R, n), or (R, 1) if constant."""
+def column_sums(design: Design, values: Array) -> Array:
+    """sum(v x) for values of shape (R, n)."""
+    return design.sums(values) if isinstance(design, Coded) else _long_product(values, design)
+
+
+def cross_product(left: Design, right: Design, weights: Array) -> Array:
+    """sum(w x z') for weights of shape (R, n), or (R, 1) if constant."""
+    if isinstance(left, Coded) or isinstance(right, Coded):
+        return np.array([Coded.of(left).cross(Coded.of(right), w) for w in weights])
     if weights.shape[1] == 1:
-        return weights[..., None] * _long_product(left, right, None)
+        return weights[..., None] * _long_product(left, right)
     if len(left) < len(right):
         return cross_product(right, left, weights).swapaxes(1, 2)
     if not pairs_pay(len(weights), left, right):
@@ -37,6 +48,27 @@ def cross_product(left: Array, right: Array, weights: Array) -> Array:
         return (weights @ pair_products(left, right).T).reshape(-1, len(left), len(right))
     first, second, place = _triangle(len(left))
     return (weights @ (left[first] * left[second]).T)[:, place]
+
+
+def bilinear_forms(left: Design, matrices: Array, right: Design) -> Array:
+    """x' S z for each row, and for matrices of shape (R, m, ...). The result has shape (R, m, n)."""
+    batch = matrices.shape[:2]
+    if isinstance(left, Coded) or isinstance(right, Coded):
+        each = [Coded.of(left).forms(matrices[place], Coded.of(right)) for place in np.ndindex(batch)]
+        return np.reshape(each, (*batch, -1))
+    if pairs_pay(batch[0] * batch[1], left, right):
+        return (matrices.reshape(-1, len(left) * len(right)) @ pair_products(left, right)).reshape(*batch, -1)
+    if len(left) > len(right):
+        return np.einsum("...jn,jn->...n", matrices.swapaxes(-1, -2) @ left, right)
+    return np.einsum("...jn,jn->...n", matrices @ right, left)
+
+
+def is_definite(matrices: Array) -> bool:
+    """Whether symmetric matrices are all positive definite. It takes far less work than their eigenvalues."""
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False
 
 
 def pairs_pay(batch: int, left: Array, right: Array) -> bool:
@@ -48,8 +80,9 @@ def pair_products(left: Array, right: Array) -> Array:
     return (left[:, None] * right).reshape(-1, left.shape[1])
 
 
-def _long_product(left: Array, right: Array, weights: Array | None) -> Array:
-    is_long = left.size >= LONG_CELLS
+def _long_product(left: Array, right: Array, weights: Array | None = None) -> Array:
+    """(left * weights) @ right.T, for two matrices with a column for each row of the data."""
+    is_long = max(left.size, right.size) >= LONG_CELLS
     if weights is not None:
         if is_long and left is right and ((is_positive := weights.min() >= 0) or weights.max() <= 0):
             root = left * np.sqrt(np.abs(weights))  # BLAS then needs only one triangle

@@ -1,16 +1,17 @@
 """Put a design matrix in a well-conditioned basis, or name the terms that are collinear."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.design import Design
 from misspec.data.factors import LARGEST
 from misspec.data.sample import Sample
 from misspec.errors import IdentificationError, LimitError, listing
-from misspec.models.products import gram
+from misspec.models.products import gram, is_definite
 
 GLIMPSE_ROWS = 2000
 WELL_CONDITIONED = 1e-5
@@ -26,13 +27,21 @@ class Standardiser:
     scale: Array
     rotation: Array | None = None
     """Only nearly collinear designs are rotated, so that in the others a term keeps its own axis."""
+    places: Array | None = None
+    """Where X lies in a design of `width` columns. The others are dummies, which stay as they are."""
+    width: int = 0
 
     @property
     def basis(self) -> Array:
         """Takes coefficients of the new columns to coefficients of the old."""
         basis = np.diag(1 / self.scale)
         basis[:1] -= self.centre / self.scale
-        return basis if self.rotation is None else basis @ self.rotation
+        basis = basis if self.rotation is None else basis @ self.rotation
+        if self.places is None:
+            return basis
+        whole = np.eye(self.width)
+        whole[np.ix_(self.places, self.places)] = basis
+        return whole
 
     def apply(self, design: Array) -> Array:
         """Overwrite `design`, and return it."""
@@ -44,7 +53,13 @@ class Standardiser:
         return design
 
 
-def learn_standardiser(
+def learn_standardiser(sample: Sample, column: str, design: Design, block_rows: int) -> Standardiser:
+    """For the block column that holds the design's plain part."""
+    plain = _learn(sample, column, design.plain.names, design.has_intercept, block_rows)
+    return replace(plain, places=design.plain_places, width=len(design.names)) if design.coded else plain
+
+
+def _learn(
     sample: Sample, column: str, names: Sequence[str], has_intercept: bool, block_rows: int
 ) -> Standardiser:
     """A glimpse of the rows settles most designs. Rare levels and near collinearity need them all."""
@@ -54,7 +69,7 @@ def learn_standardiser(
     centre = np.partition(seen.T, len(seen) // 2)[:, len(seen) // 2] * has_intercept
     centre[:1] = 0
     spread = np.abs(seen - centre).max(axis=0)
-    if spread.min() > 1 / LARGEST and _is_well_conditioned(gram(((seen - centre) / spread).T)):
+    if spread.min() > 1 / LARGEST and is_well_conditioned(gram(((seen - centre) / spread).T)):
         return Standardiser(centre, spread)
 
     def extremes(block: Block) -> _Largest:
@@ -65,17 +80,17 @@ def learn_standardiser(
         raise _constant([name for name, size in zip(names, spread, strict=True) if size == 0], has_intercept)
     if spread.min() < 1 / LARGEST:
         raise LimitError(
-            f"{names[spread.argmin()]} varies by less than {1 / LARGEST:g}, too little for the variance of its "
-            "effect to be computed. Measure it in smaller units."
+            f"{names[spread.argmin()]} varies by less than {1 / LARGEST:g}, too little to compute the "
+            "variance of its effect. Measure it in smaller units."
         )
     plain = Standardiser(centre, spread)
 
     def scaled(block: Block) -> Array:
         return plain.apply(block.columns[column].copy(order="F"))
 
-    if _is_well_conditioned(sample.total(lambda block: gram(scaled(block).T), block_rows)):
+    if is_well_conditioned(sample.total(lambda block: gram(scaled(block).T), block_rows)):
         return plain
-    triangle = sample.total(lambda block: _Triangle.of(scaled(block)), block_rows).r
+    triangle = sample.total(lambda block: Triangle.of(scaled(block)), block_rows).r
     return Standardiser(centre, spread, _rotation(triangle, plain, names, sample.n_rows))
 
 
@@ -88,22 +103,21 @@ class _Largest:
 
 
 @dataclass(frozen=True)
-class _Triangle:
+class Triangle:
     """The R of a QR factorisation. Unlike X'X, it keeps full precision."""
 
     r: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> "_Triangle":
+    def of(cls, matrix: Array) -> "Triangle":
         return cls(np.asarray(np.linalg.qr(matrix, mode="r")))
 
-    def __add__(self, other: "_Triangle") -> "_Triangle":
-        return _Triangle.of(np.vstack([self.r, other.r]))
+    def __add__(self, other: "Triangle") -> "Triangle":
+        return Triangle.of(np.vstack([self.r, other.r]))
 
 
-def _is_well_conditioned(cross_products: Array) -> bool:
-    size = np.sqrt(np.diag(cross_products))
-    return bool(np.linalg.eigvalsh(cross_products / np.outer(size, size))[0] > WELL_CONDITIONED)
+def is_well_conditioned(cross_products: Array) -> bool:
+    return is_definite(cross_products - np.diag(WELL_CONDITIONED * np.diag(cross_products)))
 
 
 def _rotation(triangle: Array, plain: Standardiser, names: Sequence[str], n_rows: int) -> Array:

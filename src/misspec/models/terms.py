@@ -60,14 +60,16 @@ class Terms(ABC):
     def hessians(self, weights: Array | None, starts: Array, ends: Array) -> Array:
         """The weighted sum of H_i over each of U runs of rows, shape (U, k, k)."""
 
-    def inflated_scores(self, inverse: Array, weights: Array | None) -> tuple[Array, Array]:
-        """(I - w_i H_i P)^-1 w_i g_i for P = `inverse`, shape (k, n), and each row's leverage.
+    def inflated_outer(
+        self, inverse: Array, weights: Array | None, counts: Array | None
+    ) -> tuple[Array, Array]:
+        """The sum of t t', where t = (I - w_i H_i P)^-1 w_i g_i and P is `inverse`, and each row's leverage.
 
-        The leverage is tr(w_i H_i P), or infinite for a heavy row whose inflated score was not found.
+        The leverage is tr(w_i H_i P), or infinite for a heavy row, which is left out of the sum.
         """
         rows = np.arange(self.scores.shape[-1])
         scores = self.scores[0] if weights is None else self.scores[0] * weights
-        return inflate(scores, self.hessians(weights, rows, rows + 1), inverse)
+        return inflate(scores, self.hessians(weights, rows, rows + 1), inverse, counts)
 
     def leverages(self, root: Array, weights: Array | None, rows: Array) -> tuple[Array, Array]:
         """For these rows, the eigenvalues (U, r) and eigenvectors (U, k, r) of root' w_i H_i root."""
@@ -135,10 +137,10 @@ def weighted_sum(values: Array, weights: Array | None) -> Array:
     return (values @ weights[..., None])[..., 0]
 
 
-def inflate(scores: Array, hessians: Array, inverse: Array) -> tuple[Array, Array]:
-    """Solve t = g + H P t by iteration, for scores (k, U) and Hessians (U, k, k) of U units.
+def inflate(scores: Array, hessians: Array, inverse: Array, counts: Array | None) -> tuple[Array, Array]:
+    """`Terms.inflated_outer` for the scores (k, U) and Hessians (U, k, k) of any U units.
 
-    It settles within a few sweeps for units of low leverage, which are nearly all of them.
+    Iterating t = g + H P t settles within a few sweeps for units of low leverage, which are nearly all of them.
     """
     leverage = hessians.reshape(len(hessians), -1) @ inverse.ravel()
     light = np.abs(leverage) < LIGHT_LEVERAGE
@@ -152,7 +154,8 @@ def inflate(scores: Array, hessians: Array, inverse: Array) -> tuple[Array, Arra
         settled = np.vecdot(step, change) <= negligible
         if (settled | ~light).all():
             break
-    return total.T, np.where(settled & light, leverage, np.inf)
+    light &= settled
+    return gram(np.where(light, total.T, 0.0), counts), np.where(light, leverage, np.inf)
 
 
 def leverages_of(hessians: Array, root: Array) -> tuple[Array, Array]:

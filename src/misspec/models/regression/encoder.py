@@ -12,6 +12,7 @@ from misspec.data.factors import State, evaluate_column, with_levels
 from misspec.data.formula import Formula
 from misspec.data.table import Columns
 from misspec.errors import DataError
+from misspec.models.coded import Coded
 from misspec.models.standardise import Standardiser
 
 
@@ -29,16 +30,29 @@ class Encoder:
     """One per design, or none while the designs are still raw."""
     state: State = field(default_factory=dict)
 
+    @property
+    def has_codes(self) -> bool:
+        return any(design.coded for design in self.designs)
+
     def encode(self, columns: Columns, positions: Array) -> dict[str, Array]:
         arrays = {name: self._numbers(name, columns, positions) for name in self.expressions}
         for part, design in enumerate(self.designs):
-            arrays[f"x{part}"] = design.matrix(columns, positions)
+            arrays[f"x{part}"] = design.plain.matrix(columns, positions)
+            if design.coded:
+                arrays[f"codes{part}"] = design.codes(columns, positions)
         self.standardise(arrays)
         return arrays
 
     def standardise(self, arrays: Mapping[str, Array]) -> None:
         for part, standardiser in enumerate(self.standardisers):
             standardiser.apply(arrays[f"x{part}"])
+
+    def stored(self, arrays: Mapping[str, Array], part: int) -> Array | Coded:
+        """One of the designs, transposed."""
+        design, plain = self.designs[part], arrays[f"x{part}"].T
+        if not design.coded:
+            return plain
+        return Coded(plain, design.plain_places, arrays[f"codes{part}"].T, len(design.names))
 
     def _numbers(self, name: str, columns: Columns, positions: Array) -> Array:
         factor = self.expressions[name]

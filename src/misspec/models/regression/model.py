@@ -15,24 +15,26 @@ from misspec.models.comparable import LinearForm, Response
 from misspec.models.families import Family
 from misspec.models.families.follow_up import followed_up
 from misspec.models.index import IndexTerms
+from misspec.models.products import Design
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.start_values import start_values
 
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**19
 BATCH_CELLS = 2**16
 DERIVATIVE_CELLS = 2**21
 VANISHED = -12.0
 AUXILIARY_STEP = 3.0
 
 
-def rows_per_block(n_parameters: int) -> int:
-    """Few enough for the cache, and enough that matrix products run at full speed."""
-    return min(max(BLOCK_CELLS // n_parameters, 2048), 2**15)
+def rows_per_block(encoder: Encoder, n_parameters: int) -> int:
+    """Few enough for the cache, and enough that matrix products run at full speed. Codes take less room."""
+    cells = BLOCK_CELLS * (4 if encoder.has_codes else 1)
+    return min(max(cells // n_parameters, 2048), 2**15)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regression(Model):
-    """Reads the block columns "y", "offset", the designs "x0" and "x1", and the family's own."""
+    """Reads the block columns that its encoder makes."""
 
     family: Family
     encoder: Encoder
@@ -56,7 +58,7 @@ class Regression(Model):
         """The entries of theta that belong to each linear predictor."""
         slices, start = [], 0
         for _, part in self.family.parts:
-            slices.append(slice(start, start := start + len(self.encoder.standardisers[part].scale)))
+            slices.append(slice(start, start := start + len(self.encoder.designs[part].names)))
         return slices
 
     @functools.cached_property
@@ -71,7 +73,7 @@ class Regression(Model):
 
     @property
     def block_rows(self) -> int:  # type: ignore[override]
-        return min(rows_per_block(len(self.names)), self._most_cells)
+        return min(rows_per_block(self.encoder, len(self.names)), self._most_cells)
 
     @property
     def _most_cells(self) -> int:
@@ -109,14 +111,18 @@ class Regression(Model):
     def rows_for(self, batch: int) -> int:
         return min(self.block_rows, max(BATCH_CELLS // batch, 256), max(self._most_cells // batch, 16))
 
+    def stored(self, block: Block) -> list[Design]:
+        """The transposed design of each linear predictor."""
+        parts = [self.encoder.stored(block.columns, part) for part in range(len(self.encoder.designs))]
+        return [parts[part] for _, part in self.family.parts]
+
     def designs(self, block: Block) -> list[Array]:
-        """The transposed design matrix of each linear predictor."""
-        transposed = [block.columns[f"x{part}"].T for part in range(len(self.encoder.designs))]
-        return [transposed[part] for _, part in self.family.parts]
+        """The same, written out."""
+        return [np.asarray(design) for design in self.stored(block)]
 
     def predictors(self, theta: Array, block: Block) -> list[Array]:
         """The linear predictors, shape (R, n), and then the auxiliary parameters, shape (R, 1)."""
-        linear = [theta[:, place] @ x for place, x in zip(self.slices, self.designs(block), strict=True)]
+        linear = [theta[:, place] @ x for place, x in zip(self.slices, self.stored(block), strict=True)]
         if "offset" in block.columns:
             linear[0] += block.columns["offset"]
         return [*linear, *theta.T[self.slices[-1].stop :, :, None]]
@@ -125,7 +131,7 @@ class Regression(Model):
         return {name: block.column(name) for name in self.family.columns}
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> IndexTerms:
-        designs = self.designs(block) + [np.ones((1, len(block)))] * len(self.family.auxiliary)
+        designs = self.stored(block) + [np.ones((1, len(block)))] * len(self.family.auxiliary)
         return self.family.terms(
             designs, block.column("y"), self.predictors(theta, block), self.extras(block), order
         )

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.blocks import Block
 from misspec.data.design import Design, factors_of
 from misspec.data.factors import evaluate_column
 from misspec.data.formula import Formula, parse_expression, parse_formula, variables_of
@@ -19,11 +20,12 @@ from misspec.data.table import Columns, as_table
 from misspec.errors import IdentificationError, SpecificationError, listing
 from misspec.models.base import Bound
 from misspec.models.families import Family, find_family
+from misspec.models.products import cross_product
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, column_options, completed, given_options
 from misspec.models.regression.outcomes import level_names, read_outcomes
-from misspec.models.standardise import learn_standardiser
+from misspec.models.standardise import is_well_conditioned, learn_standardiser
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +76,12 @@ class FormulaModel:
         encoder = Encoder(formula, designs, expressions, outcomes, state=dict(rows.state))
         _check_names(Regression(family, encoder).names, rows.sample.nobs)
 
-        sample = rows.encoded(functools.partial(_checked_arrays, family, encoder))
+        encoder, sample = _encoded(rows, family, encoder)
         is_quasi = family.discrete and _has_fractions(encoder, rows)
         if is_quasi:
             notes.append(
                 "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
             )
-        encoder, sample = _standardised(encoder, sample)
         model = Regression(family, encoder, is_quasi)
         return Bound(
             model, sample, (*rows.notes, *notes, *_how_columns_were_read(encoder, rows)), rows.groups
@@ -100,15 +101,24 @@ def _has_fractions(encoder: Encoder, rows: Rows) -> bool:
     return bool(y.dtype.kind == "f" and (y != np.round(y)).any())
 
 
-def _standardised(encoder: Encoder, sample: Sample) -> tuple[Encoder, Sample]:
-    names = [design.names for design in encoder.designs]
-    block_rows = rows_per_block(sum(map(len, names)))
+def _encoded(rows: Rows, family: Family, raw: Encoder) -> tuple[Encoder, Sample]:
+    """The sample in a well-conditioned basis, and the encoder that puts any rows there."""
+    sample = rows.encoded(functools.partial(_checked_arrays, family, raw))
+    block_rows = rows_per_block(raw, sum(len(design.names) for design in raw.designs))
     standardisers = tuple(
-        learn_standardiser(sample, f"x{part}", names[part], design.has_intercept, block_rows)
-        for part, design in enumerate(encoder.designs)
+        learn_standardiser(sample, f"x{part}", design, block_rows) for part, design in enumerate(raw.designs)
     )
-    encoder = replace(encoder, standardisers=standardisers)
-    return encoder, sample.edit(lambda block: encoder.standardise(block.columns), block_rows)
+    encoder = replace(raw, standardisers=standardisers)
+    sample = sample.edit(lambda block: encoder.standardise(block.columns), block_rows)
+
+    def products(block: Block) -> tuple[Array, ...]:
+        designs = [encoder.stored(block.columns, part) for part in range(len(raw.designs))]
+        return tuple(cross_product(x, x, np.ones((1, 1)))[0] for x in designs)
+
+    if raw.has_codes and not all(map(is_well_conditioned, sample.total(products, block_rows))):
+        # Dummies must be written out to be rotated, or to be named as collinear.
+        return _encoded(rows, family, replace(raw, designs=tuple(replace(d, coded=()) for d in raw.designs)))
+    return encoder, sample
 
 
 def _check_parts(formula: Formula, family: Family) -> None:

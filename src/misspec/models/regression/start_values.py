@@ -8,7 +8,7 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.errors import DataError, listing
-from misspec.models.products import cross_product
+from misspec.models.products import column_sums, cross_product
 
 if TYPE_CHECKING:
     from misspec.models.regression.model import Regression
@@ -24,9 +24,9 @@ def start_values(model: "Regression", sample: Sample) -> Array:
         _require_every_level(model, sample)
     guesses = family.guess(y, **extras) if family.guess else [0 * y] * len(model.slices)
     theta = np.zeros(len(model.names))
-    for j, (place, x) in enumerate(zip(model.slices, model.designs(block), strict=True)):
+    for j, (place, x) in enumerate(zip(model.slices, model.stored(block), strict=True)):
         target = guesses[j] - (block.columns.get("offset", 0.0) if j == 0 else 0.0)
-        theta[place] = _solve(x @ x.T, x @ target)
+        theta[place] = _solve(cross_product(x, x, np.ones((1, 1)))[0], column_sums(x, target[None])[0])
     if family.guess_auxiliary:
         linear = [value[0] for value in model.predictors(theta[None], block)[: len(model.slices)]]
         theta[model.slices[-1].stop :] = family.guess_auxiliary(y, *linear, **extras)
@@ -39,11 +39,11 @@ def _least_squares(model: "Regression", sample: Sample, rough: Array) -> Array:
     """Coefficients and log sigma in one pass. Starting from a rough fit keeps the squares from cancelling."""
 
     def sums(block: Block) -> tuple[Array, Array, Array]:
-        (x,), weights = model.designs(block), block.multiplier
+        (x,), weights = model.stored(block), block.multiplier
         residual = block.columns["y"] - model.predictors(rough[None], block)[0][0]
         pull = residual if weights is None else residual * weights
         products = cross_product(x, x, np.atleast_2d(1.0 if weights is None else weights))[0]
-        return products, x @ pull, residual @ pull
+        return products, column_sums(x, pull[None])[0], residual @ pull
 
     products, pull, squares = sample.total(sums, model.block_rows)
     step = _solve(products, pull)

@@ -1,0 +1,57 @@
+"""A category of many levels is held as codes. Every result must be that of its dummies written out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import misspec as ms
+from misspec.data import design
+
+
+def simulated(n=1500):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {name: rng.integers(count, size=n) for name, count in [("a", 20), ("b", 17), ("c", 2)]}
+    )
+    data = data.assign(x=rng.normal(5, size=n), w=rng.gamma(5, size=n), site=rng.integers(60, size=n))
+    count = rng.negative_binomial(3, 3 / (3 + np.exp(0.2 * data["x"] + 0.02 * data["a"])))
+    return data.assign(y=count * (rng.random(n) < 0.7), level=rng.integers(3, size=n))
+
+
+def numbers(formula, family, options):
+    fit = ms.fit(formula, simulated(), family, **options)
+    found = [fit.params, fit.se, fit.dfs, fit.with_cov("sandwich").se, [fit.tic], ms.bootstrap(fit, 20).se]
+    found += [ms.marginal_effects(fit).se, np.ravel(fit.predict(simulated()[:5]))]
+    found += [[ms.gimt(fit, "log_gaic", n_simulations=0).statistic]] if not options else []
+    return np.concatenate(found), fit.estimate.model.encoder.has_codes
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options"),
+    [
+        ("y ~ C(a) + x + C(b)", "poisson", {}),
+        ("y ~ 0 + C(a) + x", "gaussian", {"weights": "w"}),
+        ("y ~ x + C(c)*C(b)", "negbin", {"cluster": "site"}),
+        ("y ~ x + C(a) | C(b)", "hurdle_poisson", {}),
+        ("y ~ x + C(a) | x", "zip", {}),
+        ("level ~ x + C(b)", "multinomial", {}),
+    ],
+)
+def test_codes_give_the_results_of_dummies(formula, family, options, monkeypatch):
+    coded, has_codes = numbers(formula, family, options)
+    assert has_codes
+    monkeypatch.setattr(design, "CODED_FROM", 10**6)
+    written_out, has_codes = numbers(formula, family, options)
+    assert not has_codes
+    np.testing.assert_allclose(coded, written_out, rtol=1e-7, atol=1e-10)
+
+
+def test_a_term_that_is_collinear_with_the_dummies_is_named():
+    data = simulated().assign(z=lambda data: data["a"] == 3)
+    with pytest.raises(ms.IdentificationError, match=r"C\(a\)\[T.3\] and z are collinear"):
+        ms.fit("y ~ C(a) + z", data, "poisson")
+
+
+def test_an_empty_cell_of_an_interaction_is_named():
+    with pytest.raises(ms.IdentificationError, match=r"C\(a\)\[T.3\]:C\(c\)\[T.1\] is constant"):
+        ms.fit("y ~ C(a)*C(c)", simulated().query("not (a == 3 and c == 1)"), "poisson")
