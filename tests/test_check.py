@@ -275,6 +275,15 @@ def test_a_likelihood_with_no_simulator_gets_the_multipliers_of_its_family():
         ms.check(fit, method="simulation")
 
 
+def test_slopes_from_a_share_of_a_large_sample_give_the_same_evidence(monkeypatch):
+    fit = ms.fit(FORMULA, table(overdispersed, 100_000), "poisson", cov="sandwich")
+    quick = ms.check(fit, method="multipliers").directions.z.sort_index()
+    monkeypatch.setattr("misspec.inference.misspecification.multipliers.SLOPE_ROWS", 10**6)
+    full = ms.check(fit, method="multipliers").directions.z.sort_index()
+    assert not quick.equals(full)
+    assert_allclose(quick, full, rtol=0.03, atol=0.05)
+
+
 def test_too_few_units_are_refused():
     with pytest.raises(ms.InferenceError, match="only 9 independent clusters"):
         ms.check(right("poisson", 90, cluster="id"))

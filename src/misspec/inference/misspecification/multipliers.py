@@ -18,6 +18,7 @@ from misspec.data.sample import add_up
 from misspec.errors import InferenceError
 from misspec.estimation.batches import seed_sequence
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.poisson_weights import hashes
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.models.probes import Probes, contraction, contraction_gradient
@@ -105,9 +106,8 @@ def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
     """The gradient in theta of each tr(L D). A share of a large sample will do: noise only adds variance."""
     model, sample = estimate.model, estimate.sample
     is_even = not (sample.has_counts or sample.weight_name)
-    halvings = (
-        min(max(sample.n_rows // (SLOPE_ROWS + 50 * len(estimate.theta)), 1).bit_length() - 1, 16) * is_even
-    )
+    surplus = max(sample.n_rows // (SLOPE_ROWS + 50 * len(estimate.theta)), 1)
+    halvings = min(surplus.bit_length() - 1, 16) if is_even else 0
 
     def of_piece(piece: Block) -> Array:
         terms = model.evaluate(estimate.theta[None], piece)
@@ -115,7 +115,8 @@ def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
 
     def of_block(block: Block) -> Array:
         if halvings:
-            block = block.take(np.flatnonzero(_hash(block.rows, np.uint64(0)) % np.uint64(2**halvings) == 0))
+            lots = hashes(np.zeros(1, np.uint64), block.rows)[0] % np.uint64(2**halvings)
+            block = block.take(np.flatnonzero(lots == 0))
         if not len(block):
             return np.zeros((sum(map(len, probes)), len(estimate.theta)))
         return add_up(map(of_piece, block.split(rows)))
@@ -179,12 +180,6 @@ def _bias(
 
 def _signs(labels: Array, key: np.uint64, count: int) -> Array:
     """Random signs of shape (count, n) that depend only on the label."""
-    return ((_hash(labels, key) >> np.arange(count, dtype=np.uint64)[:, None]) & np.uint64(1)) * 2.0 - 1
-
-
-def _hash(labels: Array, key: np.uint64) -> Array:
-    """SplitMix64."""
-    bits = labels.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits
+    return (
+        (hashes(np.array([key]), labels) >> np.arange(count, dtype=np.uint64)[:, None]) & np.uint64(1)
+    ) * 2.0 - 1

@@ -1,6 +1,6 @@
 """Which combinations of a test's components carry information, and so how many degrees of freedom it has."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from misspec.errors import InferenceError, SpecificationError
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.statistic import Hypothesis
 from misspec.models.probes import Matrices, contraction
+from misspec.models.standardise import Triangle
 from misspec.models.terms import weighted
 
 NEGLIGIBLE = 1e-8
@@ -78,26 +79,16 @@ def _is_linear(hypothesis: Hypothesis, sums: Information, slopes: Array, sizes: 
     return bool((np.abs(change - Matrices(slopes).of(step)) <= allowed * sizes).all())
 
 
-@dataclass(frozen=True, eq=False)
-class _Factor:
-    """The R of a QR factorisation of rows, which unlike their products keeps small singular values."""
-
-    r: Array
-
-    def __add__(self, other: "_Factor") -> "_Factor":
-        return _Factor(np.asarray(np.linalg.qr(np.vstack([self.r, other.r]), mode="r")))
-
-
 def _informative(hypothesis: Hypothesis, matrices: Matrices, sample: Sample) -> Array:
     """Combinations whose terms, once freed of the scores, are uncorrelated and not all zero."""
     estimate = hypothesis.estimate
     k, m = len(estimate.theta), len(matrices)
 
-    def factor(block: Block) -> _Factor:
+    def factor(block: Block) -> Triangle:
         terms = estimate.model.evaluate(estimate.theta[None], block)
         columns = np.vstack([estimate.inverse_root.T @ terms.scores[0], contraction(terms, matrices)[0]])
         columns = weighted(columns, None if block.counts is None else np.sqrt(block.counts))
-        return _Factor(np.zeros((k + m, k + m))) + _Factor(columns.T)
+        return Triangle(np.zeros((k + m, k + m))) + Triangle(columns.T)
 
     r = sample.total(factor, max(rows_per_block(estimate.model, 1, m), 4 * (k + m))).r
     axes, strengths, _ = np.linalg.svd(r[:, :k])
