@@ -170,6 +170,16 @@ def test_intervals_equal_statsmodels(data):
     assert_allclose(fit.predict(data[:20], confidence_level=0.9), expected, rtol=1e-7)
 
 
+def test_an_effect_of_few_treated_clusters_has_few_degrees_of_freedom(data):
+    fit = ms.fit("real ~ 0 + C(treated)", data.assign(treated=data.site < 3), "gaussian", cluster="site")
+    contrast = ms.delta(fit, np.array([[-1, 1, 0]]))
+    assert contrast.df.item() < 5
+    assert_allclose(ms.marginal_effects(fit).conf_int(), contrast.conf_int(), rtol=1e-6)
+    assert_allclose(
+        fit.predict({"treated": [False, True]})[["lower", "upper"]], fit.conf_int()[:2], rtol=1e-6
+    )
+
+
 def test_a_linear_effect_is_its_coefficient(data):
     fit = ms.fit("real ~ x + g", data.assign(real=1e3 * data.real + 1e10), "gaussian", cluster="site")
     found = ms.marginal_effects(fit)

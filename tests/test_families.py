@@ -32,7 +32,9 @@ def poisson(y, eta):
 
 
 def negbin(y, eta, log_alpha):
-    return stats.nbinom.logpmf(y, jnp.exp(-log_alpha), sigmoid(-eta - log_alpha))
+    size, mean = jnp.exp(-log_alpha), jnp.exp(eta)
+    ways = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
+    return ways + y * jnp.log(mean / (mean + size)) + size * jnp.log(size / (mean + size))
 
 
 def inflated(count):

@@ -69,10 +69,11 @@ def test_it_equals_the_built_in_family(data, cov, options):
     assert_same_fit(ms.fit(COUNTS, data, cov=cov, **options), theirs)
 
 
-def test_summed_kernels_and_small_blocks_give_the_same_fit(data, monkeypatch):
+@pytest.mark.parametrize("block_rows", [64, 256])
+def test_summed_kernels_and_small_blocks_give_the_same_fit(data, monkeypatch, block_rows):
     whole = ms.fit(COUNTS, data, cluster="site", weights="w")
     monkeypatch.setattr(user_model, "CHEAP_CELLS", 0)
-    monkeypatch.setattr(user_model.UserModel, "block_rows", 64)
+    monkeypatch.setattr(user_model.UserModel, "block_rows", block_rows)
     assert_same_fit(ms.fit(COUNTS, data, cluster="site", weights="w"), whole, rtol=1e-10)
 
 
@@ -341,6 +342,12 @@ def test_a_changed_rule_for_derivatives_is_not_served_from_the_cache(data):
         return ms.fit(model, data).classical_se["mu"]
 
     assert fit_with(1.0) / fit_with(1.1) == pytest.approx(1.1, rel=1e-6)
+
+
+def test_there_is_no_advice_for_an_unknown_problem(data):
+    model = ms.fit(COUNTS, data).estimate.model
+    assert model.hint("no maximum") == ""
+    assert "start values" in model.hint("convergence")
 
 
 def test_a_fit_survives_pickling(data):

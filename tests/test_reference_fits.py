@@ -8,9 +8,8 @@ import pytest
 from conftest import HERE, public_data, reference
 
 import misspec as ms
-from misspec.models.families import FAMILIES
 
-FITS = [entry for entry in reference("fits") if entry["family"] in FAMILIES]
+FITS = reference("fits")
 CASES = {case["id"][:3]: case for case in json.loads((HERE / "cases" / "cases.json").read_text())}
 
 
@@ -67,13 +66,16 @@ def fit_case(name, **overrides):
     )
 
 
-@pytest.mark.parametrize(
-    "name", [n for n, case in CASES.items() if "se" in case["expect"] and case["family"] in FAMILIES]
-)
+@pytest.mark.parametrize("name", [n for n, case in CASES.items() if "se" in case["expect"]])
 def test_cases_with_numbers(name):
     fit = fit_case(name)
     assert_close(fit.params, CASES[name]["expect"]["params"])
     assert_close(fit.se, CASES[name]["expect"]["se"])
+
+
+def test_the_cases_without_numbers_are_those_tested_below():
+    others = [name for name, case in CASES.items() if "se" not in case["expect"]]
+    assert others == ["r02", "r07", "r08", "r09", "r11", "r18"]
 
 
 def test_rows_without_a_cluster_id_are_dropped_and_counted():

@@ -16,7 +16,7 @@ ABILITIES, WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
 
 def two_parameter(p, row):
     log_odds = p["slope"] * (ABILITIES[:, None] - p["difficulty"])
-    given_ability = jax.nn.log_sigmoid((2 * row[ITEMS] - 1) * log_odds).sum(axis=1)
+    given_ability = log_odds @ row[ITEMS] - jax.nn.softplus(log_odds).sum(axis=1)
     return jax.nn.logsumexp(given_ability, b=WEIGHTS / WEIGHTS.sum())
 
 

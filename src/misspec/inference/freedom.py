@@ -104,8 +104,13 @@ def _noise(heavy: _Heavy, spans: Array) -> Array:
     leverages, vectors, counts = heavy
     (m, _, q), gain = spans.shape, gains(leverages)[..., None]
     along = np.moveaxis(np.tensordot(vectors, spans, (1, 1)), 2, 0)  # (m, U, r, q)
-    excess = along * (counts[:, None, None] * (gain - leverages[..., None]))
-    mean = np.eye(q) + excess.reshape(m, -1, q).mT @ along.reshape(m, -1, q)
+    held, inflated = (
+        (along * (counts[:, None, None] * each)).reshape(m, -1, q).mT @ along.reshape(m, -1, q)
+        for each in (leverages[..., None], gain)
+    )
+    # The other units hold the rest. With negative curvature left out, that could seem less than nothing.
+    rest, turn = np.linalg.eigh(np.eye(q) - held)
+    mean = inflated + (turn * np.maximum(rest, 0)[:, None]) @ turn.mT
     along = (along.reshape(m, -1, q) @ np.linalg.inv(np.linalg.cholesky(mean)).mT).reshape(along.shape)
     roots = along * np.sqrt(gain)
     own = _moments(roots.mT @ roots if q <= roots.shape[2] else roots @ roots.mT)

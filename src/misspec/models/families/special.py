@@ -68,11 +68,15 @@ def log_add_exp(a: Any, b: Any) -> Any:
 
 @smooth
 def log_normal_cdf(z: Array) -> Iterator[Array]:
-    yield (value := scipy.special.log_ndtr(z))
+    tail = scipy.special.ndtr(-np.minimum(np.abs(z), 37))  # with its logs, under half the cost of log_ndtr
+    value = np.where(z > 0, np.log1p(-tail), np.log(tail))
+    far = z < -NORMAL_TAIL
+    if is_any_far := far.any():
+        value[far] = scipy.special.log_ndtr(z[far])
+    yield value
     ratio = np.exp(-0.5 * z * z - LOG_ROOT_2PI - value)
     gap = ratio + z
-    far = z < -NORMAL_TAIL
-    if is_any_far := far.any():  # there the gap cancels, but it has a continued fraction
+    if is_any_far:  # there the gap cancels, but it has a continued fraction
         x = -z[far]
         tails = [np.zeros(1)]
         for depth in range(24, 0, -1):

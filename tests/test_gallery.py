@@ -1,0 +1,142 @@
+"""Each example of the gallery runs, and agrees with another route to the same fit."""
+
+import itertools
+import runpy
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from conftest import HERE
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize, special, stats
+
+import misspec as ms
+
+GALLERY = HERE.parent / "examples" / "gallery"
+pytestmark = pytest.mark.filterwarnings("ignore:::statsmodels")
+
+
+def run(name):
+    return SimpleNamespace(**runpy.run_path(str(GALLERY / f"{name}.py")))
+
+
+def assert_is_maximum(fit, loglik):
+    """`loglik` has the fit's value there, no slope, and the curvature of the classical errors."""
+    params, steps = fit.params.to_numpy(), 1e-3 * np.linalg.cholesky(fit.with_cov("hessian").vcov).T
+    centre = loglik(params)
+    up, down = (np.array([loglik(params + sign * step) for step in steps]) for sign in (1, -1))
+    assert centre == pytest.approx(fit.loglik, rel=1e-9)
+    assert_allclose((up - down) / 2e-3, 0, atol=1e-4)
+    assert_allclose((up + down - 2 * centre) / 1e-6, -1, atol=1e-3)
+
+
+def test_every_example_is_tested_and_in_the_manual():
+    manual = (HERE.parent / "docs" / "gallery.md").read_text(encoding="utf-8")
+    paths = list(GALLERY.glob("*.py"))
+    assert len(paths) == 9
+    assert [path.name for path in paths if f"test_{path.stem}" not in globals()] == []
+    assert [path.name for path in paths if path.name not in manual] == []
+
+
+def test_forgetting():
+    """Both curves are binomial regressions with a log link."""
+    example, family = run("forgetting"), sm.families.Binomial(sm.families.links.Log())
+    trials = example.trials
+    for fit, term in zip(example.fits, ["np.log1p(lag)", "lag"], strict=True):
+        theirs = smf.glm(f"I(1 * correct) ~ {term}", trials, family=family).fit(
+            start_params=[-0.2, -0.1],
+            method="newton",
+            cov_type="cluster",
+            cov_kwds={"groups": trials.subject},
+        )
+        (log_a, minus_b), errors = theirs.params, theirs.bse * np.sqrt((len(trials) - 2) / (len(trials) - 1))
+        assert_allclose(fit.params, [np.exp(log_a), -minus_b], rtol=1e-6)
+        assert_allclose(fit.with_cov("sandwich").se, errors * [np.exp(log_a), 1], rtol=1e-5)
+    assert example.comparison.preferred == 0
+
+
+def test_processing_tree():
+    """Three parameters for four outcomes: the estimate reproduces their shares."""
+    example = run("processing_tree")
+    assert_allclose(example.tree(*example.fit.params), example.subjects.mean() / example.PAIRS)
+    assert example.check.pvalue < 0.05
+
+
+def test_response_times():
+    example = run("response_times")
+    times, is_visual = example.times.ResponseTime, example.times.Stimulus == "visual"
+    assert_is_maximum(
+        example.fit, lambda p: stats.exponnorm.logpdf(times, p[3] / p[2], p[0] + p[1] * is_visual, p[2]).sum()
+    )
+
+
+def test_item_response():
+    example = run("item_response")
+    patterns, counts = np.unique(example.answers[example.ITEMS], axis=0, return_counts=True)
+    abilities = np.linspace(-9, 9, 401)
+
+    def loglik(p):
+        chance = special.expit(p[:5] * (abilities[:, None] - p[5:]))
+        joint = np.where(patterns[:, None], chance, 1 - chance).prod(axis=2) * stats.norm.pdf(abilities)
+        return counts @ np.log(integrate.trapezoid(joint, abilities))
+
+    assert_is_maximum(example.fit, loglik)
+    assert example.fit.dfs.min() > 100  # the rows' Hessians are far from definite, but no row is influential
+
+
+def test_random_intercept():
+    example = run("random_intercept")
+    theirs = smf.mixedlm("Reaction ~ Days", example.sleep, groups="Subject").fit(reml=False, gtol=1e-10)
+    spreads = np.sqrt([theirs.scale, theirs.cov_re.iloc[0, 0]])
+    assert_allclose(example.fit.params, [*theirs.fe_params, *spreads], rtol=1e-4)
+    assert example.fit.loglik == pytest.approx(theirs.llf, rel=1e-9)
+    assert example.fit.se["days"] > 1.5 * example.fit.classical_se["days"]
+
+
+def test_path_model():
+    """A recursive model is a chain of regressions."""
+    example = run("path_model")
+    first, second = (smf.ols(f, example.countries).fit(cov_type="HC0") for f in ("y1 ~ x1", "y5 ~ y1 + x1"))
+    assert_allclose(example.fit.params[:3], [*first.params[1:], *second.params[1:]])
+    assert_allclose(example.fit.with_cov("sandwich").se[:3], [*first.bse[1:], *second.bse[1:]])
+    total = smf.ols("y5 ~ x1", example.countries).fit().params["x1"]
+    assert example.effects.params["total"] == pytest.approx(total)
+
+
+def test_hidden_markov():
+    """Against the sum over all 16 paths."""
+    example = run("hidden_markov")
+    seen = example.children.resp.to_numpy().reshape(-1, 1, 4)
+    paths = np.array(list(itertools.product([0, 1], repeat=4)))
+
+    def loglik(p):
+        stay, wheeze = p[1:3][paths[:, :-1]], p[3:][paths]
+        prior = np.where(paths[:, 0], p[0], 1 - p[0]) * np.where(np.diff(paths), 1 - stay, stay).prod(axis=1)
+        return np.log(np.where(seen, wheeze, 1 - wheeze).prod(axis=2) @ prior).sum()
+
+    assert_is_maximum(example.fit, loglik)
+
+
+def test_markov_field():
+    """The Ising model is the log-linear model of the table of patterns, with all two-way terms."""
+    example = run("markov_field")
+    table = example.answers[example.ITEMS].value_counts().reset_index()
+    theirs = smf.poisson(f"count ~ ({' + '.join(example.ITEMS)}) ** 2", table).fit(disp=False)
+    assert_allclose(example.fit.params, theirs.params[1:], rtol=1e-6)
+    assert_allclose(example.fit.classical_se, theirs.bse[1:], rtol=1e-6)
+    assert_allclose(ms.bootstrap(example.fit, 100, method="model").se, theirs.bse[1:], rtol=0.3)
+
+
+def test_neural_network():
+    example = run("neural_network")
+    times, accel = example.crash.times.to_numpy(), example.crash.accel.to_numpy()
+    theirs = optimize.least_squares(
+        lambda p: p[6] + np.tanh((times[:, None] - p[:2]) / p[2:4]) @ p[4:6] - accel,
+        [15, 25, 3, 3, -30, 30, 0],
+        ftol=1e-14,
+        xtol=1e-14,
+    )
+    assert_allclose(example.fit.params, [*theirs.x, theirs.fun.std()], rtol=1e-5)
+    assert len(example.fit.maxima) > 1
