@@ -140,7 +140,7 @@ TABLES = {
     "Non-nested ties with dependence or weights": [
         rival_cell("dependent", "gaussian", k, a, a, label, naive=(k, label) == (1, "30 clusters"), **given)
         for label, given in DEPENDENT.items()
-        for k, a in [(1, 1), (9, 0.5), (9, 0)]
+        for k, a in [(1, 1), (9, 0.5), (9, 0)][: 3 if label in ("30 clusters", "60 clusters") else 2]
     ],
     "Power: percent of runs that pick the closer model": [
         rival_cell("g closer", "gaussian", 9, 0, 0.25),

@@ -81,7 +81,7 @@ def test_reference_values(entry):
             row = c.criteria.loc[name]
             found |= {f"z_{name}": row.z, f"{name}_diff_ci95": [row.lower, row.upper]}
         shi = entry["shi_monte_carlo"]
-        for name, value in {"stat": c.statistic, "c": c.shi.c, "p": c.pvalue}.items():
+        for name, value in {"stat": c.statistic, "c": c.shi.c, "p": c.shi.asymptotic_pvalue}.items():
             assert value == pytest.approx(shi[name], abs=shi["tolerance"][name])
     assert found.keys() == exact.keys()
     for name, value in exact.items():
@@ -127,6 +127,15 @@ def test_z_is_that_of_the_units_sums(options):
     assert c.omega2 == pytest.approx(sums.var(ddof=0))
     assert c.vuong.statistic == pytest.approx(sums.mean() / sums.std(ddof=0) * np.sqrt(len(sums)))
     np.testing.assert_allclose(c.contributions, sums, atol=1e-9)
+
+
+def test_shis_test_allows_for_a_variance_that_few_rows_carry():
+    assert ms.compare(*fits("non-nested", simulated(3000))).shi.variance_df == np.inf
+    c = ms.compare(gaussian("y ~ a", DATA[:30]), gaussian("y ~ b", DATA[:30]))
+    squares = (c.contributions - c.contributions.mean()) ** 2
+    satterthwaite = 2 * 30 * squares.mean() ** 2 / squares.var(ddof=0)
+    assert 1 / c.shi.variance_df == pytest.approx(1 / satterthwaite - 1 / 50)
+    assert c.pvalue > c.shi.asymptotic_pvalue
 
 
 def test_two_way_clusters_add_and_subtract_variances():
@@ -200,6 +209,15 @@ def test_the_nested_test_of_one_term_matches_its_wald_weight():
     assert ms.compare(small, large, method="wilks").pvalue == pytest.approx(stats.chi2.sf(c.statistic, 1))
     assert ms.compare(small, large, method="robust_lr").pvalue == c.robust_lr.pvalue
     assert ms.compare(small, large, nested=False).method == "Shi's test"
+
+
+@pytest.mark.parametrize("cov", ["jackknife", "sandwich", "hessian"])
+def test_the_nested_test_has_few_degrees_of_freedom_if_few_clusters_are_treated(cov):
+    small, large = (gaussian(f, cluster="g", cov=cov) for f in ("y ~ a", "y ~ a + I(1.0 * (g < 3))"))
+    c, large = ms.compare(small, large), large.with_cov("jackknife")
+    ratio, df = (large.se / large.classical_se).iloc[2] ** 2, large.dfs.iloc[2]
+    assert df < 6
+    assert c.pvalue == pytest.approx(stats.f.sf(c.statistic / ratio, 1, int(df)))
 
 
 def test_classical_methods():

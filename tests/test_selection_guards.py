@@ -22,7 +22,7 @@ def refused(message, first, second, **options):
 def test_equal_numbers_of_different_rows():
     pair = gaussian("y ~ a + b", GAPS), gaussian("y ~ c", GAPS)
     assert pair[0].nobs == pair[1].nobs
-    refused(r"5 only in the first \(data rows 6, 7 and 8.*common_rows=True", *pair)
+    refused(r"5 only in the first .* data rows 6, 7 and 8.*common_rows=True", *pair)
 
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "g", "weights": "m"}, {"cov": ms.HAC(2)}])

@@ -1,5 +1,6 @@
 """A comparison of two models, and the plot of which units drive it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ def _method(result: Comparison) -> str:
         size = f" of {test.n_rows:,} rows" * (test.n_rows != result.nobs)
         p += f", from {test.n_simulations:,} data sets{size} simulated under it"
     elif test is result.shi and result.shi is not None:
-        p += f" (c = {result.shi.c:.2f})"
+        df = result.shi.variance_df
+        p += f" (c = {result.shi.c:.2f}{f', {df:,.0f} degrees of freedom' if math.isfinite(df) else ''})"
     return f"{size_of(result)}. {relation}. {test.method}, of the null that {result.null}: {p}."
 
 

@@ -28,7 +28,9 @@ class Moments:
     """Each model's n B, in the basis where its n A is the identity."""
     n_units: int
     df: float
-    """How many degrees of freedom the variance is estimated with."""
+    """How many degrees of freedom the variance is estimated with, going by the number of units."""
+    noise: float
+    """One over them by Satterthwaite's rule, which sees when a few units carry the variance."""
     lags: int | None
 
     @property
@@ -42,15 +44,16 @@ def moments_of(pair: Pair, lr: float) -> Moments:
     lags = max((f.covariance.lags for f in pair.fits if f.covariance.lags is not None), default=None)
     df: float = sample.n_units - 1 if sample.cluster_names else math.inf
     if lags is not None:
-        products = _long_run_products(sample, sides, lr, lags)
+        products, noise = _long_run_products(sample, sides, lr, lags), 0.0
         df = 1.5 * sample.n_rows / (lags + 1)  # the equivalent degrees of freedom of Bartlett's window
     elif len(sample.cluster_names) == 2:
         ways = [sample.clustered_by(way) for way in range(3)]
-        first, second, both = (_unit_products(way, sides, lr) for way in ways)
+        (first, second, both), noises = zip(*(_unit_products(way, sides, lr) for way in ways), strict=True)
+        noise = max(noises)
         products, df = first + second - both, min(way.n_units for way in ways) - 1
         products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
     else:
-        products = _unit_products(sample, sides, lr)
+        products, noise = _unit_products(sample, sides, lr)
 
     k = len(sides[0].theta)
     roots = np.zeros_like(products[1:, 1:])
@@ -59,7 +62,8 @@ def moments_of(pair: Pair, lr: float) -> Moments:
     factor = vectors * np.sqrt(np.maximum(values, 0))
     own, other = factor[:k], factor[k:]
     weights = np.linalg.eigvalsh(gram(own.T) - gram(other.T))
-    return Moments(lr, float(products[0, 0]), weights, (gram(own), gram(other)), sample.n_units, df, lags)
+    outers = gram(own), gram(other)
+    return Moments(lr, float(products[0, 0]), weights, outers, sample.n_units, df, noise, lags)
 
 
 def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
@@ -77,18 +81,19 @@ def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
     return distinct, np.bincount(unit, ratios), counts[first]
 
 
-def _unit_products(sample: Sample, sides: Sides, lr: float) -> Array:
-    """The sum over units of v v', where v holds the centred log-likelihood ratio and both scores."""
+def _unit_products(sample: Sample, sides: Sides, lr: float) -> tuple[Array, float]:
+    """The units' sum of v v', where v is the centred log-likelihood ratio and both scores; and `noise`."""
     mean = lr / sample.n_units
 
     def measure(block: Block, units: Units) -> tuple[Array]:
         return (units.sum(differences_and_scores(sides, block)),)
 
-    def products(values: Array, counts: Array | None) -> Array:
+    def products(values: Array, counts: Array | None) -> tuple[Array, float]:
         values[0] -= mean
-        return gram(values, counts)
+        return gram(values, counts), weighted(np.square(values[0] ** 2), counts).sum()
 
-    return total_over_units(sample, measure, products, rows_for(sides))
+    total, fourth = total_over_units(sample, measure, products, rows_for(sides))
+    return total, float(fourth / max(total[0, 0] ** 2, 1e-300) - 1 / sample.n_units) / 2
 
 
 def _long_run_products(sample: Sample, sides: Sides, lr: float, lags: int) -> Array:

@@ -36,8 +36,12 @@ class RatioTest(Result):
 class ShiTest(RatioTest):
     c: float
     """The constant that pads the variance. It depends on `alpha`."""
+    variance_df: float
+    """The degrees of freedom that `pvalue` allows the variance. They are finite if few units carry it."""
+    asymptotic_pvalue: float
+    """With infinite degrees of freedom, as Shi gives it."""
 
-    exported = (*RatioTest.exported, "c")  # type: ignore[assignment]
+    exported = (*RatioTest.exported, "c", "variance_df", "asymptotic_pvalue")  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -84,20 +88,9 @@ class Comparison(Plottable):
 
     view = "comparison"
     exported = (
-        *(
-            "verdict",
-            "names",
-            "relation",
-            "null",
-            "method",
-            "statistic",
-            "df",
-            "pvalue",
-            "preferred",
-            "alpha",
-        ),
-        *("lr", "omega2", "nobs", "n_clusters", "lags", "criteria", "test", "variance_test", "vuong"),
-        *("two_step", "shi", "robust_lr", "wilks", "notes"),
+        *("verdict", "names", "relation", "null", "method", "statistic", "df", "pvalue", "preferred"),
+        *("alpha", "lr", "omega2", "nobs", "n_clusters", "lags", "criteria", "test", "variance_test"),
+        *("vuong", "two_step", "shi", "robust_lr", "wilks", "notes"),
     )
 
     @property

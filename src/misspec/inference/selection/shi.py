@@ -18,6 +18,8 @@ SIGMAS = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5])[:, None]
 """How far apart the best fits may be. The test is calibrated for the worst of these."""
 MARGIN = 0.1
 """How far the critical value may be above the normal one."""
+ABSORBED = 0.02
+"""That margin covers a variance with 50 degrees of freedom, so only noise beyond 1 / 50 counts."""
 
 
 def shi_test(moments: Moments, alpha: float) -> ShiTest:
@@ -28,12 +30,26 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
     c = max(float(np.partition(excess, place)[:, place].max()), 0.0)
 
     statistic = (moments.lr - moments.weights.sum() / 2) / math.sqrt(moments.variance + c * size**2)
-    normal_pvalue = float(two_sided_pvalue(statistic, moments.df))
-    # With few clusters the statistic is like t, so it is put on the normal scale by its tail area.
-    deviate = statistic if math.isinf(moments.df) else ndtri(max(normal_pvalue, 1e-300) / 2)
-    beyond = int(np.count_nonzero(numerators > deviate**2 * (denominators + c), axis=1).max())
-    pvalue = max(normal_pvalue, max(beyond, 1) / DRAWS)
-    return ShiTest("Shi's test", float(statistic), pvalue, is_bound=pvalue == 1 / DRAWS, c=c)
+    squares = numerators / (denominators + c)
+
+    def pvalue_with(df: float) -> float:
+        """With few units the statistic is like t, so it is put on the normal scale by its tail area."""
+        tail = float(two_sided_pvalue(statistic, df))
+        beyond = np.count_nonzero(squares > ndtri(tail / 2) ** 2, axis=1).max()
+        return max(tail, max(int(beyond), 1) / DRAWS)
+
+    df = min(moments.df, 1 / (moments.noise - ABSORBED) if moments.noise > ABSORBED else math.inf)
+    asymptotic = pvalue_with(math.inf)
+    pvalue = asymptotic if math.isinf(df) else pvalue_with(df)
+    return ShiTest(
+        "Shi's test",
+        float(statistic),
+        pvalue,
+        is_bound=pvalue == 1 / DRAWS,
+        c=c,
+        variance_df=df,
+        asymptotic_pvalue=asymptotic,
+    )
 
 
 def _limit_law(weights: Array) -> tuple[Array, Array]:
