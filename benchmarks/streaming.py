@@ -120,8 +120,9 @@ def scale(sizes):
                 expected, per_row = numbers, seconds / n
             if n % (FILE_ROWS * DISTINCT_FILES) == sizes[0] % (FILE_ROWS * DISTINCT_FILES) == 0:
                 np.testing.assert_allclose(numbers[:K], expected[:K], rtol=1e-9)  # repeats change no estimate
+            kind = "in memory" if in_memory else "streamed"
             print(
-                f"| {n:,} | {'in memory' if in_memory else 'streamed'} | {seconds:.1f} | {1e9 * seconds / n:.0f} "
+                f"| {n:,} | {kind} | {seconds:.1f} | {1e9 * seconds / n:.0f} "
                 f"| {seconds / n / per_row:.2f} | {peak:.0f} |",
                 flush=True,
             )

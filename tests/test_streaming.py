@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import pickle
 import runpy
 import tracemalloc
 
@@ -193,6 +194,13 @@ def test_streamed_fits_compare_with_those_stored_otherwise(files, tmp_path):
             assert_same([found.statistic, found.pvalue], [expected.statistic, expected.pvalue])
     with pytest.raises(ms.InferenceError, match="different rows"):
         ms.compare(ms.fit(FORMULA, files, "poisson"), ms.fit("y ~ z", elsewhere, "poisson"))
+
+
+def test_results_can_be_pickled(tmp_path):
+    fit = ms.fit(FORMULA, saved(divided(visits(), [99]), tmp_path, "csv"), "poisson")
+    comparison = ms.compare(fit, ms.fit("y ~ x", visits(), "poisson"))
+    assert_same(pickle.loads(pickle.dumps(fit)).with_cov("hc3").se, fit.with_cov("hc3").se)
+    assert str(pickle.loads(pickle.dumps(comparison))) == str(comparison)
 
 
 def test_clusters_too_many_to_hold_take_several_passes(files, monkeypatch):
@@ -410,6 +418,16 @@ def test_a_corrupt_file_is_named(damage, number, files):
     with pytest.raises(ms.DataError, match=f"part-{number}.parquet"):
         ms.fit(FORMULA, files, "poisson")
     assert path.name in refusal("fit", files, FORMULA, "--family=poisson", status=3)
+
+
+def test_one_line_of_text_is_an_empty_part_only_if_it_holds_the_names(tmp_path):
+    path = saved(divided(visits(), [0]), tmp_path, "csv") / "part-0.csv"
+    for text in ("", ";".join(visits())):
+        path.write_text(text)
+        assert ms.fit("y ~ z", tmp_path, "poisson").nobs == N
+    path.write_text("Internal server error")
+    with pytest.raises(ms.DataError, match=r"part-0\.csv differ"):
+        ms.fit("y ~ z", tmp_path, "poisson")
 
 
 def test_text_that_is_cut_short_is_named(tmp_path):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import dask.dataframe
@@ -168,10 +169,14 @@ def test_every_procedure_on_a_dask_table(client, files):
 
 
 def test_a_users_likelihood_runs_in_float64_on_the_workers(client, tmp_path, monkeypatch):
+    import jax
     import jax.numpy as jnp
 
+    with jax.enable_x64(True):  # as the command loads a user's file
+        origin = jnp.array(1e8 + 0.5)
+
     def normal(p, row):
-        return -jnp.log(p["sd"]) - 0.5 * ((row["far"] - 1e8 - p["mean"]) / p["sd"]) ** 2
+        return -jnp.log(p["sd"]) - 0.5 * ((row["far"] - origin - p["mean"]) / p["sd"]) ** 2
 
     monkeypatch.setattr(parts, "FEWEST_TASK_ROWS", 1)
     data = visits().assign(far=visits().z + 1e8)  # in float32, these are all one number
@@ -179,7 +184,7 @@ def test_a_users_likelihood_runs_in_float64_on_the_workers(client, tmp_path, mon
     before = tasks_run(client).sum()
     fit = ms.fit(model, saved(divided(data, [200]), tmp_path), cov="sandwich", executor=client)
     assert tasks_run(client).sum() > before
-    assert_same(fit.params, [(data.far - 1e8).mean(), (data.far - 1e8).std(ddof=0)])
+    assert_same(fit.params, [(data.far - 1e8).mean() - 0.5, (data.far - 1e8).std(ddof=0)])
     assert_same(fit.se["mean"], fit.params["sd"] / np.sqrt(len(data)))
     flags = client.run(lambda: "jax" in sys.modules and sys.modules["jax"].config.jax_enable_x64)
     assert not any(flags.values())
@@ -203,7 +208,11 @@ def test_a_fit_outlives_its_executor(client, files):
         ms.fit("y ~ z", files, "poisson", executor=brief)
 
 
-def test_what_cannot_be_run_or_sent_is_refused(processes):
+def test_what_cannot_be_run_or_sent_is_refused(processes, monkeypatch):
+    monkeypatch.setitem(sys.modules, "only_here", module := types.ModuleType("only_here"))
+    exec("def helper(): pass", vars(module))
+    with pytest.raises(ms.SpecificationError, match=r"worker cannot import .*only_here"):
+        study(processes, before=module.helper)
     with pytest.raises(ms.SpecificationError, match="must be a Dask Client"):
         ms.fit("y ~ z", visits(), "poisson", executor=2)
     with pytest.raises(ms.SpecificationError, match="cannot be sent"):
@@ -216,6 +225,14 @@ def test_a_pool_that_loses_a_process_gives_no_result():
         pytest.raises(ms.MisspecError, match="workers stopped"),
     ):
         list(workers.run_tasks(os._exit, [1], pool))
+
+
+def test_a_client_that_closes_in_mid_run_gives_no_result(client):
+    with Client(client.scheduler.address, set_as_default=False) as brief:
+        outcomes = workers.run_tasks(abs, range(30), brief)
+        assert next(outcomes) == 0
+    with pytest.raises(ms.MisspecError, match="workers stopped"):
+        list(outcomes)
 
 
 # The command

@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
+import numpy as np
+
+from misspec.errors import SpecificationError
 
 Lighten = Callable[[Any], Any]
 """Gives a smaller object to send in place of its argument, or the argument itself."""
@@ -22,10 +25,32 @@ def pack(value: Any, lighten: Lighten | None = None) -> tuple[bytes, list[Any]]:
 
 
 def unpack(packed: bytes, values: Sequence[Any] = ()) -> Any:
-    return _Unpacker(io.BytesIO(packed), values).load()
+    try:
+        return _Unpacker(io.BytesIO(packed), values).load()
+    except ImportError as error:
+        raise SpecificationError(
+            f"A worker cannot import what the work needs: {error}. Install it on every worker, or define "
+            "your functions in the main script."
+        ) from error
 
 
-class _Packer(cloudpickle.Pickler):
+class _Precise(cloudpickle.Pickler):
+    """A plainly pickled JAX array would come back as float32."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())) and value.dtype == np.float64:
+            return _jax_array, (np.asarray(value),)
+        return super().reducer_override(value)
+
+
+def _jax_array(values: Any) -> Any:
+    import jax
+
+    with jax.enable_x64(True):
+        return jax.numpy.asarray(values)
+
+
+class _Packer(_Precise):
     def __init__(self, buffer: io.BytesIO, lighten: Lighten | None) -> None:
         super().__init__(buffer)
         self.lighten = lighten
@@ -36,7 +61,10 @@ class _Packer(cloudpickle.Pickler):
         if isinstance(value, self.future_type):
             self.futures.append(value)
             return len(self.futures) - 1
-        return cloudpickle.dumps(value) if _is_users_function(value) else None
+        if not _is_users_function(value):
+            return None
+        _Precise(buffer := io.BytesIO()).dump(value)
+        return buffer.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
         if self.lighten is not None and (lighter := self.lighten(value)) is not value:

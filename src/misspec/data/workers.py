@@ -153,7 +153,9 @@ def _in_other_processes(
     try:
         submit = lambda task: executor.submit(_run_packed, *sent, *packed(task), **options)  # noqa: E731
         yield from map(unpack, in_order(submit, tasks, ahead))
-    except (BrokenExecutor, CancelledError, killed) as error:
+    except Exception as error:
+        if not isinstance(error, (BrokenExecutor, CancelledError, killed)) and _is_running(executor):
+            raise
         raise MisspecError(
             f"The workers stopped before the work was done ({type(error).__name__}), so there is no result. "
             "Check that they have enough memory and the same packages, and run it again."

@@ -20,7 +20,7 @@ def paired(first: Sample, second: Sample, combine: Combine) -> Streamed:
     assert isinstance(leader, Streamed)
     left, right = (_as_stream(sample, leader.stream.cuts) for sample in (first, second))
     step = functools.partial(_in_step, left.steps, right.steps, combine)
-    stream = Stream(leader.stream.cuts, lambda *ends: (left.locate(*ends), right.locate(*ends)), (step,))
+    stream = Stream(leader.stream.cuts, functools.partial(_both, left.locate, right.locate), (step,))
     return Streamed(
         **description(first) | {"workers": leader.workers}, stream=stream, counted=census_of(first)
     )
@@ -29,8 +29,15 @@ def paired(first: Sample, second: Sample, combine: Combine) -> Streamed:
 def _as_stream(sample: Sample, cuts: Sequence[int]) -> Stream:
     if isinstance(sample, Streamed):
         return sample.stream
-    table = sample.table.sorted_by_row()
-    return Stream(cuts, lambda *ends: [table.take(slice(*np.searchsorted(table.rows, ends)))])
+    return Stream(cuts, functools.partial(_rows_between, sample.table.sorted_by_row()))
+
+
+def _rows_between(table: Block, *ends: int) -> list[Block]:
+    return [table.take(slice(*np.searchsorted(table.rows, ends)))]
+
+
+def _both(left: Callable[..., Any], right: Callable[..., Any], *ends: int) -> tuple[Any, Any]:
+    return left(*ends), right(*ends)
 
 
 def _in_step(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NoReturn, Self, cast
@@ -39,6 +40,15 @@ class Stream:
     pool: Block | None = None
     """The rows with a `rank` below `pool_share`, held in memory as they were before the steps."""
     pool_share: float = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Steps are often local functions, which plain pickle cannot save."""
+        import cloudpickle
+
+        return vars(self) | {"steps": cloudpickle.dumps(self.steps)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, steps=pickle.loads(state["steps"]))
 
     def through(self, *steps: Step) -> Self:
         return replace(self, steps=(*self.steps, *steps))
