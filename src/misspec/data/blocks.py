@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.threads import for_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,8 @@ class Block:
         """The same rows with each cluster's together, in their original order."""
         if self.clusters is None or (np.diff(self.clusters[:, 0]) >= 0).all():
             return self
-        return self.take(np.argsort(self.clusters[:, 0], kind="stable"))
+        n = len(self)  # sorting the code and position as one number is several times quicker than argsort
+        return self.take(np.sort(self.clusters[:, 0].astype(np.int64) * n + np.arange(n)) % n)
 
     def sorted_by_row(self) -> Self:
         """The same rows in the order of the user's table."""
@@ -127,7 +129,9 @@ def product(*factors: Array | None) -> Array | None:
 def _take(values: Array, rows: slice | Array) -> Array:
     if isinstance(rows, slice) or values.ndim != 2 or values.flags.c_contiguous:
         return values[rows]
-    return values.T.take(rows, axis=1).T  # a design matrix stays column-major
+    out = np.empty((len(rows), values.shape[1]), values.dtype, order="F")  # a design stays column-major
+    for_cells(out.size, lambda j: values[:, j].take(rows, out=out[:, j], mode="wrap"), range(out.shape[1]))
+    return out
 
 
 def _concatenate(pieces: Sequence[Any]) -> Any:

@@ -17,12 +17,11 @@ from formulaic.parser.types import Factor, Term
 from misspec.arrays import Array
 from misspec.data.factors import Coding, State, evaluate, factor_values, learn_coding, spans_intercept
 from misspec.data.table import Columns
-from misspec.data.threads import in_parallel
+from misspec.data.threads import for_cells
 from misspec.errors import LimitError, SpecificationError
 
 MOST_COLUMNS = 5000
 MOST_CELLS = 2_000_000_000
-PARALLEL_CELLS = 1_000_000
 CODED_FROM = 16
 """A term with this many dummies is quicker to work with as one column of codes."""
 
@@ -110,8 +109,9 @@ class Design:
                 f"GB), and the limit in memory is {MOST_CELLS * 8e-9:.0f} GB. Save the data as files and "
                 "pass their folder."
             )
-        run: Any = in_parallel if cells > PARALLEL_CELLS else map
-        values = dict(run(lambda c: (c.factor, self._values(c, columns, positions)), self.codings))
+        values = dict(
+            for_cells(cells, lambda c: (c.factor, self._values(c, columns, positions)), self.codings)
+        )
         out = np.empty((len(recipes), len(positions)))
 
         def fill(place: int) -> None:
@@ -120,7 +120,7 @@ class Design:
             for column in others:
                 out[place] *= column
 
-        list(run(fill, range(len(recipes))))
+        for_cells(cells, fill, range(len(recipes)))
         return out.T
 
     def _values(self, coding: Coding, columns: Columns, positions: Array) -> Any:

@@ -17,6 +17,8 @@ from misspec.errors import InferenceError
 Sum = TypeVar("Sum")
 
 BLOCKS_PER_TASK = 2
+FEW_BLOCKS, LONG_BLOCK = 7, 8192
+"""Long blocks mean cheap rows, and so few of them are done before threads would get going."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,10 @@ class Sample:
         """
         blocks = self.table.split(block_rows)
         executor = self.workers.current() if len(blocks) > 1 else None
-        each = BLOCKS_PER_TASK if executor is None else -(-len(blocks) // (2 * capacity(executor)))
+        if executor is not None:
+            each = -(-len(blocks) // (2 * capacity(executor)))
+        else:
+            each = FEW_BLOCKS if len(blocks) <= FEW_BLOCKS and block_rows >= LONG_BLOCK else BLOCKS_PER_TASK
         tasks = [blocks[i : i + each] for i in range(0, len(blocks), each)]
         return add_up(run_tasks(functools.partial(total_of, function), tasks, executor, without_rows))
 
@@ -101,8 +106,8 @@ class Sample:
             return self
         stride = self.n_rows / size
         jitter = np.random.default_rng(0).random(size)  # a fixed stride could fall in step with the design
-        rows = np.unique(((np.arange(size) + jitter) * stride).astype(int))
-        return replace(self, table=self.table.take(rows), workers=Workers())
+        rows = ((np.arange(size) + jitter) * stride).astype(int)
+        return replace(self, table=self.table.take(rows[np.diff(rows, prepend=-1) > 0]), workers=Workers())
 
     def clustered_by(self, way: int) -> Self:
         """Of two-way clusters, only the first (0), the second (1) or their intersection (2)."""

@@ -15,6 +15,8 @@ from misspec.errors import SpecificationError
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
+PARALLEL_CELLS = 1_000_000
+
 _requested: ContextVar[int | None] = ContextVar("threads", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
@@ -56,6 +58,11 @@ def in_parallel(function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> I
         finally:
             abandoned.set()
             pool.shutdown(cancel_futures=True)
+
+
+def for_cells(cells: int, function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> list[Outcome]:
+    """The outcomes of tasks that fill so many cells of an array, on threads only if that pays."""
+    return list(in_parallel(function, tasks) if cells > PARALLEL_CELLS else map(function, tasks))
 
 
 def in_order(

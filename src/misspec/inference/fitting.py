@@ -1,6 +1,7 @@
 """`fit`: from a model and data to estimates with valid standard errors."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, overload
 
@@ -11,6 +12,7 @@ from misspec.data.blocks import Block
 from misspec.data.rows import GROUP, Sampling
 from misspec.data.sample import Sample
 from misspec.data.table import Notes
+from misspec.data.threads import serial_blas
 from misspec.data.workers import using
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
 from misspec.estimation.starts import Starts, from_starts
@@ -21,6 +23,8 @@ from misspec.inference.stack import Stack
 from misspec.models.base import Bound, Specification
 from misspec.models.families import Family
 from misspec.models.regression import FormulaModel
+
+WIDE = 500
 
 
 @overload
@@ -93,7 +97,7 @@ def fit(  # type: ignore[misc]
     """
     options = {"family": family, "offset": offset, "success": success, "trials": trials, "event": event}
     specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
-    with using(executor):
+    with using(executor), serial_blas:
         bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
     bound = replace(bound, sample=bound.sample.on(executor))
 
@@ -104,7 +108,9 @@ def fit(  # type: ignore[misc]
             _ = fitted.tic, fitted.dfs  # now, so that it can be printed once its files or workers are gone
         return fitted
 
-    return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
+    # Once woken, BLAS's own threads spin against ours. They pay only in factorising a wide model's matrices.
+    with serial_blas if len(bound.model.names) < WIDE else nullcontext():
+        return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
 
 
 def _specification(model: Any, options: dict[str, Any]) -> Specification:

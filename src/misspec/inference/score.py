@@ -1,10 +1,11 @@
-"""The robust score test (White 1982), which needs the covariance only where the hypothesis holds."""
+"""The robust score test (White 1982), which takes the scores where the hypothesis holds."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from misspec.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.estimation.restricted import restricted
 from misspec.inference.covariance import covariance
@@ -17,7 +18,9 @@ from misspec.inference.wald import Hypothesis, HypothesisTest, independent_rows,
 def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
     """Test linear restrictions by the slope of the likelihood at the best fit that satisfies them.
 
-    The arguments are those of `wald`. The covariance is the sandwich, or HAC for a HAC fit.
+    The arguments are those of `wald`. The covariance is the sandwich, or HAC for a HAC fit. The Hessian
+    is that of the restricted or of the full fit, whichever gives the smaller statistic: in small samples the
+    first alone rejects too often in a model with a dispersion, and the second in one without.
     """
     if not isinstance(fit, Fit):
         raise SpecificationError(
@@ -34,11 +37,15 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     # The statistic does not depend on the curvature across the restrictions, which need not be positive
     # there. So keep the Hessian along the free directions, and give the others unit curvature.
     along = null.hessian @ null.free
-    hessian = along @ np.linalg.solve(null.free.T @ along, along.T) + rows.T @ rows
-    estimate = replace(fit.estimate, theta=null.theta, hessian=hessian)
-    lags = fit.covariance.lags
-    spread = replace(
-        covariance(estimate, "sandwich" if lags is None else HAC(lags)), alone=fit.covariance.alone
-    )
-    slopes = rows @ estimate.inverse_hessian @ null.gradient
-    return joint_test(Fit(estimate, spread), "Robust score test", ", ".join(tested.labels), contrasts, slopes)
+    at_null = along @ np.linalg.solve(null.free.T @ along, along.T) + rows.T @ rows
+    choice = "sandwich" if fit.covariance.lags is None else HAC(fit.covariance.lags)
+
+    def test_with(hessian: Array) -> HypothesisTest:
+        estimate = replace(fit.estimate, theta=null.theta, hessian=hessian)
+        spread = replace(covariance(estimate, choice), alone=fit.covariance.alone)
+        slopes = rows @ estimate.inverse_hessian @ null.gradient
+        return joint_test(
+            Fit(estimate, spread), "Robust score test", ", ".join(tested.labels), contrasts, slopes
+        )
+
+    return min(map(test_with, (at_null, fit.estimate.hessian)), key=lambda test: test.chi2 or 0.0)

@@ -140,7 +140,7 @@ def weighted_sum(values: Array, weights: Array | None) -> Array:
 def inflate(scores: Array, hessians: Array, inverse: Array, counts: Array | None) -> tuple[Array, Array]:
     """`Terms.inflated_outer` for the scores (k, U) and Hessians (U, k, k) of any U units.
 
-    Iterating t = g + H P t settles within a few sweeps for units of low leverage, which are nearly all of them.
+    Iterating t = g + H P t settles in a few sweeps for units of low leverage, which nearly all are.
     """
     leverage = hessians.reshape(len(hessians), -1) @ inverse.ravel()
     light = np.abs(leverage) < LIGHT_LEVERAGE

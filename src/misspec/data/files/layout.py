@@ -64,7 +64,8 @@ class Grid(Source):
         """Find the header and the file's habits, and return the first data rows."""
         top = [(line, list(map(tidy, cells))) for line, cells in islice(self.rows(), SAMPLE_ROWS)]
         if len(top) < 2:
-            raise NoRows(f"{self.origin.name} has no data. It needs a row of names, and rows below it.")
+            message = f"{self.origin.name} has no data. It needs a row of names, and rows below it."
+            raise NoRows(message, top[0][1] if top else ())
         self.titles = _count_titles([cells for _, cells in top])
         (line, self.header), *below = top[self.titles :]
         if all(is_number(name) or name in MISSING_CODES for name in self.header):

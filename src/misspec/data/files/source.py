@@ -20,6 +20,10 @@ from misspec.errors import DataError, MisspecError
 class NoRows(DataError):
     """The file is empty, or holds only column names."""
 
+    def __init__(self, message: str, only_row: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = tuple(filter(None, only_row))
+
 
 @dataclass(frozen=True)
 class Origin:
