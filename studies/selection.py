@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 
 import numpy as np
 from harness import options, percent, show, simulate
@@ -140,7 +141,7 @@ TABLES = {
     "Non-nested ties with dependence or weights": [
         rival_cell("dependent", "gaussian", k, a, a, label, naive=(k, label) == (1, "30 clusters"), **given)
         for label, given in DEPENDENT.items()
-        for k, a in [(1, 1), (9, 0.5), (9, 0)][: 3 if label in ("30 clusters", "60 clusters") else 2]
+        for k, a in [(1, 1), (9, 1), (9, 0)][: 3 if label in ("30 clusters", "60 clusters") else 2]
     ],
     "Power: percent of runs that pick the closer model": [
         rival_cell("g closer", "gaussian", 9, 0, 0.25),
@@ -180,6 +181,7 @@ def main():
                 tests = [column for column in runs if not column.endswith((" f", " g"))]
                 rates = {test: percent(runs[test + side].fillna(0)) for test in tests}
                 rows.append({"design": name, **rates, "refused": runs.attrs["refused"]})
+                print(*rows[-1].values(), sep=" | ", file=sys.stderr, flush=True)
         if rows:
             show(f"{title} ({given.runs:,} runs)", rows)
 

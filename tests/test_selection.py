@@ -138,6 +138,18 @@ def test_shis_test_allows_for_a_variance_that_few_rows_carry():
     assert c.pvalue > c.shi.asymptotic_pvalue
 
 
+def test_the_variance_for_clusters_is_near_that_of_refitting_without_each():
+    from misspec.inference.selection.moments import moments_of
+
+    data = simulated(40).loc[np.arange(120) // 3].assign(g=np.arange(120) // 3)
+    formulas = "y ~ a", "y ~ b + c + m"
+    c = ms.compare(*(gaussian(formula, data, cluster="g") for formula in formulas))
+    left = [np.subtract(*(gaussian(f, data[data.g != g]).loglik for f in formulas)) for g in range(40)]
+    moments = moments_of(c.pair, c.lr)
+    assert moments.inflation > 1.1
+    assert moments.variance * moments.inflation == pytest.approx(40 * np.var(left), rel=0.05)
+
+
 def test_two_way_clusters_add_and_subtract_variances():
     c = ms.compare(*fits("non-nested", cluster=["g", "h"]))
     groupings = (DATA.g, DATA.h, [DATA.g, DATA.h])

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -74,8 +74,8 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
     print(app.generate_completion(shell=shell))
 
 
-COMMANDS = (commands.fit, commands.check, commands.compare, commands.report, commands.table)
-for place, command in enumerate((*COMMANDS, sequence, completion)):
+COMMANDS: list[Any] = [commands.fit, commands.check, commands.compare, commands.report, commands.table]
+for place, command in enumerate([*COMMANDS, sequence, completion]):
     app.command(command, sort_key=place)
 
 

@@ -148,12 +148,10 @@ def check(
         from misspec.reporting.analysis import each_group
 
         (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
-        tests = {name: partial(ms.gimt, test=name, **options) for name in test} or {
-            "check": partial(ms.check, **options)
-        }
-        for name, run in tests.items():
+        for name in dict.fromkeys(test or ["check"]):
+            run: Any = partial(ms.gimt, test=name, **options) if test else partial(ms.check, **options)
             outcome = each_group(fitted, f"{name} test" if test else "misspecification check", run)
-            printer.show_required(outcome, name if len(tests) > 1 else None)
+            printer.show_required(outcome, name if len(set(test)) > 1 else None)
         printer.show_notes(fitted.notes)
 
 

@@ -136,7 +136,7 @@ def _by_designs(sides: Sides, total: Total) -> _Embedding | None:
     matrix, shift, row, column = np.zeros((large, small)), np.zeros(large), 0, 0
     for own, cross, squares in total(cross_products):
         solution = _solved(own, cross)
-        if (squares - np.vecdot(solution, cross, axis=0) > IN_SPAN * squares + 1e-18).any():
+        if (squares - np.vecdot(solution.T, cross.T) > IN_SPAN * squares + 1e-18).any():
             return None
         rows, columns = slice(row, row := row + len(own)), slice(column, column := column + len(squares) - 1)
         matrix[rows, columns], shift[rows] = solution[:, :-1], solution[:, -1]

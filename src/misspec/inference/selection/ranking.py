@@ -125,7 +125,8 @@ def _named(fits: Mapping[str, Fit] | Iterable[Fit]) -> dict[str, Fit]:
 
 def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tuple[str, ...]]:
     """The fits on the same rows and with the same lags, so that each has one TIC."""
-    fits, notes = list(named.values()), ()
+    fits = list(named.values())
+    notes: tuple[str, ...] = ()
     if common_rows:
         shared = fits[0]
         for fit in fits[1:]:

@@ -39,7 +39,7 @@ class ShiTest(RatioTest):
     variance_df: float
     """The degrees of freedom that `pvalue` allows the variance. They are finite if few units carry it."""
     asymptotic_pvalue: float
-    """With infinite degrees of freedom, as Shi gives it."""
+    """As Shi gives it: with infinite degrees of freedom, and no jackknife for clusters."""
 
     exported = (*RatioTest.exported, "c", "variance_df", "asymptotic_pvalue")  # type: ignore[assignment]
 

@@ -14,7 +14,7 @@ from misspec.inference.selection.results import ShiTest
 DRAWS = 2**14
 DIMENSIONS = 48
 """The largest weights get a normal draw each. The rest share the last one."""
-SIGMAS = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5])[:, None]
+SIGMAS = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5], np.float32)[:, None]
 """How far apart the best fits may be. The test is calibrated for the worst of these."""
 MARGIN = 0.1
 """How far the critical value may be above the normal one."""
@@ -26,21 +26,24 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
     size = float(np.linalg.norm(moments.weights)) or 1.0
     numerators, denominators = _limit_law(moments.weights / size)
     place = min(math.ceil((1 - alpha) * DRAWS), DRAWS) - 1
-    excess = numerators / (critical_value(1 - alpha) + MARGIN) ** 2 - denominators
+    excess = numerators / (float(critical_value(1 - alpha)) + MARGIN) ** 2 - denominators
     c = max(float(np.partition(excess, place)[:, place].max()), 0.0)
 
-    statistic = (moments.lr - moments.weights.sum() / 2) / math.sqrt(moments.variance + c * size**2)
+    lead = moments.lr - moments.weights.sum() / 2
+    statistic, guarded = (
+        lead / math.sqrt(moments.variance * by + c * size**2) for by in (1, moments.inflation)
+    )
     squares = numerators / (denominators + c)
 
-    def pvalue_with(df: float) -> float:
+    def pvalue_of(statistic: float, df: float) -> float:
         """With few units the statistic is like t, so it is put on the normal scale by its tail area."""
         tail = float(two_sided_pvalue(statistic, df))
-        beyond = np.count_nonzero(squares > ndtri(tail / 2) ** 2, axis=1).max()
+        beyond = np.count_nonzero(squares > float(ndtri(tail / 2)) ** 2, axis=1).max()
         return max(tail, max(int(beyond), 1) / DRAWS)
 
     df = min(moments.df, 1 / (moments.noise - ABSORBED) if moments.noise > ABSORBED else math.inf)
-    asymptotic = pvalue_with(math.inf)
-    pvalue = asymptotic if math.isinf(df) else pvalue_with(df)
+    asymptotic = pvalue_of(statistic, math.inf)
+    pvalue = asymptotic if math.isinf(df) else pvalue_of(guarded, df)
     return ShiTest(
         "Shi's test",
         float(statistic),
@@ -54,7 +57,7 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
 
 def _limit_law(weights: Array) -> tuple[Array, Array]:
     """Draws of the squared numerator and of the variance, for each sigma and weights of norm 1."""
-    ordered = weights[np.argsort(-np.abs(weights), kind="stable")]
+    ordered = weights[np.argsort(-np.abs(weights), kind="stable")].astype(np.float32)
     ordered = ordered * math.copysign(1, ordered[0])  # so that swapping the models changes no draw
     large, small = ordered[: DIMENSIONS - 1], ordered[DIMENSIONS - 1 :]
     first, last, squares = _normal_draws()
@@ -66,8 +69,11 @@ def _limit_law(weights: Array) -> tuple[Array, Array]:
 
 @functools.cache
 def _normal_draws() -> tuple[Array, Array, Array]:
-    """The first and last coordinates of fixed quasi-random normal points, and the squares of them all."""
+    """The first and last coordinates of fixed quasi-random normal points, and the squares of them all.
+
+    Single precision halves the time, and its rounding is far below the error of so many draws.
+    """
     from scipy.stats.qmc import Sobol
 
-    points = ndtri(Sobol(DIMENSIONS, rng=0).random(DRAWS).T.copy() + 2.0**-31)
+    points = ndtri(Sobol(DIMENSIONS, rng=0).random(DRAWS).T.copy() + 2.0**-31).astype(np.float32)
     return points[0].copy(), points[-1].copy(), points**2
