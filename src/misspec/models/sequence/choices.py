@@ -5,6 +5,8 @@ They come as a list, as far as the order asked for: the log-likelihood, the scor
 third derivatives. Each has shape (R, distinct entries, n). An estimated mu is the last of the k parameters.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from misspec.arrays import Array
@@ -96,6 +98,7 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     coefficients, mus = split_mu(design, theta)
     is_shared = walks == 1 or len(theta) == 1
     together = len(theta) if is_shared else 1
+    parts: Iterable[Stretch]
     if design.mu is None:
         parts = stretches(Walk(design, columns, len(y), mus[held // n % len(mus)], order), y[held], running)
     else:

@@ -21,11 +21,11 @@ class PooledTerms(DenseTerms):
         self._pool, self._each = functools.cache(pool), functools.cache(each)
 
     @property
-    def derivatives(self) -> tuple[Array, ...]:  # type: ignore[override]
+    def derivatives(self) -> tuple[Array, ...]:
         return self._each().derivatives
 
     @property
-    def third(self) -> Callable[[Array | None], Array]:  # type: ignore[override]
+    def third(self) -> Callable[[Array | None], Array]:
         return self._each().third
 
     @property

@@ -241,7 +241,7 @@ class SequenceModel:
 def _named(option: str, sources: Any, build: Callable[[Any, str], Any]) -> dict[str, Any]:
     if sources is not None and not isinstance(sources, Mapping):
         raise SpecificationError(f'{option} must be a dict that names each one, as in {{"causal": ...}}.')
-    if len(sources or ()) > MOST_TERMS:
+    if sources and len(sources) > MOST_TERMS:
         raise LimitError(f"There are {len(sources):,} {option}, and the limit is {MOST_TERMS}.")
     return {str(name): build(source, name) for name, source in (sources or {}).items()}
 
