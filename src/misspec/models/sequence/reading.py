@@ -158,9 +158,9 @@ def _match_recalls(
         )
     rows = np.flatnonzero(phases == 0)
     if len(bare := np.flatnonzero(np.bincount(owners[rows], minlength=len(index)) == 0)):
+        lists = listing((name_of(index, i) for i in bare.tolist()), most=2)
         raise DataError(
-            f"There are no study rows for {listing((name_of(index, i) for i in bare.tolist()), most=2)}, so the "
-            "recalls cannot be placed. Keep the study rows in the table."
+            f"There are no study rows for {lists}, so the recalls cannot be placed. Keep the study rows."
         )
     places = states.codes(positions := columns[layout.order][rows])
     if (places < 0).any():
@@ -177,8 +177,8 @@ def _match_recalls(
     keys = owners * (len(names) + 1) + items + 1
     if len(again := rows[(studied := pd.Index(keys[rows])).duplicated()]):
         raise DataError(
-            f"{quoted([names[items[again[0]]]])} was studied twice in {name_of(index, int(owners[again[0]]))}, "
-            "so its recall has no single position. Give the two different names, and credit each recall to one."
+            f"{quoted([names[items[again[0]]]])} was studied twice in {name_of(index, owners[again[0]])}, so "
+            "its recall has no single position. Give the two different names, and credit each recall to one."
         )
     return phases == 1, np.append(places, -1)[studied.get_indexer(keys)], Study(rows, places, layout.state)
 
