@@ -60,10 +60,8 @@ def trial(family, n, clusters, rng):
         "default": default,
     }.items():
         pvalue = ms.wald(fit, *hypothesis).pvalue
-        outcome |= {
-            f"coverage, {name}": covers(fit.conf_int(), truth),
-            f"level, {name}": pvalue is not None and pvalue < 0.05,
-        }
+        outcome[f"coverage, {name}"] = covers(fit.conf_int(), truth)
+        outcome[f"level, {name}"] = np.nan if pvalue is None else pvalue < 0.05
     return dict(sorted(outcome.items())) | {
         "level, score test": ms.score_test(default, *hypothesis).pvalue < 0.05
     }
@@ -73,6 +71,7 @@ def between_groups(family, rng):
     stack = ms.stack([fit_design(family, n, None, rng) for n in (100, 400)])
     return {
         "one slope": ms.between_groups(stack, "x1").pvalue < 0.05,
+        "all coefficients": ms.between_groups(stack, ["Intercept", *SLOPES]).pvalue < 0.05,
         "all parameters": ms.between_groups(stack).pvalue < 0.05,
     }
 

@@ -17,8 +17,8 @@ from misspec.estimation.sums import Sums, loglik_sums
 from misspec.models.base import Model
 
 MOST_PASSES = 400
-TOLERANCE = 1e-19
-"""The decrement per observation at which to stop. The last Hessian is then right to about 1e-10."""
+TOLERANCE = 1e-21
+"""The decrement per observation at which to stop. The last Hessian is then right to about 1e-11."""
 ROUNDING = 1e-24
 """A last step with a smaller one is left out, so that a model can reuse the terms of the last pass."""
 NEGLIGIBLE = 1e-9
