@@ -71,13 +71,15 @@ def run(cases):
     parser = argparse.ArgumentParser()
     parser.add_argument("only", nargs="*", help="run only the cases whose name contains one of these")
     only = parser.parse_args().only
-    print(
-        "| case | first call | warm | peers (their time over ours) | cost | target "
-        "|\n|---|--:|--:|---|---|---|"
-    )
+    row("case", "first call", "warm", "peers (their time over ours)", "cost", "target", is_header=True)
     for case in cases:
         if not only or any(word in case.name for word in only):
-            print("|", " | ".join([case.name, *_measure(case.setup()), case.target]), "|", flush=True)
+            row(case.name, *_measure(case.setup()), case.target)
+
+
+def row(*cells, is_header=False):
+    line = f"| {' | '.join(cells)} |"
+    print(f"\n{line}\n{'|---' * len(cells)}|" if is_header else line, flush=True)
 
 
 def _measure(contenders):
@@ -88,8 +90,8 @@ def _measure(contenders):
         np.testing.assert_allclose(result, theirs, rtol=contenders.rtol, err_msg=f"{name} disagrees")
         ratios.append(f"{name} {seconds / warm:.1f}x")
     costs = [f"{warm / timed(work)[2]:.3g} x {name}" for name, work in contenders.yardsticks.items()]
-    return _duration(first), _duration(warm), ", ".join(ratios), ", ".join(costs)
+    return duration(first), duration(warm), ", ".join(ratios), ", ".join(costs)
 
 
-def _duration(seconds):
+def duration(seconds):
     return f"{seconds:.2f} s" if seconds >= 0.1 else f"{1000 * seconds:.1f} ms"
