@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
@@ -177,6 +178,22 @@ def test_several_levels_and_two_parts(data):
     )
 
 
+@pytest.mark.parametrize("count", ["poisson", "negbin"])
+def test_a_hurdle_gets_robust_errors(data, count):
+    result = HurdleCountModel.from_formula("count ~ x + g", data, dist=count).fit(**TIGHT)
+    fit = ms.from_statsmodels(result)
+    assert fit.loglik == pytest.approx(result.llf, rel=1e-9)
+    assert_allclose(fit.predict().estimate, result.predict(), rtol=1e-5)
+    zeros = ms.fit("I(count > 0) ~ x + g", data, "cloglog")
+    assert_allclose(fit.se[[f"zero:{name}" for name in zeros.names]], zeros.se, rtol=1e-6)
+
+
+def test_a_transformed_response_can_be_compared(data):
+    fit = ms.from_statsmodels(smf.ols("np.log(size) ~ x", data).fit())
+    direct, rival = ms.fit("log(size) ~ x", data, "gaussian"), ms.fit("size ~ x", data, "gamma")
+    assert ms.compare(fit, rival).statistic == pytest.approx(ms.compare(direct, rival).statistic)
+
+
 class Counts(GenericLikelihoodModel):
     def loglikeobs(self, params):
         return stats.poisson.logpmf(self.endog, np.exp(self.exog @ params))
@@ -271,6 +288,11 @@ class OnlyTotal(GenericLikelihoodModel):
         (
             lambda data: smf.glm("size ~ x", data, family=families.Tweedie(var_power=1.5)).fit(),
             "cannot be converted",
+        ),
+        (lambda data: smf.logit("share ~ x", data).fit(disp=False), "has fractions"),
+        (
+            lambda data: sm.tsa.MarkovRegression(data.real.to_numpy(), 2).smooth([0.9, 0.1, 0, 1, 3]),
+            "each independent row",
         ),
         (lambda data: smf.ols("real ~ x", data), "needs the result"),
     ],

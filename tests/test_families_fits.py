@@ -259,6 +259,22 @@ def test_a_users_family_gets_what_a_built_in_one_does():
     assert (first.statistic, first.pvalue) == pytest.approx((second.statistic, second.pvalue), rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("logpdf", "options", "message"),
+    [
+        (lambda y, eta: y * eta - np.exp(eta), {}, r"log-density failed at line.*Write jnp\.exp"),
+        (lambda y, eta: eta if y > 0 else -eta, {}, r"Write jnp\.where"),
+        (lambda y, eta, spread: eta, {}, "arguments must be y, each linear predictor"),
+        (lambda y, eta: jnp.stack([y, eta]), {}, "one number for one observation"),
+        (lambda y, eta, spread: eta, {"auxiliary": "spread"}, "tuples of names"),
+        (lambda y, eta, size: eta, {"columns": ("size",)}, "can be 'trials' and 'event', not size"),
+    ],
+)
+def test_mistakes_in_a_users_family(logpdf, options, message):
+    with pytest.raises(ms.SpecificationError, match=message):
+        ms.fit("y ~ x1", table("poisson"), ms.Family("own", logpdf, **options))
+
+
 def test_a_users_family_may_have_two_parts_and_labels_or_columns():
     scaled = ms.Family(
         "scaled",

@@ -153,9 +153,9 @@ def _as_regression(
     }
     zero_part = f" | {_sum_of(translation.zero_part)}" if translation.zero_part else ""
 
-    def attempt(terms: str, frame: pd.DataFrame) -> tuple[Bound, Array, pd.DataFrame]:
+    def attempt(left: str, terms: str, frame: pd.DataFrame) -> tuple[Bound, Array, pd.DataFrame]:
         data = frame.assign(**{**translation.zero_part, **table, **sources, response: translation.response})
-        formula = f"{_quoted(response)} ~ {terms}{zero_part}"
+        formula = f"{left} ~ {terms}{zero_part}"
         bound = FormulaModel(formula, translation.family, **options).bind(data, sampling)
         if set(bound.model.names) != set(translation.params):
             raise _disagreement()
@@ -165,11 +165,14 @@ def _as_regression(
 
     formula, frame = getattr(model, "formula", None), _fitted_frame(model)
     if isinstance(formula, str) and frame is not None:
-        with contextlib.suppress(MisspecError):
-            return attempt(formula.partition("~")[2].strip(), frame)
+        own, _, terms = map(str.strip, formula.partition("~"))
+        is_plain = translation.trials is None and translation.levels is None
+        for left in dict.fromkeys([own] * is_plain + [_quoted(response)]):  # so that compare can see a log(y)
+            with contextlib.suppress(MisspecError):
+                return attempt(left, terms, frame)
     columns = dict(zip(translation.terms, model.exog.T, strict=True))
     terms = _sum_of(columns, has_cutpoints=translation.family == "ordered_logit")
-    return attempt(terms, pd.DataFrame(columns, model.data.row_labels))
+    return attempt(_quoted(response), terms, pd.DataFrame(columns, model.data.row_labels))
 
 
 def _sum_of(columns: Any, has_cutpoints: bool = False) -> str:
@@ -204,7 +207,8 @@ def _as_black_box(result: Any, table: dict[str, Any], sampling: Sampling) -> tup
         each = np.asarray(model.loglikeobs(params))
     except (AttributeError, NotImplementedError, RecursionError):
         each = np.empty(0)
-    if each.shape != (len(model.endog),) or hasattr(model, "ssm"):
+    is_series = any(kind.__module__.startswith("statsmodels.tsa") for kind in type(model).__mro__)
+    if each.shape != (len(model.endog),) or is_series:
         raise SpecificationError(
             f"{name} does not give a log-likelihood for each independent row, which robust errors need. "
             "Define its loglikeobs method, or write the model as an ms.Likelihood."

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.errors import SpecificationError
 from misspec.models.index import Partials
+from misspec.models.mistakes import explaining
 
 CHUNK = 2**15
 
@@ -19,6 +21,25 @@ def run_jax(function: Callable[..., Any], *arguments: Any) -> Any:
 
     with jax.enable_x64(True):
         return jax.tree.map(np.asarray, function(*arguments))
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    import jax
+
+    return jax.jit(function, compiler_options=_compiler_options())
+
+
+@functools.cache
+def _compiler_options() -> dict[str, bool]:
+    """XLA's older code generator compiles these kernels in half the time, where it is still on offer."""
+    import jax
+
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: (), compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
 
 
 def padded_length(length: int) -> int:
@@ -50,15 +71,17 @@ def elementwise_derivatives(
 
     def compute(highest: int) -> Array:
         compiled = _compiled(logpdf, len(predictors), tuple(extras), highest)
-        chunks = [
-            run_jax(
-                compiled,
-                np.stack(
-                    [padded(values[start : start + length], length) for values in arguments], dtype=float
-                ),
+        chunks = []
+        for start in range(0, size, length):
+            stacked = np.stack(
+                [padded(each[start : start + length], length) for each in arguments], dtype=float
             )
-            for start in range(0, size, length)
-        ]
+            with explaining(
+                logpdf, "The log-density", "y, each linear predictor, and each auxiliary parameter"
+            ):
+                chunks.append(run_jax(compiled, stacked))
+        if chunks[0].ndim != 2:
+            raise SpecificationError("The log-density must return one number for one observation.")
         whole = chunks[0] if len(chunks) == 1 else np.concatenate(chunks, axis=1)
         return whole[:, :size].reshape(-1, *shape)
 
@@ -98,4 +121,4 @@ def _compiled(
 
         return jnp.stack([derivative(key, predictors) for key in _keys(n_predictors, highest)])
 
-    return jax.jit(all_derivatives)
+    return jit(jax.vmap(all_derivatives, in_axes=1, out_axes=1))

@@ -27,9 +27,10 @@ def glm_family(theirs: Any) -> Family:
             f"A GLM of the {law_name} family with the {link_name} link cannot be converted. "
             "Write its log-likelihood as an ms.Likelihood."
         )
+    fixed = f" and alpha = {theirs.alpha:g}" if hasattr(theirs, "alpha") else ""
     draw: Any = law.simulate
     return Family(
-        f"{law_name} GLM with the {link_name} link",
+        f"{law_name} GLM with the {link_name} link{fixed}",
         lambda y, eta, *others, **trials: law.logpdf(y, log_mean(eta), *others, **trials),
         auxiliary=law.auxiliary,
         columns=law.columns,

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.errors import SpecificationError
 from misspec.models.converted.glm import glm_family
-from misspec.models.families import Family
+from misspec.models.families import CLOGLOG, Family
+from misspec.models.families.zeros import hurdles
 from misspec.models.regression.outcomes import as_typed
 
 
@@ -82,7 +84,12 @@ _NAMED = {
 
 
 def _discrete(model: Any, params: Array, result: Any) -> Translation:
-    return _single(type(model).__name__.lower(), model, params, model.loglikeobs(params))
+    family = type(model).__name__.lower()
+    if family != "poisson" and not np.isin(model.endog, (0, 1)).all():
+        raise SpecificationError(
+            f"The response of this {type(model).__name__} has fractions. Fit it as a Binomial GLM."
+        )
+    return _single(family, model, params, model.loglikeobs(params))
 
 
 def _negative_binomial(model: Any, params: Array, result: Any) -> Translation | None:
@@ -134,11 +141,30 @@ def _inflated(model: Any, params: Array, result: Any) -> Translation | None:
     )
 
 
+def _hurdle(model: Any, params: Array, result: Any) -> Translation | None:
+    """Its hurdle is that a Poisson count is above zero, which is the cloglog link."""
+    zeros, counts = model.model1, model.model2
+    if type(zeros.model_main).__name__ != "Poisson" or getattr(counts.model_main, "parameterization", 2) != 2:
+        return None
+    count = model.exog.shape[1]
+    terms = plain_names(getattr(model.data.orig_exog, "columns", counts.exog_names[:count]))
+    named = dict(zip([*(f"zero:{term}" for term in terms), *terms], params, strict=False))
+    has_alpha = len(params) > 2 * count
+    named |= {"log_alpha": np.log(params[-1])} if has_alpha else {}
+    logliks = np.empty(len(model.endog))
+    logliks[np.argsort(model.endog > 0, kind="stable")] = zeros.loglikeobs(
+        params[:count]
+    )  # its zeros come first
+    logliks[model.endog > 0] += counts.loglikeobs(params[count:])
+    return Translation(hurdles(CLOGLOG)[has_alpha], model.endog, named, logliks, terms)
+
+
 _TRANSLATORS: dict[str, Callable[[Any, Array, Any], Translation | None]] = {
     **dict.fromkeys(("OLS", "WLS"), _least_squares),
     "GLM": _glm,
     **dict.fromkeys(("Logit", "Probit", "Poisson"), _discrete),
     **dict.fromkeys(("NegativeBinomial", "NegativeBinomialP"), _negative_binomial),
+    "HurdleCountModel": _hurdle,
     "MNLogit": _multinomial,
     "OrderedModel": _ordered,
     **dict.fromkeys(("ZeroInflatedPoisson", "ZeroInflatedNegativeBinomialP"), _inflated),

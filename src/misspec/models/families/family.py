@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.errors import SpecificationError, listing
 from misspec.models.autodiff import elementwise_derivatives
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index import IndexTerms, Partials
@@ -27,7 +28,7 @@ class Family:
 
     name: str
     logpdf: Callable[..., Any]
-    """`logpdf(y, *predictors)`, with all its constants, written in jax.numpy."""
+    """`logpdf(y, *predictors)`, one observation's log-density with all its constants, in jax.numpy."""
     _: KW_ONLY
     auxiliary: tuple[str, ...] = ()
     """Names of the unbounded parameters that all rows share, such as "log_sigma"."""
@@ -71,6 +72,14 @@ class Family:
     """Whether the estimate is the least-squares fit, followed by the log of its residuals' spread."""
     orthogonal: bool = False
     """Whether the coefficients' estimate is the same at every value of the auxiliary parameters."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.auxiliary, str) or isinstance(self.columns, str):
+            raise SpecificationError('auxiliary and columns are tuples of names, as in ("log_sigma",).')
+        if unknown := set(self.columns) - {"trials", "event"}:
+            raise SpecificationError(
+                f"A family's columns can be 'trials' and 'event', not {listing(unknown)}."
+            )
 
     @property
     def options(self) -> tuple[str, ...]:

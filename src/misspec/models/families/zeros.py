@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from misspec.arrays import Array
 from misspec.models.families import counts
-from misspec.models.families.binary import logit_logpdf
+from misspec.models.families.binary import LOGIT
 from misspec.models.families.counts import NEGBIN, POISSON
 from misspec.models.families.family import Family
 from misspec.models.families.jets import where
@@ -43,32 +43,52 @@ def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
 
 def hurdle(
     name: str,
+    gate: Family,
     count: Family,
     log_zero: Callable[..., Any],
     simulate_positive: Callable[..., Array],
     limits: Mapping[str, Family],
 ) -> Family:
-    """With probability expit(zero) the response comes from `count` without its zeros, and is otherwise 0."""
+    """On the event of the binary `gate` the response comes from `count` without its zeros. Else it is 0."""
+    chance, guess = gate.mean, gate.guess
+    assert chance and guess
+    scale = "log-odds" if gate is LOGIT else f"{gate.name} of the chance"
 
     def log_positive(*predictors: Any) -> Any:
         return log1m_exp(log_zero(*predictors))
 
     def logpdf(y: Array, eta: Any, zero: Any, *auxiliary: Any) -> Any:
         truncated = count.logpdf(y, eta, *auxiliary) - log_positive(eta, *auxiliary)
-        return logit_logpdf(np.sign(y), zero) + where(y > 0, truncated, 0.0)
+        return gate.logpdf(np.sign(y), zero) + where(y > 0, truncated, 0.0)
 
     def simulate(rng: np.random.Generator, eta: Array, zero: Array, *auxiliary: Array) -> Array:
-        return simulate_positive(rng, eta, *auxiliary) * (rng.random(eta.shape) < expit(zero))
+        return simulate_positive(rng, eta, *auxiliary) * (rng.random(eta.shape) < chance(zero))
 
     return replace(
-        _two_part(name, count, lambda y: 4 * np.sign(y) - 2),
+        _two_part(name, count, lambda y: guess(np.sign(y))[0]),
         logpdf=logpdf,
         simulate=simulate,
-        mean=lambda eta, zero, *auxiliary: expit(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
+        mean=lambda eta, zero, *auxiliary: chance(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
         limits=limits,
         advice=f"If a {PREFIX} term is named, look for rows with no zeros among them. Otherwise the positive "
         "counts are all 1 in some group, or have too long a tail. Remove the term, or choose another family.",
-        note=f"The {PREFIX} terms are the log-odds of a count above zero.",
+        note=f"The {PREFIX} terms are the {scale} of a count above zero.",
+    )
+
+
+def hurdles(gate: Family) -> tuple[Family, Family]:
+    """The poisson and the negbin hurdle."""
+    suffix = "" if gate is LOGIT else f" with the {gate.name} link"
+    plain = hurdle(
+        f"hurdle_poisson{suffix}", gate, POISSON, counts.poisson_log_zero, counts.positive_poisson, {}
+    )
+    return plain, hurdle(
+        f"hurdle_negbin{suffix}",
+        gate,
+        NEGBIN,
+        counts.negbin_log_zero,
+        counts.positive_negbin,
+        {"log_alpha": plain},
     )
 
 
@@ -96,7 +116,4 @@ def _two_part(name: str, count: Family, guess_zero: Callable[[Array], Array]) ->
 
 ZIP = inflated("zip", POISSON, {})
 ZINB = inflated("zinb", NEGBIN, {"log_alpha": ZIP})
-HURDLE_POISSON = hurdle("hurdle_poisson", POISSON, counts.poisson_log_zero, counts.positive_poisson, {})
-HURDLE_NEGBIN = hurdle(
-    "hurdle_negbin", NEGBIN, counts.negbin_log_zero, counts.positive_negbin, {"log_alpha": HURDLE_POISSON}
-)
+HURDLE_POISSON, HURDLE_NEGBIN = hurdles(LOGIT)

@@ -11,13 +11,14 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.sample import Sample
-from misspec.errors import DataError, MisspecError, SpecificationError, listing, row_listing
+from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.models.autodiff import padded_length
 from misspec.models.base import Model, Reduced
 from misspec.models.comparable import Response
 from misspec.models.likelihood.row import Label, NamedParameters, by_column
 from misspec.models.likelihood.terms import UserTerms
-from misspec.models.likelihood.tracing import Program, explained
+from misspec.models.likelihood.tracing import Program
+from misspec.models.mistakes import explaining
 
 BLOCK_CELLS = 2**18
 MOST_BLOCK_CELLS = 2**22
@@ -113,13 +114,8 @@ class UserModel(Model):
         for _ in range(size):  # each draw gets its own copies, which the simulator is free to overwrite
             p = NamedParameters(self.program.parameters.unpack(self._with(theta)))
             data = self.program.row(functools.cache(lambda name: block.columns[name].copy()))
-            try:
-                with jax.enable_x64(True):
-                    drawn = self.simulator(p, data, rng)
-            except MisspecError:
-                raise
-            except Exception as error:
-                raise explained(error, self.simulator, "The simulator") from error
+            with explaining(self.simulator, "The simulator", "(p, data, rng)"), jax.enable_x64(True):
+                drawn = self.simulator(p, data, rng)
             if not isinstance(drawn, Mapping) or not drawn:
                 raise SpecificationError(
                     'simulate must return a dict of the new columns, as in {"y": values}.'

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from misspec.errors import SpecificationError, listing, suggestion
+from misspec.models.mistakes import LABEL_ADVICE
 
 PRESENT = "(present)"
 """The column that marks a group's real rows among its padding."""
-
-LABEL_ADVICE = (
-    'A column of labels can be compared, as in row["g"] == "b", or index an array by row["g"].code.'
-)
 
 
 @dataclass(frozen=True, eq=False)

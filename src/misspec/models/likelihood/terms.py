@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from misspec.arrays import Array
-from misspec.models.autodiff import padded, run_jax
+from misspec.models.autodiff import jit, padded, run_jax
 from misspec.models.likelihood.tracing import Program
 from misspec.models.terms import DenseTerms, Terms
 
@@ -163,7 +163,7 @@ def _compiled(program: Program, kernel: str) -> Any:
             return jax.vmap(of_member)(*varying)
         return [output[None] for output in of_member(*jax.tree.map(lambda values: values[0], varying))]
 
-    return jax.jit(over_members, compiler_options=_compiler_options())
+    return jit(over_members)
 
 
 @functools.lru_cache(maxsize=32)
@@ -173,17 +173,4 @@ def _index_checker(program: Program) -> Any:
 
     checked = checkify.checkify(program, checkify.index_checks)
     errors = jax.vmap(lambda flat, row: checked(flat, row)[0], (None, 0))
-    return jax.jit(errors, compiler_options=_compiler_options())
-
-
-@functools.cache
-def _compiler_options() -> dict[str, bool]:
-    """XLA's older code generator compiles these kernels in half the time, where it is still on offer."""
-    import jax
-
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: (), compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+    return jit(errors)

@@ -1,8 +1,7 @@
-"""Run a user's log-likelihood without numbers, to learn its columns, record it and explain its mistakes."""
+"""Run a user's log-likelihood without numbers, to learn its columns and record its arithmetic."""
 
 import functools
 import hashlib
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,10 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.table import Column
-from misspec.errors import MisspecError, SpecificationError, listing
+from misspec.errors import SpecificationError, listing
 from misspec.models.likelihood.parameters import Parameters
-from misspec.models.likelihood.row import LABEL_ADVICE, Label, NamedParameters, Row
+from misspec.models.likelihood.row import Label, NamedParameters, Row
+from misspec.models.mistakes import explaining
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def trace(
         except (TypeError, ValueError, IndexError):
             return None
 
-    try:
+    with explaining(function, "The log-likelihood", "(p, row)"):
         if (columns := attempt(set())) is None:
             columns = columns_read(lambda name: True)
             for name in [name for name, kind in columns.items() if kind != kind.widened]:
@@ -159,10 +159,6 @@ def trace(
                 columns = attempt(narrow) or columns
         program = Program(function, parameters, table_names, columns)
         hash(program)
-    except MisspecError:
-        raise
-    except Exception as error:
-        raise explained(error, function, "The log-likelihood") from error
     return program
 
 
@@ -227,46 +223,3 @@ def _check_precision(closed: Any) -> None:
                 "The log-likelihood converts a value to float32, which is too coarse for standard errors. "
                 "Remove the conversion."
             )
-
-
-def explained(error: Exception, function: Callable[..., Any], subject: str) -> MisspecError:
-    """An error inside the user's function, with the line that raised it and what to write instead."""
-    filename = getattr(getattr(function, "__code__", None), "co_filename", None)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
-    where = f" at line {frames[-1].lineno} ({frames[-1].line})" if frames and frames[-1].line else ""
-    first_line = str(error).partition("\n")[0].rstrip(".")
-    problem = f"{type(error).__name__}: {first_line}."
-    advice = next((advice for sign, advice in _ADVICE.items() if sign in problem), problem)
-    return SpecificationError(f"{subject} failed{where}. {advice}")
-
-
-_ADVICE = {
-    "Label": LABEL_ADVICE,
-    "TracerArrayConversionError": (
-        "It calls NumPy or SciPy, which JAX cannot differentiate. Write jnp.exp for np.exp and so on "
-        "(import jax.numpy as jnp), jax.scipy for scipy, and jnp.asarray(table)[i] to index a NumPy array."
-    ),
-    "TracerBoolConversionError": (
-        "It uses a Python if, and, or, min or max on a value. Write jnp.where(condition, a, b) for if, "
-        "& and | for and and or, and jnp.minimum and jnp.maximum."
-    ),
-    "ConcretizationTypeError": (
-        "It needs a plain Python number, as float() and the math module do. "
-        "Write jnp.exp for math.exp and so on (import jax.numpy as jnp)."
-    ),
-    "TracerIntegerConversionError": (
-        "It uses a value as a list index or a loop's length. Index a jnp array, and loop with jax.lax.scan."
-    ),
-    "NonConcreteBooleanIndexError": (
-        "It picks entries by a condition, so the length would vary. Write jnp.where(condition, values, 0)."
-    ),
-    "Slice entries must be static": (
-        "It slices by a value, so the length would vary. Write jnp.where(jnp.arange(size) < n, values, 0)."
-    ),
-    "Indexer must have integer": "It indexes with a value that is not always whole. Correct the column.",
-    "Reverse-mode differentiation does not work": (
-        "It has a loop of unknown length, which JAX cannot differentiate. Use jax.lax.scan, with a fixed "
-        "number of steps."
-    ),
-    "positional argument": "Its arguments must be (p, row), or (p, data, rng) for a simulator.",
-}
