@@ -120,7 +120,7 @@ ALTERNATIVES = {
     "gaussian, skewed": (gaussian(lambda x, n, rng: rng.gamma(30, 30**-0.5, n)), "skew"),
 }
 
-# These were written after the default and its diagnosis were fixed.
+# These played no part in choosing the default or its diagnosis.
 HELD_OUT = {
     "logit, kink in x2": (logit(lambda x: expit(odds(x) + 0.6 * np.abs(x["x2"]))), "curve in x2"),
     "logit, slope differs by group": (logit(lambda x: expit(odds(x) - 0.8 * x["x2"] * x["x3"])), "x2 and x3"),

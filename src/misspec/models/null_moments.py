@@ -19,7 +19,7 @@ from misspec.models.products import cross_product
 from misspec.models.regression import Regression
 from misspec.models.terms import weighted
 
-Pair = tuple[int, ...]
+Pair = tuple[int, int]
 
 
 class Moments(NamedTuple):
@@ -122,7 +122,7 @@ def _gaussian(model: Regression, theta: Array, block: Block, terms: IndexTerms) 
         (skew, skew): 6 * precision,
         (tails, tails): 32 * one,
     }
-    return Moments(dd, {(variance, 1): 2 * precision, (tails, 1): 4 * one}, [precision, 2 * one])  # type: ignore[arg-type]
+    return Moments(dd, {(variance, 1): 2 * precision, (tails, 1): 4 * one}, [precision, 2 * one])
 
 
 _FORMULAS: dict[object, Formula] = {

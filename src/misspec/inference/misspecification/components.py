@@ -65,7 +65,7 @@ class Studentised:
         """Each component's chi-square statistic, shape (R,)."""
         values = {name: each @ self.entries[..., None] for name, each in self.contrasts.items()}
         return {
-            name: np.vecdot(value, np.linalg.solve(self._variances[name], value), axis=1)[:, 0]
+            name: np.sum(value * np.linalg.solve(self._variances[name], value), axis=(1, 2))
             for name, value in values.items()
         }
 

@@ -203,7 +203,7 @@ class _Checker:
                 "Use the method 'simulation'."
             )
         df = entries.df()
-        components = {
+        components: dict[str, Component] = {
             name: (value[0], df[name], special.chdtrc(df[name], value[0]))
             for name, value in entries.statistics().items()
             if df.get(name)
@@ -237,8 +237,8 @@ class _Checker:
 
     def _not_testable(self) -> Outcome:
         sizes = len(self.readings.pairs[0]), len(self.estimate.theta)
-        nothing = (Findings(*np.full((4, size), np.nan)) for size in sizes)
-        return Outcome({}, None, NOT_TESTABLE, equality_null(self.fit), *nothing)
+        entries, parameters = (Findings(*np.full((4, size), np.nan)) for size in sizes)
+        return Outcome({}, None, NOT_TESTABLE, equality_null(self.fit), entries, parameters)
 
     def result(self, outcome: Outcome) -> Check:
         difference, turn = self.readings.whitened(self.sums)

@@ -105,7 +105,7 @@ class Readings:
 
     def read(self, difference: Array, turn: Array) -> Array:
         axes = turn @ self._parameter_axes
-        ratios = np.vecdot(axes, difference @ axes, axis=1) / np.vecdot(axes, axes, axis=1)
+        ratios = np.sum(axes * (difference @ axes), axis=1) / np.sum(axes**2, axis=1)
         return np.column_stack([np.linalg.trace(difference), difference[:, *self.pairs], ratios])
 
     def probes(self) -> list[Probes]:

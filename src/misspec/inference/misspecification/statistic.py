@@ -7,7 +7,7 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.data.sample import Sample, add_up
 from misspec.estimation.batches import (
     batch_size,
     block_resampled,
@@ -93,7 +93,7 @@ class Statistic:
         def slope(block: Block) -> Array:
             terms, weights = model.evaluate(theta, block), block.multiplier
             if is_analytic:
-                return sum(contraction_gradient(terms, p, weights, *how) for p, *how in parts)
+                return add_up(contraction_gradient(terms, p, weights, *how) for p, *how in parts)
             values = sum(contraction(terms, *part) for part in parts)
             return -(values if weights is None else values * weights) @ terms.scores.swapaxes(1, 2)
 
