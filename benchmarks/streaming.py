@@ -2,6 +2,7 @@
 
     python benchmarks/streaming.py                  # time beside the same rows in memory, and the study
     python benchmarks/streaming.py --rows 1e7 1e8   # time and peak memory, each in a new process (Linux)
+    python benchmarks/streaming.py --passes         # the passes of each procedure, and the bytes of its sums
 
 The rows are simulated. To spare the disk, a folder's files are hard links to five files of a million rows
 (0.8 GB, deleted afterwards). Every link is decoded anew, but from the system's cache: the disk is not timed.
@@ -18,13 +19,16 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
+from unittest import mock
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from harness import Case, Contenders, run
 from inputs import regression
 
 import misspec as ms
+from misspec.data.streaming import stream
 
 FILE_ROWS, DISTINCT_FILES, K = 10**6, 5, 20
 STUDY_RUNS = 2000
@@ -128,8 +132,43 @@ def scale(sizes):
             )
 
 
+def passes():
+    """One file is one task, so the bytes are those that a worker sends back for a task."""
+    formula, data = regression("logit", FILE_ROWS, K, clusters=1000)
+    sent, run_tasks = [], stream.run_tasks
+
+    def counted(*arguments):
+        totals = list(run_tasks(*arguments))
+        sent.append(len(cloudpickle.dumps(totals)))
+        return totals
+
+    print("| procedure | passes | kB sent back |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(stream, "run_tasks", counted):
+        data.to_parquet(Path(folder, "rows.parquet"))
+        fit, rival = (ms.fit(formula, folder, family) for family in ("logit", "probit"))
+        smaller = ms.fit(formula.rpartition("+")[0], folder, "logit")
+        for name, procedure in {
+            "fit": lambda: ms.fit(formula, folder, "logit"),
+            "fit, sandwich": lambda: ms.fit(formula, folder, "logit", cov="sandwich"),
+            "fit, 1000 scattered clusters": lambda: ms.fit(formula, folder, "logit", cluster="site"),
+            **{cov: functools.partial(fit.with_cov, cov) for cov in ("sandwich", "opg", "hc3", "hac")},
+            "wald": lambda: ms.wald(fit, "x0 = x1 = 0"),
+            "check": lambda: ms.check(fit),
+            "gimt, log_gaic": lambda: ms.gimt(fit, "log_gaic"),
+            "compare, nested": lambda: ms.compare(fit, smaller),
+            "compare, not nested": lambda: ms.compare(fit, rival),
+            "bootstrap, 128 resamples": lambda: ms.bootstrap(fit, 128).se,
+            "the same with its intervals": lambda: ms.bootstrap(fit, 128).conf_int(0.8),
+        }.items():
+            sent.clear()
+            procedure()
+            print(f"| {name} | {len(sent)} | {sum(sent) / 1e3:,.0f} |", flush=True)
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rows"]:
         scale([int(float(size)) for size in sys.argv[2:]])
+    elif sys.argv[1:] == ["--passes"]:
+        passes()
     else:
         run(cases())

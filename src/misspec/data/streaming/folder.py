@@ -169,7 +169,7 @@ class FilePart(Part):
             notes = file.notes(self._own(request, file), request.as_labels, request.as_text)
             first = next(file.batches(self._own(request, file), request.as_labels, 1, 0, request.as_text))
         except NoRows as empty:
-            self._check_columns(getattr(empty, "names", ()) or self.like[1])
+            self._check_columns(empty.names or self.like[1])
             return Contents()
         dtypes = {
             name: values.dtype

@@ -22,7 +22,7 @@ from misspec.data.threads import Outcome, stop_if_abandoned
 from misspec.data.workers import Workers, run_tasks
 from misspec.errors import DataError, listing
 
-BATCH_CELLS = 2**20
+BATCH_CELLS = 2**21
 FEWEST_TASK_ROWS = 2**15
 MOST_TASK_ROWS = 2**20
 
@@ -39,7 +39,7 @@ class Request:
 
     @property
     def batch_rows(self) -> int:
-        return int(np.clip(BATCH_CELLS // len(self.names), 2**12, 2**16))
+        return int(np.clip(BATCH_CELLS // len(self.names), 2**12, 2**17))
 
 
 @dataclass(frozen=True, eq=False)
