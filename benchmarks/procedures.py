@@ -26,11 +26,16 @@ def regressions(family, *shape, fitted_as=None):
 
 
 def likelihoods(n):
+    import jax.numpy as jnp
     import likelihood
 
     data = likelihood.simulated(n)
-    rival = data | {"x": np.cbrt(data["x"])}
-    return [functools.partial(ms.fit, likelihood.MODEL, table) for table in (data, rival)]
+
+    def curved(p, row):
+        return likelihood.loglik(p, {"y": row["y"], "x": jnp.tanh(row["x"])})
+
+    models = (ms.Likelihood(loglik, likelihood.MODEL.params) for loglik in (likelihood.loglik, curved))
+    return [functools.partial(ms.fit, model, data) for model in models]
 
 
 def sequences():
@@ -67,10 +72,16 @@ def in_python(only):
         own, other = MODELS[name]()
         fit, first, warm = timed(own)
         rival = other()
-        costs = [
-            timed(functools.partial(procedure, fit, rival))[2] / warm for procedure in PROCEDURES.values()
-        ]
-        row(name, duration(first), duration(warm), *(f"{cost:.{1 if cost < 10 else 0}f}" for cost in costs))
+        costs = (cost(functools.partial(procedure, fit, rival), warm) for procedure in PROCEDURES.values())
+        row(name, duration(first), duration(warm), *costs)
+
+
+def cost(work, unit):
+    try:
+        ratio = timed(work)[2] / unit
+    except ms.InferenceError:
+        return "refused"
+    return f"{ratio:.{1 if ratio < 10 else 0}f}"
 
 
 def by_command():
