@@ -282,5 +282,10 @@ def test_too_many_components_are_refused_with_another_test():
     with pytest.raises(ms.LimitError, match=r"5,050 components.*log_gaic"):
         ms.gimt(wide)
     assert statistic_of(wide, "log_gaic").df == 1
-    with pytest.raises(ms.InferenceError, match="only 8 independent clusters"):
-        ms.gimt(ms.fit(FORMULA, counts(40), "poisson", cluster="id"))
+
+
+def test_clusters_must_outnumber_the_components_but_not_the_parameters():
+    with pytest.raises(ms.InferenceError, match=r"only 7 independent clusters.*needs 8.*log_gaic"):
+        ms.gimt(ms.fit(FORMULA, counts(35), "poisson", cluster="id"))
+    data = counts(1000).assign(site=np.arange(1000) // 50, level=np.arange(1000) % 30)
+    assert not ms.gimt(ms.fit("y ~ x + C(level)", data, "poisson", cluster="site"), "log_gaic").rejected

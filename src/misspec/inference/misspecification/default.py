@@ -40,9 +40,6 @@ CHI_SQUARE_WORK = 10**9
 """The most rows times squared entries of D."""
 MOST_ROUGHNESS = 0.05
 SIMULATION_WORK = 10_000
-"""The most rows to simulate by default, when there are few parameters."""
-ROWS_PER_PARAMETER = 25
-"""With fewer, simulation is used however much work it is."""
 FEW_SIMULATIONS = 59
 
 Component = tuple[float, float, float]
@@ -131,9 +128,9 @@ class _Checker:
                 return self._by_chi_square()
             except InferenceError:
                 pass
-        if n * (1 + k**2 / 1000) <= SIMULATION_WORK:
+        if simulation.work(self.fit) <= SIMULATION_WORK:
             return self._by_simulation()
-        if n < ROWS_PER_PARAMETER * k:
+        if simulation.is_wide(self.fit):
             return self._by_simulation(most=FEW_SIMULATIONS)
         return self._by_multipliers()
 

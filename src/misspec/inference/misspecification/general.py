@@ -32,7 +32,7 @@ MOST_COMPONENTS = 500
 MOST_CELLS = 2**23
 """In the derivatives of s for one data set."""
 BATCH_CELLS = 2**20
-MOST_SIMULATED_ROWS = 200_000
+SIMULATION_WORK = 200_000
 CLOSE_EIGENVALUES = 4.0
 """In standard errors of a log eigenvalue, taken as sqrt(2 / n)."""
 
@@ -97,7 +97,8 @@ def gimt(
         result = _with_statistic(untested, statistic, sums, found[1], np.random.default_rng(seeds[0]))
         if n_simulations == 0:
             return result
-        if reason or (n_simulations is None and fit.nobs > MOST_SIMULATED_ROWS):
+        is_slow = simulation.work(fit) > SIMULATION_WORK and not simulation.is_wide(fit)
+        if reason or (n_simulations is None and is_slow):
             return _by_multipliers(result, statistic, sums, seeds[1])
         return _by_simulation(result, statistic, n_simulations, seeds[1])
 
@@ -126,11 +127,12 @@ def _with_statistic(
     estimate, notes = hypothesis.estimate, result.notes
     assert hypothesis.combinations is not None
     df = len(hypothesis.combinations)
-    if statistic.variance != "model" and grouping.count <= df + len(estimate.theta):
+    needed = df + 2 if grouping.count < estimate.sample.nobs else df + len(estimate.theta) + 1
+    if statistic.variance != "model" and grouping.count < needed:
+        remedy = "Use ms.check, or a test with one component such as 'log_gaic'" if df > 1 else "Add data"
         raise InferenceError(
-            f"The {result.test} test has {df} components and the model {len(estimate.theta)} parameters, but "
-            f"there are only {grouping.count:,} independent {grouping.name} to estimate their variance from. "
-            "Use ms.check, or a test with one component such as 'log_gaic'."
+            f"There are only {grouping.count:,} independent {grouping.name}, and the variance of the "
+            f"{result.test} test needs {needed:,}. {remedy}."
         )
     if statistic.variance == "bootstrap":
         if not isinstance(statistic.n_resamples, numbers.Integral) or statistic.n_resamples < 2 * df + 10:

@@ -24,6 +24,7 @@ MOST_ATTEMPTS = 5
 """Per simulation asked for, where refits fail."""
 TAIL = 8
 HELD_ROWS = 20_000
+ROWS_PER_PARAMETER = 25
 
 Measure = Callable[[Sample, Array, np.random.Generator], Array]
 """Gives statistics of shape (R, m) from a batch of data sets and their estimates."""
@@ -62,6 +63,16 @@ def obstacle(fit: Fit) -> str | None:
     if sample.is_streamed and sample.n_rows > HELD_ROWS and not fit.estimate.model.simulates_rows_alone:
         return "The model simulates from all the rows at once, but these are streamed."
     return fit.estimate.model.cannot_simulate
+
+
+def work(fit: Fit) -> float:
+    """The cost of one refit, in rows of a model with few parameters."""
+    return fit.nobs * (1 + len(fit.names) ** 2 / 1000)
+
+
+def is_wide(fit: Fit) -> bool:
+    """Whether there are so few observations per parameter that simulation is worth any work."""
+    return fit.nobs < ROWS_PER_PARAMETER * len(fit.names)
 
 
 def written_out(estimate: Estimate) -> Estimate:
