@@ -20,10 +20,10 @@ from misspec.models.likelihood.terms import UserTerms
 from misspec.models.likelihood.tracing import Program
 from misspec.models.mistakes import explaining
 
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**19
 MOST_BLOCK_CELLS = 2**22
-CHEAP_CELLS = 2e7
-"""Up to this many entries in all the rows' Hessians, forming them costs less than another compile."""
+CHEAP_CELLS = 2e6
+"""Up to this many entries in all the rows' Hessians, forming them takes a few ms, and saves two compiles."""
 FEW_MEMBERS = 3
 RESCALING_GAIN = 1.0
 """Per observation, in nats: a start that gains this much from rescaling was in the wrong units."""
