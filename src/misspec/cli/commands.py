@@ -195,12 +195,13 @@ def compare(
         raise SpecificationError("--method and --nested are for two models. Remove them, or compare a pair.")
     with printing(output, job.inputs) as printer, workers(running) as executor:
         from misspec.reporting.analysis import compared
-        from misspec.reporting.tables import merged_notes, named_fits
+        from misspec.reporting.tables import by_family, merged_notes
 
         fits = job.fit(executor=executor, rng=running.seed)
         options = _given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
         printer.show(compared(fits, alpha=alpha, common_rows=common_rows, **options))
-        printer.show_notes(merged_notes({name: fit.data_notes for name, fit in named_fits(fits).items()}))
+        named = by_family(fits) or {fit.model: fit for fit in fits}
+        printer.show_notes(merged_notes({name: fit.data_notes for name, fit in named.items()}))
 
 
 def report(
