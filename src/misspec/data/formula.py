@@ -50,9 +50,8 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
         right = _PARSER.get_terms(text, context={"__formulaic_variables_available__": unused}).rhs
     except (FormulaicError, SyntaxError, AttributeError, ValueError, IndexError, RecursionError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
-        raise SpecificationError(
-            f"Cannot read the formula {text!r}: {reason}.{_quoting_hint(text, names)}"
-        ) from error
+        hint = _quoting_hint(text, names) or _NO_RANDOM_EFFECTS * bool(re.search(r"\([^()]*\|", text))
+        raise SpecificationError(f"Cannot read the formula {text!r}: {reason}.{hint}") from error
     parts = tuple(
         tuple(sorted(part, key=lambda term: term.degree))
         for part in (right if isinstance(right, tuple) else [right])
@@ -118,6 +117,7 @@ def _names_in(node: ast.AST, text: str, names: tuple[str, ...]) -> Iterator[str]
         yield from _names_in(child, text, names)
 
 
+_NO_RANDOM_EFFECTS = " There are no random effects such as (1 | g). For dependent rows, set cluster."
 _INSTEAD = {
     "lag": "It would reach across dropped rows. Add the lagged column to the data first.",
     "offset": "Pass the expression as the offset option.",
