@@ -13,6 +13,7 @@ from misspec.errors import SpecificationError, listing
 from misspec.models.autodiff import elementwise_derivatives
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index import IndexTerms, Partials
+from misspec.models.products import Design
 
 Response = Literal["numbers", "binary", "nominal", "ordinal"]
 ZERO = np.zeros((1, 1))
@@ -109,7 +110,7 @@ class Family:
 
     def terms(
         self,
-        designs: Sequence[Array],
+        designs: Sequence[Design],
         y: Array,
         predictors: Sequence[Array],
         extras: Mapping[str, Array],
