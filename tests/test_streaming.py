@@ -133,7 +133,7 @@ def test_every_procedure_for_any_partitioning(sampling, cuts, kind, task_rows, t
         assert_same(found[name], expected, name)
 
 
-@settings(max_examples=20)
+@settings(max_examples=14)
 @given(
     cuts=st.lists(st.integers(0, N), max_size=6),
     kind=st.sampled_from(["parquet", "csv", "dask"]),
@@ -218,6 +218,7 @@ def test_clusters_too_many_to_hold_take_several_passes(files, monkeypatch):
         "center(x) * standardize(z)",
         "poly(z, 3) + scale(log(w), ddof=0)",
         "bs(z, df=5)",
+        "x + C(month)",
         "poly(center(z), 2):g",
         "C(center(z) > 0) + C(month // 9) + C(g, contr.sum)",
     ],

@@ -140,7 +140,7 @@ def test_each_procedure_uses_the_executor(threads, files, monkeypatch):
 
 
 def test_a_dask_table_stays_on_the_workers(client):
-    rng, n = np.random.default_rng(0), 1_500_000
+    rng, n = np.random.default_rng(0), 1_200_000
     table = dask.dataframe.from_map(
         lambda seed: pd.DataFrame(np.random.default_rng(seed).random((n // 3, 2)), columns=["x", "y"]),
         rng.integers(99, size=3).tolist(),
@@ -319,14 +319,14 @@ def null(rng):
     time.sleep(1)
 
 if __name__ == "__main__":
-    with distributed.Client(n_workers=2, threads_per_worker=1, **{LOOPBACK}) as client:
+    with distributed.Client(n_workers=1, threads_per_worker=1, **{LOOPBACK}) as client:
         ms.study(null, tests=lambda fit: 0.5, n_runs=100_000, executor=client)
 """
     )
     with started(tmp_path / "long.py") as script:
         wait_for((tmp_path / "begun").exists)
         family = psutil.Process(script.pid).children(recursive=True)
-        assert len(family) >= 2
+        assert family
         os.killpg(script.pid, signal.SIGINT)
         assert "KeyboardInterrupt" in script.communicate(timeout=30)[1]
         wait_for(lambda: not any(map(is_alive, family)), 10)

@@ -38,7 +38,8 @@ class _Precise(cloudpickle.Pickler):
     """A plainly pickled JAX array would come back as float32."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())) and value.dtype == np.float64:
+        is_jax = isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+        if is_jax and value.dtype == np.float64:
             return _jax_array, (np.asarray(value),)
         return super().reducer_override(value)
 

@@ -123,7 +123,7 @@ def run_tasks(
         return in_parallel(function, tasks)
     ahead = 4 * capacity(checked(executor))
     if isinstance(executor, ThreadPoolExecutor):
-        return in_order(functools.partial(executor.submit, _run, function), tasks, ahead)
+        return in_order(lambda task: executor.submit(_run, function, task), tasks, ahead)
     return _in_other_processes(function, tasks, executor, lighten, ahead)
 
 

@@ -87,7 +87,8 @@ def _files_in(source: str) -> Iterator[tuple[str, dict[str, str], bool]]:
     root = location if location.is_dir() else root
     for path in sorted({file for match in matches for file in _walk(Path(match))}, key=_natural_order):
         *folders, name = (path.relative_to(root) if path.is_relative_to(root) else path).parts
-        keys = dict(map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+        keys = {unquote(column): unquote(value) for column, value in pairs}
         if not any(part.startswith((".", "_")) and "=" not in part for part in [*folders, name]):
             yield str(path), keys, not _NOT_DATA.fullmatch(name) or path.suffix in (".csv", ".parquet")
 

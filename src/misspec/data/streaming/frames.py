@@ -77,7 +77,7 @@ class FramePart(Part):
         return between(batches, start, start, stop)
 
     def head(self, stop: int) -> Self:
-        client = getattr(self.source, "client", None)
+        client: Any = getattr(self.source, "client", None)
         if not is_dask(client) or client.status != "running":
             return self
         return replace(self, source=client.submit(_head, self.source, stop))
@@ -86,7 +86,8 @@ class FramePart(Part):
         source = self.source
         if isinstance(source, tuple):
             return source
-        if is_dask(client := getattr(source, "client", False)) or client is None:
+        client: Any = getattr(source, "client", False)
+        if is_dask(client) or client is None:
             if client is None or client.status != "running":
                 raise DataError(
                     "The data were held by a Dask client that has been closed. Keep it open while the fit is "

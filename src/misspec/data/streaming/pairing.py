@@ -21,9 +21,7 @@ def paired(first: Sample, second: Sample, combine: Combine) -> Streamed:
     left, right = (_as_stream(sample, leader.stream.cuts) for sample in (first, second))
     step = functools.partial(_in_step, left.steps, right.steps, combine)
     stream = Stream(leader.stream.cuts, functools.partial(_both, left.locate, right.locate), (step,))
-    return Streamed(
-        **description(first) | {"workers": leader.workers}, stream=stream, counted=census_of(first)
-    )
+    return Streamed(**description(first, workers=leader.workers), stream=stream, counted=census_of(first))
 
 
 def _as_stream(sample: Sample, cuts: Sequence[int]) -> Stream:

@@ -86,7 +86,7 @@ class Span:
             for columns in part.read(self.request, memo, start, stop):
                 stop_if_abandoned()
                 rows = np.arange(position, position := position + len(columns[self.request.names[0]]))
-                yield Block(columns, rows)  # type: ignore[arg-type]
+                yield Block(columns, rows)
             if position != end:
                 raise changed(part.name)
 

@@ -228,7 +228,7 @@ class Streamed(Sample):
         if not blocks:
             return self.thinned(4 * size)
         table = join(blocks).sorted_by_row().sorted_by_cluster()
-        return Sample(**description(self) | {"table": table, "workers": Workers()})
+        return Sample(**description(self, table=table, workers=Workers()))
 
     def by_whole_clusters(self, cells: Callable[[Block], int]) -> list[Sample]:
         sizes, n_open = self.cluster_sizes, min(self.census.n_spanning + self.n_rows // STRETCH, self.n_units)
@@ -249,9 +249,11 @@ class Streamed(Sample):
         return [self] if count == 1 else [share(which) for which in range(count)]
 
 
-def description(sample: Sample) -> dict[str, Any]:
+def description(sample: Sample, **changes: Any) -> dict[str, Any]:
     """All that a sample says about its rows."""
-    return {each.name: getattr(sample, each.name) for each in fields(Sample) if each.name != "table"}
+    return {
+        each.name: getattr(sample, each.name) for each in fields(Sample) if each.name != "table"
+    } | changes
 
 
 def census_of(sample: Sample) -> list[Census]:
@@ -264,9 +266,7 @@ def outline(sample: Sample) -> Sample:
     """The sample's description and size, with no rows."""
     if isinstance(sample, Streamed) and sample.stream.locate is _not_in_memory:
         return sample
-    return Streamed(
-        **description(sample) | {"index": None, "cluster_labels": None}, counted=census_of(sample)
-    )
+    return Streamed(**description(sample, index=None, cluster_labels=None), counted=census_of(sample))
 
 
 def in_blocks_of(most: int) -> Step:

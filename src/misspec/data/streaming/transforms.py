@@ -46,7 +46,7 @@ def learn_state(factors: Sequence[Factor], stream: Stream, some: Block, workers:
             def total(function: Callable[[Array], Any], factor: Factor = factor) -> Any:
                 return stream.total(lambda block: function(_argument(factor, block, state)), workers)
 
-            learn = {"poly": _polynomials, "bs": _knots}.get(call.name, _moments)
+            learn: Any = {"poly": _polynomials, "bs": _knots}.get(call.name, _moments)
             try:
                 state[call.key] = learn(total, **call.options)
             except (TypeError, ValueError) as error:
