@@ -28,7 +28,8 @@ class ExGaussian(GenericLikelihoodModel):
         return ex_gaussian(np, special.log_ndtr, self.endog, self.exog @ params[:-2], *params[-2:])
 
 
-MODEL = ms.Likelihood(loglik, {"b": START[:-2], "log_sigma": START[-2], "log_tau": START[-1]})
+PARAMS = {"b": START[:-2], "log_sigma": START[-2], "log_tau": START[-1]}
+MODEL = ms.Likelihood(loglik, PARAMS)
 
 
 def simulated(n):

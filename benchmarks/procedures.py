@@ -34,7 +34,7 @@ def likelihoods(n):
     def curved(p, row):
         return likelihood.loglik(p, {"y": row["y"], "x": jnp.tanh(row["x"])})
 
-    models = (ms.Likelihood(loglik, likelihood.MODEL.params) for loglik in (likelihood.loglik, curved))
+    models = (ms.Likelihood(loglik, likelihood.PARAMS) for loglik in (likelihood.loglik, curved))
     return [functools.partial(ms.fit, model, data) for model in models]
 
 

@@ -104,7 +104,7 @@ def _noise(heavy: _Heavy, spans: Array) -> Array:
     leverages, vectors, counts = heavy
     (m, _, q), gain = spans.shape, gains(leverages)[..., None]
     along = (
-        (np.vstack(spans.mT) @ vectors).reshape(len(vectors), m, q, -1).transpose(1, 0, 3, 2)
+        (spans.mT.reshape(m * q, -1) @ vectors).reshape(len(vectors), m, q, -1).transpose(1, 0, 3, 2)
     )  # (m, U, r, q)
     held, inflated = (
         (along * (counts[:, None, None] * each)).reshape(m, -1, q).mT @ along.reshape(m, -1, q)
