@@ -12,7 +12,6 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from misspec.data.files import delimited, layout, open_file
-from misspec.data.files.labels import two_spellings
 from misspec.errors import DataError
 
 N = 24
@@ -311,9 +310,10 @@ def test_a_block_may_end_inside_a_cell(tmp_path, monkeypatch, size):
     assert open_file(tmp_path / "a.csv").read(["g"])[0]["g"].tolist() == ["a", "two lines", "b", "c"]
 
 
-def test_two_spellings():
-    assert two_spellings(["Male", "female", "male"], as_labels=True) == ("Male", "male")
-    assert two_spellings(["AA", "Aa"], as_labels=True) is None
+def test_two_spellings(save):
+    with pytest.raises(DataError, match="'male' looks like another spelling of 'Male'"):
+        save("x,g\n1,Male\n2,female\n3,male\n").read(["g"], ["g"])
+    assert save("x,g\n1,AA\n2,Aa\n").read(["g"], ["g"])[0]["g"].tolist() == ["AA", "Aa"]
 
 
 def test_numbers_can_be_kept_as_text(save):

@@ -127,8 +127,7 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
             "The model would simulate independent rows, but these are clustered. Resample the clusters "
             "instead."
         )
-    alone = getattr(model, "simulates_rows_alone", "event" not in sample.thinned(1).table.columns)
-    if sample.is_streamed and not alone:
+    if sample.is_streamed and not model.simulates_rows_alone:
         raise InferenceError(
             "Simulating from this model needs all the rows in memory, but these data are streamed. Resample "
             "the rows instead, or read them into a table."
@@ -140,7 +139,7 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
         return model.simulate(theta, stretch, np.random.default_rng([key, stretch.rows[0] // STRETCH]), size)
 
     def draw(block: Block) -> Block:
-        first, *others = map(draws, block.stretches(STRETCH) if alone else [block])
+        first, *others = map(draws, block.stretches(STRETCH) if model.simulates_rows_alone else [block])
         joined = {
             name: np.concatenate([first[name], *(o[name] for o in others)], 1) for name in first if others
         }

@@ -87,11 +87,6 @@ def _look_alikes(words: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
             yield earlier, word, _CASE_CAN_MATTER.fullmatch(folded) is not None
 
 
-def two_spellings(words: Iterable[str], as_labels: bool) -> tuple[str, str] | None:
-    """The first two words that one column may not hold together."""
-    return next(((a, b) for a, b, can_differ in _look_alikes(words) if not (can_differ and as_labels)), None)
-
-
 def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
     for earlier, word, can_differ in _look_alikes(words):
         if not (can_differ and tally.as_labels):
