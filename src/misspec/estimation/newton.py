@@ -70,9 +70,8 @@ def maximise(
         search = _Search(model, sample, start, members, tolerance * sample.nobs)
         for _ in range(MOST_PASSES):
             if enough:
-                search.status[(search.status == Status.SEARCHING) & (search.decrement < enough)] = (
-                    Status.CONVERGED
-                )
+                is_near = (search.status == Status.SEARCHING) & (search.decrement < enough)
+                search.status[is_near] = Status.CONVERGED
             if not len(active := np.flatnonzero(search.status == Status.SEARCHING)):
                 break
             search.advance(active)
@@ -136,7 +135,7 @@ class _Search:
 
         negligible = decrement < NEGLIGIBLE
         if (negligible | (curvature <= FLAT) | (decrement < self.tolerance)).any():
-            at_rounding = (decrement < NEGLIGIBLE) & (ratio >= 0.95)
+            at_rounding = negligible & (ratio >= 0.95)
             finished = ((decrement < self.tolerance) & ~steady) | at_rounding
             self.status[which[finished & (curvature > FLAT)]] = Status.CONVERGED
             self.status[which[(np.abs(curvature) <= FLAT) & (decrement < TRUSTED)]] = Status.FLAT

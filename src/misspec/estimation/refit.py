@@ -42,9 +42,8 @@ def refit(estimate: Estimate, batch: Sample, size: int) -> Refits:
             start = np.tile(estimate.theta, (len(rest), 1))
             ascent = maximise(estimate.model, batch, start, rest, _tolerance(estimate) ** 2 / batch.nobs)
             theta[rest] = ascent.theta
-            converged[rest] = (ascent.status == Status.CONVERGED) & _well_curved(
-                estimate, ascent.sums.hessian
-            )
+            is_curved = _well_curved(estimate, ascent.sums.hessian)
+            converged[rest] = (ascent.status == Status.CONVERGED) & is_curved
     return Refits(np.where(converged[:, None], theta, estimate.theta), converged)
 
 

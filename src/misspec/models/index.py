@@ -68,7 +68,7 @@ class IndexTerms(Terms):
 
     def traces(self, matrices: Array) -> Array:
         second = self.derivative(2)
-        parts = (-_copies(j, m) * second[j, m][:, None] * self._forms(matrices, j, m) for j, m in second)
+        parts = (-copies(j, m) * second[j, m][:, None] * self.forms(matrices, j, m) for j, m in second)
         return functools.reduce(np.add, parts)
 
     def hessian_times(self, vectors: Array) -> Array:
@@ -83,11 +83,11 @@ class IndexTerms(Terms):
         batch = max(len(matrices), len(self.slopes[0]), len(np.atleast_2d(1 if weights is None else weights)))
         gradient = np.zeros((batch, *matrices.shape[1:3]))
         for j, m in itertools.combinations_with_replacement(range(len(self.designs)), 2):
-            forms = self._forms(matrices, j, m)
+            forms = self.forms(matrices, j, m)
             for c, x in enumerate(self.designs):
                 if (key := tuple(sorted((j, m, c)))) in third:
                     gradient[..., self.slices[c]] -= (
-                        _copies(j, m) * (weighted(third[key], weights)[:, None] * forms) @ x.T
+                        copies(j, m) * (weighted(third[key], weights)[:, None] * forms) @ x.T
                     )
         return gradient
 
@@ -112,8 +112,8 @@ class IndexTerms(Terms):
     ) -> tuple[Array, Array]:
         """By Woodbury's identity, only a system in the predictors is solved for each row."""
         curvature = self._curvature(weights)
-        spread: Partials = {(j, m): self._forms(inverse[None, None], j, m)[0] for j, m in curvature}
-        hats = [_copies(*key) * curvature[key] * spread[key] for key in curvature]
+        spread: Partials = {(j, m): self.forms(inverse[None, None], j, m)[0] for j, m in curvature}
+        hats = [copies(*key) * curvature[key] * spread[key] for key in curvature]
         leverage = functools.reduce(np.add, hats)
         light = np.abs(leverage) < LIGHT_LEVERAGE
         total = change = [weighted(slope, weights) for slope in self.slopes]
@@ -151,6 +151,10 @@ class IndexTerms(Terms):
         spread = np.einsum("jn,jn->n", np.linalg.inv(hessian[coefficients, coefficients]) @ x, x)
         return -weighted(self.derivative(2)[0, 0], weights)[0] * spread, len(x)
 
+    def forms(self, matrices: Array, j: int, m: int) -> Array:
+        """x_j' S x_m for each row, shape (R, number of matrices, n)."""
+        return bilinear_forms(self.stored[j], matrices[..., self.slices[j], self.slices[m]], self.stored[m])
+
     def _curvature(self, weights: Array | None) -> Partials:
         second = self.derivative(2)
         return {
@@ -163,10 +167,6 @@ class IndexTerms(Terms):
         for value, place, x in zip(values, self.slices, self.designs, strict=True):
             np.multiply(value[:, None], x, out=out[:, place])
         return out
-
-    def _forms(self, matrices: Array, j: int, m: int) -> Array:
-        """x_j' S x_m for each row, shape (R, number of matrices, n)."""
-        return bilinear_forms(self.stored[j], matrices[..., self.slices[j], self.slices[m]], self.stored[m])
 
     def _outer(self, slopes: Sequence[Array], weights: Array | None) -> Array:
         pairs = itertools.combinations_with_replacement(range(len(slopes)), 2)
@@ -204,6 +204,6 @@ def _gather(values: Array, rows: Array) -> Array:
     return values.take(rows, axis=-1)
 
 
-def _copies(j: int, m: int) -> int:
+def copies(j: int, m: int) -> int:
     """How often an entry occurs in a symmetric matrix."""
     return 1 if j == m else 2

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from misspec.arrays import Array
-from misspec.models.index import IndexTerms, Partials
+from misspec.models.index import IndexTerms, Partials, copies
 from misspec.models.terms import Terms, weighted, weighted_sum
 
 
@@ -28,7 +28,7 @@ class Matrices:
 
     def forms(self, terms: IndexTerms, j: int, m: int) -> Array:
         """x_j' L x_m for each row, shape (R, m, n)."""
-        return terms._forms(self.values, j, m)
+        return terms.forms(self.values, j, m)
 
     def contract(self, terms: IndexTerms, values: Partials) -> Array:
         """The sum over j and m of values[j, m] x_j' L x_m."""
@@ -130,10 +130,9 @@ def _index_gradient(
     for j, m in _pairs(terms):
         forms = probes.forms(terms, j, m)
         for c, x in enumerate(terms.designs):
-            rate = outer * (partial(j, c) * slopes[m] + slopes[j] * partial(m, c)) - hessian * partial(
-                j, m, c
-            )
-            rate = weighted(rate, weights)[:, None] * (1 if j == m else 2)
+            of_product = partial(j, c) * slopes[m] + slopes[j] * partial(m, c)
+            rate = outer * of_product - hessian * partial(j, m, c)
+            rate = weighted(rate, weights)[:, None] * copies(j, m)
             pieces[c] += (forms * rate) @ x.T if len(probes) < len(x) else forms @ (x * rate).swapaxes(1, 2)
     return np.concatenate(pieces, axis=-1)
 

@@ -181,9 +181,8 @@ class Delimited(Grid):
         codes = np.frombuffer(text, np.uint8)
         ends_open = text.count(b'"', text.rfind(b"\n") + 1) % 2 == 1
         before = np.flatnonzero((codes[:-1] == ord(" ")) & (codes[1:] == ord('"'))) - 1
-        spaced = np.isin(codes[before], list(f"{self.separator} \r\n".encode())).any() or text.startswith(
-            b' "'
-        )
+        cell_starts = list(f"{self.separator} \r\n".encode())
+        spaced = np.isin(codes[before], cell_starts).any() or text.startswith(b' "')
         return ends_open or bool(spaced) or np.count_nonzero(codes == ord("\n")) + 1 != rows
 
     def _may_have_summary(self, block: bytes, first: pa.ChunkedArray) -> bool:

@@ -25,9 +25,8 @@ class Workbook(Grid):
         chosen = None
         for name in book.sheet_names:
             rows = _rows(book, name)
-            is_table = 2 * sum(filled(cells) > 1 and any(map(is_number, cells)) for _, cells in rows) > len(
-                rows
-            )
+            with_numbers = sum(filled(cells) > 1 and any(map(is_number, cells)) for _, cells in rows)
+            is_table = 2 * with_numbers > len(rows)
             if is_table or len(rows) > len(self.cells):
                 chosen, self.cells = name, rows
             if is_table:

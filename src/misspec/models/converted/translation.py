@@ -152,9 +152,8 @@ def _hurdle(model: Any, params: Array, result: Any) -> Translation | None:
     has_alpha = len(params) > 2 * count
     named |= {"log_alpha": np.log(params[-1])} if has_alpha else {}
     logliks = np.empty(len(model.endog))
-    logliks[np.argsort(model.endog > 0, kind="stable")] = zeros.loglikeobs(
-        params[:count]
-    )  # its zeros come first
+    zeros_first = np.argsort(model.endog > 0, kind="stable")
+    logliks[zeros_first] = zeros.loglikeobs(params[:count])
     logliks[model.endog > 0] += counts.loglikeobs(params[count:])
     return Translation(hurdles(CLOGLOG)[has_alpha], model.endog, named, logliks, terms)
 

@@ -15,7 +15,7 @@ from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index import IndexTerms, Partials
 from misspec.models.products import Design
 
-Response = Literal["numbers", "binary", "nominal", "ordinal"]
+ResponseKind = Literal["numbers", "binary", "nominal", "ordinal"]
 ZERO = np.zeros((1, 1))
 
 
@@ -37,7 +37,7 @@ class Family:
     """For each linear predictor, the prefix of its names and the part of `y ~ a | b` that it uses."""
     columns: tuple[str, ...] = ()
     """Options of `fit` that name a further column: "trials" or "event"."""
-    response: Response = "numbers"
+    response: ResponseKind = "numbers"
     """A "binary" response may be any two values, and reaches `logpdf` as 0 and 1."""
     simulate: Callable[..., Array] | None = None
     """`simulate(rng, *predictors)` draws a response for each entry, in NumPy."""
@@ -139,7 +139,7 @@ class Template:
     build: Callable[..., Family]
     """Takes the `options` that were given, other than the offset. `levels` is always given."""
     options: tuple[str, ...]
-    response: Response = "numbers"
+    response: ResponseKind = "numbers"
 
 
 def _unpickled(fields: bytes) -> Family:
