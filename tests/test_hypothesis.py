@@ -5,7 +5,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from misspec.errors import SpecificationError
-from misspec.inference.hypothesis import MAX_CHARACTERS, MAX_NESTING, parse_expression, parse_hypothesis
+from misspec.inference.expressions.parsing import (
+    MAX_CHARACTERS,
+    MAX_NESTING,
+    parse_expression,
+    parse_hypothesis,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

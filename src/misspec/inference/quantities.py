@@ -10,7 +10,8 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates, require_estimates
-from misspec.inference.hypothesis import Expression, parse_expression, parse_hypothesis
+from misspec.inference.expressions.parsing import parse_expression, parse_hypothesis
+from misspec.inference.expressions.program import Expression
 
 
 @dataclass(frozen=True, eq=False)
