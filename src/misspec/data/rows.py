@@ -87,19 +87,19 @@ def scan_rows(
     Those show every level of the columns and of the formula's `factors`, and every value of the `distinct`
     factors. So levels and types may be learnt from them, but not counts or sums.
     """
-    if not table.streams(len({*names, *sampling.names()})):
+    if (divided := table.to_stream(len({*names, *sampling.names()}))) is None:
         return select_rows(table, names, sampling, as_labels)
     from misspec.data.streaming.survey import survey
 
-    return survey(table, names, sampling, as_labels, factors, distinct)  # type: ignore[arg-type]
+    return survey(divided, names, sampling, as_labels, factors, distinct)
 
 
 def preview(table: Table, name: str) -> Column:
     """Values that show a column's type, shape and levels, and whether it is whole."""
-    if table.streams(len(table.names)):
+    if divided := table.to_stream(len(table.names)):
         from misspec.data.streaming.survey import survey
 
-        return survey(table, [name], Sampling(), (), (), ()).columns[name]  # type: ignore[arg-type]
+        return survey(divided, [name], Sampling(), (), (), ()).columns[name]
     return table.read([name])[0][name]
 
 

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
 from misspec.errors import DataError, listing, row_listing, suggestion
+
+if TYPE_CHECKING:
+    from misspec.data.streaming.tables import DividedTable
 
 Column: TypeAlias = Array | pd.Categorical
 """Numbers, with the row on the first axis and NaN for missing, or labels."""
@@ -26,9 +29,9 @@ class Table:
     fetch: Callable[[Sequence[str], Collection[str]], tuple[Mapping[str, Any], Notes]]
     index: pd.Index | None = None
 
-    def streams(self, n_columns: int) -> bool:
-        """Whether so many columns should be streamed, not held in memory."""
-        return False
+    def to_stream(self, n_columns: int) -> "DividedTable | None":
+        """The table in its parts, if so many columns should be streamed and not held in memory."""
+        return None
 
     def require(self, names: Sequence[str]) -> None:
         for name in names:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from misspec.data.streaming.parts import Joined, join_parts
 from misspec.data.table import Table
@@ -15,10 +15,10 @@ Join = Callable[[Sequence[str], Collection[str]], Joined]
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DividedTable(Table):
     join: Join
-    is_large: Callable[[int], bool] = bool
+    is_large: Callable[[int], bool] = lambda n_columns: True
 
-    def streams(self, n_columns: int) -> bool:
-        return self.is_large(n_columns)
+    def to_stream(self, n_columns: int) -> Self | None:
+        return self if self.is_large(n_columns) else None
 
     def joined(self, names: Sequence[str], as_labels: Collection[str]) -> Joined:
         self.require(names)

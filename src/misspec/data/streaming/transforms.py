@@ -1,5 +1,6 @@
 """Learn center(), scale(), poly() and bs() from all the rows of a stream, a few passes each."""
 
+import functools
 import inspect
 import itertools
 import re
@@ -154,7 +155,7 @@ def quantiles(total: Total, shares: Array) -> Array:
     for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
         if shift < 64 - _DIGIT_BITS:
             prefixes = sorted(set(found))
-            histograms = total(lambda x, p=prefixes, s=shift: _digit_counts(x, p, s))  # type: ignore[misc]
+            histograms = total(functools.partial(_digit_counts, prefixes=prefixes, shift=shift))
         for i, prefix in enumerate(found):
             running = np.cumsum(histograms[prefixes.index(prefix)])
             digit = int(np.searchsorted(running, ranks[i], side="right"))
