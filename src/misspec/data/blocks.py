@@ -52,6 +52,11 @@ class Block:
         """What each row's log-likelihood is multiplied by in the total, or None for 1."""
         return product(self.weights, self.counts, self.cluster_counts)
 
+    @property
+    def row_weights(self) -> Array:
+        """The `multiplier`, written out even where it is 1."""
+        return np.ones(len(self)) if self.multiplier is None else self.multiplier
+
     def take(self, rows: slice | Array) -> Self:
         """The block of the rows at these positions within this one."""
         return replace(
@@ -122,6 +127,11 @@ def join(blocks: Sequence[Block]) -> Block:
         joined("cluster_counts", -1),
         {name: np.concatenate([block.draws[name] for block in blocks], axis=1) for name in first.draws},
     )
+
+
+def source_key(name: str) -> str:
+    """The block column for a column of the user's table, when it is kept beside those that a model reads."""
+    return f"({name})"
 
 
 def product(*factors: Array | None) -> Array | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
-from misspec.data.blocks import Block
+from misspec.data.blocks import Block, source_key
 from misspec.errors import SpecificationError, listing
 from misspec.inference.population import Population, require_variable
 from misspec.models.regression.means import MeanOfRows
@@ -53,7 +53,7 @@ def chosen_effects(population: Population, typical: Population, choice: Any, blo
         require_variable(variables, name)
 
     def extent(block: Block) -> list[dict[str, Any]]:
-        columns = {name: block.columns.get(f"({name})") for name in names}
+        columns = {name: block.columns.get(source_key(name)) for name in names}
         return [{name: _extent(values) for name, values in columns.items() if values is not None}]
 
     extents = typical.sample.total(extent, block_rows)

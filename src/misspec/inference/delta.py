@@ -1,7 +1,7 @@
 """Errors and intervals for functions of the parameters, by the delta method."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ class Delta(Result):
     covariance: str
 
     view = "hypotheses"
-    exported = ("params", "se", "pvalues", "vcov", "df", "covariance")
+    exported: ClassVar[tuple[str, ...]] = ("params", "se", "pvalues", "vcov", "df", "covariance")
 
     @property
     def pvalues(self) -> pd.Series:

@@ -38,7 +38,7 @@ class Effects(Delta, Plottable):
     notes: tuple[str, ...] = ()
 
     view = "effects"
-    exported = ("model", *Delta.exported, "averaged_over", "notes")  # type: ignore[assignment]
+    exported = ("model", *Delta.exported, "averaged_over", "notes")
 
 
 def predict(
@@ -73,7 +73,7 @@ def predict(
         return mean.on(block if population is None else population.read(block)[1])
 
     def summed(block: Block) -> tuple[Array, float]:
-        return rows_of(block).total(Change(), _weights(block)), _weights(block).sum()
+        return rows_of(block).total(Change(), block.row_weights), block.row_weights.sum()
 
     def each_row(block: Block) -> tuple[list[Array], list[Array]]:
         return [block.rows], [_intervals(fit, rows_of(block), level)]
@@ -153,7 +153,7 @@ def marginal_effects(
 
     def of_block(block: Block) -> tuple[Array, float]:
         columns, encoded = population.read(block)
-        rows, weights = mean.on(encoded), _weights(block)
+        rows, weights = mean.on(encoded), block.row_weights
         return np.concatenate([effect.totals(rows, columns, weights) for effect in effects]), weights.sum()
 
     averages = np.divide(*population.sample.total(of_block, mean.block_rows)).swapaxes(0, 1)
@@ -212,10 +212,6 @@ def _description(population: Population) -> str:
     weighted = f", weighted by {sample.weight_name}" if sample.weight_name else ""
     held = listing(f"{name} = {value}" for name, value in population.at.items())
     return text.replace("the 1 rows", "the one row") + weighted + (held and f", with {held}")
-
-
-def _weights(block: Block) -> Array:
-    return np.ones(len(block)) if block.multiplier is None else block.multiplier
 
 
 def _errors_and_dfs(fit: Fit, gradients: Array) -> tuple[Array, Array]:

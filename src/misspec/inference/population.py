@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from misspec.data.blocks import Block
+from misspec.data.blocks import Block, source_key
 from misspec.data.rows import Sampling, select_rows
 from misspec.data.sample import Sample
+from misspec.data.streaming.stream import Streamed
 from misspec.data.table import Columns, as_table
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.inference.fit import Fit
@@ -20,7 +21,7 @@ _POSITION = "(position)"
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """The sample's blocks hold each variable under its name in parentheses."""
+    """The sample's blocks hold each variable under its `source_key`."""
 
     variables: Variables
     sample: Sample
@@ -35,8 +36,8 @@ class Population:
         """A fit keeps only its design, so the columns are read again from the user's data."""
         _check(variables, at)
         sample = fit.estimate.sample
-        if sample.is_streamed:
-            return cls(variables, sample.with_sources(variables.names), at)  # type: ignore[attr-defined]
+        if isinstance(sample, Streamed):
+            return cls(variables, sample.with_sources(variables.names), at)
         if fit.data is None:
             raise InferenceError("The fitted rows are not in memory. Pass the rows to use as data.")
         columns = as_table(fit.data).read(variables.names, variables.encoder.formula.categories)[0]
@@ -61,13 +62,13 @@ class Population:
         count = len(next(iter(any_column.values()), [0]))
         numbered = replace(as_table({**columns, _POSITION: np.arange(count)}), index=table.index)
         rows = select_rows(numbered, [*names, _POSITION], sampling, names)
-        sample = rows.with_columns({f"({name})": rows.columns[name] for name in names})
+        sample = rows.with_columns({source_key(name): rows.columns[name] for name in names})
         return cls(variables, sample, at, count, (*notes, *rows.notes))
 
     def read(self, block: Block) -> tuple[Columns, Block]:
         """A block's variables, and the block with the designs that they make."""
         encoder = self.variables.encoder
-        columns = {name: block.columns.get(f"({name})") for name in self.variables.names}
+        columns = {name: block.columns.get(source_key(name)) for name in self.variables.names}
         if self.n_given is None:
             self._require_unchanged(columns, block)
             if not self.at:
@@ -86,7 +87,7 @@ class Population:
 
 
 def _with_sources(block: Block, columns: Columns) -> Block:
-    sources = {f"({name})": values[block.rows] for name, values in columns.items()}
+    sources = {source_key(name): values[block.rows] for name, values in columns.items()}
     return replace(block, columns={**block.columns, **sources})
 
 

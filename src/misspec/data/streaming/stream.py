@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self, cast
 import numpy as np
 
 from misspec.arrays import Array
-from misspec.data.blocks import Block, join
+from misspec.data.blocks import Block, join, source_key
 from misspec.data.progress import progress
 from misspec.data.sample import Sample, Sum, add_up, without_rows
 from misspec.data.streaming.tallies import IdCounts
@@ -77,7 +77,9 @@ class Encoding:
         for block in blocks:
             given = block.columns
             arrays = self.encode({name: given[name] for name in self.names}, block.rows)
-            others = {name: given[name] for name in self.kept} | {f"({n})": given[n] for n in self.sources}
+            others = {name: given[name] for name in self.kept} | {
+                source_key(n): given[n] for n in self.sources
+            }
             yield replace(block, columns={**others, **arrays}).sorted_by_cluster()
 
 
@@ -196,7 +198,7 @@ class Streamed(Sample):
         return next(read((*self.stream.steps, iter), [self.stream.pool.take(slice(PROBE_ROWS))]), None)
 
     def with_sources(self, names: Sequence[str]) -> Self:
-        """The sample with these columns of the user's table in its blocks too, each named in parentheses."""
+        """The sample with these columns of the user's table in its blocks too, each by its `source_key`."""
         steps = (replace(s, sources=names) if isinstance(s, Encoding) else s for s in self.stream.steps)
         return replace(self, stream=replace(self.stream, steps=tuple(steps)))
 
