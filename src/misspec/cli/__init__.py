@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import NoReturn
 
 YOUNG_OBJECTS = 200_000
-LARGE_BYTES = 30_000_000
 
 
 def main() -> NoReturn:
@@ -19,7 +18,6 @@ def main() -> NoReturn:
     statuses: list[int] = []
     atexit.register(_leave, statuses)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or idle BLAS threads spin beside the reader's
-    bytes(LARGE_BYTES)  # once glibc has freed so much, it stops giving each block's arrays back to the system
     from misspec.cli.app import run
 
     statuses.append(run(sys.argv[1:]))
