@@ -67,13 +67,11 @@ def trial(family, n, clusters, rng):
     }
 
 
-def between_groups(family, rng):
-    stack = ms.stack([fit_design(family, n, None, rng) for n in (100, 400)])
-    return {
-        "one slope": ms.between_groups(stack, "x1").pvalue < 0.05,
-        "all coefficients": ms.between_groups(stack, ["Intercept", *SLOPES]).pvalue < 0.05,
-        "all parameters": ms.between_groups(stack).pvalue < 0.05,
-    }
+def between_groups(family, sizes, clusters, rng):
+    stack = ms.stack([fit_design(family, n, clusters, rng) for n in sizes])
+    tests = {"one slope": "x1", "all coefficients": None, "with the dispersion": stack.parts[0].names}
+    pvalues = {name: ms.between_groups(stack, tested).pvalue for name, tested in tests.items()}
+    return {name: np.nan if pvalue is None else pvalue < 0.05 for name, pvalue in pvalues.items()}
 
 
 def bootstrap(family, n, clusters, rng):
@@ -88,7 +86,7 @@ def table(title, function, designs, runs, given):
     rows = []
     for design in designs if given.only in title else ():
         found = simulate(functools.partial(function, *design), f"{title} {design}", runs, given.jobs)
-        size = {"n, clusters": ", ".join(str(count) for count in design[1:] if count)} if design[1:] else {}
+        size = {"n, clusters": ", ".join(str(count) for count in design[1:] if count)}
         rows.append(
             {
                 "model": f"{design[0]}, {WRONG[design[0]]}",
@@ -103,11 +101,6 @@ def table(title, function, designs, runs, given):
 if __name__ == "__main__":
     given = options(__doc__, runs=2000)
     table("Intervals and joint tests", trial, DESIGNS, given.runs, given)
-    table(
-        "Between groups of 100 and 400",
-        between_groups,
-        [(family,) for family in WRONG],
-        2 * given.runs,
-        given,
-    )
+    table("Between two groups", between_groups, [(f, (100, 400), None) for f in WRONG], 2 * given.runs, given)
+    table("Between six groups", between_groups, [(f, (150,) * 6, 15) for f in WRONG], given.runs // 4, given)
     table("Bootstrap intervals", bootstrap, [d for d in DESIGNS if d[1] < 600], given.runs // 4, given)

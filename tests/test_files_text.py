@@ -259,7 +259,6 @@ def test_damaged_ids_are_refused(save, cells):
         (["Mild", "None", "N/A"], "1", ["Mild", "None"], "'None' were read as labels"),
         (["yes", "no", "NA"], "1", ["no", "yes"], "'NA' were read as missing"),
         (["drug", "sham", "NA"], "1", ["drug", "sham"], "'NA' were read as missing"),
-        (["TRUE", "FALSE"], "1", ["FALSE", "TRUE"], ""),
         (["5 mg", "10 mg", "<5", "A", "A*", "A-"], "1", ["10 mg", "5 mg", "<5", "A", "A*", "A-"], ""),
         (["'; DROP TABLE t; --", "=1+1"], "1", ["'; DROP TABLE t; --", "=1+1"], ""),
     ],
@@ -268,6 +267,10 @@ def test_labels(save, cells, other, levels, note):
     values, notes = column(save, cells, other=other)
     assert values.cat.categories.tolist() == levels
     assert note in notes
+
+
+def test_true_and_false_are_a_condition(save):
+    assert column(save, ["TRUE", "FALSE", "NA"], other="1")[0].tolist()[:3] == [True, False, pd.NA]
 
 
 def test_na_is_missing_where_the_file_shows_that_it_is_a_code(save):

@@ -202,7 +202,7 @@ def test_parquet_types(tmp_path, monkeypatch):
     )
     expected = columns | {
         "id": pd.array(columns["id"], "Int64"),
-        "flag": pd.Categorical(["True", None, "False"]),
+        "flag": pd.array([True, None, False], "boolean"),
         "price": [1.25, np.nan, 3],
         "when": pd.Categorical(["2020-01-02", "2020-01-02 10:30:00", None]),
         "nothing": [np.nan] * 3,

@@ -1,5 +1,6 @@
 """The value of one column or expression of a formula, and how labels become numbers."""
 
+import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,17 +16,19 @@ from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from misspec.arrays import Array
-from misspec.data.formula import FUNCTIONS, variables_of
+from misspec.data.formula import FUNCTIONS, compared_values, variables_of
 from misspec.data.table import Column, Columns, as_column
-from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing
+from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing, suggestion
 
 MOST_LEVELS = 5000
+MOST_REPEATS = 200_000_000
 LARGEST = 1e50
 """Past this size, products of a few values overflow."""
 
 State = dict[str, Any]
 """What transforms such as center() and bs() have learnt from the data."""
 
+STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
 _LOOKING_UP = threading.Lock()
 
 
@@ -59,7 +62,7 @@ def evaluate(factor: Factor, columns: Columns, state: State, instead: Mapping[st
     """The raw value of a column or expression. `instead` replaces some of the functions that it may call."""
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return columns[factor.expr]
-    used = {name: _for_expression(columns[name]) for name in variables_of(factor, tuple(columns))}
+    used = {name: _operand(columns[name], factor.expr) for name in variables_of(factor, tuple(columns))}
     try:
         with np.errstate(all="ignore"):
             return stateful_eval(
@@ -75,11 +78,49 @@ def evaluate(factor: Factor, columns: Columns, state: State, instead: Mapping[st
         raise SpecificationError(f"Cannot evaluate {factor.expr}: {error}.{hint}") from error
 
 
-def _for_expression(values: Column) -> pd.Series:
-    """Narrow integers and booleans are widened, or x**2 would wrap round and a + b would mean "or"."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.dtype != np.int64:
-        values = values.astype(np.int64)
-    return pd.Series(values, copy=False)
+class _Operand(pd.Series):
+    """A column in an expression. In pandas, the sum of two conditions would mean "or"."""
+
+    @property
+    def _constructor(self) -> type:
+        return _Operand
+
+    def __add__(self, other: Any) -> Any:
+        return self.astype(float) + other if self.dtype == bool else super().__add__(other)
+
+
+def _operand(values: Column, expression: str) -> _Operand:
+    """Integers become floats, or x**3 could wrap round. Those that name levels or may be masks stay whole."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+        is_whole = re.search(r"\bC\(", expression) or ((values == 0) | (values == 1)).all()
+        values = values.astype(np.int64 if is_whole else float)
+    return _Operand(values, copy=False)
+
+
+def require_known_labels(factor: Factor, columns: Columns) -> None:
+    """A comparison with a misspelt label would be false in every row."""
+    for name, label in compared_values(factor):
+        values = columns.get(name)
+        if isinstance(values, pd.Categorical) and label not in values.categories:
+            advice = suggestion(str(label), map(str, values.categories))
+            raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
+        if isinstance(values, np.ndarray) and isinstance(label, str):
+            raise DataError(f"In {factor.expr}, {name} holds numbers, so {label!r} must not be in quotes.")
+
+
+def is_stateful(factor: Factor) -> bool:
+    calls = rf"\b({'|'.join(STATEFUL)})\s*\("
+    return factor.eval_method is Factor.EvalMethod.PYTHON and re.search(calls, factor.expr) is not None
+
+
+def repeats(counts: Array) -> Array:
+    """Each row's position as often as the row occurs, for transforms to learn from."""
+    if counts.sum() > MOST_REPEATS:
+        raise LimitError(
+            f"Transforms such as center() and bs() can learn from {MOST_REPEATS:,} observations, and the "
+            "frequency weights stand for more. Add the transformed column to the data."
+        )
+    return np.repeat(np.arange(len(counts)), counts.astype(int))
 
 
 def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: State) -> Column:

@@ -84,9 +84,8 @@ def variables_of(factor: Factor, names: tuple[str, ...]) -> list[str]:
     """The columns that a factor reads, whether or not they are among `names`."""
     if factor.eval_method is not Factor.EvalMethod.PYTHON:
         return [factor.expr] if factor.eval_method is Factor.EvalMethod.LOOKUP else []
-    quoted: dict[str, str] = {}
     try:
-        tree = ast.parse(sanitize_variable_names(factor.expr, {}, quoted), mode="eval")
+        tree, quoted = _tree(factor.expr)
     except SyntaxError as error:
         hint = _quoting_hint(factor.expr, names) or f" If it is a column: {suggestion(factor.expr, names)}"
         raise SpecificationError(f"Cannot read the expression {factor.expr!r}.{hint}") from error
@@ -94,6 +93,22 @@ def variables_of(factor: Factor, names: tuple[str, ...]) -> list[str]:
     return [
         name for name in used if name in names or name not in {*TRANSFORMS, *FUNCTIONS, "int", "float", "str"}
     ]
+
+
+def compared_values(factor: Factor) -> Iterator[tuple[str, Any]]:
+    """Each column and constant that an expression tests for equality."""
+    if factor.eval_method is Factor.EvalMethod.PYTHON:
+        tree, quoted = _tree(factor.expr)
+        for node in ast.walk(tree):
+            match node:
+                case ast.Compare(ast.Name(name), [ast.Eq() | ast.NotEq()], [ast.Constant(value)]):
+                    yield quoted.get(name, name), value
+
+
+def _tree(expression: str) -> tuple[ast.AST, dict[str, str]]:
+    """The syntax tree, and the column that each stand-in for a name in backticks means."""
+    quoted: dict[str, str] = {}
+    return ast.parse(sanitize_variable_names(expression, {}, quoted), mode="eval"), quoted
 
 
 def _names_in(node: ast.AST, text: str, names: tuple[str, ...]) -> Iterator[str]:

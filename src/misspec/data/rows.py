@@ -10,6 +10,8 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.factors import evaluate, is_stateful, repeats
+from misspec.data.formula import variables_of
 from misspec.data.sample import Sample
 from misspec.data.table import Column, Columns, Notes, Table, as_column
 from misspec.errors import DataError, SpecificationError, listing, row_listing
@@ -88,10 +90,21 @@ def scan_rows(
     factors. So levels and types may be learnt from them, but not counts or sums.
     """
     if (divided := table.to_stream(len({*names, *sampling.names()}))) is None:
-        return select_rows(table, names, sampling, as_labels)
+        return _with_repeats_learnt(select_rows(table, names, sampling, as_labels), factors)
     from misspec.data.streaming.survey import survey
 
     return survey(divided, names, sampling, as_labels, factors, distinct)
+
+
+def _with_repeats_learnt(rows: Rows, factors: Sequence[Any]) -> Rows:
+    """Transforms such as center() must see each row as often as its frequency weight says."""
+    counts, stateful = rows.sample.table.counts, list(filter(is_stateful, factors))
+    if counts is not None and stateful:
+        places = repeats(counts)
+        for factor in stateful:
+            names = variables_of(factor, tuple(rows.columns))
+            evaluate(factor, {name: rows.columns[name][places] for name in names}, rows.state)
+    return rows
 
 
 def preview(table: Table, name: str) -> Column:
@@ -111,7 +124,9 @@ def select_rows(
     title = {role: source if isinstance(source, str) else role for role, source in roles.items()}
     columns, notes = table.read(*sampling.request(names, as_labels))
     n_rows = len(next(iter(columns.values())))
-    values = {role: _role_values(role, source, columns, n_rows) for role, source in roles.items()}
+    values = {
+        role: _role_values(role, source, columns, n_rows, table.index) for role, source in roles.items()
+    }
     keep, dropped = complete(columns | {title[role]: values[role] for role in roles}, title, n_rows)
     notes = (*notes, *dropped.notes())
 
@@ -178,7 +193,14 @@ def complete(
     return keep, Dropped(n_rows, n_complete, int(np.count_nonzero(keep)), counts)
 
 
-def _role_values(role: str, source: Any, columns: Columns, n_rows: int) -> Column:
+def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: pd.Index | None) -> Column:
+    if isinstance(source, pd.Series) and index is not None and not source.index.equals(index):
+        if not (source.index.is_unique and index.isin(source.index).all()):
+            raise SpecificationError(
+                f"{role} is a Series whose index does not match the data's. Pass the name of a column, or "
+                "its .to_numpy() if its rows are in the data's order."
+            )
+        source = source.reindex(index)
     values = columns[source] if isinstance(source, str) else as_column(source, role, "weights" not in role)
     if values.shape != (n_rows,):
         two_at_most = " Give one or two column names." if role == "cluster" else ""

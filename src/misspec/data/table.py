@@ -44,6 +44,11 @@ class Table:
         """The named columns. Only those in `as_labels` may be text that looks like numbers."""
         self.require(names)
         raw, notes = self.fetch(names, as_labels)
+        indexes = [raw[name].index for name in names if isinstance(raw[name], pd.Series)]
+        if not all(index.equals(indexes[0]) for index in indexes if len(index) == len(indexes[0])):
+            raise DataError(
+                "The columns are Series with different indexes. Align them with pd.DataFrame(data)."
+            )
         columns = {name: as_column(raw[name], name, name in as_labels) for name in names}
         if len({len(values) for values in columns.values()}) > 1:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())

@@ -11,7 +11,7 @@ from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.data.streaming.stream import STRETCH, Streamed
 from misspec.data.workers import run_tasks, using
-from misspec.errors import InferenceError, LimitError
+from misspec.errors import InferenceError, LimitError, SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.poisson_weights import poisson_resampled, poisson_runs
 
@@ -25,9 +25,11 @@ def seed_sequence(rng: Seed) -> np.random.SeedSequence:
     """A fresh sequence, so that the same `rng` gives the same draws again. A generator is advanced."""
     if isinstance(rng, np.random.SeedSequence):
         return np.random.SeedSequence(rng.entropy, spawn_key=rng.spawn_key)
-    return np.random.SeedSequence(
-        rng.integers(2**63, size=2) if isinstance(rng, np.random.Generator) else rng
-    )
+    if isinstance(rng, np.random.Generator):
+        return np.random.SeedSequence(rng.integers(2**63, size=2))
+    if rng is not None and not (isinstance(rng, int | np.integer) and rng >= 0):
+        raise SpecificationError(f"rng must be a whole number from 0 up or a NumPy Generator, not {rng!r}.")
+    return np.random.SeedSequence(rng)
 
 
 def batch_size(estimate: Estimate) -> int:

@@ -15,14 +15,18 @@ from misspec.result import Result
 
 
 def between_groups(stack: Stack, parameters: str | Sequence[str] | None = None) -> HypothesisTest:
-    """Test that these parameters, by default all that the groups share, are the same in every group."""
+    """Test that these parameters are the same in every group.
+
+    By default they are all that the groups share, apart from a dispersion such as `log_sigma`. That is rarely
+    the question, and its skewed estimate makes the test reject too often in small samples.
+    """
     if not isinstance(stack, Stack):
         raise SpecificationError('between_groups takes the result of ms.stack or of ms.fit(..., by="group").')
     shared = [name for name in stack.parts[0].names if all(name in fit.names for fit in stack.parts)]
-    tested = (
-        shared if parameters is None else [parameters] if isinstance(parameters, str) else list(parameters)
-    )
-    if not shared or not tested:
+    if parameters is None:
+        parameters = [name for name in shared if name not in stack.parts[0].estimate.model.dispersions]
+    tested = [parameters] if isinstance(parameters, str) else list(parameters)
+    if not tested:
         raise SpecificationError(
             "There is no parameter to compare: each must have the same name in all groups."
         )

@@ -62,7 +62,7 @@ def quantities(fit: Estimates, given: Any) -> Quantities:
 
 def parameters(fit: Estimates) -> Quantities:
     """The parameters themselves."""
-    return Quantities(fit.names, fit.values, np.eye(len(fit.names)), lambda params: params, is_linear=True)
+    return Quantities(fit.names, fit.values, np.eye(len(fit.names)), np.asarray, is_linear=True)
 
 
 def gradients(fit: Estimates, found: Quantities, params: Array) -> Array:

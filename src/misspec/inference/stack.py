@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -61,6 +62,7 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
 
     A sequence of fits is named g1, g2 and so on.
     """
+    fits = fits if isinstance(fits, Mapping | Sequence) else [fits]
     pairs = fits.items() if isinstance(fits, Mapping) else ((f"g{i + 1}", fit) for i, fit in enumerate(fits))
     named = {str(group): fit for group, fit in pairs}
     if len(named) < 2 or len(named) < len(fits) or not all(isinstance(fit, Fit) for fit in named.values()):
@@ -77,9 +79,10 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
 
 
 def _same_observations(a: Fit, b: Fit) -> bool:
-    if a.estimate.sample.n_rows != b.estimate.sample.n_rows:
-        return False
-    first, second = (fit.estimate.sample.thinned(1000).table for fit in (a, b))
+    """They share rows of one table or file, or all their values are equal."""
+    first, second = (fit.estimate.sample.thinned(10_000).table for fit in (a, b))
+    if a.data is b.data or (isinstance(a.data, str | os.PathLike) and str(a.data) == str(b.data)):
+        return bool(np.isin(first.rows, second.rows).any())
     return first.columns.keys() == second.columns.keys() and all(
         np.array_equal(values, second.columns[name]) for name, values in first.columns.items()
     )

@@ -14,6 +14,9 @@ from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.inference.quantities import Quantities, restrictions
 from misspec.result import Result
 
+MANY_GROUPS = 4 / 3
+"""Welch's rule is too hopeful for many groups of few clusters. Simulation set this allowance."""
+
 Hypothesis = str | Sequence[str] | Callable[..., Any] | Any
 
 
@@ -123,6 +126,7 @@ def joint_test(
     shares = [np.linalg.solve(total, piece) for piece in pieces]
     dfs = [part.covariance.joint_df(rows) for part, rows in involved]
     noise = sum((np.sum(s * s.T) + np.trace(s) ** 2) / df for s, df in zip(shares, dfs, strict=True))
+    noise *= MANY_GROUPS if len(dfs) > 2 else 1
     df = dfs[0] if len(dfs) == 1 else q * (q + 1) / noise if noise else math.inf
     if math.isinf(df):
         return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))

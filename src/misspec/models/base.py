@@ -99,6 +99,11 @@ class Model(ABC):
         """Settings that a larger model might estimate, with their values here."""
         return {}
 
+    @property
+    def dispersions(self) -> tuple[str, ...]:
+        """The parameters that only set the spread of the response."""
+        return ()
+
     def hint(self, problem: str) -> str:
         """Advice to add to the error for a "non-finite" likelihood, "convergence" or "no maximum"."""
         return ""

@@ -5,6 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from misspec.data.files import spelling
@@ -30,6 +32,9 @@ def as_text(tally: Tally) -> Lookup:
     if not tally.as_labels:
         _refuse_disguised_numbers(tally)
     words = tally.words(MISSING | _clearly_missing(tally))
+    truths = [word.casefold() for word in words]
+    if not tally.as_labels and truths and set(truths) <= {"true", "false"}:
+        return Lookup(pd.Index(words, dtype=object), pd.array(np.equal(truths, "true"), "boolean"))
     if kept := sorted((MISSING_AMONG_NUMBERS | {"None"}).intersection(words)):
         tally.notes.append(
             f"In {tally.name!r}, cells with {listing(map(repr, kept))} were read as labels; "

@@ -11,7 +11,7 @@ from formulaic.parser.types import Factor
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block, join
-from misspec.data.factors import State, evaluate, places_in, plain_columns
+from misspec.data.factors import State, evaluate, is_stateful, places_in, plain_columns
 from misspec.data.rows import (
     GROUP,
     Dropped,
@@ -27,7 +27,7 @@ from misspec.data.streaming.parts import Levels, Places, changed, recoded
 from misspec.data.streaming.stream import Census, Encoding, Stream, Streamed, in_blocks_of, rank
 from misspec.data.streaming.tables import DividedTable
 from misspec.data.streaming.tallies import IdCounts
-from misspec.data.streaming.transforms import is_stateful, learn_state, require_row_by_row
+from misspec.data.streaming.transforms import learn_state, require_row_by_row
 from misspec.data.streaming.witnesses import Subjects
 from misspec.data.workers import Workers
 from misspec.errors import InferenceError, SpecificationError
@@ -102,7 +102,7 @@ def survey(
         sample = replace(sample, cluster_labels=np.asarray(dtype.categories)[sample.cluster_labels])
     relevel = functools.partial(_with_levels, levels)
     sample = replace(sample, stream=sample.stream.map(relevel))
-    shown, state = _learnt(relevel(shown), factors, distinct, stream.map(relevel), joined.workers)
+    shown, state = _learnt(relevel(shown), factors, distinct, sample.stream, joined.workers)
     columns: Any = {name: shown.columns[name] for name in names}
     by_levels = () if groups is None else tuple(groups)
     return StreamedRows(

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ from formulaic.utils.stateful_transforms import stateful_transform
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.data.factors import State, evaluate, plain_columns
+from misspec.data.factors import STATEFUL, State, evaluate, is_stateful, plain_columns, repeats
 from misspec.data.streaming.stream import Stream
 from misspec.data.workers import Workers
 from misspec.errors import SpecificationError
@@ -24,13 +23,7 @@ from misspec.errors import SpecificationError
 Total = Callable[[Callable[[Array], Any]], Any]
 """Adds up a function of the transform's argument over all the rows."""
 
-_STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
 _DIGIT_BITS = 16
-
-
-def is_stateful(factor: Factor) -> bool:
-    calls = rf"\b({'|'.join(_STATEFUL)})\s*\("
-    return factor.eval_method is Factor.EvalMethod.PYTHON and re.search(calls, factor.expr) is not None
 
 
 def learn_state(factors: Sequence[Factor], stream: Stream, some: Block, workers: Workers) -> State:
@@ -80,7 +73,7 @@ def _first_unlearnt(factor: Factor, block: Block, known: State) -> _Unlearnt | N
         return stateful_transform(transform)
 
     try:
-        evaluate(factor, dict(block.columns), state, {name: watched(name) for name in _STATEFUL})
+        evaluate(factor, dict(block.columns), state, {name: watched(name) for name in STATEFUL})
     except _Unlearnt as call:
         return call
     return None
@@ -89,7 +82,8 @@ def _first_unlearnt(factor: Factor, block: Block, known: State) -> _Unlearnt | N
 def _argument(factor: Factor, block: Block, state: State) -> Array:
     call = _first_unlearnt(factor, block, state)
     assert call is not None
-    return np.asarray(call.argument, dtype=float)
+    values = np.asarray(call.argument, dtype=float)
+    return values if block.counts is None else values[repeats(block.counts)]
 
 
 def _moments(

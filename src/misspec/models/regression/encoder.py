@@ -65,7 +65,7 @@ class Encoder:
             label = values[:1].tolist()[0]
             other = {
                 "y": ", or choose a family for labels",
-                "event": f", or write {factor.expr} == {label!r}",
+                "event": f", or write {factor.expr} == 'LABEL' with the label that marks a failure",
             }
             raise DataError(
                 f"The {role} must be numbers, but {factor.expr} holds labels such as "

@@ -167,6 +167,10 @@ class Regression(Model):
             self.designs(block), block.columns.get("offset"), self.family.name, self.family.limiting
         )
 
+    @property
+    def dispersions(self) -> tuple[str, ...]:
+        return () if self.family.cutpoint else self.family.auxiliary
+
     def hint(self, problem: str) -> str:
         return self.family.advice if problem == "no maximum" else ""
 

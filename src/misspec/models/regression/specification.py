@@ -12,7 +12,7 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.design import Design, factors_of
-from misspec.data.factors import evaluate_column
+from misspec.data.factors import evaluate_column, require_known_labels
 from misspec.data.formula import Formula, parse_expression, parse_formula, variables_of
 from misspec.data.rows import Rows, Sampling, scan_rows
 from misspec.data.sample import Sample
@@ -61,6 +61,8 @@ class FormulaModel:
         factors = [*expressions.values(), *(f for part in formula.parts for f in factors_of(part))]
         labelled = [formula.response] * has_labels
         rows = scan_rows(table, [*formula.variables, *others], sampling, as_labels, factors, labelled)
+        for factor in factors:
+            require_known_labels(factor, rows.columns)
 
         outcomes, notes = None, list[str]()
         if has_labels:

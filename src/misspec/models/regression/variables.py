@@ -25,6 +25,8 @@ ROUGH = 0.01
 """A slope that changes by this share when the step is doubled is not a slope."""
 
 _JUMPS = re.compile(r"[<>%]|[=!]=|//|\b(C|floor|ceil|round|rint|trunc|sign|astype|isin|between|digitize)\(")
+# Any method, the built-in functions of a whole column, and what reads its length or its other rows.
+_CALLS = re.compile(r"\.\s*([A-Za-z_]\w*)\s*\(|\b(min|max|sum|len|sorted)\s*\(|\.(size|shape|index|i?loc)\b")
 _ROW_BY_ROW = (
     "where clip round astype isin between abs map replace digitize interp select startswith endswith lower "
     "upper contains treatment sum_coding poly helmert diff_coding"
@@ -68,10 +70,10 @@ class Variables:
         for factor in self.factors:
             if factor.eval_method is Factor.EvalMethod.PYTHON:
                 code = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\bcontr\.\w+", "_", factor.expr)
-                for method in re.findall(r"\.\s*([A-Za-z_]\w*)\s*\(", code):
+                for method in map("".join, _CALLS.findall(code)):
                     if method not in _ROW_BY_ROW.split() and not isinstance(getattr(np, method, 0), np.ufunc):
                         raise InferenceError(
-                            f"In {factor.expr}, {method}() may depend on other rows, so it cannot be applied "
+                            f"In {factor.expr}, {method} may depend on other rows, so it cannot be applied "
                             "to changed data. Use center(), scale(), poly() or bs(), or add it as a column."
                         )
 
