@@ -24,28 +24,63 @@ class Model(ABC):
     The user's parameters are `basis @ theta`.
     """
 
-    description: str
-    """One line for headings, such as "poisson: visits ~ age"."""
-    names: tuple[str, ...]
-    basis: Array
-    block_rows: int
-    """How many rows to evaluate at once for one `theta`."""
     observations: str = "rows"
     """What to call the observations."""
-    bounds: tuple[Array, Array] | None = None
-    """Open lower and upper bounds on `theta`, infinite where there are none."""
-    step_limits: Array | None = None
-    """The furthest that each entry of `theta` should move in one step of the search."""
-    cannot_simulate: str | None = "The model has no simulator."
-    """Why `simulate` is not available, or None if it is."""
-    simulates_rows_alone: bool = True
-    """Whether `simulate` draws each row without learning from the others, and so can be given any block."""
-    has_exact_start: bool = False
-    """Whether `start` is already the maximum."""
-    has_cheap_gradient: bool = False
-    """Whether a pass for the gradient alone costs much less than one with the Hessian."""
-    pilot_rows: int | None = None
-    """Where each row is much work, how many are enough for the early steps of the search."""
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """One line for headings, such as "poisson: visits ~ age"."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """Of the user's parameters."""
+
+    @property
+    @abstractmethod
+    def basis(self) -> Array:
+        """Takes `theta` to the user's parameters: shape (k, k)."""
+
+    @property
+    @abstractmethod
+    def block_rows(self) -> int:
+        """How many rows to evaluate at once for one `theta`."""
+
+    @property
+    def bounds(self) -> tuple[Array, Array] | None:
+        """Open lower and upper bounds on `theta`, infinite where there are none."""
+        return None
+
+    @property
+    def step_limits(self) -> Array | None:
+        """The furthest that each entry of `theta` should move in one step of the search."""
+        return None
+
+    @property
+    def cannot_simulate(self) -> str | None:
+        """Why `simulate` is not available, or None if it is."""
+        return "The model has no simulator."
+
+    @property
+    def simulates_rows_alone(self) -> bool:
+        """Whether `simulate` draws each row without regard to the others, and so can be given any block."""
+        return True
+
+    @property
+    def has_exact_start(self) -> bool:
+        """Whether `start` is already the maximum."""
+        return False
+
+    @property
+    def has_cheap_gradient(self) -> bool:
+        """Whether a pass for the gradient alone costs much less than one with the Hessian."""
+        return False
+
+    @property
+    def pilot_rows(self) -> int | None:
+        """Where each row is much work, how many are enough for the early steps of the search."""
+        return None
 
     @abstractmethod
     def start(self, sample: Sample) -> Array:

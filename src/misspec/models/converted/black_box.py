@@ -33,16 +33,28 @@ class BlackBox(Model):
     column: str
     is_discrete: bool | None
     """Whether the likelihood is a probability mass, if that is known."""
-    names: tuple[str, ...]
+    param_names: tuple[str, ...]
     params: Array
     """Near the maximum."""
-    basis: Array
-    block_rows: int
-    cannot_simulate: str = "The model has no simulator. Write it as an ms.Likelihood, which can have one."
+    axes: Array
+
+    cannot_simulate = "The model has no simulator. Write it as an ms.Likelihood, which can have one."
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         return f"{type(self.source).__name__}: {self.column}"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.param_names
+
+    @property
+    def basis(self) -> Array:
+        return self.axes
+
+    @property
+    def block_rows(self) -> int:
+        return len(self.source.endog)
 
     @classmethod
     def around(
@@ -56,11 +68,11 @@ class BlackBox(Model):
             )
         sizes = np.where(params == 0, 1.0, np.abs(params))
         (column,) = rows.columns
-        model = cls(source, column, is_discrete, names, params, np.diag(sizes), len(source.endog))
+        model = cls(source, column, is_discrete, names, params, np.diag(sizes))
         with np.errstate(all="ignore"):
             for _ in range(2):
-                model = replace(model, basis=model.basis * model._axis_scales(rows))
-            return replace(model, basis=model.basis @ model._rotation(rows))
+                model = replace(model, axes=model.axes * model._axis_scales(rows))
+            return replace(model, axes=model.axes @ model._rotation(rows))
 
     def _axis_scales(self, rows: Block) -> Array:
         """Such that a unit step changes a typical row by about 1, and no row by very much more."""

@@ -34,7 +34,7 @@ class UserModel(Model):
     """A `Likelihood` that knows its columns. theta holds the free parameters on the user's own scale."""
 
     program: Program
-    description: str
+    name: str
     n_rows: int
     """The size of the sample, which decides what is worth compiling."""
     values: Array
@@ -45,20 +45,24 @@ class UserModel(Model):
     observations: str = "rows"
     free: slice | Array = field(default_factory=lambda: slice(None))
 
+    @property
+    def description(self) -> str:
+        return self.name
+
     @functools.cached_property
-    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+    def names(self) -> tuple[str, ...]:
         return tuple(np.array(self.program.parameters.names, dtype=object)[self.free])
 
     @property
-    def basis(self) -> Array:  # type: ignore[override]
+    def basis(self) -> Array:
         return np.eye(len(self.names))
 
     @property
-    def bounds(self) -> tuple[Array, Array]:  # type: ignore[override]
+    def bounds(self) -> tuple[Array, Array]:
         return self.program.parameters.lower[self.free], self.program.parameters.upper[self.free]
 
     @functools.cached_property
-    def block_rows(self) -> int:  # type: ignore[override]
+    def block_rows(self) -> int:
         k, width = len(self.values), sum(math.prod(kind.shape) for kind in self.program.columns.values())
         cells = k * max(k, width)
         fitting = max(BLOCK_CELLS / cells, min(MOST_BLOCK_CELLS / cells, 256))
@@ -69,12 +73,12 @@ class UserModel(Model):
         return padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))
 
     @property
-    def has_cheap_gradient(self) -> bool:  # type: ignore[override]
+    def has_cheap_gradient(self) -> bool:
         """In a small problem, the scores come from the same compiled code as the Hessians."""
         return self.n_rows * len(self.values) ** 2 > CHEAP_CELLS
 
     @property
-    def cannot_simulate(self) -> str | None:  # type: ignore[override]
+    def cannot_simulate(self) -> str | None:
         return None if self.simulator else "The likelihood has no simulator: pass simulate= to it."
 
     def start(self, sample: Sample) -> Array:

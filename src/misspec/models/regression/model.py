@@ -42,11 +42,11 @@ class Regression(Model):
     """Whether the responses are outside the family's distribution, as a Poisson's fractions are."""
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         return f"{self.family.name}: {self.encoder.formula.text}"
 
     @functools.cached_property
-    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+    def names(self) -> tuple[str, ...]:
         designs = self.encoder.designs
         coefficients = [prefix + name for prefix, part in self.family.parts for name in designs[part].names]
         if self.family.cutpoint:
@@ -62,7 +62,7 @@ class Regression(Model):
         return slices
 
     @functools.cached_property
-    def basis(self) -> Array:  # type: ignore[override]
+    def basis(self) -> Array:
         basis = np.eye(len(self.names))
         for place, (_, part) in zip(self.slices, self.family.parts, strict=True):
             basis[place, place] = self.encoder.standardisers[part].basis
@@ -72,7 +72,7 @@ class Regression(Model):
         return basis
 
     @property
-    def block_rows(self) -> int:  # type: ignore[override]
+    def block_rows(self) -> int:
         return min(rows_per_block(self.encoder, len(self.names)), self._most_cells)
 
     @property
@@ -81,27 +81,27 @@ class Regression(Model):
         return max(DERIVATIVE_CELLS // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
 
     @property
-    def has_cheap_gradient(self) -> bool:  # type: ignore[override]
+    def has_cheap_gradient(self) -> bool:
         return not self.family.uses_jax
 
     @property
-    def has_exact_start(self) -> bool:  # type: ignore[override]
+    def has_exact_start(self) -> bool:
         return self.family.least_squares
 
     @property
-    def step_limits(self) -> Array | None:  # type: ignore[override]
+    def step_limits(self) -> Array | None:
         if not self.family.auxiliary:
             return None
         return np.where(np.arange(len(self.names)) < self.slices[-1].stop, np.inf, AUXILIARY_STEP)
 
     @property
-    def cannot_simulate(self) -> str | None:  # type: ignore[override]
+    def cannot_simulate(self) -> str | None:
         if self.is_quasi:
             return f"The response is not whole, so it cannot come from a {self.family.name} distribution."
         return None if self.family.simulate else f"The family {self.family.name!r} has no simulator."
 
     @property
-    def simulates_rows_alone(self) -> bool:  # type: ignore[override]
+    def simulates_rows_alone(self) -> bool:
         return "event" not in self.family.columns
 
     def batch_size(self, n_rows: int) -> int:

@@ -47,7 +47,7 @@ class DigraphModel(Model):
     cannot_simulate = None
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         design = self.design
         memory = "mu estimated" if design.mu is None else f"mu = {design.mu:g}"
         settings = [
@@ -59,12 +59,12 @@ class DigraphModel(Model):
         return f"sequence: {' + '.join(self.term_names) or 'no terms'} ({', '.join(settings)})"
 
     @functools.cached_property
-    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+    def names(self) -> tuple[str, ...]:
         length = [self.length.parameter] if self.length else []
         return (*self.term_names, *length, *["mu"] * (self.design.mu is None))
 
     @functools.cached_property
-    def basis(self) -> Array:  # type: ignore[override]
+    def basis(self) -> Array:
         design = self.design
         scales = [
             term.scale for terms in (design.digraphs, design.features, design.first_step) for term in terms
@@ -72,12 +72,12 @@ class DigraphModel(Model):
         return np.diag(self._laid_out(1 / np.array(scales), 1.0, 1.0))
 
     @functools.cached_property
-    def bounds(self) -> tuple[Array, Array]:  # type: ignore[override]
+    def bounds(self) -> tuple[Array, Array]:
         upper = self.length.upper if self.length else np.inf
         return self._laid_out(-np.inf, 0.0, -np.inf), self._laid_out(np.inf, upper, np.inf)
 
     @functools.cached_property
-    def step_limits(self) -> Array | None:  # type: ignore[override]
+    def step_limits(self) -> Array | None:
         return self._laid_out(np.inf, np.inf, MU_STEP) if self.design.mu is None else None
 
     def _laid_out(self, terms: Array | float, length: float, mu: float) -> Array:
@@ -100,7 +100,7 @@ class DigraphModel(Model):
         return len(self.names) * self.design.n_states
 
     @property
-    def block_rows(self) -> int:  # type: ignore[override]
+    def block_rows(self) -> int:
         return self.rows_for(1)
 
     def rows_for(self, batch: int) -> int:
@@ -120,7 +120,7 @@ class DigraphModel(Model):
         return int(np.clip(2**20 // max(self._table.size, n_rows * self.mean_length), 1, 150))
 
     @property
-    def pilot_rows(self) -> int | None:  # type: ignore[override]
+    def pilot_rows(self) -> int | None:
         return self._rows_with(PILOT_STEPS) if self._table is None else None
 
     def _rows_with(self, steps: int) -> int:
