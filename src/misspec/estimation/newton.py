@@ -20,7 +20,7 @@ MOST_PASSES = 400
 TOLERANCE = 1e-21
 """The decrement per observation at which to stop. The last Hessian is then right to about 1e-11."""
 ROUNDING = 1e-24
-"""A last step with a smaller one is left out, so that a model can reuse the terms of the last pass."""
+"""A last step with a smaller one is noise, and is left out so that an exact start stays exact."""
 NEGLIGIBLE = 1e-9
 """A decrement below this is no gain worth having."""
 TRUSTED = 1e-5
