@@ -80,7 +80,7 @@ def transitions(fit: Fit) -> Transitions:
     def counts(block: Block) -> Array:
         """Observed, predicted and possible. The last source stands for the start."""
         y, sums = block.columns["y"], np.zeros((3, size + 1, size))
-        weights = np.ones(len(block)) if block.multiplier is None else block.multiplier
+        weights = block.row_weights
         for t, lines, chances in model.next_states(theta, block, lengths_of(y), y):
             sources = y[lines, t - 1] if t else np.full(len(lines), size)
             np.add.at(sums[0], (sources, y[lines, t]), weights[lines])
@@ -105,7 +105,7 @@ def fitted_digraphs(fit: Fit) -> FittedDigraphs:
     for (name, links), weight in zip(digraphs.items(), fit.estimate.theta, strict=False):
 
         def summed(block: Block, links: Links = links) -> Array:
-            weights = np.ones(len(block)) if block.multiplier is None else block.multiplier
+            weights = block.row_weights
             return np.array([weights @ links.leaving(np.full(len(block), s), block.columns) for s in states])
 
         is_shared = isinstance(links, Shared)

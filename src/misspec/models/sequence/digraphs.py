@@ -1,6 +1,6 @@
 """The ways to state a digraph or a feature, and how each is joined to the states and the data."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Generic, Literal, TypeVar
@@ -69,7 +69,7 @@ def same_digraph(attribute: Any) -> Digraph:
         if isinstance(attribute, str):
             return Pending(of_study_rows)
         is_keyed = isinstance(attribute, Mapping | pd.Series)
-        if not is_keyed and (not isinstance(attribute, Iterable) or len(attribute) != len(states)):  # type: ignore[arg-type]
+        if not is_keyed and (not isinstance(attribute, Collection) or len(attribute) != len(states)):
             raise SpecificationError(
                 f"{owner} needs a value for each of the {len(states):,} states, a dict from states to "
                 "values, or the name of a column."
