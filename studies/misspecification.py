@@ -1,6 +1,6 @@
 """Level and power of `check` on independent rows, and the level of the published information matrix tests.
 
-`--only` picks one of the parts: levels, power, families, published, calibrated or large.
+`--only` picks one of the parts: levels, power, families, published, repeated, calibrated or large.
 """
 
 import functools
@@ -93,6 +93,11 @@ def published(run, runs):
             yield {"n": n, "test": test, **rejections(table[test])}
 
 
+def repeated(run, runs):
+    """The highest of `check`'s levels in `published`, on new and more data sets."""
+    yield {"cubic logit": "n = 4000", **rejections(run(checked, CUBIC.at(4000).fit, "repeated", runs).pvalue)}
+
+
 def calibrated(run, runs):
     table = run(simulated, CUBIC.fit, "calibrated", runs // 4)
     for test in table:
@@ -116,7 +121,7 @@ def main():
     def run(trial, make, name, runs):
         return simulate(functools.partial(trial, make), name, runs, settings.jobs)
 
-    for part in (power, levels, published, families, large, calibrated):
+    for part in (power, levels, published, repeated, families, large, calibrated):
         if settings.only in part.__name__:
             show(part.__name__, list(part(run, settings.runs)))
 
