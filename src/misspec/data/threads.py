@@ -54,7 +54,7 @@ def in_parallel(function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> I
     with serial_blas:
         pool = ThreadPoolExecutor(count, initializer=prepare)
         try:
-            yield from in_order(functools.partial(pool.submit, function), tasks, 2 * count)
+            yield from in_order(lambda task: pool.submit(function, task), tasks, 2 * count)
         finally:
             abandoned.set()
             pool.shutdown(cancel_futures=True)

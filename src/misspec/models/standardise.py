@@ -80,7 +80,7 @@ def _learn(
         raise _constant([name for name, size in zip(names, spread, strict=True) if size == 0], has_intercept)
     if spread.min() < 1 / LARGEST:
         raise LimitError(
-            f"{names[spread.argmin()]} varies by less than {1 / LARGEST:g}, too little to compute the "
+            f"{names[int(spread.argmin())]} varies by less than {1 / LARGEST:g}, too little to compute the "
             "variance of its effect. Measure it in smaller units."
         )
     plain = Standardiser(centre, spread)

@@ -121,9 +121,7 @@ class Bootstrap(Plottable):
     @property
     def draws(self) -> pd.DataFrame:
         """One row for each resample that did not fail, indexed by its number."""
-        return pd.DataFrame(
-            self._draws, np.flatnonzero(self.converged.all(axis=0)), self.target.labels, copy=True
-        )
+        return pd.DataFrame(self._draws, np.flatnonzero(self._is_kept), self.target.labels, copy=True)
 
     @property
     def se(self) -> pd.Series:
@@ -197,6 +195,11 @@ class Bootstrap(Plottable):
             return {name: getattr(self, name) if name in given else None for name in self.exported}
         return super().to_dict()
 
+    @property
+    def _is_kept(self) -> Array:
+        """The resamples in which no group failed."""
+        return np.asarray(self.converged.all(axis=0))
+
     @functools.cached_property
     def _params(self) -> Array:
         pairs = zip(self.schemes, self.thetas, strict=True)
@@ -248,7 +251,7 @@ class Bootstrap(Plottable):
     def _draw_sandwiches(self) -> Iterator[Array]:
         """The target's sandwich in each resample that did not fail, a few resamples at a time."""
         streams = [(matrix for batch in scheme.sandwiches() for matrix in batch) for scheme in self.schemes]
-        each = (groups for *groups, ok in zip(*streams, self.converged.all(axis=0), strict=True) if ok)
+        each = (groups for *groups, ok in zip(*streams, self._is_kept, strict=True) if ok)
         step = max(2**18 // (len(self.fit.names) * max(len(self.fit.names), len(self.target.labels))), 1)
         for start in range(0, len(self._params), step):
             params = self._params[start : start + step]
