@@ -5,9 +5,10 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.sample import Sample
 from misspec.estimation.bounds import inside_bounds
-from misspec.estimation.newton import TOLERANCE, Status, maximise, scaled_inverse
+from misspec.estimation.newton import TOLERANCE, Status, maximise
 from misspec.estimation.sums import total_gradient
 from misspec.models.base import Model
+from misspec.models.matrices import scaled_inverse
 
 PILOT_FROM = 40_000
 PILOT_SHARE = 0.02

@@ -14,10 +14,10 @@ from misspec.errors import (
     row_listing,
 )
 from misspec.estimation.bounds import coordinates_of
-from misspec.estimation.newton import Ascent, Status, unit_scale
+from misspec.estimation.newton import Ascent, Status
 from misspec.estimation.sums import score_weights, total_loglik, total_terms
 from misspec.models.base import Model, Reduced
-from misspec.models.products import is_definite
+from misspec.models.matrices import is_definite, unit_scale
 from misspec.models.terms import Terms
 
 GLIMPSE_ROWS = 10_000

@@ -11,9 +11,10 @@ from misspec.data.sample import Sample
 from misspec.errors import IdentificationError
 from misspec.estimation.approach import approach
 from misspec.estimation.diagnosis import diagnose
-from misspec.estimation.newton import maximise, scaled_inverse, unit_scale
+from misspec.estimation.newton import maximise
 from misspec.estimation.units import score_products
 from misspec.models.base import Model
+from misspec.models.matrices import scaled_inverse, unit_scale
 
 
 @dataclass(frozen=True, eq=False)

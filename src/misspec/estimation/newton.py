@@ -15,6 +15,7 @@ from misspec.data.sample import Sample
 from misspec.estimation.bounds import coordinates_of
 from misspec.estimation.sums import Sums, loglik_sums
 from misspec.models.base import Model
+from misspec.models.matrices import unit_scale
 
 MOST_PASSES = 400
 TOLERANCE = 1e-21
@@ -159,19 +160,6 @@ def ascent_step(gradient: Array, hessian: Array) -> tuple[Array, Array]:
     at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE)
     moves[at_saddle, 0] = np.copysign(0.1, along[at_saddle, 0])
     return (vectors @ moves[..., None])[..., 0] * scale, values[:, 0]
-
-
-def unit_scale(matrices: Array) -> Array:
-    """The factors that give symmetric matrices a diagonal of 1, -1 or 0."""
-    diagonal = np.abs(matrices.diagonal(axis1=-2, axis2=-1))
-    return 1 / np.sqrt(np.where(diagonal > 1e-300, diagonal, 1.0))
-
-
-def scaled_inverse(matrices: Array) -> Array:
-    """The inverse of positive definite matrices, as accurate whatever the units of each parameter."""
-    scale = unit_scale(matrices)
-    both = scale[..., :, None] * scale[..., None, :]
-    return np.linalg.inv(matrices * both) * both
 
 
 def _finite(sums: Sums) -> Array:

@@ -9,9 +9,9 @@ from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.newton import Status, maximise, scaled_inverse, unit_scale
+from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import total_gradient, total_terms
-from misspec.models.products import is_definite
+from misspec.models.matrices import is_definite, scaled_inverse, unit_scale
 from misspec.models.terms import Terms
 
 PRECISION = 1e-5

@@ -10,12 +10,11 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block, product
 from misspec.errors import InferenceError, SpecificationError, listing, row_listing, suggestion
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.newton import scaled_inverse, unit_scale
 from misspec.estimation.sums import score_weights
 from misspec.inference.freedom import Freedom
 from misspec.inference.hac import HAC, long_run_sum
 from misspec.inference.jackknife import ALONE, jackknife
-from misspec.models.products import is_definite
+from misspec.models.matrices import is_definite, scaled_inverse, unit_scale
 from misspec.models.terms import weighted
 
 FEW_CLUSTERS = 15

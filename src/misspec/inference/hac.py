@@ -10,7 +10,7 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
-from misspec.estimation.newton import unit_scale
+from misspec.models.matrices import unit_scale
 from misspec.models.products import gram
 
 Series = Callable[[Block], Array]

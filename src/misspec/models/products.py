@@ -63,14 +63,6 @@ def bilinear_forms(left: Design, matrices: Array, right: Design) -> Array:
     return np.einsum("...jn,jn->...n", matrices @ right, left)
 
 
-def is_definite(matrices: Array) -> bool:
-    """Whether symmetric matrices are all positive definite. It takes far less work than their eigenvalues."""
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
-    except np.linalg.LinAlgError:
-        return False
-
-
 def pairs_pay(batch: int, left: Array, right: Array) -> bool:
     """Forming all products of columns once turns a whole batch into a single matrix product."""
     return batch > min(len(left), len(right)) // 2 + 1 and len(left) * right.size <= MOST_PAIR_CELLS

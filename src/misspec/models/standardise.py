@@ -11,7 +11,8 @@ from misspec.data.design import Design
 from misspec.data.factors import LARGEST
 from misspec.data.sample import Sample
 from misspec.errors import IdentificationError, LimitError, listing
-from misspec.models.products import gram, is_definite
+from misspec.models.matrices import Triangle, is_definite
+from misspec.models.products import gram
 
 GLIMPSE_ROWS = 2000
 WELL_CONDITIONED = 1e-5
@@ -100,20 +101,6 @@ class _Largest:
 
     def __add__(self, other: "_Largest") -> "_Largest":
         return _Largest(np.maximum(self.values, other.values))
-
-
-@dataclass(frozen=True)
-class Triangle:
-    """The R of a QR factorisation. Unlike X'X, it keeps full precision."""
-
-    r: Array
-
-    @classmethod
-    def of(cls, matrix: Array) -> "Triangle":
-        return cls(np.asarray(np.linalg.qr(matrix, mode="r")))
-
-    def __add__(self, other: "Triangle") -> "Triangle":
-        return Triangle.of(np.vstack([self.r, other.r]))
 
 
 def is_well_conditioned(cross_products: Array) -> bool:

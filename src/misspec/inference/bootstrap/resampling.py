@@ -21,11 +21,11 @@ from misspec.estimation.batches import (
     simulated,
 )
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.newton import scaled_inverse
 from misspec.estimation.refit import Refits, refit
 from misspec.estimation.sums import loglik_sums
 from misspec.estimation.units import Units, score_products, total_over_units
 from misspec.inference.fit import Fit
+from misspec.models.matrices import scaled_inverse
 from misspec.models.terms import weighted_sum
 
 Outcome = TypeVar("Outcome")

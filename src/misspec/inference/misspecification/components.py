@@ -10,8 +10,8 @@ from misspec.data.blocks import Block
 from misspec.data.sample import Sample
 from misspec.estimation.batches import simulated
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.newton import scaled_inverse
 from misspec.inference.misspecification.information import Information, rows_per_block
+from misspec.models.matrices import scaled_inverse
 from misspec.models.null_moments import has_null_moments, mean_coefficients, null_moments
 from misspec.models.probes import Pairs, contraction
 from misspec.models.products import gram

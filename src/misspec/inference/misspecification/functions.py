@@ -12,8 +12,8 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.estimation.newton import scaled_inverse
 from misspec.models.autodiff import run_jax
+from misspec.models.matrices import scaled_inverse
 
 
 class Expansion(NamedTuple):

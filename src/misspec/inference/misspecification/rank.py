@@ -10,8 +10,8 @@ from misspec.data.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.statistic import Hypothesis
+from misspec.models.matrices import Triangle
 from misspec.models.probes import Matrices, contraction
-from misspec.models.standardise import Triangle
 from misspec.models.terms import weighted
 
 NEGLIGIBLE = 1e-8

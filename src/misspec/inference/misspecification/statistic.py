@@ -17,11 +17,11 @@ from misspec.estimation.batches import (
     simulated,
 )
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.newton import unit_scale
 from misspec.estimation.refit import refit
 from misspec.inference.misspecification.functions import Expansion, Test
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import Information, information, rows_per_block
+from misspec.models.matrices import unit_scale
 from misspec.models.null_moments import has_null_moments, null_moments
 from misspec.models.probes import Matrices, contraction, contraction_gradient
 from misspec.models.products import gram

@@ -13,12 +13,12 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.errors import SpecificationError
-from misspec.estimation.newton import unit_scale
 from misspec.inference.quantities import restrictions
 from misspec.inference.selection.pair import Pair
 from misspec.inference.selection.sides import Side, Sides, differences_and_scores, rows_for
 from misspec.inference.wald import independent_rows
 from misspec.models.comparable import LinearForm
+from misspec.models.matrices import unit_scale
 from misspec.models.products import gram
 
 IN_SPAN = 1e-11

@@ -1,0 +1,42 @@
+"""Small matrices, handled so that the units of the parameters cost no precision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.arrays import Array
+
+
+def unit_scale(matrices: Array) -> Array:
+    """The factors that give symmetric matrices a diagonal of 1, -1 or 0."""
+    diagonal = np.abs(matrices.diagonal(axis1=-2, axis2=-1))
+    return 1 / np.sqrt(np.where(diagonal > 1e-300, diagonal, 1.0))
+
+
+def scaled_inverse(matrices: Array) -> Array:
+    """The inverse of positive definite matrices, as accurate whatever the units of each parameter."""
+    scale = unit_scale(matrices)
+    both = scale[..., :, None] * scale[..., None, :]
+    return np.linalg.inv(matrices * both) * both
+
+
+def is_definite(matrices: Array) -> bool:
+    """Whether symmetric matrices are all positive definite. It takes far less work than their eigenvalues."""
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """The R of a QR factorisation. Unlike X'X, it keeps full precision."""
+
+    r: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Triangle":
+        return cls(np.asarray(np.linalg.qr(matrix, mode="r")))
+
+    def __add__(self, other: "Triangle") -> "Triangle":
+        return Triangle.of(np.vstack([self.r, other.r]))
