@@ -80,6 +80,11 @@ class Block:
             draws={name: values[which] for name, values in self.draws.items()},
         )
 
+    def as_drawn(self, member: int) -> Self:
+        """One simulated data set of a batch, with its draws as its columns."""
+        drawn = {name: values[member] for name, values in self.draws.items()}
+        return replace(self, columns={**self.columns, **drawn}, draws={})
+
     def sorted_by_cluster(self) -> Self:
         """The same rows with each cluster's together, in their original order."""
         if self.clusters is None or (np.diff(self.clusters[:, 0]) >= 0).all():

@@ -13,7 +13,7 @@ from misspec.models.families import BINARY
 from misspec.models.families.binary import binomial_logpdf
 from misspec.models.families.continuous import gaussian_logpdf
 from misspec.models.families.counts import poisson_logpdf
-from misspec.models.index import IndexTerms
+from misspec.models.index import IndexTerms, copies
 from misspec.models.probes import Probes, discrepancies
 from misspec.models.products import cross_product
 from misspec.models.regression import Regression
@@ -46,7 +46,7 @@ def null_moments(model: Model, theta: Array, block: Block, probes: Probes) -> tu
     terms = model.evaluate(theta, block)
     moments = formula(model, theta, block, terms)
     pairs = {pair for both in moments.dd for pair in both}
-    forms = {(j, m): (1 if j == m else 2) * probes.forms(terms, j, m) for j, m in pairs}
+    forms = {(j, m): copies(j, m) * probes.forms(terms, j, m) for j, m in pairs}
 
     def expected(left: Array, right: Array, products: Array) -> Array:
         products = weighted(products, block.counts)

@@ -171,7 +171,7 @@ def _bias(
 
     def nudged(block: Block) -> Information:
         change = nudges(block)
-        weights = np.vstack([change, -change]) + (1 if block.multiplier is None else block.multiplier)
+        weights = np.vstack([change, -change]) + block.row_weights
         return Information.of(model.evaluate(theta, block), weights)
 
     sums = Information(*sample.total(nudged, max(model.rows_for(len(theta)) // 4, 64)))

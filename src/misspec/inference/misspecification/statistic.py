@@ -145,12 +145,8 @@ def _inverse(matrices: Array) -> Array:
 def _member(estimate: Estimate, theta: Array, sums: Information, j: int) -> Estimate:
     """One data set of a batch, as if it had been fitted alone."""
 
-    def alone(block: Block) -> Block:
-        return replace(
-            block, columns={**block.columns, **{n: v[j] for n, v in block.draws.items()}}, draws={}
-        )
-
-    return replace(estimate, sample=estimate.sample.map(alone), theta=theta[j], hessian=sums.a[j])
+    sample = estimate.sample.map(lambda block: block.as_drawn(j))
+    return replace(estimate, sample=sample, theta=theta[j], hessian=sums.a[j])
 
 
 def _under_model(estimate: Estimate, theta: Array, slopes: Array, rng: np.random.Generator) -> Array:

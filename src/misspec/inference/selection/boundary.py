@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from misspec.arrays import Array, Seed
-from misspec.data.blocks import Block
 from misspec.data.progress import progress
 from misspec.data.sample import Sample
 from misspec.errors import InferenceError
@@ -97,12 +96,7 @@ def _batch(sample: Sample, side: Side, draws: dict[str, Array]) -> Sample:
 def _start(side: Side, batch: Sample) -> Array:
     """Where a fit to the first simulated data set would begin."""
 
-    def first(block: Block) -> Block:
-        return replace(
-            block, columns={**block.columns, **{n: v[0] for n, v in block.draws.items()}}, draws={}
-        )
-
-    return side.model.start(batch.map(first))
+    return side.model.start(batch.map(lambda block: block.as_drawn(0)))
 
 
 def _variances(batch: Sample, side: Side, theta: Array, rival_loglik: Array) -> Array:
