@@ -13,16 +13,8 @@ FAMILIES = (
 )
 COVARIANCES = ("jackknife", "sandwich", "hc1", "hc2", "hc3", "hac", "hessian", "opg")
 TESTS = (
-    *(
-        "classical",
-        "fisher_spectra",
-        "gaic",
-        "log_gaic",
-        "log_gaic_ratio",
-        "composite_gaic",
-        "composite_log_gaic",
-    ),
-    *("log_det", "trace", "log_trace", "log_eigenspectrum", "generalized_variance"),
+    *("classical", "fisher_spectra", "gaic", "log_gaic", "log_gaic_ratio", "composite_gaic"),
+    *("composite_log_gaic", "log_det", "trace", "log_trace", "log_eigenspectrum", "generalized_variance"),
 )
 VARIANCES = ("analytic", "lancaster_chesher", "bootstrap", "model")
 CALIBRATIONS = ("auto", "simulation", "chi-square", "multipliers")

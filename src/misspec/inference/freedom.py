@@ -103,9 +103,8 @@ def _noise(heavy: _Heavy, spans: Array) -> Array:
     """One over the degrees of freedom, for m sets of q orthonormal contrasts: shape (m, k, q)."""
     leverages, vectors, counts = heavy
     (m, _, q), gain = spans.shape, gains(leverages)[..., None]
-    along = (
-        (spans.mT.reshape(m * q, -1) @ vectors).reshape(len(vectors), m, q, -1).transpose(1, 0, 3, 2)
-    )  # (m, U, r, q)
+    # Shape (m, U, r, q).
+    along = (spans.mT.reshape(m * q, -1) @ vectors).reshape(len(vectors), m, q, -1).transpose(1, 0, 3, 2)
     held, inflated = (
         (along * (counts[:, None, None] * each)).reshape(m, -1, q).mT @ along.reshape(m, -1, q)
         for each in (leverages[..., None], gain)

@@ -169,9 +169,8 @@ def _drawn_moments(estimate: Estimate, slopes: Array, rng: np.random.Generator) 
 
     def products(block: Block) -> Array:
         terms = model.evaluate(estimate.theta[None], block)
-        return gram(np.concatenate([contraction(terms, Matrices(slopes[None])), terms.scores], axis=1)).mean(
-            0
-        )
+        both = np.concatenate([contraction(terms, Matrices(slopes[None])), terms.scores], axis=1)
+        return gram(both).mean(axis=0)
 
     total = simulated(estimate, rng, size).total(products, rows_per_block(model, size, m))
     return total[:m, :m], total[:m, m:], total[m:, m:]

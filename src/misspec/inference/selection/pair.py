@@ -37,9 +37,8 @@ class Pair:
         sides = self.sides
 
         def of_block(block: Block) -> Array:
-            return weighted(np.stack([side.log_jacobian(block) for side in sides]), block.multiplier).sum(
-                axis=1
-            )
+            each = np.stack([side.log_jacobian(block) for side in sides])
+            return weighted(each, block.multiplier).sum(axis=1)
 
         return self.sample.total(of_block, ROWS_AT_ONCE) if self.has_jacobian else np.zeros(2)
 

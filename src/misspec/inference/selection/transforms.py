@@ -56,15 +56,17 @@ def _steps(node: ast.expr) -> tuple[Step, ...]:
             return (*_FUNCTIONS[name], *_steps(inner))
         case ast.UnaryOp(ast.USub(), inner):
             return (_affine(-1), *_steps(inner))
-        case ast.BinOp(inner, ast.Div(), ast.BinOp(ast.Constant(1), ast.Sub(), again)) if ast.dump(
-            inner
-        ) == ast.dump(again):
+        case ast.BinOp(inner, ast.Div(), ast.BinOp(ast.Constant(1), ast.Sub(), again)) if _same(inner, again):
             return (_odds, *_steps(inner))
         case ast.BinOp(inner, op, right) if (c := _constant(right)) is not None:
             return (*_THEN_CONSTANT[type(op)](c), *_steps(inner))
         case ast.BinOp(left, op, inner) if (c := _constant(left)) is not None:
             return (*_CONSTANT_FIRST[type(op)](c), *_steps(inner))
     raise ValueError(node)
+
+
+def _same(one: ast.expr, other: ast.expr) -> bool:
+    return ast.dump(one) == ast.dump(other)
 
 
 def _constant(node: ast.expr) -> float | None:
