@@ -139,6 +139,10 @@ class Model(ABC):
         """The parameters that only set the spread of the response."""
         return ()
 
+    def is_effect(self, name: str) -> bool:
+        """Whether a parameter is one to show first, as an intercept, a cutpoint or a spread is not."""
+        return True
+
     def hint(self, problem: str) -> str:
         """Advice to add to the error for a "non-finite" likelihood, "convergence" or "no maximum"."""
         return ""

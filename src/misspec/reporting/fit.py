@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.errors import LimitError, SpecificationError, suggestion
+from misspec.errors import LimitError, SpecificationError, require_choice
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value
@@ -132,22 +132,14 @@ def plot_height(n_terms: int) -> float:
 
 def effects(result: Estimates) -> list[str]:
     """The parameters to show first: not intercepts, cutpoints or spreads, unless there is nothing else."""
-    is_effect = [_is_effect(name, fit) for fit in result.parts for name in fit.names]
+    is_effect = [fit.estimate.model.is_effect(name) for fit in result.parts for name in fit.names]
     return list(itertools.compress(result.names, is_effect)) or list(result.names)
-
-
-def _is_effect(name: str, fit: Fit) -> bool:
-    family = getattr(fit.estimate.model, "family", None)
-    return family is None or not (
-        name.split(":")[-1] == "Intercept" or name in (*family.auxiliary, family.cutpoint)
-    )
 
 
 def _chosen(result: Estimates, terms: Sequence[str] | None) -> list[str]:
     names = effects(result) if terms is None else [terms] if isinstance(terms, str) else list(terms)
     for name in names:
-        if name not in result.names:
-            raise SpecificationError(f"There is no parameter {name!r}. {suggestion(str(name), result.names)}")
+        require_choice("parameter", name, result.names)
     if not names:
         raise SpecificationError("terms is empty. Name at least one parameter.")
     if len(names) > MOST_PLOTTED:

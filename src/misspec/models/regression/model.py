@@ -171,6 +171,10 @@ class Regression(Model):
     def dispersions(self) -> tuple[str, ...]:
         return () if self.family.cutpoint else self.family.auxiliary
 
+    def is_effect(self, name: str) -> bool:
+        others = (*self.family.auxiliary, self.family.cutpoint)
+        return name.split(":")[-1] != "Intercept" and name not in others
+
     def hint(self, problem: str) -> str:
         return self.family.advice if problem == "no maximum" else ""
 
