@@ -1,7 +1,7 @@
 """Errors a user can cause. Each says what is wrong, where, and what to do next."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class MisspecError(Exception):
@@ -61,3 +61,13 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"The choices are {listing(map(repr, folded.values()), most=20)}."
+
+
+def require_choice(kind: str, given: object, choices: Collection[str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise SpecificationError(f"There is no {kind} {given!r}. {suggestion(str(given), choices)}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, to put inside a sentence."""
+    return str(error).partition("\n")[0].rstrip(".")

@@ -17,7 +17,7 @@ from formulaic.parser.types import ASTNode, Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 
-from misspec.errors import DataError, SpecificationError, suggestion
+from misspec.errors import DataError, SpecificationError, first_line, suggestion
 
 _PARSER = DefaultFormulaParser()
 
@@ -49,9 +49,8 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
         unused = [name for name in names if name not in {*reserved, *variables_of(response, names)}]
         right = _PARSER.get_terms(text, context={"__formulaic_variables_available__": unused}).rhs
     except (FormulaicError, SyntaxError, AttributeError, ValueError, IndexError, RecursionError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
         hint = _quoting_hint(text, names) or _NO_RANDOM_EFFECTS * bool(re.search(r"\([^()]*\|", text))
-        raise SpecificationError(f"Cannot read the formula {text!r}: {reason}.{hint}") from error
+        raise SpecificationError(f"Cannot read the formula {text!r}: {first_line(error)}.{hint}") from error
     parts = tuple(
         tuple(sorted(part, key=lambda term: term.degree))
         for part in (right if isinstance(right, tuple) else [right])

@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block, product
-from misspec.errors import InferenceError, SpecificationError, listing, row_listing, suggestion
+from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import score_weights
 from misspec.inference.freedom import Freedom
@@ -54,8 +54,8 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
         raise InferenceError(
             f"All rows are in one cluster of {estimate.sample.cluster_names[0]}, and two are needed."
         )
-    if not isinstance(choice, HAC) and (not isinstance(choice, str) or choice not in _BY_NAME):
-        raise SpecificationError(f"There is no covariance {choice!r}. {suggestion(str(choice), _BY_NAME)}")
+    if not isinstance(choice, HAC):
+        require_choice("covariance", choice, _BY_NAME)
     found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
     if np.sum(found.matrix * estimate.hessian) < NO_VARIATION:
         unit = "cluster" if estimate.sample.cluster_names else "observation"

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from misspec.errors import MisspecError, SpecificationError
+from misspec.errors import MisspecError, SpecificationError, first_line
 
 LABEL_ADVICE = (
     'A column of labels can be compared, as in row["g"] == "b", or index an array by row["g"].code.'
@@ -23,8 +23,7 @@ def explaining(function: Callable[..., Any], subject: str, arguments: str) -> It
         filename = getattr(getattr(function, "__code__", None), "co_filename", None)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
         where = f" at line {frames[-1].lineno} ({frames[-1].line})" if frames and frames[-1].line else ""
-        first_line = str(error).partition("\n")[0].rstrip(".")
-        problem = f"{type(error).__name__}: {first_line}."
+        problem = f"{type(error).__name__}: {first_line(error)}."
         known = _ADVICE | {"positional argument": f"Its arguments must be {arguments}."}
         advice = next((advice for sign, advice in known.items() if sign in problem), problem)
         raise SpecificationError(f"{subject} failed{where}. {advice}") from error

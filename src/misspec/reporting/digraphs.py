@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from misspec.errors import LimitError, SpecificationError, listing, suggestion
+from misspec.errors import LimitError, listing, require_choice
 from misspec.inference.transitions import FittedDigraphs
 from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, RED, axes, literal
 from misspec.reporting.summary import Summary, Table, number
@@ -34,8 +34,7 @@ def plot(result: FittedDigraphs, ax: Any = None, kind: str | None = None) -> Any
     """`kind` is "arcs" or "matrix". By default it is arcs, unless there are too many to read."""
     n_edges = sum(np.count_nonzero(effect) for effect in result.effects.values())
     kind = kind or ("arcs" if n_edges <= READABLE_ARCS else "matrix")
-    if kind not in ("arcs", "matrix"):
-        raise SpecificationError(f"There is no plot {kind!r}. {suggestion(str(kind), ['arcs', 'matrix'])}")
+    require_choice("plot", kind, ("arcs", "matrix"))
     if kind == "arcs" and n_edges > MOST_ARCS:
         raise LimitError(
             f"There are {n_edges:,} edges, and at most {MOST_ARCS:,} are drawn. Use kind='matrix'."

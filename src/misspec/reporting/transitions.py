@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from misspec.errors import SpecificationError, suggestion
+from misspec.errors import require_choice
 from misspec.inference.transitions import Transitions
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
 from misspec.reporting.summary import Summary, Table, number
@@ -31,8 +31,7 @@ def summarise(result: Transitions) -> Summary:
 
 def plot(result: Transitions, ax: Any = None, kind: str = "pairs", most_lag: int = 8) -> Any:
     """`kind` is "pairs", with a point for each pair of states, or "lag", for the lag-CRP curve."""
-    if kind not in ("pairs", "lag"):
-        raise SpecificationError(f"There is no plot {kind!r}. {suggestion(str(kind), ['pairs', 'lag'])}")
+    require_choice("plot", kind, ("pairs", "lag"))
     return _pairs(result, axes(ax, 5.0, 4.8)) if kind == "pairs" else _lags(result, axes(ax), most_lag)
 
 

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from misspec.data.files.spelling import Habits
-from misspec.errors import DataError, MisspecError
+from misspec.errors import DataError, MisspecError, first_line
 
 
 class NoRows(DataError):
@@ -73,8 +73,9 @@ def reading(name: str) -> Iterator[None]:
     except OSError as error:
         raise DataError(f"{name} cannot be read: {error.strerror or error}") from error
     except Exception as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise DataError(f"{name} cannot be read: {cause}. If it is damaged, save it again.") from error
+        raise DataError(
+            f"{name} cannot be read: {first_line(error)}. If it is damaged, save it again."
+        ) from error
 
 
 def missing_extra(name: str, extra: str) -> DataError:

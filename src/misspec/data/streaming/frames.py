@@ -11,7 +11,7 @@ import pandas as pd
 from misspec.data.streaming.parts import Contents, Part, Request, between
 from misspec.data.table import Columns, as_table
 from misspec.data.workers import Workers, is_dask
-from misspec.errors import DataError, MisspecError
+from misspec.errors import DataError, MisspecError, first_line
 
 Converted = tuple[Columns, list[str]]
 """A partition's columns, and which of them hold labels."""
@@ -53,8 +53,7 @@ def _converted(frame: pd.DataFrame, as_labels: Collection[str]) -> Converted:
 
 
 def _failure(title: str, error: BaseException) -> MisspecError:
-    cause = str(error).partition("\n")[0].rstrip(".")
-    return DataError(f"In {title}: {cause}.")
+    return DataError(f"In {title}: {first_line(error)}.")
 
 
 @dataclass(frozen=True, eq=False)

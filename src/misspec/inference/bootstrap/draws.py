@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array, Seed
-from misspec.errors import InferenceError, LimitError, SpecificationError, suggestion
+from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
 from misspec.estimation.batches import seed_sequence
 from misspec.inference.bootstrap import intervals
 from misspec.inference.bootstrap.resampling import Resampling
@@ -140,8 +140,7 @@ class Bootstrap(Plottable):
     def conf_int(self, confidence_level: float = 0.95, method: str | None = None) -> pd.DataFrame:
         """Intervals that are "studentized" (the default; "bca" for blocks), "bca" or "percentile"."""
         method = (method or self.default_interval).lower().replace("ised", "ized")
-        if method not in INTERVALS:
-            raise SpecificationError(f"There is no interval {method!r}. {suggestion(method, INTERVALS)}")
+        require_choice("interval", method, INTERVALS)
         draws, values, tail = self._sound_draws(), self.target.values, self._tail(confidence_level)
         if method == "studentized":
             ends = intervals.studentized(draws, values, *self._errors, tail)

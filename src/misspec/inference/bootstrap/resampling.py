@@ -11,7 +11,7 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.progress import progress
 from misspec.data.sample import Sample
-from misspec.errors import InferenceError, SpecificationError, suggestion
+from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.batches import (
     batch_size,
     block_resampled,
@@ -47,10 +47,7 @@ class Resampling:
     ) -> "Resampling":
         estimate, lags = fit.estimate, fit.covariance.lags
         method = method or ("units" if lags is None and block_length is None else "blocks")
-        if method not in METHODS:
-            raise SpecificationError(
-                f"There is no bootstrap method {method!r}. {suggestion(method, METHODS)}"
-            )
+        require_choice("bootstrap method", method, METHODS)
         if method == "blocks":
             return cls(estimate, method, _block_length(estimate.sample, block_length, lags), count, seed)
         if block_length is not None:

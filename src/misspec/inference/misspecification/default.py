@@ -10,7 +10,7 @@ from scipy import special
 
 from misspec.arrays import Array, Seed
 from misspec.data.sample import Sample
-from misspec.errors import InferenceError, SpecificationError, suggestion
+from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.batches import seed_sequence
 from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
@@ -82,8 +82,7 @@ def check(
         A Dask client or `concurrent.futures` executor to run on.
     """
     require_fit(fit)
-    if method not in METHODS:
-        raise SpecificationError(f"There is no method {method!r}. {suggestion(str(method), METHODS)}")
+    require_choice("method", method, METHODS)
     if n_simulations is not None:
         if method not in ("auto", "simulation"):
             raise SpecificationError(f"The method {method!r} does not simulate. Remove n_simulations.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.arrays import Array, Seed
 from misspec.data.sample import Sample
-from misspec.errors import InferenceError, LimitError, SpecificationError, suggestion
+from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
 from misspec.estimation.batches import seed_sequence
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
@@ -74,8 +74,7 @@ def gimt(
     require_fit(fit)
     estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
     name, chosen = _chosen(test, len(estimate.theta))
-    if variance not in VARIANCES:
-        raise SpecificationError(f"There is no variance {variance!r}. {suggestion(str(variance), VARIANCES)}")
+    require_choice("variance", variance, VARIANCES)
     if n_simulations is not None and n_simulations != 0:
         n_simulations = simulation.checked_count(n_simulations)
     if (reason := simulation.obstacle(fit)) and (variance == "model" or n_simulations):
@@ -105,8 +104,7 @@ def gimt(
 
 def _chosen(test: Any, k: int) -> tuple[str, Test]:
     if isinstance(test, str):
-        if test not in TESTS:
-            raise SpecificationError(f"There is no test {test!r}. {suggestion(test, TESTS)}")
+        require_choice("test", test, TESTS)
         name, chosen = test, TESTS[test]
     elif callable(test):
         name, chosen = str(getattr(test, "__name__", "function")), user_test(test, k)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from misspec.arrays import Array, Seed
 from misspec.data.table import Notes
-from misspec.errors import InferenceError, LimitError, SpecificationError, listing, suggestion
+from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice
 from misspec.inference import wchi2
 from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value, probability, two_sided_pvalue
@@ -71,8 +71,7 @@ def compare(
         For a model on the other's boundary: how many data sets to simulate, their seed, and where to work.
     """
     require_fits([first, second])
-    if method not in METHODS:
-        raise SpecificationError(f"There is no method {method!r}. {suggestion(str(method), METHODS)}")
+    require_choice("method", method, METHODS)
     if not isinstance(nested, bool | str | None):
         raise SpecificationError('nested must be True, False, "boundary" or a restriction such as "b = 0".')
     if names is not None and (isinstance(names, str) or len(names) != 2):

@@ -1,6 +1,6 @@
 """The built-in regression families, by name."""
 
-from misspec.errors import SpecificationError, listing, suggestion
+from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families.binary import BINOMIAL, CLOGLOG, LOGIT, PROBIT
 from misspec.models.families.censored import TOBIT, WEIBULL
 from misspec.models.families.continuous import BETA, GAMMA, GAUSSIAN
@@ -23,6 +23,5 @@ def find_family(family: str | Family | None) -> Family | Template:
         return family
     if family is None:
         raise SpecificationError(f"A formula needs a family. The families are {listing(FAMILIES, most=30)}.")
-    if not isinstance(family, str) or family not in FAMILIES:
-        raise SpecificationError(f"There is no family {family!r}. {suggestion(str(family), FAMILIES)}")
+    require_choice("family", family, FAMILIES)
     return FAMILIES[family]
