@@ -43,7 +43,7 @@ class Study(Plottable):
 
     @property
     def tests(self) -> list[str]:
-        return list((self.alternative if self.null is None else self.null).columns)  # type: ignore[union-attr]
+        return next(list(each.columns) for each in (self.null, self.alternative) if each is not None)
 
     @functools.cached_property
     def rates(self) -> pd.DataFrame:

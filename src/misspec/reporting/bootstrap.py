@@ -10,7 +10,7 @@ from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, axes
 from misspec.reporting.summary import Summary, Table, number
 
 FEWEST_FOR_INTERVALS = 39
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "sandwich": {"color": BLUE, "marker": "s", "label": "sandwich"},
     "A^-1": {"color": ORANGE, "marker": "^", "label": "$A^{-1}$ (classical)"},
     "B^-1": {"color": GREY, "marker": "v", "label": "$B^{-1}$"},

@@ -10,6 +10,7 @@ import pandas as pd
 from misspec.errors import SpecificationError, listing
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
+from misspec.models.regression import Regression
 from misspec.reporting import fit as single
 from misspec.reporting.markup import as_latex, as_markdown
 from misspec.reporting.summary import Summary, Table, number
@@ -86,9 +87,10 @@ def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) 
 
 def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
     """A warning, if the criteria at the foot of the table are not on one scale."""
-    families = [(getattr(fit.parts[0].estimate.model, "family", None), fit.parts[0]) for fit in fits]
     responses = {
-        (family.discrete, _formula(fit).partition("~")[0].strip()) for family, fit in families if family
+        (model.family.discrete, model.encoder.formula.text.partition("~")[0].strip())
+        for model in (fit.parts[0].estimate.model for fit in fits)
+        if isinstance(model, Regression)
     }
     if len(responses) > 1:
         reason = "explain different responses, or one in different ways"

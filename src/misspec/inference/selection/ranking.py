@@ -94,7 +94,7 @@ def rank(
     if n_pairs > checked_level(alpha) * DRAWS:
         most = int((1 + math.sqrt(1 + 8 * alpha * DRAWS)) / 2)
         raise LimitError(f"There are {len(named):,} models, and at alpha = {alpha} the limit is {most}.")
-    options = {
+    options: dict[str, Any] = {
         "n_simulations": simulations_for(n_simulations, alpha / n_pairs),
         "rng": rng,
         "executor": executor,
@@ -104,7 +104,8 @@ def rank(
     comparisons = {}
     for names in progress(itertools.combinations(named, 2), n_pairs, "Comparing"):
         try:
-            comparisons[names] = compare(*map(named.get, names), alpha=alpha, names=names, **options)  # type: ignore[arg-type]
+            first, second = (named[name] for name in names)
+            comparisons[names] = compare(first, second, alpha=alpha, names=names, **options)
         except MisspecError as error:
             raise type(error)(f'Comparing "{names[0]}" with "{names[1]}": {error}') from error
     pairs = _pairs(list(comparisons.values()), alpha)

@@ -1,5 +1,6 @@
 """Check that two likelihoods are of the same observations, and put them on one scale."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -155,9 +156,12 @@ def _check_unnamed(sides: Sides, sample: Sample, glimpse: Block) -> Notes:
             f"The likelihoods share no column: one reads {listing(own)} and the other {listing(other)}. "
             "Compare models of the same response."
         )
+
+    def differ(name: str, block: Block) -> Array:
+        return _unequal(*(side.own(block).columns[name] for side in sides))
+
     for name in shared:
-        rows = _rows_where(sample, lambda b, name=name: _unequal(*(s.own(b).columns[name] for s in sides)))  # type: ignore[misc]
-        if len(rows):
+        if len(rows := _rows_where(sample, functools.partial(differ, name))):
             raise _different_data(name, rows)
 
     refusal = None
@@ -197,7 +201,7 @@ def _rows_where(sample: Sample, condition: Callable[[Block], Array]) -> Array:
     return np.sort(np.concatenate(found))[:3]
 
 
-def _unequal(left: Array, right: Array, tolerance: float = 1e-12) -> Array:
+def _unequal(left: Array, right: Array, *, tolerance: float = 1e-12) -> Array:
     """For each row, whether the values differ by more than rounding."""
     if left.shape != right.shape:
         return np.ones(len(left), dtype=bool)

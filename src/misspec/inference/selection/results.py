@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import pandas as pd
 
@@ -29,7 +30,7 @@ class RatioTest(Result):
     """Whether `pvalue` is the least that the simulation can show, so that the true one may be lower."""
 
     view = "comparison"
-    exported = ("method", "statistic", "df", "pvalue", "is_bound", "weights")
+    exported: ClassVar[tuple[str, ...]] = ("method", "statistic", "df", "pvalue", "is_bound", "weights")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,7 +42,7 @@ class ShiTest(RatioTest):
     asymptotic_pvalue: float
     """As Shi gives it: with infinite degrees of freedom, and no jackknife for clusters."""
 
-    exported = (*RatioTest.exported, "c", "variance_df", "asymptotic_pvalue")  # type: ignore[assignment]
+    exported = (*RatioTest.exported, "c", "variance_df", "asymptotic_pvalue")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,7 +51,7 @@ class SimulatedTest(RatioTest):
     n_rows: int
     """The size of each simulated data set."""
 
-    exported = (*RatioTest.exported, "n_simulations", "n_rows")  # type: ignore[assignment]
+    exported = (*RatioTest.exported, "n_simulations", "n_rows")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
