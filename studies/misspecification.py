@@ -94,8 +94,14 @@ def published(run, runs):
 
 
 def repeated(run, runs):
-    """The highest of `check`'s levels in `published`, on new and more data sets."""
-    yield {"cubic logit": "n = 4000", **rejections(run(checked, CUBIC.at(4000).fit, "repeated", runs).pvalue)}
+    """The levels of `check` that were furthest from 5% in `published` and `families`, on new data sets."""
+    yield {
+        "design": "cubic logit, n = 4000",
+        **rejections(run(checked, CUBIC.at(4000).fit, "repeated", runs).pvalue),
+    }
+    for family in ("negbin", "multinomial"):
+        table = run(checked, functools.partial(family_fit, family, 300), f"repeated {family}", runs)
+        yield {"design": f"{family}, n = 300", **rejections(table.pvalue)}
 
 
 def calibrated(run, runs):
