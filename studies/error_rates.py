@@ -1,7 +1,7 @@
 """Each default's coverage or level in every family, beside the classical method, on simulated data.
 
 Intervals and joint tests are for the coefficients of x1, x2 and x3 in a wrong model, whose limits come from
-one fit to a million rows. `compare` gets two wrong models that are equally far from the truth, by symmetry.
+one fit to 500,000 rows. `compare` gets two wrong models that are equally far from the truth, by symmetry.
 `check` gets a right model. A test that gives no p-value is left out of its rate, and counted as refused.
 """
 
@@ -33,7 +33,7 @@ SAMPLES = {f"n = {n}": (n, None) for n in (50, 200, 1000)} | {
 
 @functools.cache
 def limits(family, is_clustered):
-    n = 10**6
+    n = 500_000
     formula, data, keywords = designs.simulate(
         family, np.random.default_rng(0), n, "spread", n if is_clustered else None
     )
@@ -50,10 +50,11 @@ def estimates(family, sample, rng):
     formula, data, keywords = designs.simulate(family, rng, n, "spread", ids)
     default, outcome = ms.fit(formula, data, **keywords), {}
     truth = limits(family, ids is not None).filter(default.names)  # a fit on a boundary has fewer
+    picks = np.eye(len(default.names))[default.params.index.get_indexer(truth.index)]
     for name, fit in {"default": default, "classical": default.with_cov("hessian")}.items():
         interval = fit.conf_int().loc[truth.index]
         outcome[f"coverage, {name}"] = np.mean((interval["lower"] < truth) & (truth < interval["upper"]))
-        outcome[f"joint level, {name}"] = rejects(ms.wald(fit, lambda params: params[truth.index], truth))
+        outcome[f"joint level, {name}"] = rejects(ms.wald(fit, picks, truth))
     return outcome
 
 

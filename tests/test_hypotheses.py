@@ -194,3 +194,17 @@ def test_results_print_and_export(make, words, key):
 def test_bad_requests_are_explained(call, message):
     with pytest.raises(ms.MisspecError, match=message):
         call()
+
+
+def test_long_tailed_scores_lower_the_degrees_of_freedom_of_a_joint_test():
+    rng = np.random.default_rng(1)
+    x = np.column_stack([np.ones(150), rng.normal(size=(150, 2))])
+    y = rng.poisson(np.exp(1 + 1.2 * rng.normal(size=150)))
+    fit = ms.fit("y ~ a + b", {"y": y, "a": x[:, 1], "b": x[:, 2]}, "poisson")
+    mean = np.exp(x @ fit.params)
+    pulls = ((x * (y - mean)[:, None]) @ np.linalg.inv(x.T * mean @ x))[:, 1:]
+    shares = np.sum(np.linalg.qr(pulls).Q ** 2, axis=1)
+    df = 6 / (shares @ shares - 2 / 150)
+    assert df < 40
+    assert ms.wald(fit, "a = b = 0").df_denominator == pytest.approx(df - 1)
+    assert ms.wald(fit, "a = 0").pvalue == pytest.approx(fit.pvalues["a"])

@@ -48,6 +48,10 @@ class Covariance:
     def joint_df(self, rows: Array) -> float:
         return min([self.df, *(freedom.joint(rows) for freedom in self.freedoms)])
 
+    def wald_df(self, rows: Array) -> float:
+        """A quadratic form inverts the covariance, so it also suffers from long tails in the scores."""
+        return min([self.joint_df(rows), *(freedom.observed(rows) for freedom in self.freedoms)])
+
 
 def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
     if estimate.sample.cluster_names and estimate.sample.n_units < 2:

@@ -56,7 +56,7 @@ class Freedom:
         whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), 1e-300)
         cells = self._heavy.leverages.size + HEAVIEST * self._heavy.vectors[0].size
         chunks = np.array_split(whitened[..., None], min(1 + len(rows) * cells // MOST_CELLS, len(rows)))
-        return self._df(np.concatenate([_noise(self._heavy, spans) for spans in chunks]), 1)
+        return self._df(np.concatenate([_noise(self._heavy, spans) for spans in chunks]) / CREDIT, 1)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
@@ -64,10 +64,28 @@ class Freedom:
             return self.nominal
         span, sizes, _ = np.linalg.svd((rows @ self.estimate.inverse_root).T, full_matrices=False)
         span = span[:, sizes > 1e-10 * sizes[0]]
-        return float(self._df(_noise(self._heavy, span[None]), span.shape[1])[0])
+        return float(self._df(_noise(self._heavy, span[None]) / CREDIT, span.shape[1])[0])
 
-    def _df(self, one_over_df: Array, restrictions: int) -> Array:
-        noise = one_over_df / CREDIT
+    def observed(self, rows: Array) -> float:
+        """Satterthwaite's rule on the units' own pulls on several contrasts. Long tails make it low."""
+        estimate, model = self.estimate, self.estimate.model
+        pull = rows @ estimate.inverse_hessian
+        values, vectors = np.linalg.eigh(pull @ estimate.outer @ pull.T)
+        kept = values > 1e-10 * values[-1]
+        if (q := np.count_nonzero(kept)) < 2:
+            return self.nominal
+        whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ pull
+
+        def pulls(block: Block, units: Units) -> tuple[Array]:
+            return (units.sum(whitened @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
+
+        def fourth_powers(pulls: Array, counts: Array | None) -> float:
+            return float(weighted(np.sum(pulls**2, axis=0) ** 2, counts).sum())
+
+        total = total_over_units(estimate.sample, pulls, fourth_powers, model.block_rows)
+        return float(self._df(np.array((total - q / estimate.sample.n_units) / (q * (q + 1))), q))
+
+    def _df(self, noise: Array, restrictions: int) -> Array:
         matters = restrictions * (noise - 1 / self.nominal) > MATTERS
         return np.where(matters, 1 / np.maximum(noise, 1e-300), self.nominal)
 

@@ -124,7 +124,7 @@ def joint_test(
     chi2 = float(distances @ np.linalg.solve(total, distances))
     # Welch's degrees of freedom for a matrix (Krishnamoorthy and Yu 2004). One fit keeps its own.
     shares = [np.linalg.solve(total, piece) for piece in pieces]
-    dfs = [part.covariance.joint_df(rows) for part, rows in involved]
+    dfs = [part.covariance.wald_df(rows) for part, rows in involved]
     noise = sum((np.sum(s * s.T) + np.trace(s) ** 2) / df for s, df in zip(shares, dfs, strict=True))
     noise *= MANY_GROUPS if len(dfs) > 2 else 1
     df = dfs[0] if len(dfs) == 1 else q * (q + 1) / noise if noise else math.inf

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from misspec.arrays import Array
-from misspec.models.products import Design, bilinear_forms, column_sums, cross_product
+from misspec.models.products import Stored, bilinear_forms, column_sums, cross_product
 from misspec.models.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
 
 Partials = dict[tuple[int, ...], Array]
@@ -20,7 +20,7 @@ Partials = dict[tuple[int, ...], Array]
 
 @dataclass(frozen=True, eq=False)
 class IndexTerms(Terms):
-    stored: Sequence[Design]
+    stored: Sequence[Stored]
     """The design of each predictor."""
     density: Callable[[], Array]
     partials: Iterator[Partials]

@@ -7,7 +7,7 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.models.coded import Coded
 
-Design = Array | Coded
+Stored = Array | Coded
 """A transposed design matrix, shape (k, n)."""
 
 LONG_CELLS = 2**14
@@ -29,12 +29,12 @@ def gram(vectors: Array, weights: Array | None = None) -> Array:
     return scaled @ vectors.swapaxes(-1, -2)
 
 
-def column_sums(design: Design, values: Array) -> Array:
+def column_sums(design: Stored, values: Array) -> Array:
     """sum(v x) for values of shape (R, n)."""
     return design.sums(values) if isinstance(design, Coded) else _long_product(values, design)
 
 
-def cross_product(left: Design, right: Design, weights: Array) -> Array:
+def cross_product(left: Stored, right: Stored, weights: Array) -> Array:
     """sum(w x z') for weights of shape (R, n), or (R, 1) if constant."""
     if isinstance(left, Coded) or isinstance(right, Coded):
         return np.array([Coded.of(left).cross(Coded.of(right), w) for w in weights])
@@ -50,7 +50,7 @@ def cross_product(left: Design, right: Design, weights: Array) -> Array:
     return (weights @ (left[first] * left[second]).T)[:, place]
 
 
-def bilinear_forms(left: Design, matrices: Array, right: Design) -> Array:
+def bilinear_forms(left: Stored, matrices: Array, right: Stored) -> Array:
     """x' S z for each row, and for matrices of shape (R, m, ...). The result has shape (R, m, n)."""
     batch = matrices.shape[:2]
     if isinstance(left, Coded) or isinstance(right, Coded):

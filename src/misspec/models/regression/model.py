@@ -15,7 +15,7 @@ from misspec.models.comparable import LinearForm, Response
 from misspec.models.families import Family
 from misspec.models.families.follow_up import followed_up
 from misspec.models.index import IndexTerms
-from misspec.models.products import Design
+from misspec.models.products import Stored
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.start_values import start_values
 
@@ -111,7 +111,7 @@ class Regression(Model):
     def rows_for(self, batch: int) -> int:
         return min(self.block_rows, max(BATCH_CELLS // batch, 256), max(self._most_cells // batch, 16))
 
-    def stored(self, block: Block) -> list[Design]:
+    def stored(self, block: Block) -> list[Stored]:
         """The transposed design of each linear predictor."""
         parts = [self.encoder.stored(block.columns, part) for part in range(len(self.encoder.designs))]
         return [parts[part] for _, part in self.family.parts]
