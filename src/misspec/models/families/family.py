@@ -13,7 +13,7 @@ from misspec.errors import SpecificationError, listing
 from misspec.models.autodiff import elementwise_derivatives
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index import IndexTerms, Partials
-from misspec.models.products import Design
+from misspec.models.products import Stored
 
 ResponseKind = Literal["numbers", "binary", "nominal", "ordinal"]
 ZERO = np.zeros((1, 1))
@@ -110,7 +110,7 @@ class Family:
 
     def terms(
         self,
-        designs: Sequence[Design],
+        designs: Sequence[Stored],
         y: Array,
         predictors: Sequence[Array],
         extras: Mapping[str, Array],
