@@ -127,7 +127,7 @@ def test_more_parameters_than_rows(tmp_path):
     assert "40 parameters but only 30 rows" in message
 
 
-@pytest.mark.parametrize(("formula", "size"), [("y ~ C(a) * C(b)", "columns"), ("y ~ C(a) + C(b)", "GB")])
+@pytest.mark.parametrize(("formula", "size"), [("y ~ C(a) * C(b)", "columns"), ("y ~ C(a):b + C(b):a", "GB")])
 def test_a_design_too_large_is_refused_before_it_is_built(tmp_path, formula, size):
     row = np.arange(600_000)
     pd.DataFrame({"y": row % 3, "a": row % 2000, "b": row % 2001}).to_parquet(tmp_path / "big.parquet")

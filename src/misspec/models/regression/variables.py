@@ -72,9 +72,10 @@ class Variables:
                 code = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\bcontr\.\w+", "_", factor.expr)
                 for method in map("".join, _CALLS.findall(code)):
                     if method not in _ROW_BY_ROW.split() and not isinstance(getattr(np, method, 0), np.ufunc):
+                        call = method + "()" * (f"{method}(" in code)
                         raise InferenceError(
-                            f"In {factor.expr}, {method} may depend on other rows, so it cannot be applied "
-                            "to changed data. Use center(), scale(), poly() or bs(), or add it as a column."
+                            f"In {factor.expr}, {call} may depend on other rows, so it cannot be applied to "
+                            "changed data. Use center(), scale(), poly() or bs(), or add it as a column."
                         )
 
     def variable(self, name: str) -> "Variable":
