@@ -72,7 +72,7 @@ class Freedom:
         pull = rows @ estimate.inverse_hessian
         values, vectors = np.linalg.eigh(pull @ estimate.outer @ pull.T)
         kept = values > 1e-10 * values[-1]
-        if (q := np.count_nonzero(kept)) < 2:
+        if (q := int(kept.sum())) < 2:
             return self.nominal
         whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ pull
 
