@@ -17,8 +17,7 @@ from misspec.result import Result
 def between_groups(stack: Stack, parameters: str | Sequence[str] | None = None) -> HypothesisTest:
     """Test that these parameters are the same in every group.
 
-    By default they are all that the groups share, apart from a dispersion such as `log_sigma`. That is rarely
-    the question, and its skewed estimate makes the test reject too often in small samples.
+    By default they are all that the groups share, apart from a dispersion such as `log_sigma`.
     """
     if not isinstance(stack, Stack):
         raise SpecificationError('between_groups takes the result of ms.stack or of ms.fit(..., by="group").')
