@@ -2,6 +2,7 @@
 
 import compileall
 import io
+import re
 import tempfile
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def printed_estimates(run_process):
     """The slopes, to the digits that are printed. Our default errors are the jackknife's, so differ."""
 
     def read():
-        rows = [line for line in io.StringIO(run_process()) if line.startswith("x")]
+        rows = [line for line in io.StringIO(run_process()) if re.match(r"x\d+ +-?\d", line)]
         return np.array([row.split()[1] for row in rows], dtype=float)
 
     return read

@@ -21,7 +21,6 @@ DIGRAPHS = {
 }
 
 LARGE = """
-import resource
 import numpy as np
 import misspec as ms
 
@@ -34,7 +33,7 @@ for last, now in zip(steps, steps[1:]):
 digraphs = dict(zip("abc", ([(i, j) for i in range(1000) for j in each[i]] for each in near)))
 fit = ms.fit(ms.SequenceModel(range(1000), digraphs, mu={mu}), steps.T.tolist())
 assert (fit.params.iloc[:3] > 50 * fit.se.iloc[:3]).all()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])  # getrusage would count the parent's
 """
 
 
