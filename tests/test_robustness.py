@@ -99,6 +99,10 @@ def test_awkward_data_give_an_answer_or_an_explanation(family, seed, n, y_shape,
     exercise(family, seed, n, y_shape, x_shape, sampling)
 
 
+def test_a_simulated_fit_whose_curvature_is_lost_to_rounding_counts_as_failed():
+    exercise("negbin", 791131, 6, "shifted", "plain", {})
+
+
 def test_calls_from_several_threads_agree_and_leave_blas_as_it_was():
     def analyse(seed):
         rng = np.random.default_rng(seed)

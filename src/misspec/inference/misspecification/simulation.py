@@ -115,7 +115,10 @@ def calibrate(
         if not len(kept := np.flatnonzero(refits.converged)):
             return observed[:0], size
         batch = batch if len(kept) == size else batch.map(lambda block: block.members(kept))
-        values = measure(batch, refits.theta[kept], generator)
+        try:
+            values = measure(batch, refits.theta[kept], generator)
+        except np.linalg.LinAlgError:  # rounding has left some A indefinite, so that is no maximum either
+            return observed[:0], size
         return values[~np.isnan(values).any(axis=1)], size
 
     if not np.isfinite(observed).all():
