@@ -16,7 +16,7 @@ from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from misspec.arrays import Array
-from misspec.data.formula import FUNCTIONS, compared_values, variables_of
+from misspec.data.formula import FUNCTIONS, PARSING, compared_values, variables_of
 from misspec.data.table import Column, Columns, as_column
 from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing, suggestion
 
@@ -64,7 +64,7 @@ def evaluate(factor: Factor, columns: Columns, state: State, instead: Mapping[st
         return columns[factor.expr]
     used = {name: _operand(columns[name], factor.expr) for name in variables_of(factor, tuple(columns))}
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), PARSING:
             return stateful_eval(
                 factor.expr,
                 {**TRANSFORMS, **FUNCTIONS, **(instead or {}), "Q": used.get, **used},

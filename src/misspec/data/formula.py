@@ -6,6 +6,7 @@ The user's formula is code and is run as such. Column names and levels never are
 import ast
 import functools
 import re
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from formulaic.utils.code import sanitize_variable_names
 from misspec.errors import DataError, SpecificationError, first_line, suggestion
 
 _PARSER = DefaultFormulaParser()
+PARSING = threading.RLock()
+"""Held round all that reaches `ast.parse`, which in Python 3.11 can fail if two threads are inside it."""
 
 # Added to formulaic's transforms. Its own exp10 is x ** 10.
 FUNCTIONS = {"sqrt": np.sqrt, "log1p": np.log1p, "exp10": lambda x: 10.0**x}
@@ -44,10 +47,11 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
     if "~" not in text:
         raise SpecificationError(f"The formula {text!r} has no response. Write it as 'y ~ x1 + x2'.")
     try:
-        _refuse_bare_powers(_PARSER.get_ast(text))
-        response = _response(text)
-        unused = [name for name in names if name not in {*reserved, *variables_of(response, names)}]
-        right = _PARSER.get_terms(text, context={"__formulaic_variables_available__": unused}).rhs
+        with PARSING:
+            _refuse_bare_powers(_PARSER.get_ast(text))
+            response = _response(text)
+            unused = [name for name in names if name not in {*reserved, *variables_of(response, names)}]
+            right = _PARSER.get_terms(text, context={"__formulaic_variables_available__": unused}).rhs
     except (FormulaicError, SyntaxError, AttributeError, ValueError, IndexError, RecursionError) as error:
         hint = _quoting_hint(text, names) or _NO_RANDOM_EFFECTS * bool(re.search(r"\([^()]*\|", text))
         raise SpecificationError(f"Cannot read the formula {text!r}: {first_line(error)}.{hint}") from error
@@ -107,7 +111,8 @@ def compared_values(factor: Factor) -> Iterator[tuple[str, Any]]:
 def _tree(expression: str) -> tuple[ast.AST, dict[str, str]]:
     """The syntax tree, and the column that each stand-in for a name in backticks means."""
     quoted: dict[str, str] = {}
-    return ast.parse(sanitize_variable_names(expression, {}, quoted), mode="eval"), quoted
+    with PARSING:
+        return ast.parse(sanitize_variable_names(expression, {}, quoted), mode="eval"), quoted
 
 
 def _names_in(node: ast.AST, text: str, names: tuple[str, ...]) -> Iterator[str]:
