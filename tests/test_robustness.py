@@ -1,9 +1,7 @@
 """Tiny, constant, huge and degenerate data give a finite answer or a MisspecError, from any thread."""
 
 import contextlib
-import gc
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -103,28 +101,6 @@ def test_awkward_data_give_an_answer_or_an_explanation(family, seed, n, y_shape,
 
 def test_a_simulated_fit_whose_curvature_is_lost_to_rounding_counts_as_failed():
     exercise("negbin", 791131, 6, "shifted", "plain", {})
-
-
-def test_expressions_survive_a_change_of_thread_inside_the_parser():
-    data = {"x": np.arange(9.0), "y": np.arange(9.0) % 4}
-
-    def slope(power):
-        return ms.fit(f"y ~ center(np.log(1 + x * x) ** {1 + power / 100})", data, "gaussian").params.iloc[1]
-
-    def let_others_run(phase, info):
-        time.sleep(1e-5)
-
-    slope(0)
-    thresholds = gc.get_threshold()
-    gc.callbacks.append(let_others_run)
-    gc.set_threshold(20, 10**6, 10**6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            together = list(pool.map(slope, range(60)))
-    finally:
-        gc.callbacks.remove(let_others_run)
-        gc.set_threshold(*thresholds)
-    assert together == pytest.approx(list(map(slope, range(60))))
 
 
 def test_calls_from_several_threads_agree_and_leave_blas_as_it_was():

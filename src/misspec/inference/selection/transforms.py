@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.data.formula import PARSING
 
 Step = Callable[[Array], tuple[Array, Array | float]]
 """From z = f(x), gives x and log |f'(x)|."""
@@ -41,7 +42,8 @@ def parse_transform(expression: str, variable: str) -> Transform | None:
     if expression == variable:
         return Transform()
     try:
-        return Transform(_steps(ast.parse(expression.replace(f"`{variable}`", "y"), mode="eval").body))
+        with PARSING:
+            return Transform(_steps(ast.parse(expression.replace(f"`{variable}`", "y"), mode="eval").body))
     except (SyntaxError, ValueError, KeyError, ArithmeticError):
         return None
 
