@@ -1,6 +1,5 @@
 """Whatever the user passes as data, as named columns of numbers or labels."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.read_options import Files, ReadOptions, names_files
 from misspec.errors import DataError, listing, row_listing, suggestion
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     library = type(data).__module__.partition(".")[0]
-    is_list = isinstance(data, list | tuple) and data and all(isinstance(p, str | os.PathLike) for p in data)
-    if isinstance(data, str | os.PathLike) or is_list or (library == "dask" and hasattr(data, "columns")):
+    data = Files(data, ReadOptions()) if names_files(data) else data
+    if isinstance(data, Files) or (library == "dask" and hasattr(data, "columns")):
         from misspec.data.streaming.tables import divided_table
 
         return divided_table(data)

@@ -9,6 +9,7 @@ import numpy as np
 
 from misspec.arrays import Seed
 from misspec.data.blocks import Block
+from misspec.data.read_options import with_options
 from misspec.data.rows import GROUP, Sampling
 from misspec.data.sample import Sample
 from misspec.data.table import Notes
@@ -52,6 +53,8 @@ def fit(  # type: ignore[misc]
     left: float | None = None,
     right: float | None = None,
     levels: Sequence[Any] | None = None,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
     starts: Starts | None = None,
     rng: Seed = 0,
     executor: Any = None,
@@ -89,6 +92,10 @@ def fit(  # type: ignore[misc]
         For the tobit family, the limits at which the response is censored.
     levels
         The order of a multinomial or ordered response. The first is the base.
+    sheet
+        In a workbook, the name of the sheet to read, or its number counting from 1.
+    encoding
+        That of a text file, such as "cp1251", where it is neither Unicode nor Western European.
     starts, rng
         For a likelihood with several maxima, how many starts to try, or a list of dicts of start values.
         The fit is the highest maximum found, and its `maxima` lists them all. `rng` seeds the random starts.
@@ -97,6 +104,7 @@ def fit(  # type: ignore[misc]
     """
     options = {"family": family, "offset": offset, "success": success, "trials": trials, "event": event}
     specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
+    data = with_options(data, sheet, encoding)
     with using(executor), serial_blas:
         bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
     bound = replace(bound, sample=bound.sample.on(executor))

@@ -1,8 +1,6 @@
-"""Open a file of any format, and read the columns that a model needs."""
+"""Read the columns that a model needs from a file of any format."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,57 +9,11 @@ import pyarrow as pa
 from misspec.data.files.columns import Lookup, Numbers, PlainIds, PlainNumbers
 from misspec.data.files.labels import as_text, by_value_labels
 from misspec.data.files.numbers import DECIMAL_COMMAS, as_numbers
-from misspec.data.files.source import NoRows, Origin, Scan, Source, reading
+from misspec.data.files.source import NoRows, Scan, Source, reading
 from misspec.data.files.sums import refuse_last_row_of_sums
 from misspec.data.files.tally import Tally
 from misspec.data.threads import in_parallel
 from misspec.errors import DataError, listing, suggestion
-
-_SIGNATURES = {
-    b"PAR1": "parquet",
-    b"PK\x03\x04": "excel",
-    b"\xd0\xcf\x11\xe0": "excel",
-    b"<stata_dta>": "dta",
-    b"$FL2": "sav",
-    b"$FL3": "sav",
-    b"HEADER RECORD*******": "xport",
-    bytes(12) + b"\xc2\xea\x81\x60": "sas7bdat",
-}
-# For formats with no signature, and so that a damaged file is not taken for text.
-_SUFFIXES = {
-    ".parquet": "parquet",
-    ".xlsx": "excel",
-    ".dta": "dta",
-    ".sav": "sav",
-    ".por": "por",
-    ".xpt": "xport",
-    ".sas7bdat": "sas7bdat",
-}
-
-
-def open_file(path: str | os.PathLike[str]) -> "DataFile":
-    """Open delimited text, or an Excel, Parquet, Stata, SPSS or SAS file. "-" is standard input."""
-    origin = Origin.of(path)
-    with reading(origin.name):
-        return DataFile(_source(origin))
-
-
-def _source(origin: Origin) -> Source:
-    with origin.stream() as stream:
-        start = stream.read(32)
-    by_name = _SUFFIXES.get(PurePath(origin.name).suffix.lower())
-    kind = next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), by_name)
-    if kind is None:
-        from misspec.data.files.delimited import Delimited
-
-        return Delimited(origin)
-    if kind == "excel":
-        from misspec.data.files.excel import Workbook
-
-        return Workbook(origin)
-    from misspec.data.files.typed import Parquet, StatisticsFile
-
-    return Parquet(origin) if kind == "parquet" else StatisticsFile(origin, kind)
 
 
 class _Request(NamedTuple):

@@ -14,6 +14,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from misspec.data.files.spelling import Habits
+from misspec.data.read_options import ReadOptions
 from misspec.errors import DataError, MisspecError, first_line
 
 
@@ -31,19 +32,20 @@ class Origin:
 
     name: str
     content: Path | bytes
+    options: ReadOptions
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str]) -> "Origin":
+    def of(cls, path: str | os.PathLike[str], options: ReadOptions) -> "Origin":
         name = os.fspath(path)
         if name == "-":
-            return cls("standard input", _drain(sys.stdin))
+            return cls("standard input", _drain(sys.stdin), options)
         file = Path(name).expanduser().absolute()
         if file.is_dir():
             raise DataError(f"{name} is a folder. Name a file in it.")
         if not file.exists():
             raise DataError(f"There is no file {name}. Check the name and the folder.")
         with reading(name):
-            return cls(name, file if file.is_file() else file.read_bytes())
+            return cls(name, file if file.is_file() else file.read_bytes(), options)
 
     def stream(self) -> Any:
         """The bytes, decompressed if the name ends in .gz, .bz2 or .zst."""

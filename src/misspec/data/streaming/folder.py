@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.data.files import NoRows, open_file
+from misspec.data.read_options import ReadOptions
 from misspec.data.streaming.parts import Contents, Part, Request, between, changed
 from misspec.data.streaming.spool import Spool
 from misspec.data.table import Columns, Notes, as_column
@@ -35,7 +36,7 @@ class Folder:
     notes: Notes
 
     @classmethod
-    def of(cls, sources: Sequence[str | os.PathLike[str]]) -> "Folder":
+    def of(cls, sources: Sequence[str | os.PathLike[str]], options: ReadOptions) -> "Folder":
         found = [entry for source in sources for entry in _files_in(os.fspath(source))]
         others = [name for name, _, is_data in found if not is_data]
         files = {Path(name).expanduser().resolve(): (name, keys) for name, keys, is_data in found if is_data}
@@ -45,7 +46,7 @@ class Folder:
             raise DataError("The list of files names one more than once, so its rows would count twice.")
         constants = _constant_columns(*zip(*files.values(), strict=True))
         parts = [
-            FilePart(name, path, _stamp(name, path), own)
+            FilePart(name, path, _stamp(name, path), own, options)
             for (path, (name, _)), own in zip(files.items(), constants, strict=True)
         ]
         model, header = _first_header(parts)
@@ -135,7 +136,7 @@ def _constant_columns(names: Sequence[str], keys: Sequence[Mapping[str, str]]) -
 def _first_header(parts: Sequence["FilePart"]) -> tuple[str, tuple[str, ...]]:
     for part in parts:
         try:
-            return part.name, open_file(part.path).names
+            return part.name, open_file(part.path, part.options).names
         except NoRows:
             continue
     raise DataError(f"There are no rows of data in {listing((part.name for part in parts), most=3)}.")
@@ -158,6 +159,7 @@ class FilePart(Part):
     path: Path
     stamp: tuple[int, int]
     constants: Mapping[str, Any]
+    options: ReadOptions
     like: tuple[str, tuple[str, ...]] = ("", ())
     """The first file's name and columns."""
     spool: Spool | None = None
@@ -165,7 +167,7 @@ class FilePart(Part):
     def inspect(self, request: Request) -> Contents:
         self._check_unchanged()
         try:
-            file = open_file(self.path)
+            file = open_file(self.path, self.options)
             self._check_columns(file.names)
             notes = file.notes(self._own(request, file), request.as_labels, request.as_text)
             first = next(file.batches(self._own(request, file), request.as_labels, 1, 0, request.as_text))

@@ -1,10 +1,10 @@
 """Tables that come in parts. They can be streamed, or read whole like any other."""
 
-import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from misspec.data.read_options import Files, ReadOptions
 from misspec.data.streaming.parts import Joined, join_parts
 from misspec.data.table import Table
 from misspec.data.workers import Workers
@@ -26,8 +26,8 @@ class DividedTable(Table):
 
 
 def divided_table(data: Any) -> Table:
-    if isinstance(data, str | os.PathLike | list | tuple):
-        return _of_files(data)
+    if isinstance(data, Files):
+        return _of_files(data.paths, data.options)
     from misspec.data.streaming.frames import client_for, partitions
 
     def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
@@ -37,7 +37,7 @@ def divided_table(data: Any) -> Table:
     return DividedTable(tuple(map(str, data.columns)), lambda *request: join(*request).whole(), join=join)
 
 
-def _of_files(data: Any) -> Table:
+def _of_files(data: Any, options: ReadOptions) -> Table:
     from misspec.data.files import open_file
     from misspec.data.streaming.folder import Folder, is_too_large, names_several_files
 
@@ -50,13 +50,13 @@ def _of_files(data: Any) -> Table:
         return join
 
     if isinstance(data, list | tuple) or names_several_files(data):
-        files = Folder.of(data if isinstance(data, list | tuple) else [data])
+        files = Folder.of(data if isinstance(data, list | tuple) else [data], options)
         join = joiner(lambda: files)
         return DividedTable(files.names, lambda *request: join(*request).whole(), join=join)
-    file = open_file(data)
+    file = open_file(data, options)
     return DividedTable(
         file.names,
         lambda names, as_labels: file.read(names, as_labels=as_labels),
-        join=joiner(lambda: Folder.of([data])),
+        join=joiner(lambda: Folder.of([data], options)),
         is_large=lambda n_columns: is_too_large(data, file, n_columns),
     )
