@@ -204,7 +204,7 @@ def test_numbers(save, cells, other, expected):
         (["1.5", "2.5", *["<LOD"] * 5], "line 4.*not a plain number"),
         (["10%", "20%"], "line 2.*not a plain number"),
         ([f"{i} kg" for i in range(20)], "line 2.*not a plain number"),
-        (["2024-01-02", "2024-01-03"], "line 2.*is a date or time"),
+        (["01/02/2024", "01/03/2024"], "line 2.*could have the day or the month first"),
         (["1/2/24", "13/2/24 10:30"], "line 2.*is a date or time"),
         ([f"R$ {i},50" for i in range(20)], "line 2.*not a plain number"),
         (["950", "1.200"], "line 3.*could have a decimal mark or a thousands mark"),

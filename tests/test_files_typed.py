@@ -212,7 +212,6 @@ def test_parquet_types(tmp_path, monkeypatch):
     assert_frame_equal(file.read(file.names[:-1], ["id", "when"])[0], frame)
     for name, message in (
         ("id", "too many digits"),
-        ("when", "is a date"),
         ("nested", "Save it as numbers or text"),
     ):
         with pytest.raises(DataError, match=message):

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from misspec.arrays import Array
+from misspec.data.files import times
+from misspec.data.files.dates import days_note
 from misspec.data.read_options import Files, ReadOptions, names_files
 from misspec.errors import DataError, listing, row_listing, suggestion
 
@@ -50,6 +53,10 @@ class Table:
                 "The columns are Series with different indexes. Align them with pd.DataFrame(data)."
             )
         columns = {name: as_column(raw[name], name, name in as_labels) for name in names}
+        for name in names:
+            if (days := _dated(columns[name], name in as_labels)) is not None:
+                columns[name] = days
+                notes += (days_note(name, False),) * (name not in as_labels)
         if len({len(values) for values in columns.values()}) > 1:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
             raise DataError(f"The columns must have the same number of rows, but {lengths}.")
@@ -147,11 +154,6 @@ def _labels(values: Any, name: str, as_labels: bool) -> pd.Categorical:
     labels = pd.Categorical(values)
     if as_labels:
         return labels
-    if labels.categories.dtype.kind in "mM" or labels.categories.inferred_type == "date":
-        raise DataError(
-            f"Column {name!r} holds dates or times. Convert it to a number, such as days since the start, "
-            f"or write C({name}) for one term per value."
-        )
     is_number = pd.to_numeric(labels.categories.astype(str), errors="coerce").notna()
     present = labels.codes >= 0
     if is_number.any() and is_number[labels.codes[present]].mean() > 0.5:
@@ -169,3 +171,19 @@ def _ragged(name: str) -> DataError:
         f"The rows of column {name!r} are not arrays of numbers of one shape. "
         "Pad them to one shape, and add a column of 0 and 1 that marks the real entries."
     )
+
+
+def _dated(values: Column, as_labels: bool) -> Column | None:
+    if not isinstance(values, pd.Categorical) or not len(values.categories):
+        return None
+    if values.categories.dtype.kind == "m":
+        return None if as_labels else np.asarray(values) / np.timedelta64(1, "D")
+    if not any(map(str.isdigit, str(values.categories[0]))):
+        return None
+    words = pa.array(list(map(str, values.categories)))
+    found = times.dates_in(words, False)
+    if not (found.seconds == times.dates_in(words, True).seconds).all():
+        return None
+    if as_labels:
+        return pd.Categorical(np.array([*times.date_names(found), None])[values.codes])
+    return np.append(found.days, np.nan)[values.codes]

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from misspec.data.files.columns import Lookup, Numbers, PlainIds, PlainNumbers
+from misspec.data.files.dates import Days, as_dates
 from misspec.data.files.labels import as_text, by_value_labels
 from misspec.data.files.numbers import DECIMAL_COMMAS, as_numbers
 from misspec.data.files.source import NoRows, Scan, Source, reading
@@ -24,7 +25,7 @@ class _Request(NamedTuple):
 
 
 class _Decision(NamedTuple):
-    reader: PlainNumbers | PlainIds | Numbers | Lookup
+    reader: PlainNumbers | PlainIds | Numbers | Days | Lookup
     notes: list[str]
 
 
@@ -182,6 +183,8 @@ class DataFile:
         judge.sort()
         if judge.value_labels and (labelled := by_value_labels(judge)):
             return _Decision(labelled, judge.notes)
+        if dates := as_dates(judge):
+            return _Decision(dates, judge.notes)
         is_text = request.as_text or judge.counts["text"] or judge.stored_as_labels
         return _Decision(as_text(judge) if is_text else as_numbers(judge), judge.notes)
 

@@ -47,9 +47,9 @@ def as_text(tally: Tally) -> Lookup:
 def _refuse_disguised_numbers(tally: Tally) -> None:
     """Refuse a column in which most cells, or most distinct values, are numbers of some sort."""
     counts = tally.counts
-    if 2 * counts["date"] > counts["number"] + counts["text"]:
+    if 2 * counts["datelike"] > counts["number"] + counts["text"]:
         tally.refuse(
-            tally.first["date"],
+            tally.first["datelike"],
             "is a date or time. Convert the column to a number, such as days since the start, "
             f"or use {tally.as_category} for one term per value.",
         )

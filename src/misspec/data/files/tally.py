@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from misspec.arrays import Array
-from misspec.data.files import spelling
+from misspec.data.files import spelling, times
 from misspec.data.files.columns import encode
 from misspec.data.files.source import Source
 from misspec.data.files.spelling import CURRENCY, matches
@@ -25,7 +25,7 @@ _TEXT_KINDS = {
     "amount": rf"^{_DIGITS}%?$",  # 12%, or digits of another script
     # <0.5, (3.2), 12 kg, R$ 5
     "measure": rf"^([(<>≤≥~{CURRENCY}]|[A-Z]{{1,3}}[ $])? ?{_DIGITS}([)*-]|[\pL°/²³{CURRENCY}]{{1,8}})?$",
-    "date": r"^(\d{4}-\d\d-\d\d|\d\d?[-./]\d\d?[-./](\d\d){1,2}|\d\d?:\d\d)($|[ T:])",
+    "datelike": r"^(\d{4}-\d\d-\d\d|\d\d?[-./]\d\d?[-./](\d\d){1,2}|\d\d?:\d\d)($|[ T:])",
     "undecoded": "\ufffd",
 }
 
@@ -79,6 +79,8 @@ class Tally:
         for chosen, spelt, patterns in (number, bare, _NUMBER_KINDS), (text, words, _TEXT_KINDS):
             if chosen.any():
                 kinds |= {kind: chosen & matches(spelt, pattern) for kind, pattern in patterns.items()}
+        if (text & matches(words, "[0-9]{4}")).any():
+            kinds |= _date_kinds(words)
         signed = words.filter(number & matches(words, f"[{CURRENCY}]")).to_pylist()
         self.currencies |= set("".join(signed)) & set(CURRENCY)
 
@@ -111,3 +113,13 @@ class Tally:
     def as_category(self) -> str:
         """How a formula asks for this column as labels."""
         return f"C({self.name})" if self.name.isidentifier() else f"C(`{self.name}`)"
+
+
+def _date_kinds(words: pa.Array) -> dict[str, Array]:
+    day_first, month_first = times.dates_in(words, True), times.dates_in(words, False)
+    return {
+        "date": day_first.found | month_first.found,
+        "day first": day_first.found & ~month_first.found,
+        "month first": month_first.found & ~day_first.found,
+        "either": day_first.found & month_first.found & (day_first.seconds != month_first.seconds),
+    }
