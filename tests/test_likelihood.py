@@ -184,7 +184,7 @@ def test_a_boundary_estimate_gives_the_reduced_model(data, mu, limit):
     fit = ms.fit(ms.Likelihood(normal, {"mu": mu, "sigma": ms.positive()}), {"x": x}, cov="hessian")
     sigma = np.sqrt(np.mean((x - limit) ** 2))
     assert fit.boundary == {"mu": limit}
-    assert fit.params.to_dict() == pytest.approx({"sigma": sigma}, rel=1e-7)
+    assert fit.params.to_dict() == pytest.approx({"mu": limit, "sigma": sigma}, rel=1e-7)
     assert fit.se["sigma"] == pytest.approx(sigma / np.sqrt(2 * N), rel=1e-7)
     assert f"boundary, at mu = {limit:g}" in str(fit)
 

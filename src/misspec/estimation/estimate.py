@@ -28,8 +28,38 @@ class Estimate:
     hessian: Array
     """Minus the second derivative of `loglik`: n A."""
     boundary: Mapping[str, float] = field(default_factory=dict)
-    """Parameters that reached a limit and were removed, leaving `model` as the reduced model."""
+    """The parameters that reached a bound, which `model` holds there and leaves out of theta."""
     notes: tuple[str, ...] = ()
+    unreduced: Model | None = None
+    """What `model` was reduced from, if any parameter reached a bound."""
+
+    @property
+    def specified(self) -> Model:
+        return self.unreduced or self.model
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of all the user's parameters, free or held."""
+        return self.specified.names
+
+    @functools.cached_property
+    def is_held(self) -> Array:
+        free = set(self.model.names)
+        return np.array([name not in free for name in self.names])
+
+    @functools.cached_property
+    def basis(self) -> Array:
+        """The gradients of all the user's parameters in theta. A held one's is zero."""
+        if self.unreduced is None:
+            return self.model.basis
+        basis = np.zeros((len(self.names), len(self.theta)))
+        basis[~self.is_held] = self.model.basis
+        return basis
+
+    def params_at(self, theta: Array) -> Array:
+        """All the user's parameters. One that has no meaning once another is on its bound is NaN."""
+        held = [self.boundary.get(name, np.nan) for name in self.names]
+        return np.where(self.is_held, held, theta @ self.basis.T)
 
     @functools.cached_property
     def inverse_hessian(self) -> Array:
@@ -65,9 +95,8 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
     ascent = maximise(model, sample, near[None])
     if reduced := diagnose(model, sample, first, ascent):
         rest = estimate(reduced.model, sample)
-        return replace(
-            rest, boundary={**reduced.boundary, **rest.boundary}, notes=(reduced.note, *rest.notes)
-        )
+        boundary = {**reduced.boundary, **rest.boundary}
+        return replace(rest, boundary=boundary, notes=(reduced.note, *rest.notes), unreduced=model)
     hessian = ascent.sums.hessian[0]
     notes = model.remarks(hessian, sample.nobs)
     return Estimate(model, sample, ascent.theta[0], float(ascent.sums.loglik[0]), hessian, notes=notes)

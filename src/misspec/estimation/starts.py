@@ -149,9 +149,7 @@ def _is_level(loglik: float, top: float) -> bool:
 
 def _table(model: Model, maxima: list[tuple[Estimate, int]]) -> pd.DataFrame:
     def line(found: Estimate, count: int) -> list[float]:
-        values = dict(zip(found.model.names, found.model.basis @ found.theta, strict=True), **found.boundary)
-        loglik = found.loglik * found.sample.weight_scale
-        return [loglik, count, *(values.get(name, np.nan) for name in model.names)]
+        return [found.loglik * found.sample.weight_scale, count, *found.params_at(found.theta)]
 
     return pd.DataFrame(itertools.starmap(line, maxima), columns=["loglik", "starts", *model.names])
 

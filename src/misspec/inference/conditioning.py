@@ -46,4 +46,4 @@ def conditioning(fit: Fit) -> Conditioning:
         plain[name] = math.inf if is_singular[name] else np.linalg.cond(factor) ** 2
         scaled[name] = math.inf if is_singular[name] else (singular[0] / singular[-1]) ** 2
         weakest[name] = directions[:, -1] * np.sign(max(directions[:, -1], key=abs))
-    return Conditioning(pd.Series(plain), pd.Series(scaled), pd.DataFrame(weakest, fit.names))
+    return Conditioning(pd.Series(plain), pd.Series(scaled), pd.DataFrame(weakest, estimate.model.names))

@@ -33,7 +33,12 @@ class Estimates(Plottable, ABC):
 
     @functools.cached_property
     def values(self) -> Array:
-        return np.concatenate([fit.estimate.model.basis @ fit.estimate.theta for fit in self.parts])
+        return np.concatenate([fit.estimate.params_at(fit.estimate.theta) for fit in self.parts])
+
+    @functools.cached_property
+    def is_held(self) -> Array:
+        """Which parameters are held on a bound."""
+        return np.concatenate([fit.estimate.is_held for fit in self.parts])
 
     @property
     def params(self) -> pd.Series:
@@ -41,7 +46,7 @@ class Estimates(Plottable, ABC):
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors. One that rests on a single unit is NaN, and `notes` names it."""
+        """Standard errors. One that is on a bound or rests on a single unit is NaN, and `notes` names it."""
         return self._series(self._errors, "se")
 
     @property
@@ -56,9 +61,7 @@ class Estimates(Plottable, ABC):
 
     @property
     def vcov(self) -> pd.DataFrame:
-        matrix = np.sum(self.covariances(np.eye(len(self.values))), axis=0)
-        missing = np.isnan(self._errors)
-        matrix[missing] = matrix[:, missing] = np.nan
+        matrix = self.covariance_of(np.eye(len(self.values)), self._errors)
         return pd.DataFrame(matrix, index=self._index, columns=self._index)
 
     @property
@@ -75,12 +78,16 @@ class Estimates(Plottable, ABC):
         start = 0
         for fit in self.parts:
             rows = contrasts[:, start : (start := start + len(fit.names))]
-            if rows.any():
-                yield fit, rows @ fit.estimate.model.basis
+            if rows[:, ~fit.is_held].any():
+                yield fit, rows @ fit.estimate.basis
 
     def covariances(self, contrasts: Array) -> list[Array]:
         """What each fit that is involved adds to the covariance of the contrasts."""
         return [rows @ fit.covariance.matrix @ rows.T for fit, rows in self.on_theta(contrasts)]
+
+    def covariance_of(self, contrasts: Array, errors: Array) -> Array:
+        """The covariance of contrasts with these errors. It is NaN wherever they are."""
+        return sum(self.covariances(contrasts), 0 * np.outer(errors, errors))
 
     def errors(self, contrasts: Array) -> Array:
         """Each contrast's standard error, or NaN if it has none."""
@@ -91,7 +98,8 @@ class Estimates(Plottable, ABC):
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
                 alone[used] += lone_shares(rows[used], fit.covariance.alone, fit.estimate.inverse_hessian)
-        return np.sqrt(np.where((alone > ALONE) | (variance < NO_VARIATION * classical), np.nan, variance))
+        is_missing = (alone > ALONE) | (variance <= NO_VARIATION * classical)
+        return np.sqrt(np.where(is_missing, np.nan, variance))
 
     def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
         """With each error, the degrees of freedom of its t test. Across fits they follow Welch's rule."""
@@ -107,7 +115,11 @@ class Estimates(Plottable, ABC):
 
     @functools.cached_property
     def _dfs(self) -> Array:
-        return np.concatenate([fit.covariance.dfs(fit.estimate.model.basis) for fit in self.parts])
+        dfs = np.full(len(self.names), np.nan)
+        dfs[~self.is_held] = np.concatenate(
+            [fit.covariance.dfs(fit.estimate.model.basis) for fit in self.parts]
+        )
+        return dfs
 
     @functools.cached_property
     def _index(self) -> pd.Index:

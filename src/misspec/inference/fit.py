@@ -1,6 +1,7 @@
 """A fitted model."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,7 +47,7 @@ class Fit(Estimates):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.estimate.model.names
+        return self.estimate.names
 
     @property
     def parts(self) -> Sequence["Fit"]:
@@ -68,14 +69,13 @@ class Fit(Estimates):
     @property
     def classical_se(self) -> pd.Series:
         """The errors that most software prints, which are valid only if the model is right."""
-        return self._series(
-            np.sqrt(variances(self.estimate.model.basis, self.estimate.inverse_hessian)), "se"
-        )
+        errors = np.sqrt(variances(self.estimate.basis, self.estimate.inverse_hessian))
+        return self._series(np.where(self.is_held, np.nan, errors), "se")
 
     @functools.cached_property
     def inflation(self) -> float:
         """The mean ratio of this covariance to the classical one, over all directions."""
-        return float(np.sum(self.covariance.matrix * self.estimate.hessian)) / len(self.names)
+        return float(np.sum(self.covariance.matrix * self.estimate.hessian)) / len(self.estimate.theta)
 
     @property
     def nobs(self) -> int:
@@ -93,7 +93,7 @@ class Fit(Estimates):
 
     @property
     def aic(self) -> float:
-        """In this and the other criteria, sampling weights are scaled to mean 1."""
+        """In this and the other criteria, parameters on a bound count, and weights are scaled to mean 1."""
         return 2 * (len(self.names) - self.estimate.loglik)
 
     @property
@@ -103,11 +103,11 @@ class Fit(Estimates):
     @property
     def tic(self) -> float:
         """Takeuchi's criterion (GAIC): AIC with tr(A^-1 B) for k, which stays right for a wrong model."""
-        return 2 * (self.estimate.penalty - self.estimate.loglik)
+        return 2 * (self.estimate.penalty + int(self.is_held.sum()) - self.estimate.loglik)
 
     @property
     def boundary(self) -> Mapping[str, float]:
-        """Parameters estimated on a boundary, with its value. The fit is of the model without them."""
+        """The parameters that were estimated on a bound, with its value. They have no standard errors."""
         return dict(self.estimate.boundary)
 
     @property
@@ -115,7 +115,7 @@ class Fit(Estimates):
         """Rows dropped, how columns were read, and anything else to know before using the numbers."""
         notes = [*self.estimate.notes, *self.covariance.notes]
         unit = "cluster" if self.estimate.sample.cluster_names else "observation"
-        if missing := [name for name, error in zip(self.names, self._errors, strict=True) if np.isnan(error)]:
+        if missing := list(itertools.compress(self.names, np.isnan(self._errors) & ~self.is_held)):
             notes.append(
                 f"There is no standard error for {listing(missing)}: each rests on a single {unit}, "
                 "or on ones that do not vary. The other errors are valid."

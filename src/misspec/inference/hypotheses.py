@@ -1,5 +1,6 @@
 """Wald tests across groups, and families of tests (Golden 1995, eqs. 21 and 22)."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,13 +18,16 @@ from misspec.result import Result
 def between_groups(stack: Stack, parameters: str | Sequence[str] | None = None) -> HypothesisTest:
     """Test that these parameters are the same in every group.
 
-    By default they are all that the groups share, apart from a dispersion such as `log_sigma`.
+    By default they are all that the groups share, apart from a dispersion such as `log_sigma` and any
+    that is on a bound in some group.
     """
     if not isinstance(stack, Stack):
         raise SpecificationError('between_groups takes the result of ms.stack or of ms.fit(..., by="group").')
     shared = [name for name in stack.parts[0].names if all(name in fit.names for fit in stack.parts)]
     if parameters is None:
-        parameters = [name for name in shared if name not in stack.parts[0].estimate.model.dispersions]
+        left_out = {name for fit in stack.parts for name in fit.estimate.model.dispersions}
+        left_out |= {name for fit in stack.parts for name in itertools.compress(fit.names, fit.is_held)}
+        parameters = [name for name in shared if name not in left_out]
     tested = [parameters] if isinstance(parameters, str) else list(parameters)
     if not tested:
         raise SpecificationError(

@@ -1,5 +1,7 @@
 """Functions of the parameters, given as text, a matrix or a callable, with their gradients."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +26,10 @@ class Quantities:
     at: Callable[[Array], Array]
     """From parameter vectors, shape (R, k), to values, shape (R, m)."""
     is_linear: bool = False
+    held: tuple[str, ...] = ()
+    """The parameters on a bound that they involve. The gradients take those as given."""
+    on_bound: Array | bool = False
+    """Which quantities rest on those so much that they have no error."""
 
 
 def restrictions(fit: Estimates, hypothesis: Any, values: Any = None) -> Quantities:
@@ -32,9 +38,8 @@ def restrictions(fit: Estimates, hypothesis: Any, values: Any = None) -> Quantit
     if texts := _texts(hypothesis):
         if values is not None:
             raise SpecificationError("Write the values into the text of the hypothesis, as in 'a = 1'.")
-        return _checked(
-            _from_expressions(fit, [e for text in texts for e in parse_hypothesis(text, fit.names)])
-        )
+        expressions = [each for text in texts for each in parse_hypothesis(text, fit.names)]
+        return _checked(fit, _from_expressions(fit, expressions))
     found = quantities(fit, hypothesis)
     try:
         target = np.broadcast_to(
@@ -45,9 +50,9 @@ def restrictions(fit: Estimates, hypothesis: Any, values: Any = None) -> Quantit
             f"values must be {len(found.values)} numbers, one for each restriction."
         ) from error
     labels = tuple(f"{label} = {value:g}" for label, value in zip(found.labels, target, strict=True))
-    return _checked(
-        replace(found, labels=labels, values=found.values - target, at=lambda p: found.at(p) - target)
-    )
+    if not np.isfinite(target).all():
+        raise SpecificationError(f"values must be finite, but they are {listing(target)}.")
+    return replace(found, labels=labels, values=found.values - target, at=lambda p: found.at(p) - target)
 
 
 def quantities(fit: Estimates, given: Any) -> Quantities:
@@ -56,13 +61,14 @@ def quantities(fit: Estimates, given: Any) -> Quantities:
     if isinstance(given, Mapping) and _texts(list(given.values())):
         return replace(quantities(fit, list(given.values())), labels=tuple(map(str, given)))
     if texts := _texts(given):
-        return _checked(_from_expressions(fit, [parse_expression(text, fit.names) for text in texts]))
-    return _checked(_from_function(fit, given) if callable(given) else _from_matrix(fit, given))
+        return _checked(fit, _from_expressions(fit, [parse_expression(text, fit.names) for text in texts]))
+    return _checked(fit, _from_function(fit, given) if callable(given) else _from_matrix(fit, given))
 
 
 def parameters(fit: Estimates) -> Quantities:
     """The parameters themselves."""
-    return Quantities(fit.names, fit.values, np.eye(len(fit.names)), np.asarray, is_linear=True)
+    contrasts = np.diag(~fit.is_held * 1.0)
+    return Quantities(fit.names, fit.values, contrasts, np.asarray, is_linear=True, on_bound=fit.is_held)
 
 
 def gradients(fit: Estimates, found: Quantities, params: Array) -> Array:
@@ -83,12 +89,14 @@ def _texts(given: Any) -> list[str]:
 
 
 def _from_expressions(fit: Estimates, expressions: list[Expression]) -> Quantities:
-    def at(params: Array) -> Array:
-        return np.stack([expression.value(params) for expression in expressions], axis=-1)
-
+    at = functools.partial(_expression_values, expressions)
     contrasts = np.array([expression.gradient(fit.values) for expression in expressions])
     labels = tuple(expression.text for expression in expressions)
     return Quantities(labels, at(fit.values), contrasts, at, all(e.is_linear for e in expressions))
+
+
+def _expression_values(expressions: list[Expression], params: Array) -> Array:
+    return np.stack([expression.value(params) for expression in expressions], axis=-1)
 
 
 def _from_matrix(fit: Estimates, given: Any) -> Quantities:
@@ -109,7 +117,18 @@ def _from_matrix(fit: Estimates, given: Any) -> Quantities:
     if matrix.ndim != 2 or matrix.shape[1] != len(fit.names) or not len(matrix):
         raise shape_error
     labels = tuple(_linear_label(row, fit.names) for row in matrix)
-    return Quantities(labels, matrix @ fit.values, matrix, lambda params: params @ matrix.T, True)
+    at = functools.partial(_linear_values, matrix)
+    return Quantities(labels, at(fit.values[None])[0], matrix, at, is_linear=True)
+
+
+def _linear_values(matrix: Array, params: Array) -> Array:
+    """A parameter at minus infinity leaves no trace where its weight is zero."""
+    is_finite = np.isfinite(params).all(axis=0)
+    values = params[:, is_finite] @ matrix[:, is_finite].T
+    for j in np.flatnonzero(~is_finite):
+        rows = matrix[:, j] != 0
+        values[:, rows] += np.outer(params[:, j], matrix[rows, j])
+    return values
 
 
 def _linear_label(row: Array, names: tuple[str, ...]) -> str:
@@ -146,17 +165,51 @@ def _from_function(fit: Estimates, function: Callable[[pd.Series], Any]) -> Quan
 
 def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array) -> Array:
     """Fourth-order central differences, in steps of a small part of each standard error."""
-    steps = 1e-3 * np.concatenate([part.classical_se.to_numpy() for part in fit.parts])
-    near, far = (at(point + np.diag(m * steps)) - at(point - np.diag(m * steps)) for m in (1, 2))
-    return ((8 * near - far) / (12 * steps[:, None])).T
+    free = ~fit.is_held
+    steps = 1e-3 * classical_errors(fit)[free]
+    moves = np.eye(len(free))[free] * steps[:, None]
+    with np.errstate(invalid="ignore"):
+        near, far = (at(point + times * moves) - at(point - times * moves) for times in (1, 2))
+    jacobian = np.zeros((near.shape[1], len(free)))
+    jacobian[:, free] = (8 * near - far).T / (12 * steps)
+    return jacobian
 
 
-def _checked(found: Quantities) -> Quantities:
-    for label, value, row in zip(found.labels, found.values, found.contrasts, strict=True):
-        if not np.isfinite([value, *row]).all():
-            raise SpecificationError(f"{label} is undefined at or beside the estimate. Write it another way.")
-        if not row.any():
+def classical_errors(fit: Estimates) -> Array:
+    return np.concatenate([part.classical_se.to_numpy() for part in fit.parts])
+
+
+def _checked(fit: Estimates, found: Quantities) -> Quantities:
+    if fit.is_held.any():
+        found = _with_bounds_given(fit, found)
+    on_bound = np.broadcast_to(found.on_bound, found.values.shape)
+    for j in np.flatnonzero(~on_bound):
+        if not np.isfinite([found.values[j], *found.contrasts[j]]).all():
             raise SpecificationError(
-                f"{label} does not change with the parameters at the estimate. Remove it."
+                f"{found.labels[j]} is undefined at or beside the estimate. Write it another way."
             )
-    return found
+        if not found.contrasts[j].any():
+            raise SpecificationError(
+                f"{found.labels[j]} does not change with the parameters at the estimate. Remove it."
+            )
+    return replace(found, on_bound=on_bound)
+
+
+def _with_bounds_given(fit: Estimates, found: Quantities) -> Quantities:
+    """A fit adds nothing to the error of a quantity that uses only its parameters on a bound.
+
+    A mean over many fits can spare a few. A difference of two cannot, so most of them must add something.
+    """
+    moved = np.where(np.isfinite(fit.values), fit.values + 0.5, -0.5)
+    one_moved = np.where(np.eye(len(moved), dtype=bool)[fit.is_held], moved, fit.values)
+    uses_held = np.zeros(found.contrasts.shape, dtype=bool)
+    uses_held[:, fit.is_held] = (found.at(one_moved) != found.values).T
+
+    is_defined = np.isfinite(found.values) | ~uses_held.any(axis=1)
+    contrasts = np.where(is_defined[:, None] & ~fit.is_held, found.contrasts, 0.0)
+    starts = np.cumsum([0, *(len(part.names) for part in fit.parts[:-1])])
+    adds_error = np.logical_or.reduceat(contrasts != 0, starts, axis=1)
+    adds_none = np.logical_or.reduceat(uses_held, starts, axis=1) & ~adds_error
+    on_bound = uses_held.any(axis=1) & (adds_none.sum(axis=1) >= adds_error.sum(axis=1))
+    held = tuple(itertools.compress(fit.names, uses_held.any(axis=0)))
+    return replace(found, contrasts=contrasts, held=held, on_bound=on_bound)

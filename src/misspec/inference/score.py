@@ -12,7 +12,7 @@ from misspec.inference.covariance import covariance
 from misspec.inference.fit import Fit
 from misspec.inference.hac import HAC
 from misspec.inference.quantities import restrictions
-from misspec.inference.wald import Hypothesis, HypothesisTest, independent_rows, joint_test
+from misspec.inference.wald import Hypothesis, HypothesisTest, decided_by_bounds, independent_rows, joint_test
 
 
 def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
@@ -29,8 +29,10 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     tested = restrictions(fit, hypothesis, values)
     if not tested.is_linear:
         raise SpecificationError("The score test takes linear restrictions, as text or a matrix. Use wald.")
+    if decided := decided_by_bounds(fit, "Robust score test", tested):
+        return decided
     contrasts, distances = independent_rows(fit, tested)
-    rows = contrasts @ fit.estimate.model.basis
+    rows = contrasts @ fit.estimate.basis
     with np.errstate(all="ignore"):
         null = restricted(fit.estimate, rows, distances)
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from misspec.data.read_options import Files
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
@@ -81,7 +82,7 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
 def _same_observations(a: Fit, b: Fit) -> bool:
     """They share rows of one table or file, or all their values are equal."""
     first, second = (fit.estimate.sample.thinned(10_000).table for fit in (a, b))
-    if a.data is b.data or (isinstance(a.data, str | os.PathLike) and str(a.data) == str(b.data)):
+    if a.data is b.data or (isinstance(a.data, str | os.PathLike | Files) and str(a.data) == str(b.data)):
         return bool(np.isin(first.rows, second.rows).any())
     return first.columns.keys() == second.columns.keys() and all(
         np.array_equal(values, second.columns[name]) for name, values in first.columns.items()

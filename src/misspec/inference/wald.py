@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from misspec.arrays import Array
 from misspec.errors import SpecificationError, listing
+from misspec.inference.curves import solved
 from misspec.inference.estimates import Estimates
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.inference.quantities import Quantities, restrictions
@@ -63,15 +64,39 @@ def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     values
         The right-hand sides for a matrix or function. They are zero by default.
     """
-    tested = restrictions(fit, hypothesis, values)
+    tested = solved(fit, restrictions(fit, hypothesis, values))
+    if decided := decided_by_bounds(fit, "Wald test", tested):
+        return decided
     contrasts, distances = independent_rows(fit, tested)
     return joint_test(fit, "Wald test", ", ".join(tested.labels), contrasts, distances)
 
 
+def decided_by_bounds(fit: Estimates, method: str, tested: Quantities) -> HypothesisTest | None:
+    """The result, if parameters on a bound leave no covariance to test by.
+
+    Restrictions that those parameters meet exactly are no evidence, and the rest are tested given that.
+    """
+    is_met = ~tested.contrasts.any(axis=1) & (tested.values == 0)
+    if not np.any(tested.on_bound & ~is_met) and not is_met.all():
+        return None
+    covariance = listing(dict.fromkeys(part.cov for part in fit.parts))
+    n_units = sum(part.estimate.sample.n_units for part in fit.parts)
+    test = HypothesisTest(method, ", ".join(tested.labels), len(is_met), covariance, n_units)
+    if is_met.all():
+        return replace(test, chi2=0.0, statistic=0.0, pvalue=1.0)
+    return replace(
+        test,
+        reason=f"The hypothesis rests on {listing(tested.held)}, estimated on a bound with no standard "
+        "error. Leave that part out, or fit the model under the hypothesis and use compare.",
+    )
+
+
 def independent_rows(fit: Estimates, tested: Quantities) -> tuple[Array, Array]:
     """Equivalent restrictions with none redundant, whose classical covariance is the identity."""
-    size = np.abs(np.hstack([rows for _, rows in fit.on_theta(tested.contrasts)])).max(axis=1)
-    contrasts, distances = tested.contrasts / size[:, None], tested.values / size
+    is_free = tested.contrasts.any(axis=1)
+    contrasts, distances = tested.contrasts[is_free], tested.values[is_free]
+    size = np.abs(np.hstack([rows for _, rows in fit.on_theta(contrasts)])).max(axis=1)
+    contrasts, distances = contrasts / size[:, None], distances / size
     # The rank is a fact about the user's own rows. Their correlation in the fit must not change it.
     columns = np.abs(contrasts).max(axis=0)
     plain = contrasts[:, columns > 0] / columns[columns > 0]
@@ -79,10 +104,12 @@ def independent_rows(fit: Estimates, tested: Quantities) -> tuple[Array, Array]:
     left, singular, _ = np.linalg.svd(plain / norms[:, None])
     rank = int(np.count_nonzero(singular > 1e-10 * singular[0]))
     if rank < len(contrasts):
-        magnitude = np.linalg.norm((np.abs(contrasts) @ np.abs(fit.values) + np.abs(distances)) / norms)
+        values = np.where(fit.is_held, 0.0, fit.values)
+        magnitude = np.linalg.norm((np.abs(contrasts) @ np.abs(values) + np.abs(distances)) / norms)
         if np.linalg.norm(left[:, rank:].T @ (distances / norms)) > 1e-9 * magnitude:
+            given = f", with {listing(tested.held)} on a bound" if tested.held else ""
             raise SpecificationError(
-                f"The restrictions {listing(tested.labels)} contradict each other. Remove one."
+                f"The restrictions {listing(tested.labels)} contradict each other{given}. Remove one."
             )
         mix = left[:, :rank].T / norms
         contrasts, distances = mix @ contrasts, mix @ distances

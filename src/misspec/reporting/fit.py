@@ -17,6 +17,7 @@ from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, pvalue
 
 CLASSICAL = ("hessian", "opg")
+NULL = "Each p is for a null value of 0."
 MOST_PLOTTED = 200
 VISIBLE_SHARE = 0.015
 """An interval shorter than this share of the axis cannot be told from its marker."""
@@ -25,9 +26,9 @@ VISIBLE_SHARE = 0.015
 def summarise(result: Fit | Stack) -> Summary:
     if isinstance(result, Stack):
         groups = " ".join(f"{group}: {size(fit)}, {errors(fit)}." for group, fit in result.fits.items())
-        return Summary(title(result), [coefficient_table(result), groups], result.notes)
+        return Summary(title(result), [coefficient_table(result), f"{groups} {NULL}"], result.notes)
     body: list[str | Table] = [
-        f"{size(result)}. Standard errors: {errors(result)}.",
+        f"{size(result)}. Standard errors: {errors(result)}. {NULL}",
         coefficient_table(result),
         ", ".join(f"{name} {value}" for name, value in criteria(result).items()) + ".",
     ]
@@ -132,7 +133,7 @@ def plot_height(n_terms: int) -> float:
 
 def effects(result: Estimates) -> list[str]:
     """The parameters to show first: not intercepts, cutpoints or spreads, unless there is nothing else."""
-    is_effect = [fit.estimate.model.is_effect(name) for fit in result.parts for name in fit.names]
+    is_effect = [fit.estimate.specified.is_effect(name) for fit in result.parts for name in fit.names]
     return list(itertools.compress(result.names, is_effect)) or list(result.names)
 
 

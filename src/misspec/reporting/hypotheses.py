@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import pandas as pd
+
 from misspec.errors import listing
 from misspec.inference.conditioning import Conditioning
 from misspec.inference.delta import Delta
@@ -64,16 +66,20 @@ def _family(family: WaldFamily) -> Summary:
 
 @summarise.register
 def _delta(found: Delta) -> Summary:
-    interval = found.conf_int()
-    columns = zip(found.params.items(), found.se, found.pvalues, interval.lower, interval.upper, strict=True)
+    frame = pd.concat([found.params, found.se, found.null, found.pvalues, found.conf_int()], axis=1)
     rows = [
-        [str(label), number(value), number(se), pvalue(p), number(low), number(high)]
-        for (label, value), se, p, low, high in columns
+        [str(label), number(value), number(se), f"{null:.4g}", pvalue(p), number(low), number(high)]
+        for label, value, se, null, p, low, high in frame.itertuples()
     ]
-    table = Table(["", "estimate", "se", "p", "95% low", "95% high"], rows)
-    notes = (
-        ["An estimate that rests on a single unit has no standard error."] if found.se.isna().any() else []
-    )
+    table = Table(["", "estimate", "se", "null value", "p", "95% low", "95% high"], rows)
+    notes = []
+    if found.curves:
+        curved = listing(found.params.index[list(found.curves)])
+        notes.append(f"For {curved}, the interval is carried over from the linear contrast within.")
+    if found.held:
+        notes.append(f"The errors take {listing(found.held)} as given, on a bound.")
+    if found.se.isna().any():
+        notes.append("An estimate that rests on a single unit or on a bound has no standard error.")
     return Summary("Delta method", [table, f"Covariance: {found.covariance}."], notes)
 
 

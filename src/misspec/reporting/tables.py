@@ -132,9 +132,8 @@ def named_fits(fits: Any, *more: Any) -> dict[str, Fit | Stack]:
 
 def summarise(result: FitTable) -> Summary:
     fits = list(result.fits.values())
-    key = [
-        ", ".join(f"{'*' * (i + 1)} p < {level}" for i, level in enumerate(STAR_LEVELS)) + "."
-    ] * result.stars
+    stars = ", ".join(f"{'*' * (i + 1)} p < {level}" for i, level in enumerate(STAR_LEVELS))
+    key = [f"{stars}, for a null value of 0."] if result.stars else []
     if len(fits) == 1 and not result.stars:
         return Summary(
             "", [single.coefficient_table(fits[0], result.digits)], [_about(fits[0]), *result.notes]
@@ -155,7 +154,7 @@ def described(named: Mapping[str, Fit]) -> list[str]:
 
 
 def _about(fit: Fit) -> str:
-    return f"{fit.model}. {single.size(fit)}. Standard errors: {single.errors(fit)}."
+    return f"{fit.model}. {single.size(fit)}. Standard errors: {single.errors(fit)}. {single.NULL}"
 
 
 def _side_by_side(result: FitTable) -> Table:

@@ -15,6 +15,7 @@ from misspec.inference.bootstrap import intervals
 from misspec.inference.bootstrap.resampling import Resampling
 from misspec.inference.bootstrap.validity import Validity, validity
 from misspec.inference.covariance import variances
+from misspec.inference.curves import Curve, curves_of, straightened
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.laws import probability
 from misspec.inference.quantities import Quantities, gradients, parameters, quantities
@@ -141,13 +142,15 @@ class Bootstrap(Plottable):
         """Intervals that are "studentized" (the default; "bca" for blocks), "bca" or "percentile"."""
         method = (method or self.default_interval).lower().replace("ised", "ized")
         require_choice("interval", method, INTERVALS)
-        draws, values, tail = self._sound_draws(), self.target.values, self._tail(confidence_level)
-        if method == "studentized":
-            ends = intervals.studentized(draws, values, *self._errors, tail)
-        elif method == "bca":
-            ends = intervals.bca(draws, values, self._acceleration(), tail)
-        else:
-            ends = intervals.percentile(draws, tail)
+        tail = self._tail(confidence_level)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if method == "studentized":
+                ends = self._studentized(tail)
+            elif method == "bca":
+                ends = intervals.bca(self._sound_draws(), self.target.values, self._acceleration(), tail)
+            else:
+                ends = intervals.percentile(self._sound_draws(), tail)
+        ends = np.where(self.target.on_bound, np.nan, ends)
         return pd.DataFrame(ends.T, self.target.labels, ["lower", "upper"])
 
     def correlations(self, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -161,6 +164,7 @@ class Bootstrap(Plottable):
 
         def correlation(matrices: Array) -> Array:
             errors = np.sqrt(matrices.diagonal(axis1=-2, axis2=-1))
+            errors = np.where(self.target.on_bound, np.nan, errors)
             return matrices[..., first, second] / (errors[..., first] * errors[..., second])
 
         own = sum(rows @ scheme.sandwich() @ rows.T for scheme, rows in self._by_group(self.target.contrasts))
@@ -202,7 +206,7 @@ class Bootstrap(Plottable):
     @functools.cached_property
     def _params(self) -> Array:
         pairs = zip(self.schemes, self.thetas, strict=True)
-        return np.hstack([theta @ scheme.estimate.model.basis.T for scheme, theta in pairs])
+        return np.hstack([scheme.estimate.params_at(theta) for scheme, theta in pairs])
 
     @functools.cached_property
     def _draws(self) -> Array:
@@ -211,12 +215,13 @@ class Bootstrap(Plottable):
     def _sound_draws(self) -> Array:
         if self.reason:
             raise InferenceError(self.reason)
-        for label, count in zip(self.target.labels, (~np.isfinite(self._draws)).sum(axis=0), strict=True):
+        undefined = np.where(self.target.on_bound, 0, (~np.isfinite(self._draws)).sum(axis=0))
+        for label, count in zip(self.target.labels, undefined, strict=True):
             if count:
                 raise InferenceError(
                     f"{label} is undefined in {count:,} of the resamples. Write it another way."
                 )
-        return self._draws
+        return np.where(self.target.on_bound, np.nan, self._draws)  # a bound is held in every resample
 
     def _tail(self, confidence_level: float) -> float:
         tail = (1 - probability("confidence_level", confidence_level)) / 2
@@ -231,10 +236,26 @@ class Bootstrap(Plottable):
         ends = np.cumsum([len(part.names) for part in self.fit.parts])
         return zip(self.schemes, np.split(contrasts, ends[:-1], axis=-1), strict=True)
 
+    def _studentized(self, tail: float) -> Array:
+        """As in `delta`, a function of one contrast takes the image of that contrast's interval."""
+        straight, values = self._straightened, self.target.values
+        ends = intervals.studentized(straight._sound_draws(), values, *straight._errors, tail)
+        for place, curve in self._curves.items():
+            ends[:, place] = curve.image(*(ends[:, place] - values[place]))
+        return ends
+
+    @functools.cached_property
+    def _curves(self) -> dict[int, Curve]:
+        return curves_of(self.fit, self.target)
+
+    @functools.cached_property
+    def _straightened(self) -> Self:
+        return replace(self, target=straightened(self.fit, self.target, self._curves))
+
     def _acceleration(self) -> Array:
         groups = self._by_group(self.target.contrasts)
         squares, cubes = np.sum([scheme.influence_moments(rows) for scheme, rows in groups], axis=0)
-        return cubes / (6 * squares**1.5)
+        return np.nan_to_num(cubes / (6 * squares**1.5))
 
     @functools.cached_property
     def _errors(self) -> tuple[Array, Array]:

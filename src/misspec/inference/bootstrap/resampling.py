@@ -85,20 +85,20 @@ class Resampling:
         def sandwich(batch: Sample, refits: Refits) -> Array:
             hessians = loglik_sums(model, batch, refits.theta).hessian
             hessians[~refits.converged] = estimate.hessian
-            bread = model.basis @ scaled_inverse(hessians)
+            bread = estimate.basis @ scaled_inverse(hessians)
             return bread @ score_products(model, batch, refits.theta) @ bread.swapaxes(1, 2)
 
         return self._over_refits(sandwich)
 
     def sandwich(self) -> Array:
         """The same for the sample itself."""
-        bread = self.estimate.model.basis @ self.estimate.inverse_hessian
+        bread = self.estimate.basis @ self.estimate.inverse_hessian
         return bread @ self.estimate.outer @ bread.T
 
     def influence_moments(self, contrasts: Array) -> Array:
         """The sums over units of the squares and cubes of each unit's pull on each contrast."""
         estimate, model, sample = self.estimate, self.estimate.model, self.estimate.sample
-        pull = contrasts @ model.basis @ estimate.inverse_hessian
+        pull = contrasts @ estimate.basis @ estimate.inverse_hessian
         if self.method == "blocks":
             runs = sample.map(lambda block: replace(block, clusters=block.rows[:, None] // self.block_length))
             sample = replace(runs, cluster_names=("block",))

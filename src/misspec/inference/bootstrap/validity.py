@@ -98,7 +98,7 @@ def _log_ratios(fit: Fit, matrix: Array, theta: Array) -> Array:
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
     axes = (estimate.hessian @ root @ vectors[:, values > 1e-10 * values[-1]]).T
-    directions = np.vstack([estimate.model.basis[fit.se.notna().to_numpy()], axes])
+    directions = np.vstack([estimate.basis[fit.se.notna().to_numpy()], axes])
     squares = ((theta - theta.mean(axis=0)) @ directions.T) ** 2
     variance = squares.sum(axis=0) / (len(theta) - 1)
     error = squares.std(axis=0) / (2 * variance * np.sqrt(len(theta)))

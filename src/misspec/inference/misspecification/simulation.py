@@ -67,12 +67,12 @@ def obstacle(fit: Fit) -> str | None:
 
 def work(fit: Fit) -> float:
     """The cost of one refit, in rows of a model with few parameters."""
-    return fit.nobs * (1 + len(fit.names) ** 2 / 1000)
+    return fit.nobs * (1 + len(fit.estimate.theta) ** 2 / 1000)
 
 
 def is_wide(fit: Fit) -> bool:
     """Whether there are so few observations per parameter that simulation is worth any work."""
-    return fit.nobs < ROWS_PER_PARAMETER * len(fit.names)
+    return fit.nobs < ROWS_PER_PARAMETER * len(fit.estimate.theta)
 
 
 def written_out(estimate: Estimate) -> Estimate:

@@ -86,12 +86,10 @@ def on_common_rows(first: Fit, second: Fit, numbering: Array | None) -> tuple[Fi
 
 def _refitted(fit: Fit, is_kept: Array) -> Fit:
     remedy = "Drop the rows that either model lacks a value for, and fit both again."
-    if fit.boundary:
-        raise InferenceError(f"{fit.model} was reduced at a boundary, so it cannot be refitted. {remedy}")
     sample = fit.estimate.sample.subset(lambda block: block.take(np.flatnonzero(is_kept[block.rows])))
     lags = fit.covariance.lags
     try:
-        found = estimate(fit.estimate.model, sample, fit.estimate.theta)
+        found = estimate(fit.estimate.specified, sample, None if fit.boundary else fit.estimate.theta)
         return replace(
             fit, estimate=found, covariance=covariance(found, fit.cov if lags is None else HAC(lags))
         )

@@ -174,8 +174,9 @@ def _variance_test(moments: Moments) -> RatioTest:
 
 
 def _criteria(pair: Pair, logliks: Array, moments: Moments) -> pd.DataFrame:
-    sizes = np.array([len(side.theta) for side in pair.sides])
-    values = np.array([2 * sizes, sizes * math.log(pair.sample.nobs), 2 * moments.penalties]) - 2 * logliks
+    sizes = np.array([len(fit.names) for fit in pair.fits])
+    penalties = moments.penalties + np.array([fit.is_held.sum() for fit in pair.fits])
+    values = np.array([2 * sizes, sizes * math.log(pair.sample.nobs), 2 * penalties]) - 2 * logliks
     table = np.column_stack([values, values[:, 0] - values[:, 1], np.full((3, 3), np.nan)])
     return pd.DataFrame(
         table, ["aic", "bic", "tic"], ["first", "second", "difference", "lower", "upper", "z"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.errors import SpecificationError
+from misspec.errors import SpecificationError, listing
 from misspec.inference.quantities import restrictions
 from misspec.inference.selection.pair import Pair
 from misspec.inference.selection.sides import Side, Sides, differences_and_scores, rows_for
@@ -75,13 +75,19 @@ def estimated_restriction(pair: Pair, larger: int) -> Array:
 
 def _stated_restriction(pair: Pair, larger: int, hypothesis: str) -> Array:
     fit = pair.fits[larger]
-    contrasts, _ = independent_rows(fit, restrictions(fit, hypothesis))
-    if len(contrasts) != (extra := len(fit.names) - len(pair.fits[1 - larger].names)):
+    tested = restrictions(fit, hypothesis)
+    if np.any(tested.on_bound):
+        raise SpecificationError(
+            f"nested restricts {listing(tested.held)}, which the larger model has on a bound. "
+            'Pass nested="boundary".'
+        )
+    contrasts, _ = independent_rows(fit, tested)
+    if len(contrasts) != (extra := len(fit.estimate.theta) - len(pair.fits[1 - larger].estimate.theta)):
         raise SpecificationError(
             f"nested must hold one restriction for each of the larger model's {extra} further parameters, "
             f"but {hypothesis!r} holds {len(contrasts)}."
         )
-    return contrasts @ fit.estimate.model.basis
+    return contrasts @ fit.estimate.basis
 
 
 def _detected(pair: Pair, larger: int) -> Nesting | None:

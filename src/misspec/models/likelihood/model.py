@@ -167,8 +167,8 @@ class UserModel(Model):
         free = np.isin(self.program.parameters.names, list(set(self.names) - set(boundary)))
         note = (
             "The maximum is on the boundary, at "
-            f"{listing(f'{name} = {limit:g}' for name, limit in boundary.items())}. This is the fit of the "
-            f"reduced model, so there is no standard error or test for {listing(boundary)}."
+            f"{listing(f'{name} = {limit:g}' for name, limit in boundary.items())}. There is no "
+            f"standard error for {listing(boundary)}, and the other errors take the boundary as given."
         )
         return Reduced(replace(self, values=self._with(theta), free=np.flatnonzero(free)), boundary, note)
 

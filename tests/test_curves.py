@@ -1,0 +1,96 @@
+"""A function of one linear contrast takes that contrast's interval and test."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import misspec as ms
+
+
+@pytest.fixture(scope="module")
+def fit():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.normal(size=(150, 3)), columns=["a", "b", "weak"]).assign(g=np.arange(150) % 15)
+    data["y"] = rng.logistic(size=150) < 1.2 * data.a + 0.6 * data.b
+    return ms.fit("y ~ a + b + weak", data, "logit", cluster="g")
+
+
+@pytest.mark.parametrize(
+    ("quantity", "contrast", "function"),
+    [
+        ("exp(b)", "b", np.exp),
+        ("exp(weak)", "weak", np.exp),
+        ("1 / exp(2 * b)", "2 * b", lambda c: np.exp(-c)),
+        ("100 * (exp(a - b) - 1)", "a - b", lambda c: 100 * np.expm1(c)),
+        ("exp(a) / exp(b)", "a - b", np.exp),
+        ("expit(Intercept + 3 * a)", "Intercept + 3 * a", expit),
+        ("weak ** 3", "weak", lambda c: c**3),
+        ("log(a)", "a", np.log),
+        ("1 / a", "a", lambda c: 1 / c),
+        (lambda p: np.exp(p["b"]), "b", np.exp),
+        (lambda p: 100 * np.expm1(p["a"] - p["b"]), "a - b", lambda c: 100 * np.expm1(c)),
+    ],
+)
+def test_a_monotone_function_agrees_with_its_contrast(fit, quantity, contrast, function):
+    found, linear = ms.delta(fit, quantity), ms.delta(fit, contrast)
+    for level in (0.95, 0.5):
+        ends = np.sort(function(linear.conf_int(level).to_numpy()[0]))
+        assert found.conf_int(level).to_numpy()[0] == pytest.approx(ends, rel=1e-7)
+    assert found.pvalues.iloc[0] == pytest.approx(linear.pvalues.iloc[0], rel=1e-6)
+    with np.errstate(divide="ignore"):
+        assert found.null.iloc[0] == pytest.approx(function(np.float64(0)), rel=1e-7, abs=0)
+
+
+def test_all_odds_ratios_at_once(fit):
+    found = ms.delta(fit, np.exp)
+    assert found.conf_int().to_numpy() == pytest.approx(np.exp(fit.conf_int().to_numpy()), rel=1e-7)
+    assert found.pvalues.tolist() == pytest.approx(fit.pvalues.tolist(), rel=1e-6)
+
+
+@pytest.mark.parametrize("quantity", ["a / b", "a * b", "exp(a) - exp(b)", "b - 1", lambda p: p["b"] - 1])
+def test_other_functions_have_symmetric_intervals_and_test_zero(fit, quantity):
+    found = ms.delta(fit, quantity)
+    assert found.null.iloc[0] == 0
+    assert found.conf_int().mean(axis=1).iloc[0] == pytest.approx(found.params.iloc[0])
+    assert found.pvalues.iloc[0] == pytest.approx(ms.wald(fit, quantity).pvalue)
+
+
+def test_an_interval_that_reaches_a_turn_a_pole_or_the_end_of_the_domain(fit):
+    low, high = fit.conf_int().loc["weak"]
+    sign = np.sign(fit.params["weak"])
+    assert low < 0 < high
+    far = max(-low, high)
+    found = ms.delta(fit, ["weak ** 2", "1 / weak", f"log({sign} * weak)", f"sqrt({sign} * weak)"])
+    expected = [[0, far**2], [-np.inf, np.inf], [-np.inf, np.log(far)], [0, np.sqrt(far)]]
+    assert found.conf_int().to_numpy() == pytest.approx(np.array(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("curved", "linear"),
+    [
+        ("exp(b) = 1", "b = 0"),
+        ("exp(b) = 1e6", "b = log(1e6)"),
+        ("exp(a) = 2, expit(b) = 0.5", "a = log(2), b = 0"),
+        ("1 / a = 4", "a = 0.25"),
+        ("log(a) = -5", "a = exp(-5)"),
+    ],
+)
+def test_a_wald_test_does_not_depend_on_how_the_value_is_written(fit, curved, linear):
+    assert ms.wald(fit, curved).statistic == pytest.approx(ms.wald(fit, linear).statistic, rel=1e-8)
+
+
+def test_the_bootstrap_interval_of_an_odds_ratio(fit):
+    boot = ms.bootstrap(fit, 200)
+    found = boot.of(["exp(b)", "a * b"]).conf_int()
+    assert found.iloc[0].tolist() == pytest.approx(np.exp(boot.conf_int().loc["b"]).tolist(), rel=1e-6)
+    assert found.iloc[1].tolist() == pytest.approx(boot.of("a * b").conf_int().iloc[0].tolist())
+
+
+def test_the_null_value_is_stated(fit):
+    found = pickle.loads(pickle.dumps(ms.delta(fit, {"odds ratio": "exp(b)", "gap": "a - b"})))
+    assert found.to_dict()["null"] == {"odds ratio": 1, "gap": 0}
+    for result in (found, fit, ms.table(fit), ms.table(fit, stars=True), ms.marginal_effects(fit)):
+        assert "null value" in " ".join(str(result).split())
