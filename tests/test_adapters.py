@@ -313,5 +313,5 @@ def test_separation_that_statsmodels_lets_through_is_an_error(data):
 
 def test_a_dispersion_that_statsmodels_drove_to_zero_is_a_boundary(data):
     fit = ms.from_statsmodels(smf.negativebinomial("wins ~ x", data).fit(disp=False))
-    assert_allclose(fit.params, ms.fit("wins ~ x", data, "poisson").params)
+    assert_allclose(fit.params, [*ms.fit("wins ~ x", data, "poisson").params, -np.inf])
     assert "log_alpha" in fit.boundary

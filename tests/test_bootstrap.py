@@ -93,10 +93,12 @@ def test_the_studentized_interval_of_a_mean_matches_a_direct_computation():
     rng = np.random.default_rng(3)
     y = rng.lognormal(size=25)
     resamples = rng.choice(y, (40_000, 25))
-    margin = y.std() * np.quantile(abs(resamples.mean(axis=1) - y.mean()) / resamples.std(axis=1), 0.9)
+    means = resamples.mean(axis=1)
+    pivots = abs(np.log(means / y.mean())) / (resamples.std(axis=1) / means)  # on the scale of the intercept
+    margin = y.std() / y.mean() * np.quantile(pivots, 0.9)
     boot = ms.bootstrap(ms.fit("y ~ 1", {"y": y}, "poisson"), 6000)
-    lower, upper = boot.of("exp(Intercept)").conf_int(0.9).iloc[0]
-    assert (upper + lower) / 2 == pytest.approx(y.mean())
+    lower, upper = np.log(boot.of("exp(Intercept)").conf_int(0.9).iloc[0])
+    assert (upper + lower) / 2 == pytest.approx(np.log(y.mean()))
     assert (upper - lower) / 2 == pytest.approx(margin, rel=0.05)
 
 

@@ -207,7 +207,11 @@ def underdispersed():
 )
 def test_a_boundary_gives_the_reduced_fit(family, data, terms, reduced, boundary):
     fit = ms.fit(f"y ~ {terms}", data, family)
-    assert_same(fit, ms.fit("y ~ x1", data, reduced))
+    smaller = ms.fit("y ~ x1", data, reduced)
+    np.testing.assert_allclose(fit.params[~fit.is_held], smaller.params, rtol=1e-7, atol=1e-9)
+    np.testing.assert_allclose(fit.se.dropna(), smaller.se, rtol=1e-7)
+    assert fit.loglik == pytest.approx(smaller.loglik, rel=1e-10)
+    assert fit.params[boundary].tolist() == [-np.inf] * len(boundary)
     assert fit.boundary == dict.fromkeys(boundary, -np.inf)
     assert "boundary" in fit.notes[0]
 

@@ -220,7 +220,7 @@ def test_a_variance_component_of_zero_is_a_boundary(data):
     flat = data.assign(y=data.x - data.groupby("site").x.transform("mean") + 1)
     fit = ms.fit(MIXED, flat)
     assert fit.boundary == {"tau": 0.0}
-    assert_allclose(fit.params, [1, flat.y.std(ddof=0)], rtol=1e-7)
+    assert_allclose(fit.params, [1, flat.y.std(ddof=0), 0], rtol=1e-7)
 
 
 def grouped_counts(p, rows):

@@ -120,7 +120,7 @@ def test_separation_names_the_term():
 
 def test_negbin_on_its_boundary_is_the_poisson_fit():
     fit = fit_case("r11")
-    assert list(fit.params.index) == ["Intercept", "x"]
+    assert list(fit.params.index) == ["Intercept", "x", "log_alpha"]
     assert_close(fit.params, {"Intercept": 1.076073762, "x": 0.1510801257})
     assert_close(fit.se, {"Intercept": 0.0311134987, "x": 0.02975604539})
     assert fit.loglik == pytest.approx(-251.3198531)

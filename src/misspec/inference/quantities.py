@@ -1,7 +1,6 @@
 """Functions of the parameters, given as text, a matrix or a callable, with their gradients."""
 
 import functools
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -211,5 +210,5 @@ def _with_bounds_given(fit: Estimates, found: Quantities) -> Quantities:
     adds_error = np.logical_or.reduceat(contrasts != 0, starts, axis=1)
     adds_none = np.logical_or.reduceat(uses_held, starts, axis=1) & ~adds_error
     on_bound = uses_held.any(axis=1) & (adds_none.sum(axis=1) >= adds_error.sum(axis=1))
-    held = tuple(itertools.compress(fit.names, uses_held.any(axis=0)))
+    held = tuple(fit.names[j] for j in np.flatnonzero(uses_held.any(axis=0)))
     return replace(found, contrasts=contrasts, held=held, on_bound=on_bound)
