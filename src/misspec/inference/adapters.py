@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from misspec.errors import EstimationError, SpecificationError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.sums import total_loglik
@@ -10,9 +12,15 @@ from misspec.inference.covariance import covariance
 from misspec.inference.fit import Fit
 from misspec.inference.hac import HAC
 from misspec.models.converted.binding import Conversion, convert
+from misspec.models.converted.clusters import given_clusters, kept_clusters
+from misspec.models.converted.rows import FittedRows
 
 NOTICEABLE_GAIN = 1e-3
 """In log-likelihood: the estimates move by about 0.05 standard errors."""
+INDEPENDENT = ("nonrobust", "hc0", "hc1", "hc2", "hc3", "fixed scale", "fixed_scale")
+"""statsmodels' covariance types for independent rows, in lower case."""
+CLUSTERED = ("cluster", "cluster-crv3", "cluster-jk")
+"""Its types for one-way or two-way clusters."""
 
 
 def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any = None) -> Fit:
@@ -27,20 +35,32 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
     cov
         As in `fit`. By default it is the jackknife, or HAC if the result used that.
     cluster
-        A column of the formula's data, or an array with a value for each row that was fitted.
+        A column of the formula's data, a Series, which is matched to the rows by label, or an array in
+        the order of the fitted rows. A list of two gives two-way clusters.
     """
     _require_plain_likelihood(result)
-    cov, cluster = _dependence(result, cov, cluster)
-    conversion = convert(result, cluster)
+    kind = str(getattr(result, "cov_type", "nonrobust")).lower()
+    rows = FittedRows.of(result.model)
+    if cluster is not None:
+        clusters = given_clusters(cluster, rows)
+    else:
+        clusters = kept_clusters(result.cov_kwds["groups"], rows) if kind in CLUSTERED else []
+    conversion = convert(result, rows, clusters)
     bound = conversion.bound
+    notes = bound.notes
+    if kind not in (*INDEPENDENT, *CLUSTERED):
+        if cov is None and cluster is None:
+            cov = _serial_covariance(result, kind, len(rows))
+        else:
+            notes = (f"The result's {result.cov_type} covariance is replaced, as asked.", *notes)
     try:
         found = estimate(bound.model, bound.sample, conversion.start)
     except EstimationError:
         if conversion.is_black_box:
             raise
         found = estimate(bound.model, bound.sample)  # a search that begins at infinity cannot see the drift
-    notes = (*_notes(result, conversion, found), *bound.notes)
-    return Fit(found, covariance(found, cov), notes, conversion.data)
+    notes = (*_notes(result, conversion, found), *notes)
+    return Fit(found, covariance(found, cov or "jackknife"), notes, conversion.data)
 
 
 def _require_plain_likelihood(result: Any) -> None:
@@ -64,16 +84,24 @@ def _require_plain_likelihood(result: Any) -> None:
         raise SpecificationError("The result's data were removed. Fit it again, without remove_data().")
 
 
-def _dependence(result: Any, cov: str | HAC | None, cluster: Any) -> tuple[str | HAC, Any]:
-    """Dependence between rows that the result allowed for is never dropped unasked."""
-    kind, options = str(getattr(result, "cov_type", "")).lower(), getattr(result, "cov_kwds", None) or {}
-    if kind == "cluster" and cluster is None:
-        return cov or "jackknife", options["groups"]
-    if kind == "hac" and cov is None and cluster is None:
-        return HAC(options["maxlags"]), None
-    if kind.startswith(("hac-", "nw-")) and cov is None and cluster is None:
-        raise SpecificationError(f"There is no covariance like {kind!r} here. Pass cluster or cov instead.")
-    return cov or "jackknife", cluster
+def _serial_covariance(result: Any, kind: str, n_rows: int) -> HAC:
+    """Dependence between rows that the result allowed for is kept or refused, and never dropped unasked."""
+    if kind != "hac":
+        remedy = {
+            "hac-panel": "Pass its groups as cluster, which allows any dependence within each.",
+            "hac-groupsum": "Pass its periods as cluster, if different periods are independent.",
+        }.get(kind, "Pass cluster or cov, to say how the rows depend on each other.")
+        raise SpecificationError(f"There is no covariance like {result.cov_type!r} here. {remedy}")
+    lags = result.cov_kwds["maxlags"]
+    if lags is None:
+        lags = int(4 * (n_rows / 100) ** (2 / 9))  # statsmodels' rule
+    bartlett = 1 - np.arange(lags + 1) / (lags + 1)
+    if not np.allclose(result.cov_kwds["weights_func"](lags)[: lags + 1], bartlett):
+        raise SpecificationError(
+            f"The result's HAC kernel is not Bartlett's, which is the only one here. Pass cov=ms.HAC({lags}) "
+            "to use that."
+        )
+    return HAC(lags)
 
 
 def _notes(result: Any, conversion: Conversion, found: Estimate) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Join a statsmodels result to its data as a model, once the two log-likelihoods are seen to agree."""
 
 import contextlib
+import keyword
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,13 +13,21 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.rows import Sampling, select_rows
 from misspec.data.table import as_table
-from misspec.errors import MisspecError, SpecificationError, suggestion
+from misspec.errors import MisspecError, SpecificationError
 from misspec.models.base import Bound
 from misspec.models.converted.black_box import BlackBox
+from misspec.models.converted.clusters import Ids
+from misspec.models.converted.rows import ROUNDING, FittedRows, column_holding, is_same
 from misspec.models.converted.translation import Translation, plain_names, translate
 from misspec.models.regression import FormulaModel
 
 AGREEMENT = 1e-6
+"""The relative gap that is allowed between the two log-likelihoods."""
+BY_COLUMN = (
+    "The formula does not give the same design here, or its data have changed since the fit. So in "
+    "predictions and effects, each column of statsmodels' design is a variable of its own."
+)
+"""The note for a formula that could not be kept."""
 
 
 class Conversion(NamedTuple):
@@ -39,92 +48,111 @@ class Conversion(NamedTuple):
         return np.where(np.isin(self.bound.model.names, ("log_sigma", "log_shape")), theta, self.start)
 
 
-def convert(result: Any, cluster: Any) -> Conversion:
+def convert(result: Any, rows: FittedRows, clusters: Ids) -> Conversion:
     """As a regression if some family is this model, and else as a black box."""
-    table, sampling = _sampling(result.model, cluster)
     with np.errstate(all="ignore"):
         if (translation := translate(result)) is None:
-            return _as_black_box(result, table, sampling)
-        return _as_regression(result.model, translation, table, sampling)
+            return _as_black_box(result, rows, clusters)
+        return _as_regression(result.model, translation, rows, clusters)
 
 
-def _fitted_frame(model: Any) -> pd.DataFrame | None:
-    """The rows of a formula's data that were fitted, if they can be told."""
-    frame = getattr(model.data, "frame", None)
-    if frame is None:
-        return None
-    with contextlib.suppress(ValueError, KeyError):
-        frame = pd.DataFrame(frame)
-        if len(frame) > len(model.endog):
-            frame = frame.loc[model.data.row_labels]
-        if len(frame) == len(model.endog):
-            return frame
-    return None
-
-
-def _sampling(model: Any, cluster: Any) -> tuple[dict[str, Any], Sampling]:
-    """The columns that hold the weights and clusters, and their roles."""
-    weights = getattr(model, "var_weights", getattr(model, "weights", 1))
-    given = {"weights": weights, "freq_weights": getattr(model, "freq_weights", 1)}
-    table = {role: np.broadcast_to(v, len(model.endog)) for role, v in given.items() if np.any(v != 1)}
-    sampling = Sampling(**{role: role for role in table})
-    if cluster is None:
-        return table, sampling
-    names = [cluster] if isinstance(cluster, str) else cluster
-    if isinstance(names, list | tuple) and len(names) <= 2 and all(isinstance(name, str) for name in names):
-        frame = _fitted_frame(model)
-        for name in names:
-            if frame is None or name not in frame:
-                hint = "Pass its values." if frame is None else suggestion(name, map(str, frame))
-                raise SpecificationError(f"The fit's data have no column {name!r}. {hint}")
-            table[name] = frame[name].to_numpy()
-        return table, replace(sampling, cluster=list(names))
-    ways = np.column_stack(cluster) if isinstance(cluster, tuple) else np.asarray(cluster)
-    if ways.ndim not in (1, 2) or len(ways) != len(model.endog):
-        raise SpecificationError(
-            f"cluster must have a value for each of the {len(model.endog):,} rows that were fitted, but it "
-            f"has shape {ways.shape}."
-        )
-    ids = {f"groups {way + 1}".removesuffix(" 1"): v for way, v in enumerate(ways.reshape(len(ways), -1).T)}
-    return table | ids, replace(sampling, cluster=list(ids))
-
-
-def _as_regression(
-    model: Any, translation: Translation, table: dict[str, Any], sampling: Sampling
-) -> Conversion:
+def _as_regression(model: Any, translation: Translation, rows: FittedRows, clusters: Ids) -> Conversion:
     """With the user's own formula if it means the same here, so that effects are by original variable."""
-    (response,) = plain_names([model.endog_names if isinstance(model.endog_names, str) else "y"])
-    offsets: dict[str, Any] = {name: getattr(model, name, None) for name in ("offset", "exposure")}
-    offsets = {name: np.broadcast_to(v, len(model.endog)) for name, v in offsets.items() if np.any(v)}
-    sources = {name: np.exp(v) if name == "exposure" else v for name, v in offsets.items()}
-    sources |= {} if translation.trials is None else {"trials": translation.trials}
-    options: dict[str, Any] = {
-        "offset": " + ".join(offsets).replace("exposure", "log(exposure)") or None,
-        "trials": "trials" if "trials" in sources else None,
-        "levels": translation.levels,
-    }
-    zero_part = f" | {_sum_of(translation.zero_part)}" if translation.zero_part else ""
+    (response,) = plain_names([_response_name(model)])
 
-    def attempt(left: str, terms: str, frame: pd.DataFrame) -> Conversion:
-        data = frame.assign(**{**translation.zero_part, **table, **sources, response: translation.response})
-        formula = f"{left} ~ {terms}{zero_part}"
-        bound = FormulaModel(formula, translation.family, **options).bind(data, sampling)
-        if set(bound.model.names) != set(translation.params):
+    def attempt(left: str, terms: str, data: pd.DataFrame) -> Conversion:
+        zero_part = {_add(data, name, values): values for name, values in translation.zero_part.items()}
+        params = dict(translation.params)
+        for old, new in zip(translation.zero_part, zero_part, strict=True):
+            params[f"zero:{new}"] = params.pop(f"zero:{old}")
+        specification = FormulaModel(
+            f"{left} ~ {terms}" + (f" | {_sum_of(zero_part)}" if zero_part else ""),
+            translation.family,
+            offset=_offset(model, data),
+            trials=None if translation.trials is None else _column_for(data, "trials", translation.trials),
+            levels=translation.levels,
+        )
+        sampling = Sampling(_cluster_names(data, clusters), **_weight_names(model, data))
+        bound = specification.bind(data, sampling)
+        if set(bound.model.names) != set(params):
             raise _disagreement()
-        start = np.linalg.solve(bound.model.basis, [translation.params[name] for name in bound.model.names])
+        start = np.linalg.solve(bound.model.basis, [params[name] for name in bound.model.names])
         _require_agreement(bound, start, translation.logliks)
         return Conversion(bound, start, data)
 
-    formula, frame = getattr(model, "formula", None), _fitted_frame(model)
-    if isinstance(formula, str) and frame is not None:
+    formula = getattr(model, "formula", None)
+    if isinstance(formula, str) and rows.source is not None:
         own, _, terms = map(str.strip, formula.partition("~"))
-        is_plain = translation.trials is None and translation.levels is None
-        for left in dict.fromkeys([own] * is_plain + [_quoted(response)]):  # so that compare can see a log(y)
-            with contextlib.suppress(MisspecError):
-                return attempt(left, terms, frame)
+        if translation.trials is None and translation.levels is None:
+            with contextlib.suppress(MisspecError):  # so that compare can see a log(y)
+                return attempt(own, terms, rows.variables())
+        data = rows.variables().drop(columns=own, errors="ignore")
+        with contextlib.suppress(MisspecError):
+            return attempt(_quoted(_add(data, response, translation.response)), terms, data)
+
     columns = dict(zip(translation.terms, model.exog.T, strict=True))
     terms = _sum_of(columns, has_cutpoints=translation.family == "ordered_logit")
-    return attempt(_quoted(response), terms, pd.DataFrame(columns, model.data.row_labels))
+    data = pd.DataFrame(columns, rows.labels)
+    conversion = attempt(_quoted(_add(data, response, translation.response)), terms, data)
+    if formula is None:
+        return conversion
+    bound = replace(conversion.bound, notes=(BY_COLUMN, *conversion.bound.notes))
+    return conversion._replace(bound=bound)
+
+
+def _response_name(model: Any) -> str:
+    return model.endog_names if isinstance(model.endog_names, str) else "y"
+
+
+def _add(data: pd.DataFrame, name: str, values: Any) -> str:
+    """Put values in the data, under another name if a different column has this one."""
+    while name in data and not is_same(data[name], values):
+        name += "_"
+    if name not in data:
+        data[name] = values
+    return name
+
+
+def _column_for(data: pd.DataFrame, role: str, values: Any, tolerance: float = 0.0) -> str:
+    """The user's column that holds these values, or a new one that no column of theirs can be taken for."""
+    if role in data and is_same(data[role], values, tolerance):
+        return role
+    name = column_holding(data, values, tolerance)
+    is_usable = isinstance(name, str) and plain_names([name]) == (name,)
+    return name if is_usable else _add(data, f"statsmodels_{role}", values)
+
+
+def _offset(model: Any, data: pd.DataFrame) -> str | None:
+    terms = []
+    for role in ("offset", "exposure"):  # statsmodels keeps the log of an exposure
+        if np.any(values := getattr(model, role, None)):
+            values = np.broadcast_to(values, len(data))
+            if role == "exposure" or column_holding(data, np.exp(values), ROUNDING) is not None:
+                terms.append(f"log({_quoted(_column_for(data, role, np.exp(values), ROUNDING))})")
+            else:
+                terms.append(_quoted(_column_for(data, role, values)))
+    return " + ".join(terms) or None
+
+
+def _weight_names(model: Any, data: pd.DataFrame) -> dict[str, str]:
+    given = {
+        "weights": getattr(model, "var_weights", getattr(model, "weights", 1)),
+        "freq_weights": getattr(model, "freq_weights", 1),
+    }
+    return {
+        role: _column_for(data, role, np.broadcast_to(values, len(data)))
+        for role, values in given.items()
+        if np.any(values != 1)
+    }
+
+
+def _cluster_names(data: pd.DataFrame, clusters: Ids) -> list[str] | None:
+    names = []
+    for ids in clusters:
+        name = ids.name if isinstance(ids.name, str) else "groups"
+        is_there = name in data and ids.set_axis(data.index).equals(data[name])
+        names.append(name if is_there else _add(data, name, ids.array))
+    return names or None
 
 
 def _sum_of(columns: Any, has_cutpoints: bool = False) -> str:
@@ -134,7 +162,7 @@ def _sum_of(columns: Any, has_cutpoints: bool = False) -> str:
 
 
 def _quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def _require_agreement(bound: Bound, theta: Array, expected: Array) -> None:
@@ -154,7 +182,7 @@ def _disagreement() -> SpecificationError:
     )
 
 
-def _as_black_box(result: Any, table: dict[str, Any], sampling: Sampling) -> Conversion:
+def _as_black_box(result: Any, fitted: FittedRows, clusters: Ids) -> Conversion:
     model, params, name = result.model, np.asarray(result.params, dtype=float), type(result.model).__name__
     try:
         each = np.asarray(model.loglikeobs(params))
@@ -162,9 +190,12 @@ def _as_black_box(result: Any, table: dict[str, Any], sampling: Sampling) -> Con
         each = np.empty(0)
     is_series = any(kind.__module__.startswith("statsmodels.tsa") for kind in type(model).__mro__)
     if each.shape != (len(model.endog),) or is_series:
+        remedy = "Define its loglikeobs method, or write the model as an ms.Likelihood."
+        if hasattr(model, "cov_struct"):
+            remedy = "Fit it as a GLM, and pass its groups as cluster."
         raise SpecificationError(
             f"{name} does not give a log-likelihood for each independent row, which robust errors need. "
-            "Define its loglikeobs method, or write the model as an ms.Likelihood."
+            f"{remedy}"
         )
     with warnings.catch_warnings(action="ignore"):
         reported = result.llf
@@ -172,9 +203,11 @@ def _as_black_box(result: Any, table: dict[str, Any], sampling: Sampling) -> Con
         raise _disagreement()
     names = tuple(map(str, getattr(result.params, "index", model.exog_names or ())))
     names = names if len(set(names)) == len(params) else tuple(f"par{j}" for j in range(len(params)))
-    response = model.endog_names if isinstance(model.endog_names, str) else "y"
-    rows = select_rows(as_table({**table, response: model.endog}), [response], Sampling(sampling.cluster))
-    sample = replace(rows.with_columns(rows.columns), index=model.data.row_labels)
+    response = _response_name(model)
+    ids = pd.DataFrame({response: np.nan}, range(len(each)))  # which keeps that name for the response
+    sampling = Sampling(_cluster_names(ids, clusters))
+    rows = select_rows(as_table({**ids, response: model.endog}), [response], sampling)
+    sample = replace(rows.with_columns(rows.columns), index=fitted.labels)
     lineage = {kind.__name__ for kind in type(model).__mro__}
     is_discrete = True if lineage & {"DiscreteModel", "OrderedModel"} else None
     black_box = BlackBox.around(model, is_discrete, names, params, sample.table)
