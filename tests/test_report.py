@@ -4,12 +4,15 @@ import base64
 import re
 import shutil
 import subprocess
+import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pytest
 from command_line import misspec, saved, visits
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import misspec as ms
@@ -115,6 +118,29 @@ def test_a_report_is_reproducible_and_leaves_matplotlib_alone(fit):
         assert report.to_html() == page
         assert dict(matplotlib.rcParams) == before
     assert report._repr_html_().count("<") == 2
+
+
+def test_reports_from_several_threads_are_the_same_and_never_change_a_setting(fit):
+    def page():
+        return ms.report(fit, n_resamples=50).to_html()
+
+    expected = page()
+    with matplotlib.rc_context({"font.size": 30}), ThreadPoolExecutor(3) as pool:
+        before, filters = matplotlib.rcParams.copy(), list(warnings.filters)
+        pages = [pool.submit(page) for _ in range(3)]
+        while wait(pages, timeout=0.01).not_done:
+            assert matplotlib.rcParams.copy() == before
+    assert [each.result() == expected for each in pages] == [True] * 3
+    assert warnings.filters == filters
+
+
+def test_each_thread_gets_a_figure_of_its_own(fit):
+    matplotlib.use("agg")
+    with ThreadPoolExecutor(8) as pool:
+        drawn = list(pool.map(lambda _: fit.plot(), range(16)))
+    assert len({ax.figure.number for ax in drawn}) == 16
+    assert [len(ax.figure.axes) for ax in drawn] == [1] * 16
+    pyplot.close("all")
 
 
 def test_a_procedure_that_refuses_is_explained_and_the_rest_is_reported():
