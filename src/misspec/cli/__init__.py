@@ -3,11 +3,17 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from misspec.cli.streams import Messages, open_missing
+
 YOUNG_OBJECTS = 200_000
+"""How many new objects set off the garbage collector."""
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 
 
 def main() -> NoReturn:
@@ -18,15 +24,39 @@ def main() -> NoReturn:
     statuses: list[int] = []
     atexit.register(_leave, statuses)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or idle BLAS threads spin beside the reader's
-    from misspec.cli.app import run
-
-    statuses.append(run(sys.argv[1:]))
+    open_missing()
+    statuses.append(_run_until_interrupted())
     sys.exit(statuses[0])
+
+
+def _run_until_interrupted() -> int:
+    """A library that is being imported may turn Ctrl-C into any error, and print it, so go by the signal."""
+    stderr = sys.stderr
+    sys.stderr = messages = Messages(stderr)
+
+    def interrupt(*_: object) -> NoReturn:
+        messages.mute()
+        raise KeyboardInterrupt
+
+    try:
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, interrupt)
+        from misspec.cli.app import run
+
+        status = run(sys.argv[1:])
+    except BaseException:
+        if messages.stream is stderr:
+            raise
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that another, while workers are shut down, ends it
+    if messages.stream is stderr:
+        return status
+    print("misspec: Interrupted.", file=Messages(stderr), flush=True)
+    return INTERRUPTED
 
 
 def _leave(statuses: list[int]) -> None:
     for status in statuses:
+        sys.stderr.flush()
         with suppress(OSError):
             sys.stdout.flush()
-            sys.stderr.flush()
         os._exit(status)

@@ -1,6 +1,6 @@
 """The commands by name, and how errors become one message and an exit status."""
 
-import os
+import errno
 import re
 import sys
 from collections.abc import Sequence
@@ -13,13 +13,22 @@ from misspec.cli import commands
 from misspec.cli.sequence import sequence
 from misspec.reporting.text import printable
 
-BAD_COMMAND, TOO_LARGE, INTERRUPTED, PIPE_CLOSED = 2, 6, 130, 141
+# Exit statuses, as the manual lists them.
+BAD_COMMAND, TOO_LARGE, PIPE_CLOSED = 2, 6, 141
 STATUS = {
     errors.SpecificationError: BAD_COMMAND,
     errors.DataError: 3,
     errors.EstimationError: 4,
     errors.InferenceError: 5,
     errors.LimitError: TOO_LARGE,
+}
+# What to say when the system refuses a write.
+CANNOT_WRITE = {
+    errno.ENOSPC: "Cannot write: the disk is full. Free some space, or write to another disk.",
+    errno.EDQUOT: "Cannot write: the disk quota is used up. Free some space, or write to another disk.",
+    errno.EFBIG: "Cannot write: the file is past the system's limit on size. Raise the limit.",
+    errno.EIO: "Cannot read or write: the disk or terminal has failed or gone. Check it, and try again.",
+    errno.EBADF: "Standard input or output is closed. Name the data's file, and one for the results with -o.",
 }
 
 # Messages are worded for the library. These are the command's words for the same remedies.
@@ -95,11 +104,16 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(
             "Out of memory. Use fewer terms, or save the data as files and pass their folder.", TOO_LARGE
         )
-    except KeyboardInterrupt:
-        return _fail("Interrupted.", INTERRUPTED)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush it at exit
         return PIPE_CLOSED
+    except SystemExit as error:
+        if not isinstance(error.__context__, BrokenPipeError):  # which rich, printing help, turns into this
+            raise
+        return PIPE_CLOSED
+    except OSError as error:
+        if error.errno not in CANNOT_WRITE:
+            raise
+        return _fail(CANNOT_WRITE[error.errno], BAD_COMMAND)
     return 0
 
 

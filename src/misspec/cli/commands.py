@@ -18,6 +18,7 @@ from misspec.cli.options import (
     File,
     Modelling,
     Output,
+    Reading,
     Running,
     Sampling,
     at_least_one,
@@ -27,7 +28,7 @@ from misspec.cli.output import Printer, destination, print_document, printing
 from misspec.cli.running import workers
 from misspec.errors import SpecificationError, listing
 
-MODELLING, SAMPLING, OUTPUT, RUNNING = Modelling(), Sampling(), Output(), Running()
+READING, MODELLING, SAMPLING, OUTPUT, RUNNING = Reading(), Modelling(), Sampling(), Output(), Running()
 
 Hypotheses = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 Check = Annotated[
@@ -58,6 +59,7 @@ def fit(
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Count = None,
+    reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
     output: Output = OUTPUT,
@@ -82,7 +84,7 @@ def fit(
     bootstrap
         Refit this many resamples, to see whether the sample is large enough for these errors.
     """
-    job = Job.of(file, formula, modelling, sampling).single()
+    job = Job.of(file, formula, reading, modelling, sampling).single()
     with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
         (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)
@@ -113,6 +115,7 @@ def check(
     method: Annotated[str | None, Parameter(choices=CALIBRATIONS)] = None,
     simulations: Simulations = None,
     by: str | None = None,
+    reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
     output: Output = OUTPUT,
@@ -143,7 +146,7 @@ def check(
     if method and test:
         raise SpecificationError("--method is for the recommended test. Remove it, or remove --test.")
     options = _given(variance=variance, method=method, n_simulations=simulations, rng=running.seed)
-    job = Job.of(file, formula, modelling, sampling).single()
+    job = Job.of(file, formula, reading, modelling, sampling).single()
     with printing(output, job.inputs) as printer, workers(running) as executor:
         from misspec.reporting.analysis import each_group
 
@@ -164,6 +167,7 @@ def compare(
     common_rows: CommonRows = False,
     alpha: float = 0.05,
     simulations: Simulations = None,
+    reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
     output: Output = OUTPUT,
@@ -188,7 +192,7 @@ def compare(
     alpha
         The chance of naming a winner when the models are equally close.
     """
-    job = Job.of(file, formulas, modelling, sampling)
+    job = Job.of(file, formulas, reading, modelling, sampling)
     if len(job.models) < 2:
         raise SpecificationError('A comparison needs two or more models, as in "y ~ x" "y ~ x + z".')
     if len(job.models) > 2 and (method or nested is not None):
@@ -216,6 +220,7 @@ def report(
     bootstrap: Annotated[int | None, Parameter(validator=at_least_zero)] = None,
     common_rows: CommonRows = False,
     json: Switch = False,
+    reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
     running: Running = RUNNING,
@@ -246,7 +251,7 @@ def report(
     """
     from misspec.reporting.report import html_path
 
-    job = Job.of(file, formulas, modelling, sampling)
+    job = Job.of(file, formulas, reading, modelling, sampling)
     if path := destination(output, job.inputs):
         html_path(path)
     elif json:
@@ -280,6 +285,7 @@ def table(
     by: str | None = None,
     digits: Annotated[int, Parameter(validator=at_least_one)] = 4,
     stars: Switch = False,
+    reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
     output: Output = OUTPUT,
@@ -303,7 +309,7 @@ def table(
     stars
         Mark estimates whose p is under 0.05, 0.01 and 0.001.
     """
-    job = Job.of(file, formulas, modelling, sampling)
+    job = Job.of(file, formulas, reading, modelling, sampling)
     with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
         printer.show(
             ms.table(job.fit(by=by, executor=executor, rng=running.seed), digits=digits, stars=stars)

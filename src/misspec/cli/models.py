@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import misspec as ms
-from misspec.cli.options import FAMILIES, Modelling, Sampling
+from misspec.cli.options import FAMILIES, Modelling, Reading, Sampling
 from misspec.errors import MisspecError, SpecificationError, listing, suggestion
 
 _WITH_FAMILY = re.compile(r"\s*([\w-]+)\s*:\s*(.*~.*)", re.DOTALL)
@@ -94,18 +94,21 @@ class Job:
     """The data and the models that a command line names."""
 
     files: Sequence[Path]
+    reading: Reading
     models: Sequence[Model]
     keywords: Sequence[dict[str, Any]]
     sampling: Sampling
 
     @classmethod
-    def of(cls, file: Path, words: Sequence[str], modelling: Modelling, sampling: Sampling) -> "Job":
+    def of(
+        cls, file: Path, words: Sequence[str], reading: Reading, modelling: Modelling, sampling: Sampling
+    ) -> "Job":
         """The `words` are formulas, after any more files that the shell made of a glob."""
         if re.search(r".~", str(file)) and not os.path.exists(file) and any(map(os.path.exists, words)):  # noqa: PTH110
             raise SpecificationError("Name the file first, and the formula after it.")
         more = list(itertools.takewhile(os.path.exists, words))
         models = _named_models(words[len(more) :], modelling)
-        return cls([file, *map(Path, more)], models, _model_keywords(models, modelling), sampling)
+        return cls([file, *map(Path, more)], reading, models, _model_keywords(models, modelling), sampling)
 
     @property
     def inputs(self) -> list[Path]:
@@ -126,9 +129,7 @@ class Job:
 
     def fit(self, **others: Any) -> list[Any]:
         """Fit each model. With several, an error says which one it is about."""
-        from misspec.data.table import as_table
-
-        data = as_table(str(self.files[0]) if len(self.files) == 1 else self.files)
+        data = table_of(self.files, self.reading)
         shared = sampling_keywords(self.sampling, data.names) | others
         fits = []
         for model, own in zip(self.models, self.keywords, strict=True):
@@ -138,6 +139,14 @@ class Job:
             except MisspecError as error:
                 raise error if len(self.models) == 1 else type(error)(f'In "{model}": {error}') from None
         return fits
+
+
+def table_of(files: Sequence[Path], reading: Reading) -> Any:
+    from misspec.data.read_options import with_options
+    from misspec.data.table import as_table
+
+    paths = str(files[0]) if len(files) == 1 else files
+    return as_table(with_options(paths, reading.sheet, reading.encoding))
 
 
 def _named_models(formulas: Sequence[str], modelling: Modelling) -> list[Model]:

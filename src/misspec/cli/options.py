@@ -35,6 +35,22 @@ def _group(title: str, place: int) -> Parameter:
     return Parameter(name="*", group=Group(title, sort_key=place))
 
 
+@_group("Reading the file", 0)
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """
+    Parameters
+    ----------
+    sheet
+        In a workbook, the name of the sheet to read, or its number counting from 1.
+    encoding
+        That of a text file, such as cp1251, where it is neither Unicode nor Western European.
+    """
+
+    sheet: str | None = None
+    encoding: str | None = None
+
+
 @_group("Model", 1)
 @dataclass(frozen=True, kw_only=True)
 class Modelling:

@@ -9,9 +9,19 @@ from typing import Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 import misspec as ms
-from misspec.cli.commands import OUTPUT, RUNNING, SAMPLING, Check, Count, Hypotheses, Switch, show_fit
-from misspec.cli.models import sampling_keywords
-from misspec.cli.options import Output, Running, Sampling
+from misspec.cli.commands import (
+    OUTPUT,
+    READING,
+    RUNNING,
+    SAMPLING,
+    Check,
+    Count,
+    Hypotheses,
+    Switch,
+    show_fit,
+)
+from misspec.cli.models import sampling_keywords, table_of
+from misspec.cli.options import Output, Reading, Running, Sampling
 from misspec.cli.output import printing
 from misspec.cli.running import workers
 from misspec.errors import DataError, SpecificationError, listing, row_listing
@@ -88,6 +98,9 @@ def sequence(
     check: Check = True,
     bootstrap: Count = None,
     transitions: Switch = False,
+    reading: Reading = READING,
+    edges_sheet: str | None = None,
+    edges_encoding: str | None = None,
     model: Digraphs = DIGRAPHS,
     sampling: Sampling = SAMPLING,
     output: Output = OUTPUT,
@@ -115,14 +128,23 @@ def sequence(
         Refit this many resamples, to see whether the sample is large enough for these errors.
     transitions
         Compare the observed steps between states with those predicted.
+    edges_sheet
+        Like --sheet, for the file of edges.
+    edges_encoding
+        Like --encoding, for the file of edges. By default it is --encoding, if both files have one suffix.
     """
+    if edges is None and (edges_sheet or edges_encoding):
+        raise SpecificationError("--edges-sheet and --edges-encoding need a file of edges. Name it second.")
+    if edges is not None and edges.suffix.lower() == file.suffix.lower():
+        edges_encoding = edges_encoding or reading.encoding
     inputs = [file] if edges is None else [file, edges]
     with printing(output, inputs, has_csv=True) as printer, workers(running) as executor:
-        from misspec.data.table import as_table
         from misspec.reporting.analysis import each_group
 
-        data = as_table(str(file))
-        specification, notes = _specification(model, data, edges)
+        data = table_of([file], reading)
+        specification, notes = _specification(
+            model, data, edges, Reading(sheet=edges_sheet, encoding=edges_encoding)
+        )
         fitted = ms.fit(
             specification, data, by=by, executor=executor, **sampling_keywords(sampling, data.names)
         )
@@ -132,13 +154,15 @@ def sequence(
             printer.show_required(each_group(fitted, "table of transitions", ms.transitions), "transitions")
 
 
-def _specification(flags: Digraphs, data: Any, edges: Path | None) -> tuple[Any, Sequence[str]]:
+def _specification(
+    flags: Digraphs, data: Any, edges: Path | None, reading: Reading
+) -> tuple[Any, Sequence[str]]:
     """The model, and notes on how it was read."""
     if edges is None and not (flags.lag or flags.same or flags.feature or flags.first_step):
         raise SpecificationError(
             "Give a file of edges after the file of sequences, or a flag such as --lag 1."
         )
-    tables, notes = ([], []) if edges is None else _edge_tables(edges)
+    tables, notes = ([], []) if edges is None else _edge_tables(edges, reading)
     if not (states := _labels(flags.states)):
         states, origin = _implied_states(flags, data, [table for _, table in tables])
         notes.append(f"The {len(states):,} states are {origin}: {listing(states)}. --states sets them.")
@@ -161,14 +185,13 @@ def _specification(flags: Digraphs, data: Any, edges: Path | None) -> tuple[Any,
     return model, notes
 
 
-def _edge_tables(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
+def _edge_tables(path: Path, reading: Reading) -> tuple[list[tuple[str, Any]], list[str]]:
     """Each digraph's name and edges."""
     import pandas as pd
 
-    from misspec.data.table import as_table
     from misspec.models.sequence.edges import edge_columns
 
-    table = as_table(str(path))
+    table = table_of([path], reading)
     if not (roles := edge_columns(table.names)):
         raise DataError(
             f"{path.name} needs the columns from and to, and may have digraph and weight, but it has "
