@@ -125,7 +125,7 @@ def _column_for(data: pd.DataFrame, role: str, values: Any, tolerance: float = 0
 def _offset(model: Any, data: pd.DataFrame) -> str | None:
     terms = []
     for role in ("offset", "exposure"):  # statsmodels keeps the log of an exposure
-        if np.any(values := getattr(model, role, None)):
+        if np.any(values := getattr(model, role, 0.0)):
             values = np.broadcast_to(values, len(data))
             if role == "exposure" or column_holding(data, np.exp(values), ROUNDING) is not None:
                 terms.append(f"log({_quoted(_column_for(data, role, np.exp(values), ROUNDING))})")

@@ -45,8 +45,9 @@ class FittedRows:
             return cls(labels, was_fitted, {}, None, None)
         source = source.to_pandas() if hasattr(source, "to_pandas") else pd.DataFrame(source)
         source = source.loc[:, ~source.columns.duplicated()]
+        kept = slice(None) if is_kept.all() else is_kept
         copies = (pd.DataFrame(copy) for copy in (data.orig_endog, data.orig_exog))
-        own = {name: column.to_numpy()[is_kept] for copy in copies for name, column in copy.items()}
+        own = {name: column.to_numpy()[kept] for copy in copies for name, column in copy.items()}
         candidates = (source.iloc[places] for places in _placings(source, labels, was_fitted, own))
         frame = next((rows for rows in candidates if _are_fitted_rows(rows, own, data)), None)
         return cls(labels, was_fitted, own, source, None if frame is None else frame.set_axis(labels))
@@ -58,7 +59,8 @@ class FittedRows:
         """The formula's data at the time of the fit, as far as the model's copies can undo later edits."""
         frame = pd.DataFrame(index=self.labels) if self.frame is None else self.frame.copy()
         for name, values in self.own.items():
-            if name not in frame or not is_same(frame[name], values):
+            is_variable = name in frame or (name.isidentifier() and name != "Intercept")
+            if is_variable and not is_same(frame.get(name), values):
                 frame[name] = values
         return frame
 
@@ -117,13 +119,14 @@ def _placings(
 
 def _are_fitted_rows(rows: pd.DataFrame, own: dict[str, Array], data: Any) -> bool:
     """A column may have been edited, but its values must not have moved to other rows."""
-    today = {name: rows[name] for name in own if name in rows} | _design(rows, data)
+    today = {name: rows[name] for name in own if name in rows}
+    if any(is_same(column, own[name]) and column.is_unique for name, column in today.items()):
+        return True  # the usual case, which needs no design
+    today |= _design(rows, data)
     varying = [name for name in today if name in own and (own[name] != own[name][0]).any()]
     intact = [name for name in varying if is_same(today[name], own[name], ROUNDING)]
-    if len(intact) == len(varying):
-        return True
-    if not intact:
-        return False
+    if not intact or intact == varying:
+        return intact == varying
     if not pd.DataFrame({name: own[name] for name in intact}).duplicated().any():
         return True
     changed = {name: pd.to_numeric(today[name], errors="coerce") for name in varying if name not in intact}
