@@ -106,7 +106,8 @@ def _done(results: Any) -> list[Any]:
 
 
 def _software(seed: int) -> str:
-    versions = [f"{name} {metadata.version(name)}" for name in LIBRARIES]
+    installed = [name for name in LIBRARIES if any(metadata.distributions(name=name))]  # JAX may not be
+    versions = [f"{name} {metadata.version(name)}" for name in installed]
     return (
         f"The analysis used misspec {__version__} with Python {platform.python_version()}, "
         f"{listing(versions)}, and the random seed {seed}."
