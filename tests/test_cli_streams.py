@@ -59,6 +59,11 @@ def test_a_pipe_that_nobody_reads_is_no_error(words):
     assert (done.returncode, done.stderr) == (141, "")
 
 
+def test_unbuffered_results_are_never_cut_short_in_silence():
+    done = shell(f"{FIT} --json >out.json", before="ulimit -f 1; PYTHONUNBUFFERED=1")
+    assert (done.returncode, "Cannot write" in done.stderr) == (2, True)
+
+
 def test_a_report_that_does_not_fit_on_the_disk_leaves_the_old_one():
     Path("report.html").write_text("old")
     done = shell("report data.csv 'y ~ x' -f poisson --no-check --bootstrap 0", before="ulimit -f 4;")

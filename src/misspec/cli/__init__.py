@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from misspec.cli.streams import Messages, open_missing
+from misspec.cli.streams import Messages, prepare_streams
 
 YOUNG_OBJECTS = 200_000
 """How many new objects set off the garbage collector."""
@@ -24,7 +24,7 @@ def main() -> NoReturn:
     statuses: list[int] = []
     atexit.register(_leave, statuses)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or idle BLAS threads spin beside the reader's
-    open_missing()
+    prepare_streams()
     statuses.append(_run_until_interrupted())
     sys.exit(statuses[0])
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 
-def open_missing() -> None:
+def prepare_streams() -> None:
     """Python sets a closed stream to None. Input is then empty, messages are lost, and results fail."""
     for name, access, mode in (
         ("stdin", os.O_RDONLY, "r"),
@@ -16,6 +16,9 @@ def open_missing() -> None:
     ):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, encoding="utf-8"))
+    # Under PYTHONUNBUFFERED, a write that fills the disk would be cut short with no error.
+    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding, sys.stdout.errors)
 
 
 class Messages:
