@@ -202,7 +202,7 @@ def test_numbers(save, cells, other, expected):
         (["1", "2", "None"], "line 4.*'None' is not a plain number"),
         (["1", "2", "-"], "line 4.*'-' is not a plain number"),
         (["1.5", "2.5", *["<LOD"] * 5], "line 4.*not a plain number"),
-        (["10%", "20%"], "line 2.*not a plain number"),
+        (["10%", "0.2"], "line 3.*has no percent sign"),
         ([f"{i} kg" for i in range(20)], "line 2.*not a plain number"),
         (["01/02/2024", "01/03/2024"], "line 2.*could have the day or the month first"),
         (["1/2/24", "13/2/24 10:30"], "line 2.*is a date or time"),
@@ -317,11 +317,6 @@ def test_two_spellings(save):
     with pytest.raises(DataError, match="'male' looks like another spelling of 'Male'"):
         save("x,g\n1,Male\n2,female\n3,male\n").read(["g"], ["g"])
     assert save("x,g\n1,AA\n2,Aa\n").read(["g"], ["g"])[0]["g"].tolist() == ["AA", "Aa"]
-
-
-def test_numbers_can_be_kept_as_text(save):
-    (batch,) = map(pd.DataFrame, save("x,id\n1,007\n2,8\n").batches(["id"], as_text=["id"]))
-    assert batch["id"].tolist() == ["007", "8"]
 
 
 def test_bytes_that_cannot_be_decoded_do_not_become_labels(save, monkeypatch):

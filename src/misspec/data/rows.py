@@ -11,9 +11,12 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.data.factors import evaluate, is_stateful, repeats
+from misspec.data.files.columns import EXACT_INTEGERS
+from misspec.data.files.levels import numbers_behind
 from misspec.data.formula import variables_of
+from misspec.data.memory import typed
 from misspec.data.sample import Sample
-from misspec.data.table import Column, Columns, Notes, Table, as_column
+from misspec.data.table import Column, Columns, Notes, Table, unmasked
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 
 GROUP = "(group)"
@@ -122,7 +125,7 @@ def select_rows(
     """Read `names`, and drop every row that lacks a value, an id or a weight, or has weight zero."""
     roles = sampling.roles()
     title = {role: source if isinstance(source, str) else role for role, source in roles.items()}
-    columns, notes = table.read(*sampling.request(names, as_labels))
+    columns, notes = table.read_masked(*sampling.request(names, as_labels))
     n_rows = len(next(iter(columns.values())))
     values = {
         role: _role_values(role, source, columns, n_rows, table.index) for role, source in roles.items()
@@ -132,8 +135,8 @@ def select_rows(
 
     positions = np.flatnonzero(keep)
     kept = slice(None) if len(positions) == n_rows else positions
-    columns = {name: without_unused_levels(columns[name][kept]) for name in names}
-    values = {role: column[kept] for role, column in values.items()}
+    columns = {name: without_unused_levels(without_mask(columns[name][kept])) for name in names}
+    values = {role: without_mask(column[kept]) for role, column in values.items()}
     sample, groups = _sample(positions, values, title, table.index)
     return Rows(columns, sample, notes, groups)
 
@@ -177,8 +180,8 @@ def complete(
     keep = np.ones(n_rows, dtype=bool)
     counts = Counter(dict.fromkeys(columns, 0))
     for name, values in columns.items():
-        if isinstance(values, pd.Categorical):
-            missing = values.codes < 0
+        if not isinstance(values, np.ndarray):
+            missing = values.isna()
         elif values.dtype.kind == "f" and n_rows and np.isnan(values.max()):
             missing = np.isnan(values).reshape(n_rows, -1).any(axis=1)
         else:
@@ -186,10 +189,12 @@ def complete(
         keep &= ~missing
         counts[name] = int(np.count_nonzero(missing))
     n_complete = int(np.count_nonzero(keep))
-    for role in ("weights", "freq_weights"):
-        if role in title:
+    for role, name in title.items():
+        if "weights" in role:
             places = np.arange(n_rows) if positions is None else positions
-            keep &= _checked_weights(columns[title[role]], title[role], role, keep, places) != 0
+            keep &= _checked_weights(columns[name], name, role, keep, places) != 0
+        else:
+            _check_ids(columns[name], name)
     return keep, Dropped(n_rows, n_complete, int(np.count_nonzero(keep)), counts)
 
 
@@ -201,7 +206,7 @@ def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: p
                 "its .to_numpy() if its rows are in the data's order."
             )
         source = source.reindex(index)
-    values = columns[source] if isinstance(source, str) else as_column(source, role, "weights" not in role)
+    values = columns[source] if isinstance(source, str) else typed(source, role, "weights" not in role)[0]
     if values.shape != (n_rows,):
         two_at_most = " Give one or two column names." if role == "cluster" else ""
         raise SpecificationError(
@@ -211,12 +216,26 @@ def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: p
     return values
 
 
+def _check_ids(ids: Column, name: str) -> None:
+    if isinstance(ids, np.ndarray) and ids.dtype.kind == "f" and (abs(ids) >= EXACT_INTEGERS).any():
+        raise DataError(
+            f"The ids in {name!r} are floats with too many digits, so different ids may have become one. "
+            "Read them again as integers or text, or pass the file's path as the data."
+        )
+
+
+def as_weights(values: Any) -> Any:
+    """Floats, unless the values are labels that stand for no numbers."""
+    numbers = numbers_behind(unmasked(values, as_labels=False))
+    return numbers if isinstance(numbers, pd.Categorical) else numbers.astype(float)
+
+
 def _checked_weights(values: Column, name: str, role: str, keep: Array, positions: Array) -> Array:
-    if isinstance(values, pd.Categorical):
+    weights = as_weights(values)
+    if isinstance(weights, pd.Categorical):
         raise DataError(
             f"The weights in {name!r} must be numbers, but they are labels such as {values[0]!r}."
         )
-    weights = values.astype(float)
     if len(bad := np.flatnonzero(keep & ((weights < 0) | np.isinf(weights)))):
         raise DataError(
             f"The weights in {name!r} are negative or infinite in {row_listing(positions[bad])}. Correct "
@@ -233,7 +252,7 @@ def _checked_weights(values: Column, name: str, role: str, keep: Array, position
 def _sample(
     positions: Array, values: Columns, title: Mapping[str, str], index: pd.Index | None
 ) -> tuple[Sample, tuple[Any, ...]]:
-    counts, weights = (values[r].astype(float) if r in values else None for r in ("freq_weights", "weights"))
+    counts, weights = (as_weights(values[r]) if r in values else None for r in ("freq_weights", "weights"))
     scale = 1.0
     if weights is not None:
         scale = float(np.average(weights / weights.max(), weights=counts) * weights.max())
@@ -258,6 +277,11 @@ def _sample(
 
 def one_cluster(name: str) -> DataError:
     return DataError(f"All rows are in one cluster of {name!r}. Clustering needs at least two.")
+
+
+def without_mask(values: Any) -> Column:
+    """The complete rows of a column that may have had gaps."""
+    return values if isinstance(values, np.ndarray | pd.Categorical) else values.to_numpy()
 
 
 def without_unused_levels(values: Column) -> Column:

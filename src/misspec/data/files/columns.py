@@ -1,15 +1,19 @@
-"""Convert a column's cells, once it is known whether they are numbers or labels."""
+"""Convert a column's cells, once a tally of them has shown what they are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from misspec.data.files import spelling
-from misspec.data.files.spelling import MISSING_CODES, Habits
+from misspec.arrays import Array
+from misspec.data.files import spelling, times
+from misspec.data.files.cells import encode, stored_floats
+from misspec.data.files.levels import categorical, places_in, recoded
+from misspec.data.files.spelling import MISSING_CODES
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 
@@ -22,112 +26,34 @@ def are_exact(numbers: pa.ChunkedArray) -> bool:
     )
 
 
-def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
-    try:
-        cells[:100].cast(kind)  # a failing cast is slow, so fail on a few cells
-        return cells.cast(kind)
-    except pa.ArrowInvalid:
-        return None
-
-
-def _parse(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
-    if (numbers := _cast(cells, kind)) is not None:
-        return numbers
-    cells = pc.ascii_trim_whitespace(cells)
-    return _cast(pc.if_else(pc.is_in(cells, pa.array(MISSING_CODES, cells.type)), None, cells), kind)
-
-
-def _is_stored_number(cells: pa.ChunkedArray) -> bool:
-    return pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
-
-
-@dataclass(frozen=True)
-class PlainNumbers:
-    """Numbers as programs write them, about which there is nothing to decide."""
-
-    habits: Habits
-
-    def accepts(self, cells: pa.ChunkedArray) -> bool:
-        if pa.types.is_floating(cells.type):
-            return True
-        numbers = self._floats(cells)
-        return numbers is not None and are_exact(numbers)
-
-    def convert(self, cells: pa.ChunkedArray) -> NDArray[np.float64] | None:
-        numbers = self._floats(cells)
-        return None if numbers is None else numbers.to_numpy()
-
-    def _floats(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-        if _is_stored_number(cells):
-            return _cast(cells, pa.float64())
-        if cells.type != pa.string():
-            return None
-        if (
-            not self.habits.points_are_decimal
-            and pc.any(pc.match_substring_regex(cells, r"\d\.|\.\d")).as_py()
-        ):
-            return None
-        return _parse(
-            pc.replace_substring(cells, ",", ".") if self.habits.decimal == "," else cells, pa.float64()
-        )
-
-
-@dataclass
-class PlainIds:
-    """Whole numbers that are wanted as labels, and that have only one spelling each."""
-
-    has_missing: bool = False
-
-    def accepts(self, cells: pa.ChunkedArray) -> bool:
-        ids = self._integers(cells)
-        if ids is None:
-            return False
-        self.has_missing |= ids.null_count > 0
-        if _is_stored_number(cells):
-            return True
-        return pc.all(pc.equal(ids.cast(pa.string()), cells), min_count=0).as_py()
-
-    def convert(self, cells: pa.ChunkedArray) -> NDArray[np.int64] | pd.arrays.IntegerArray | None:
-        ids = self._integers(cells)
-        if ids is None:
-            return None
-        if self.has_missing:
-            return pd.arrays.IntegerArray(ids.fill_null(0).to_numpy(), ids.is_null().to_numpy())
-        return ids.to_numpy()
-
-    def _integers(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-        if _is_stored_number(cells):
-            return _cast(cells, pa.int64())
-        return _parse(cells, pa.int64()) if cells.type == pa.string() else None
-
-
-def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.integer]]:
-    """The distinct cells as tidy text, and each row's position among them. A null is an empty cell."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    if pa.types.is_null(cells.type):
-        cells = cells.cast(pa.string())
-    encoded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
-    words = encoded.dictionary
-    if pa.types.is_boolean(words.type):
-        words = pc.if_else(words, "True", "False")
-    text = words.cast(pa.string()).fill_null("")
-    if pa.types.is_timestamp(words.type):
-        text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
-    return spelling.tidy_all(text), encoded.indices.to_numpy()
-
-
 @dataclass(frozen=True)
 class Numbers:
     """Numbers as people write them, with this decimal mark."""
 
     mark: str
 
-    def convert(self, cells: pa.ChunkedArray) -> NDArray[np.float64]:
+    def convert(self, cells: pa.ChunkedArray) -> Array:
+        if pa.types.is_floating(cells.type):
+            return stored_floats(cells)
         words, positions = encode(cells)
         present = pc.if_else(spelling.among(words, MISSING_CODES), None, words)
-        numbers = spelling.plain(present, self.mark).cast(pa.float64())
-        return numbers.to_numpy(zero_copy_only=False)[positions]
+        mark = "." if pa.types.is_decimal(cells.type) else self.mark
+        return stored_floats(spelling.plain(present, mark).cast(pa.float64()))[positions]
+
+
+@dataclass(frozen=True)
+class Days:
+    """Dates as days since 1970-01-01, or durations as days."""
+
+    is_duration: bool
+    day_first: bool = False
+
+    def times_of(self, words: pa.Array) -> times.Times:
+        return times.durations_in(words) if self.is_duration else times.dates_in(words, self.day_first)
+
+    def convert(self, cells: pa.ChunkedArray) -> Array:
+        words, positions = encode(cells)
+        return self.times_of(words).days[positions]
 
 
 @dataclass(frozen=True)
@@ -138,12 +64,35 @@ class Lookup:
     values: pd.api.extensions.ExtensionArray
 
     @classmethod
-    def of_labels(cls, labels: dict[str, str], ordered: bool = False) -> "Lookup":
-        """Categories in the order given, from each spelling's label."""
-        names = list(labels.values())
-        return cls(pd.Index(labels, dtype=object), pd.Categorical(names, names, ordered=ordered))
+    def of(cls, words: Sequence[str], values: Any) -> "Lookup":
+        return cls(pd.Index(words, dtype=object), values)
 
-    def convert(self, cells: pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
+    @classmethod
+    def of_labels(cls, words: Sequence[str], names: Any = None, ordered: bool = False) -> "Lookup":
+        """A level for each word, in their order, and with their own names unless others are given."""
+        levels = pd.Index(words) if names is None else names
+        return cls.of(words, pd.Categorical.from_codes(np.arange(len(words)), levels, ordered=ordered))
+
+    def convert(self, cells: pa.ChunkedArray) -> Any:
         words, positions = encode(cells)
-        found = self.words.get_indexer(pd.Index(words.to_numpy(zero_copy_only=False), dtype=object))
-        return self.values.take(found, allow_fill=True).take(positions)
+        found = places_in(self.words, pd.Index(words.to_numpy(zero_copy_only=False), dtype=object))
+        values = self.values.take(found, allow_fill=True).take(positions)
+        return values.to_numpy() if isinstance(values, pd.arrays.NumpyExtensionArray) else values
+
+
+@dataclass(frozen=True)
+class Category:
+    """A category that the source declares, or some of its parts do."""
+
+    dtype: pd.CategoricalDtype
+
+    def convert(self, cells: pa.ChunkedArray) -> pd.Categorical:
+        if pa.types.is_dictionary(cells.type):
+            pieces = [categorical(chunk) for chunk in cells.chunks]
+        else:
+            words, positions = encode(cells)
+            pieces = [categorical(pa.DictionaryArray.from_arrays(positions, words))]
+        if self.dtype.categories.inferred_type == "string":
+            pieces = [piece.rename_categories(piece.categories.astype(str)) for piece in pieces]
+        codes = np.concatenate([np.zeros(0, int), *(recoded(piece, self.dtype).codes for piece in pieces)])
+        return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)

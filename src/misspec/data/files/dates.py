@@ -1,33 +1,13 @@
 """Decide how to read a column of dates or durations."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from misspec.arrays import Array
 from misspec.data.files import times
-from misspec.data.files.columns import Lookup, encode
-from misspec.data.files.spelling import MISSING_CODES
+from misspec.data.files.columns import Days, Lookup
+from misspec.data.files.spelling import MISSING_CODES, MOST_DOSES
 from misspec.data.files.tally import Tally
-
-
-@dataclass(frozen=True)
-class Days:
-    """Dates as days since 1970-01-01, or durations as days."""
-
-    is_duration: bool
-    day_first: bool = False
-
-    def times_of(self, words: pa.Array) -> times.Times:
-        return times.durations_in(words) if self.is_duration else times.dates_in(words, self.day_first)
-
-    def convert(self, cells: pa.ChunkedArray) -> Array:
-        if times.is_stored_time(cells.type):
-            return times.stored_times(cells).days
-        words, positions = encode(cells)
-        return self.times_of(words).days[positions]
 
 
 def days_note(name: str, is_duration: bool) -> str:
@@ -37,18 +17,59 @@ def days_note(name: str, is_duration: bool) -> str:
 
 
 def as_dates(tally: Tally) -> Days | Lookup | None:
-    """None unless every cell is a date or missing."""
+    """None unless the column holds dates or durations. As labels, those that are unclear stay as written."""
     counts = tally.counts
-    if counts["number"] or not 0 < counts["text"] == counts["date"]:
+    is_duration = counts["duration"] > counts["date"]
+    timed, present = counts["duration" if is_duration else "date"], counts["number"] + counts["text"]
+    if 2 * timed <= present or (is_duration and _may_be_doses(tally)):
         return None
-    days = Days(False, "day first" in tally.first)
-    if not tally.as_labels:
-        if ("day first" in tally.first) == ("month first" in tally.first) and "either" in tally.first:
-            tally.refuse(
-                tally.first["either"], "could have the day or the month first. Write it as YYYY-MM-DD."
-            )
-        tally.notes.append(days_note(tally.name, False))
-        return days
+    is_settled = ("day first" in tally.first) != ("month first" in tally.first)
+    is_unclear = not is_settled and bool(tally.first.keys() & {"day first", "either first"})
+    days = Days(is_duration, "day first" in tally.first)
+    if tally.as_labels:
+        return None if is_unclear or timed < present else _levels(tally, days)
+    if is_unclear:
+        _refuse_order(tally)
+    if timed < present:
+        _refuse_other_cells(tally, days)
+    if is_settled:
+        tally.notes.append(f"In {tally.name!r}, the {'day' if days.day_first else 'month'} comes first.")
+    tally.notes.append(days_note(tally.name, is_duration))
+    return days
+
+
+def _may_be_doses(tally: Tally) -> bool:
+    """A few labels such as "7 days" and "14 days" name treatments."""
+    has_clock = any(":" in word for word in tally.values)
+    return len(tally.values) <= MOST_DOSES and not has_clock and not tally.stores_durations
+
+
+def _levels(tally: Tally, days: Days) -> Lookup:
+    """One level for each time, however it is spelt, in the order of time."""
     words = tally.words(MISSING_CODES)
-    names = times.date_names(days.times_of(pa.array(words)))
-    return Lookup(pd.Index(words, dtype=object), pd.Categorical(np.array(names, object)))
+    found = days.times_of(pa.array(words))
+    distinct, codes = np.unique(found.seconds + 1j * found.fraction, return_inverse=True)
+    names = times.duration_names if days.is_duration else times.date_names
+    return Lookup.of(
+        words, pd.Categorical.from_codes(codes, names(times.Times(distinct.real, distinct.imag)))
+    )
+
+
+def _refuse_order(tally: Tally) -> None:
+    remedy = f"Write the dates as YYYY-MM-DD, or use {tally.as_category} for one term per value."
+    if "day first" in tally.first:
+        other = tally.cite(tally.first["month first"])
+        tally.refuse(
+            tally.first["day first"], f"has the day first, but {other} has the month first. {remedy}"
+        )
+    tally.refuse(tally.first["either first"], f"could have the day or the month first. {remedy}")
+
+
+def _refuse_other_cells(tally: Tally, days: Days) -> None:
+    words = pa.array(tally.words(MISSING_CODES))
+    kind = "duration" if days.is_duration else "date"
+    tally.refuse(
+        words[days.times_of(words).found.argmin()].as_py(),
+        f"is not a {kind}, in a column that is mostly {kind}s. Correct such cells, or empty them if they "
+        "are missing.",
+    )

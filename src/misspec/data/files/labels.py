@@ -1,21 +1,33 @@
-"""Decide how to read a column that holds text, or codes with value labels."""
+"""Decide how to read a column that holds text."""
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from misspec.data.files import spelling
+from misspec.data.files import spelling, times
 from misspec.data.files.columns import Lookup
-from misspec.data.files.spelling import MISSING, MISSING_AMONG_NUMBERS, MISSING_CODES
+from misspec.data.files.levels import in_order
+from misspec.data.files.spelling import (
+    CURRENCY,
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    MISSING_CODES,
+    MOST_DOSES,
+    matches,
+)
 from misspec.data.files.tally import Tally
 from misspec.errors import listing
 
-_MOST_DOSES = 12  # more labels such as "5 mg" than this are measurements
+_MOST_COMPARED = 10_000  # more stored labels than this are ids, whose spellings are not compared
+_DIGITS = r"[-+]?[\p{Nd}.,']*\p{Nd}[\p{Nd}.,' ]*"
+_AMOUNT = rf"^{_DIGITS}%?$"  # in digits of any script
+# <0.5, (3.2), 12 kg, R$ 5
+_MEASURE = rf"^([(<>≤≥~{CURRENCY}]|[A-Z]{{1,3}}[ $])? ?{_DIGITS}([)*-]|[\pL°/²³%‰{CURRENCY}]{{1,8}})?$"
+# Labels that come in pairs, beside which NA can only mean a missing answer.
 _ANSWERS = [{"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}, {"male", "female"}, {"m", "f"}]
 _CASE_CAN_MATTER = re.compile(r"(.)\1|(?=.*\d)[\w-]{8,}")  # genotypes such as Aa, and generated ids
 # Markup, terminal colours, a final stop, and what joins two words.
@@ -30,47 +42,56 @@ def as_text(tally: Tally) -> Lookup:
             tally.first["undecoded"], "has a character that cannot be decoded. Save the file as UTF-8."
         )
     if not tally.as_labels:
-        _refuse_disguised_numbers(tally)
+        _refuse_disguised_values(tally)
     words = tally.words(MISSING | _clearly_missing(tally))
     truths = [word.casefold() for word in words]
     if not tally.as_labels and truths and set(truths) <= {"true", "false"}:
-        return Lookup(pd.Index(words, dtype=object), pd.array(np.equal(truths, "true"), "boolean"))
+        return Lookup.of(words, pd.array(np.equal(truths, "true"), "boolean"))
     if kept := sorted((MISSING_AMONG_NUMBERS | {"None"}).intersection(words)):
         tally.notes.append(
             f"In {tally.name!r}, cells with {listing(map(repr, kept))} were read as labels; "
             "empty them if they are missing."
         )
     _refuse_two_spellings(tally, words)
-    return Lookup.of_labels({word: word for word in sorted(words)})
+    return Lookup.of_labels(in_order(words))
 
 
-def _refuse_disguised_numbers(tally: Tally) -> None:
-    """Refuse a column in which most cells, or most distinct values, are numbers of some sort."""
-    counts = tally.counts
-    if 2 * counts["datelike"] > counts["number"] + counts["text"]:
+def _refuse_disguised_values(tally: Tally) -> None:
+    """Refuse a column in which most cells, or most distinct values, are dates or numbers of some sort."""
+    spellings = [word for word in (*tally.texts, *tally.values) if word not in MISSING_CODES]
+    if not any(character.isdecimal() for word in spellings for character in word):
+        return
+    words, is_long = pa.array(spellings), len(spellings) > MOST_DOSES
+    is_number = matches(spelling.bare(words), spelling.NUMBER)
+    dated = matches(words, times.ANY_PERIOD if is_long else times.ANY_DATE) & ~is_number
+    measured = matches(words, _MEASURE if is_long else _AMOUNT) | is_number
+    if 2 * dated.sum() > len(words):
         tally.refuse(
-            tally.first["datelike"],
-            "is a date or time. Convert the column to a number, such as days since the start, "
-            f"or use {tally.as_category} for one term per value.",
+            spellings[dated.argmax()],
+            "is a date or time, in a spelling that is not read. For a trend, write dates as YYYY-MM-DD or "
+            f"convert them to numbers. For one term per value, use {tally.as_category}.",
         )
-    words = pa.array(tally.first_rows.keys() - MISSING_CODES, pa.string())
-    numbers = spelling.matches(spelling.bare(words), spelling.NUMBER).sum()
-    numeric = counts["number"] + counts["measure" if len(words) > _MOST_DOSES else "amount"]
-    if 2 * numeric >= counts["number"] + counts["text"] or 2 * numbers > len(words):
+    if tally.counts["number"] >= tally.counts["text"] or 2 * measured.sum() > len(words):
+        text = tally.first["text"]
+        origins = [tally.where(word)[0] for word in (tally.first.get("number", text), text)]
+        parts = f" {tally.name!r} holds numbers in {origins[0]}, but labels in {origins[1]}."
         tally.refuse(
-            tally.first["text"],
-            "is not a plain number, in a column that is mostly numbers. Correct such cells, or empty them "
-            f"if they are missing. If the column holds categories, use {tally.as_category}.",
+            text,
+            f"is not a plain number, in a column that is mostly numbers.{parts * (origins[0] != origins[1])} "
+            "Correct such cells, or empty them if they are missing. If the column holds categories, use "
+            f"{tally.as_category}.",
         )
 
 
 def _clearly_missing(tally: Tally) -> frozenset[str]:
     """Which of the codes that can also be labels, such as NA, cannot be labels here."""
-    habits = tally.source.habits
-    others = tally.first_rows.keys() - MISSING_CODES
-    if {word.casefold() for word in others} in _ANSWERS:
+    habits = tally.habits
+    if tally.texts.keys().isdisjoint(MISSING_AMONG_NUMBERS):
+        return frozenset()
+    others = {*tally.texts, *tally.values} - MISSING_CODES
+    if not tally.counts["text"] or {word.casefold() for word in others} in _ANSWERS:
         return MISSING_AMONG_NUMBERS
-    if "NA" not in tally.first_rows or habits.na_is_text:
+    if "NA" not in tally.texts or habits.na_is_text:
         return habits.missing
     if habits.quotes_all_but_na or not all(re.fullmatch("[A-Z]{2,5}", word) for word in others):
         return habits.missing | {"NA"}
@@ -93,7 +114,11 @@ def _look_alikes(words: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
 
 
 def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
+    """Text that a program stored is trusted more than text that someone may have typed."""
+    if tally.stores_text and tally.as_labels and len(words) > _MOST_COMPARED:
+        return
     for earlier, word, can_differ in _look_alikes(words):
+        can_differ |= tally.stores_text
         if not (can_differ and tally.as_labels):
             remedy = (
                 f"use {tally.as_category} to keep them apart" if can_differ else "give them distinct names"
@@ -101,29 +126,6 @@ def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
             tally.refuse(
                 word, f"looks like another spelling of {tally.cite(earlier)}. Spell them alike, or {remedy}."
             )
-        tally.notes.append(f"In {tally.name!r}, labels that differ only in case were kept apart.")
-
-
-def by_value_labels(tally: Tally) -> Lookup | None:
-    """Value labels make categories if they cover every value, or if categories were asked for."""
-    textual = any(isinstance(code, str) for code in tally.value_labels)
-    labels = {spelling.tidy(code) if textual else code: label for code, label in tally.value_labels.items()}
-    words = {word if textual else float(word): word for word in tally.first_rows if word not in ("", "nan")}
-    labelled = [code for code in labels if code in words]
-    if not labelled:
-        return None
-    if len(labelled) < len(words) and not (tally.as_labels or tally.counts["text"]):
-        shown = listing((f"{words[code]} = {labels[code]!r}" for code in labelled), most=3)
         tally.notes.append(
-            f"{tally.name!r} was read as numbers, since only some values have labels: {shown}."
+            f"In {tally.name!r}, labels that differ only in case or punctuation were kept apart."
         )
-        return None
-    spellings = {code: str(code).removesuffix(".0") if not textual else code for code in labels} | words
-    codes = labels if len(labelled) == len(words) else sorted(spellings)
-    names = {spellings[code]: spelling.tidy(labels.get(code, spellings[code])) for code in codes}
-    repeats = Counter(names.values())
-    tally.notes.append(f"{tally.name!r} was read as the file's value labels, in the order of their codes.")
-    return Lookup.of_labels(
-        {word: f"{name} ({word})" if repeats[name] > 1 else name for word, name in names.items()},
-        ordered=True,
-    )

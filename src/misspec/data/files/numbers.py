@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from misspec.data.files import spelling
 from misspec.data.files.columns import EXACT_INTEGERS, Lookup, Numbers
+from misspec.data.files.levels import in_order
 from misspec.data.files.spelling import matches
 from misspec.data.files.tally import Tally
 from misspec.errors import listing
@@ -17,12 +18,14 @@ DECIMAL_COMMAS = "Numbers were read with decimal commas."
 
 
 def as_numbers(tally: Tally) -> Numbers | Lookup:
-    if len(tally.currencies) > 1:
-        signs = listing(sorted(tally.currencies))
-        tally.refuse(tally.first["number"], f"is among amounts in {signs}. Convert them to one currency.")
-    if tally.currencies:
-        tally.notes.append(f"In {tally.name!r}, the sign {min(tally.currencies)} was dropped.")
-    words = pa.array([word for word in tally.first_rows if word not in spelling.MISSING_CODES], pa.string())
+    if tally.stores_text and tally.counts["number"] and not tally.counts["dressed"]:
+        tally.refuse(
+            tally.first["number"],
+            f"is among numbers stored as text. Convert them to numbers, or write {tally.as_category} if they "
+            "are categories.",
+        )
+    _check_signs(tally)
+    words = pa.array(list(tally.values), pa.string())
     mark = _decimal_mark(tally)
     digits = pc.replace_substring_regex(spelling.plain(words, mark), r"([0-9])\.0*$", r"\1")
     if tally.as_labels:
@@ -34,6 +37,23 @@ def as_numbers(tally: Tally) -> Numbers | Lookup:
             f"has too many digits for a number. If these are ids, use {tally.as_category} or cluster=.",
         )
     return Numbers(mark)
+
+
+def _check_signs(tally: Tally) -> None:
+    """A currency or percent sign can be dropped only if all the numbers are on one scale."""
+    if len(tally.currencies) > 1:
+        signs = listing(sorted(tally.currencies))
+        tally.refuse(tally.first["number"], f"is among amounts in {signs}. Convert them to one currency.")
+    if tally.currencies:
+        tally.notes.append(f"In {tally.name!r}, the sign {min(tally.currencies)} was dropped.")
+    if "percentage" in tally.first:
+        if other := tally.first.get("no percentage"):
+            tally.refuse(
+                other,
+                f"has no percent sign, but {tally.cite(tally.first['percentage'])} has. Write all the "
+                "column's numbers on one scale.",
+            )
+        tally.notes.append(f"{tally.name!r} was read in percentage points, so that 12% is 12.")
 
 
 def _would_merge(digits: pa.Array, kind: str = "float64") -> bool:
@@ -52,18 +72,18 @@ def _levels(tally: Tally, words: pa.Array, digits: pa.Array) -> Lookup:
     values = digits.cast(kind).to_numpy()
     if _would_merge(digits, kind) or not (fits_integer or (abs(values) < EXACT_INTEGERS).all()):
         tally.notes.append(f"{tally.name!r} was read as text, to keep its ids apart.")
-        return Lookup.of_labels({word: word for word in sorted(words.to_pylist())})
-    spellings = pd.Index(words.to_pylist(), dtype=object)
+        return Lookup.of_labels(in_order(words.to_pylist()))
+    spellings = words.to_pylist()
     if (values == values.round()).all():
         values = values.astype(np.int64)
         if tally.counts["missing"]:
-            return Lookup(spellings, pd.array(values, dtype="Int64"))
-    return Lookup(spellings, pd.arrays.NumpyExtensionArray(values))
+            return Lookup.of(spellings, pd.array(values, dtype="Int64"))
+    return Lookup.of(spellings, pd.arrays.NumpyExtensionArray(values))
 
 
 def _decimal_mark(tally: Tally) -> str:
     """The mark that the column's own numbers settle, or failing that, the rest of the file."""
-    first, habits = tally.first, tally.source.habits
+    first, habits = tally.first, tally.habits
     clashes = [(".", ","), ("1.234", "1,234")]
     if "grouped" not in first:  # nothing like 1,234.5 shows that the other mark groups thousands
         clashes += [(".", "1,234"), (",", "1.234")]

@@ -17,6 +17,8 @@ MISSING_AMONG_NUMBERS = frozenset(["NA", "na", "N.A.", "n.a.", "null", "?", ".."
 MISSING_CODES = MISSING | MISSING_AMONG_NUMBERS
 
 CURRENCY = "$€£¥₹"
+PERCENT = "%\uff05"
+MOST_DOSES = 12  # more labels such as "5 mg" or "2020Q1" than this are measurements or dates
 _APOSTROPHE = "\u2019"
 
 
@@ -31,6 +33,7 @@ WRITTEN_WITH = {".": _number(".", ","), ",": _number(",", ".")}
 # 1.234 and 1,234 are numbers under both marks, but not the same numbers.
 TWO_WAYS = {mark: rf"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$" for mark in ".,"}
 NUMBER = "|".join(WRITTEN_WITH.values())
+PLAIN_NUMBER = r"^[-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"  # as a program writes one
 _NUMBER = re.compile(NUMBER)
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
@@ -45,6 +48,17 @@ class Habits:
     na_is_text: bool = True  # where the format has its own way to store a missing label
     quotes_all_but_na: bool = False  # as R writes text and missing values
 
+    def merged(self, other: "Habits") -> "Habits":
+        """The habits of the one file that two would make."""
+        marks = {self.decimal, other.decimal} - {None}
+        return Habits(
+            decimal=(self.decimal or other.decimal) if len(marks) == 1 else None,
+            points_are_decimal=marks == {"."} or (self.points_are_decimal and other.points_are_decimal),
+            missing=self.missing | other.missing,
+            na_is_text=self.na_is_text and other.na_is_text,
+            quotes_all_but_na=self.quotes_all_but_na or other.quotes_all_but_na,
+        )
+
 
 def tidy(text: str) -> str:
     """A name or label without the differences that nobody can see."""
@@ -54,6 +68,8 @@ def tidy(text: str) -> str:
 def tidy_all(cells: pa.Array) -> pa.Array:
     cells = pc.ascii_trim_whitespace(cells)
     untidy = pc.match_substring_regex(cells, "[^ -~]|  ")
+    if not untidy.true_count:
+        return cells
     tidied = pa.array(map(tidy, cells.filter(untidy).to_pylist()), cells.type)
     return pc.replace_with_mask(cells, untidy, tidied)
 
@@ -71,9 +87,11 @@ def among(cells: pa.Array, words: Iterable[str]) -> NDArray[np.bool_]:
 
 
 def bare(cells: pa.Array) -> pa.Array:
-    """Drop currency signs and spreadsheet quoting ('12, ="12"), and spell minus as a hyphen."""
+    """Drop currency and percent signs and spreadsheet quoting ('12, ="12"), and spell minus as a hyphen."""
     cells = pc.replace_substring(cells, "\u2212", "-")
-    return pc.replace_substring_regex(cells, rf"""^'|^="|"$| ?[{CURRENCY}] ?""", "")
+    return pc.replace_substring_regex(
+        cells, rf"""^'|^="|"$| ?[{CURRENCY}] ?|^[{PERCENT}] ?| ?[{PERCENT}]$""", ""
+    )
 
 
 def plain(numbers: pa.Array, mark: str) -> pa.Array:

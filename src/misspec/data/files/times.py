@@ -15,7 +15,7 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?P<fraction>\.\d+)?)?"
-_ZONE = r"(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)"
+_ZONE = r"(?:z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)"
 _TIME = rf"(?:(?:,? |t|:){_CLOCK} ?(?P<half>[ap]m)? ?{_ZONE}?)?"
 # Spellings that leave no doubt about which number is the day.
 _CLEAR_DATES = (
@@ -28,6 +28,16 @@ _DAY_FIRST = r"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.](?P<year>\d{4})"
 _MONTH_FIRST = r"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.](?P<year>\d{4})"
 # As pandas and Python write a duration.
 _DURATION = rf"^(?P<day>-?\d+) days?(?:,? \+?{_CLOCK})?$"
+
+MAY_BE_TIME = r"(?i)^\d{4}[-/. ]|[-/., a-z]\d{4}($|[ ,t:])|\d days?"  # a quick test, which all of those pass
+
+# Dates and times that are recognised but not read, such as 1/2/24 and 10:30.
+ANY_DATE = rf"(?i)^(\d{{4}}-\d\d-\d\d|\d\d?[-./](\d\d?|{_MONTH})[-./](\d\d){{1,2}}|\d\d?:\d\d)($|[ T:])"
+# Those, and whatever holds a year, a month or a quarter, such as 2020-W05, Jan-20, 5 mai 2020 and 1Q20.
+ANY_PERIOD = (
+    rf"{ANY_DATE}|(^|\D)(1[89]|20)\d\d(\d{{4}}t\d*)?($|\D)|\b{_MONTH}\W*\d|\d\W*{_MONTH}(\b|\d)"
+    r"|^\d\d?/\d\d?$|^(q[1-4]\W+|[1-4]q)\d\d$|^\d\d\W?q[1-4]$|^\d\d?[-. ]+\pL{3,9}[-. ]+\d\d$|\d:\d\d"
+)
 
 
 class Times(NamedTuple):
@@ -65,10 +75,6 @@ def durations_in(words: pa.Array) -> Times:
     times.seconds[matched] = DAY * _number(fields["day"]) + _clock(fields)
     times.fraction[matched] = _number(fields["fraction"])
     return times
-
-
-def has_zone(dates: pa.Array) -> Array:
-    return matches(dates, rf"(?i):\d\d(\.\d+)? ?([ap]m)? ?{_ZONE}$")
 
 
 def date_names(times: Times) -> list[str]:
@@ -109,7 +115,7 @@ def _decimals(fraction: float) -> str:
 def _fields(words: pa.Array, pattern: str) -> tuple[Array, dict[str, pa.Array]]:
     """Which words match, and the named groups of those that do."""
     groups = pc.extract_regex(pc.ascii_lower(words), pattern)
-    fields = dict(zip(groups.type.names, groups.drop_null().flatten(), strict=True))
+    fields = dict(zip([field.name for field in groups.type], groups.drop_null().flatten(), strict=True))
     return np.asarray(groups.is_valid()), fields
 
 

@@ -6,12 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from misspec.data.files.cells import categories_in, cells_of, declared
 from misspec.data.files.source import NoRows, Origin, Scan, Source, missing_extra
 from misspec.data.files.spelling import tidy
+from misspec.data.files.times import is_stored_time
 from misspec.errors import listing
 
-TABLE_ROWS = 250_000
-_TEXT = pa.array(["text"])
+TABLE_ROWS = 250_000  # read at a time, unless the caller chooses
+_PREVIEW_ROWS = 100  # enough to show that a column is not plain
+_TEXT = pa.array(["text"])  # a preview that no plain reader accepts
 
 
 class Parquet(Source):
@@ -21,8 +24,8 @@ class Parquet(Source):
         with self._open() as file:
             self.schema = file.schema_arrow
             self.metadata = file.metadata
+        self.categories = categories_in(self.schema)
         self.starts = tuple(accumulate((group.num_rows for group in self._groups()), initial=0))
-        self._orders: dict[int, dict[Any, str]] = {}
         self.header = ["" if name.startswith("__index_level_") else tidy(name) for name in self.schema.names]
         if not self.starts[-1]:
             raise NoRows(f"{origin.name} has column names but no rows of data.")
@@ -44,13 +47,18 @@ class Parquet(Source):
         with self._open() as file:
             # Whoever sets the size of batches also runs the threads.
             for batch in file.iter_batches(scan.rows or TABLE_ROWS, groups, names, use_threads=not scan.rows):
-                yield pa.table(batch).select(names)
+                table = pa.table(batch)
+                yield pa.table([declared(table[name], name in self.categories) for name in names], names)
 
     def preview(self, column: int) -> tuple[pa.Array, bool]:
-        """Zero stands for any floats. For integers, the file's statistics give the extremes."""
+        """No cells stand for any floats or times. For integers, the file's statistics give the extremes."""
         name, kind = self.schema.names[column], self.schema.types[column]
+        if name in self.categories or pa.types.is_dictionary(kind):
+            return _TEXT, False
+        if pa.types.is_floating(kind) or is_stored_time(kind):
+            return pa.nulls(0, kind), True
         if not pa.types.is_integer(kind):
-            return pa.array([0.0]) if pa.types.is_floating(kind) else _TEXT, True
+            return next(self.tables(Scan([column], rows=_PREVIEW_ROWS)))[0].combine_chunks(), False
         leaf = [leaf.path for leaf in self.metadata.schema].index(name)
         extremes = []
         for group in self._groups():
@@ -60,15 +68,13 @@ class Parquet(Source):
             extremes += [known.min, known.max, None if known.null_count else 0]
         return pa.array(extremes, kind), True
 
-    def value_labels(self, column: int) -> Mapping[Any, str]:
-        """An ordered categorical keeps its order."""
-        kind = self.schema.types[column]
-        if not (pa.types.is_dictionary(kind) and kind.ordered):
-            return {}
-        if column not in self._orders:
-            chunks = (chunk for table in self.tables(Scan([column])) for chunk in table[0].chunks)
-            self._orders[column] = {level: str(level) for c in chunks for level in c.dictionary.to_pylist()}
-        return self._orders[column]
+    def column_notes(self, column: int) -> list[str]:
+        name, kind = self.schema.names[column], self.schema.types[column]
+        if name not in self.categories or pa.types.is_dictionary(kind) or pa.types.is_null(kind):
+            return []
+        return [
+            f"The levels of {name!r} were sorted, since Parquet keeps the order only of levels that are text."
+        ]
 
 
 class StatisticsFile(Source):
@@ -97,7 +103,9 @@ class StatisticsFile(Source):
     def tables(self, scan: Scan) -> Iterator[pa.Table]:
         names = [self.stored_names[i] for i in scan.columns]
         frame, _ = self._read(usecols=names)
-        yield pa.table({name: pa.array(frame[name], from_pandas=True) for name in names})
+        singles = [name for name in names if self.types[name] == "float" and frame[name].dtype == float]
+        frame = frame.astype(dict.fromkeys(singles, "float32"))
+        yield pa.table({name: cells_of(frame[name].array) for name in names})
 
     def value_labels(self, column: int) -> Mapping[Any, str]:
         labels = self.labels.get(self.stored_names[column], {})

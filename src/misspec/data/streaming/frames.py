@@ -6,15 +6,20 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from misspec.data.streaming.parts import Contents, Part, Request, between
-from misspec.data.table import Columns, as_table
+from misspec.data.files.cells import cells_of
+from misspec.data.files.decision import evidence_of
+from misspec.data.files.tally import Heading
+from misspec.data.memory import unwrapped
+from misspec.data.streaming.parts import Contents, Findings, Part, Request, changed
+from misspec.data.table import Columns
 from misspec.data.workers import Workers, is_dask
 from misspec.errors import DataError, MisspecError, first_line
 
-Converted = tuple[Columns, list[str]]
-"""A partition's columns, and which of them hold labels."""
+Cells = dict[str, Any]
+"""A partition's columns as Arrow's cells, or as NumPy arrays if each row holds an array."""
 
 
 def client_for() -> Any:
@@ -25,15 +30,12 @@ def client_for() -> Any:
     return chosen
 
 
-def partitions(frame: Any, names: Sequence[str], as_labels: Collection[str], executor: Any) -> list[Part]:
+def partitions(frame: Any, names: Sequence[str], executor: Any) -> list[Part]:
     """On a Dask client, the wanted columns are computed once and stay on the workers."""
     import dask
 
     key_of = {str(key): key for key in frame.columns}
-    convert = dask.delayed(_converted)
-    pieces = [
-        convert(piece, set(as_labels)) for piece in frame[[key_of[name] for name in names]].to_delayed()
-    ]
+    pieces = list(map(dask.delayed(_cells), frame[[key_of[name] for name in names]].to_delayed()))
     titles = [f"partition {number} of the Dask table" for number in range(len(pieces))]
     if is_dask(executor):
         pieces = executor.compute(pieces)
@@ -43,13 +45,13 @@ def partitions(frame: Any, names: Sequence[str], as_labels: Collection[str], exe
     return [FramePart(title, piece) for title, piece in zip(titles, pieces, strict=True)]
 
 
-def _converted(frame: pd.DataFrame, as_labels: Collection[str]) -> Converted:
-    table = as_table(frame)
-    columns, _ = table.read(table.names, as_labels)
-    numeric = {str(key) for key, dtype in frame.dtypes.items() if pd.api.types.is_numeric_dtype(dtype)}
-    return columns, [
-        n for n, values in columns.items() if isinstance(values, pd.Categorical) and n not in numeric
-    ]
+def _cells(frame: pd.DataFrame) -> Cells:
+    arrays = {str(key): unwrapped(values, str(key), as_labels=False) for key, values in frame.items()}
+    return {name: values if _holds_arrays(values) else cells_of(values) for name, values in arrays.items()}
+
+
+def _holds_arrays(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim > 1
 
 
 def _failure(title: str, error: BaseException) -> MisspecError:
@@ -64,16 +66,28 @@ class FramePart(Part):
 
     stands_alone = True
 
-    def inspect(self, request: Request) -> Contents:
-        columns, labelled = self._value()
-        return Contents((0, len(columns[request.names[0]])), {name: columns[name].dtype for name in labelled})
+    def examine(self, names: Sequence[str], as_labels: Collection[str], thorough: bool) -> Findings | None:
+        columns, evidence = self._value(), {}
+        for name in names:
+            cells = cells_of(np.zeros(0)) if _holds_arrays(columns[name]) else columns[name]
+            evidence[name] = evidence_of(Heading(name, name in as_labels, self.name), cells, thorough)
+        n_rows = len(columns[names[0]])
+        return Findings(evidence, (), n_rows) if n_rows else None
+
+    def open(self, request: Request, memo: int) -> Contents:
+        return Contents((0, memo))
 
     def read(self, request: Request, memo: Any, start: int, stop: int) -> Iterator[Columns]:
-        columns, rows = self._value()[0], request.batch_rows
-        batches = (
-            {n: values[at : at + rows] for n, values in columns.items()} for at in range(start, stop, rows)
-        )
-        return between(batches, start, start, stop)
+        columns = self._value()
+        for at in range(start, stop, request.batch_rows):
+            batch = {
+                name: values[at : min(at + request.batch_rows, stop)] for name, values in columns.items()
+            }
+            for name, cells in batch.items():
+                batch[name] = cells if _holds_arrays(cells) else request.decisions[name].reader.convert(cells)
+            if any(values is None for values in batch.values()):
+                raise changed(self.name)
+            yield batch
 
     def head(self, stop: int) -> Self:
         client: Any = getattr(self.source, "client", None)
@@ -81,9 +95,9 @@ class FramePart(Part):
             return self
         return replace(self, source=client.submit(_head, self.source, stop))
 
-    def _value(self) -> Converted:
+    def _value(self) -> Cells:
         source = self.source
-        if isinstance(source, tuple):
+        if isinstance(source, dict):
             return source
         client: Any = getattr(source, "client", False)
         if is_dask(client) or client is None:
@@ -99,5 +113,9 @@ class FramePart(Part):
             raise _failure(self.name, error) from error
 
 
-def _head(value: Converted, stop: int) -> Converted:
-    return {name: values[:stop].copy() for name, values in value[0].items()}, value[1]
+def _head(columns: Cells, stop: int) -> Cells:
+    """A copy, since a slice of Arrow's cells is sent with all that it was cut from."""
+    return {
+        name: values[:stop] if _holds_arrays(values) else values.take(np.arange(stop))
+        for name, values in columns.items()
+    }

@@ -2,56 +2,62 @@
 
 import bisect
 import functools
-import graphlib
 import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from misspec.data.blocks import Block, join
-from misspec.data.factors import places_in
+from misspec.data.files.decision import Decision, Evidence
 from misspec.data.progress import progress
 from misspec.data.streaming.stream import Stream
-from misspec.data.table import Column, Columns, Notes
+from misspec.data.table import Columns, Notes
 from misspec.data.threads import Outcome, stop_if_abandoned
 from misspec.data.workers import Workers, run_tasks
 from misspec.errors import DataError, listing
 
 BATCH_CELLS = 2**21
+"""About how many values are converted at a time."""
 FEWEST_TASK_ROWS = 2**15
+"""Smaller files share a task."""
 MOST_TASK_ROWS = 2**20
+"""Larger files are divided, where they can be."""
 
 Levels = Mapping[str, pd.CategoricalDtype]
 
 
-@dataclass(frozen=True)
-class Request:
-    """The columns to read, and which of them are wanted as categories or ids, or as text."""
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What a first look at a part finds."""
 
-    names: tuple[str, ...]
-    as_labels: frozenset[str]
-    as_text: frozenset[str] = frozenset()
+    evidence: Mapping[str, Evidence]
+    notes: Sequence[str]
+    memo: Any
+    """Whatever the part needs in order to be opened."""
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The columns to read, and how."""
+
+    decisions: Mapping[str, Decision]
 
     @property
     def batch_rows(self) -> int:
-        return int(np.clip(BATCH_CELLS // len(self.names), 2**12, 2**17))
+        return int(np.clip(BATCH_CELLS // len(self.decisions), 2**12, 2**17))
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """What a first look at a part finds."""
-
-    starts: Sequence[int] = (0,)
+    starts: Sequence[int]
     """The rows at which reading can begin, and then the number of rows."""
-    levels: Levels = field(default_factory=dict)
-    notes: Notes = ()
     memo: Any = None
-    """Whatever the part needs in order to be read again."""
+    """Whatever the part needs in order to be read."""
 
 
 class Part(ABC):
@@ -60,7 +66,11 @@ class Part(ABC):
     """Whether it lives on one worker, and so must not share a task with other parts."""
 
     @abstractmethod
-    def inspect(self, request: Request) -> Contents: ...
+    def examine(self, names: Sequence[str], as_labels: Collection[str], thorough: bool) -> Findings | None:
+        """None if the part has no rows."""
+
+    @abstractmethod
+    def open(self, request: Request, memo: Any) -> Contents: ...
 
     @abstractmethod
     def read(self, request: Request, memo: Any, start: int, stop: int) -> Iterator[Columns]:
@@ -85,7 +95,7 @@ class Span:
             end = position + stop - start
             for columns in part.read(self.request, memo, start, stop):
                 stop_if_abandoned()
-                rows = np.arange(position, position := position + len(columns[self.request.names[0]]))
+                rows = np.arange(position, position := position + len(next(iter(columns.values()))))
                 yield Block(columns, rows)
             if position != end:
                 raise changed(part.name)
@@ -119,7 +129,7 @@ class Places:
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """The blocks' columns are `Column`s as they were read, with missing values."""
+    """The blocks' columns are as `Table.read_masked` gives them, with missing values."""
 
     stream: Stream
     levels: Levels
@@ -134,79 +144,42 @@ class Joined:
 def join_parts(
     parts: Sequence[Part], names: Sequence[str], as_labels: Collection[str], workers: Workers
 ) -> Joined:
-    """Look at every part, to learn its length and the levels of its labels."""
-    request = Request(tuple(names), frozenset(as_labels))
-    found, levels = _inspected(parts, request, workers)
-    filled = [(part, contents) for part, contents in zip(parts, found, strict=True) if contents.starts[-1]]
-    if not filled:
+    """Decide each column once, from the evidence of all the parts, and then learn their lengths."""
+    evidence, memos, notes = _examined(parts, names, frozenset(as_labels), False, workers)
+    if not memos:
         raise DataError(f"There are no rows of data in {listing((part.name for part in parts), most=3)}.")
-    if mixed := {
-        name for name in request.as_labels & set(levels) if any(name not in c.levels for _, c in filled)
-    }:
-        # Ids such as 007 and A12 are all text, though some file may hold only the first kind.
-        request = replace(request, as_text=frozenset(mixed))
-        parts = [part for part, _ in filled]
-        found, levels = _inspected(parts, request, workers)
-        filled = list(zip(parts, found, strict=True))
+    if unsettled := [name for name in names if not evidence[name].is_enough]:
+        # Such as ids that are whole numbers in one file, and 007 and A12 in another.
+        evidence |= _examined(list(memos), unsettled, frozenset(as_labels), True, workers)[0]
+    request = Request({name: evidence[name].decision() for name in names})
+    opened = run_tasks(lambda task: task[0].open(request, task[1]), list(memos.items()), workers.current())
+    filled = list(zip(memos, progress(opened, len(memos), "Reading"), strict=True))
+
     offsets = list(itertools.accumulate((contents.starts[-1] for _, contents in filled), initial=0))
     stream = Stream(_cuts(filled, offsets), functools.partial(_span, request, filled, offsets))
-    places = Places([part.name for part, _ in filled], offsets)
-    labelled = {name: next(part.name for part, c in filled if name in c.levels) for name in levels}
-    harmonise = functools.partial(_with_levels, levels, labelled, places)
-    notes = dict.fromkeys(note for contents in found for note in contents.notes)
-    return Joined(stream.map(harmonise), levels, tuple(notes), workers, places)
+    decisions = request.decisions
+    levels = {name: decision.levels for name, decision in decisions.items() if decision.levels is not None}
+    notes += [note for decision in decisions.values() for note in decision.notes]
+    places = Places([part.name for part in memos], offsets)
+    return Joined(stream, levels, tuple(dict.fromkeys(notes)), workers, places)
 
 
-def _inspected(parts: Sequence[Part], request: Request, workers: Workers) -> tuple[list[Contents], Levels]:
-    orders: dict[str, _Order] = {}
-    found = []
-    looks = run_tasks(lambda part: part.inspect(request), parts, workers.current())
-    for contents in progress(looks, len(parts), "Opening"):
-        for name, dtype in contents.levels.items():
-            orders.setdefault(name, _Order(name)).add(dtype)
-        found.append(replace(contents, levels=dict.fromkeys(contents.levels, pd.CategoricalDtype())))
-    return found, {name: order.dtype() for name, order in orders.items()}
-
-
-class _Order:
-    """The levels of a column over all parts: sorted, unless the parts list them in an order of their own."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.sorted_levels: pd.Index | None = None
-        self.listed: list[pd.Index] = []
-        self.is_ordered = False
-
-    def add(self, dtype: pd.CategoricalDtype) -> None:
-        levels = dtype.categories
-        self.is_ordered |= bool(dtype.ordered)
-        if dtype.ordered or not levels.is_monotonic_increasing:
-            self.listed += [] if any(levels.equals(known) for known in self.listed) else [levels]
-        elif len(levels):
-            self.sorted_levels = levels if self.sorted_levels is None else self.sorted_levels.union(levels)
-
-    def dtype(self) -> pd.CategoricalDtype:
-        lists = self.listed + ([] if self.sorted_levels is None else [self.sorted_levels])
-        every = functools.reduce(pd.Index.union, lists) if lists else pd.Index([])
-        if (order := _only_order(self.listed, every)) is None and self.is_ordered:
-            raise DataError(
-                f"The parts of the data do not agree on the order of the levels of {self.name!r}. "
-                "Give every part the same list of levels."
-            )
-        return pd.CategoricalDtype(every.sort_values() if order is None else order, self.is_ordered)
-
-
-def _only_order(lists: Sequence[pd.Index], every: pd.Index) -> pd.Index | None:
-    """The one order of `every` that agrees with all the lists, if there is exactly one."""
-    steps = {pair for levels in lists for pair in itertools.pairwise(levels)}
-    sorter: graphlib.TopologicalSorter[Any] = graphlib.TopologicalSorter()
-    for earlier, later in steps:
-        sorter.add(later, earlier)
-    try:
-        order = list(sorter.static_order()) if len(every) > 1 else list(every)
-    except graphlib.CycleError:
-        return None
-    return pd.Index(order) if len(order) == len(every) and steps >= set(itertools.pairwise(order)) else None
+def _examined(
+    parts: Sequence[Part], names: Sequence[str], as_labels: Collection[str], thorough: bool, workers: Workers
+) -> tuple[dict[str, Evidence], dict[Part, Any], list[str]]:
+    """The evidence of all the parts together, the memo of each that has rows, and their notes."""
+    evidence: dict[str, Evidence] = {}
+    memos, notes = {}, list[str]()
+    looks = run_tasks(lambda part: part.examine(names, as_labels, thorough), parts, workers.current())
+    for part, found in zip(parts, progress(looks, len(parts), "Opening"), strict=True):
+        if found is None:
+            continue
+        memos[part] = found.memo
+        notes += found.notes
+        for name, own in found.evidence.items():
+            if evidence.setdefault(name, own) is not own:
+                evidence[name].merge(own)
+    return evidence, memos, notes
 
 
 def _cuts(parts: Sequence[tuple[Part, Contents]], offsets: Sequence[int]) -> list[int]:
@@ -232,36 +205,6 @@ def _span(
         needed = part.head(end) if end < contents.starts[-1] else part
         pieces.append((needed, contents.memo, max(start - offset, 0), end))
     return Span(request, start, pieces)
-
-
-def _with_levels(levels: Levels, labelled: Mapping[str, str], places: Places, block: Block) -> Block:
-    """Give every block the levels of the whole table. A part may have no value at all in a column."""
-    columns: dict[str, Any] = dict(block.columns)
-    for name, dtype in levels.items():
-        if isinstance(columns[name], pd.Categorical):
-            columns[name] = recoded(columns[name], dtype)
-        elif pd.isna(columns[name]).all():
-            columns[name] = pd.Categorical.from_codes(np.full(len(block), -1), dtype=dtype)
-        else:
-            place, _ = places.of(block.rows[0])
-            raise DataError(
-                f"Column {name!r} holds numbers in {place}, but labels in {labelled[name]}. Correct one of "
-                f"them, or write C({name}) if its values are categories."
-            )
-    return replace(block, columns=columns)
-
-
-def recoded(labels: pd.Categorical, dtype: pd.CategoricalDtype) -> Column:
-    """The labels with other levels, looking up no more levels than there are rows."""
-    if labels.dtype is dtype:
-        return labels
-    codes, levels = labels.codes, labels.categories
-    if len(levels) > len(codes):
-        codes, used = pd.factorize(codes)
-        new = np.where(used < 0, -1, places_in(dtype.categories, levels.take(used)))
-    else:
-        new = np.append(places_in(dtype.categories, levels), -1)
-    return pd.Categorical.from_codes(new[codes], dtype=dtype, validate=False)
 
 
 def between(batches: Iterable[Columns], at: int, start: int, stop: int) -> Iterator[Columns]:

@@ -12,18 +12,21 @@ from formulaic.parser.types import Factor
 from misspec.arrays import Array
 from misspec.data.blocks import Block, join
 from misspec.data.factors import State, evaluate, is_stateful, places_in, plain_columns
+from misspec.data.files.levels import recoded
 from misspec.data.rows import (
     GROUP,
     Dropped,
     Encode,
     Rows,
     Sampling,
+    as_weights,
     complete,
     one_cluster,
+    without_mask,
     without_unused_levels,
 )
 from misspec.data.sample import Sample, add_up
-from misspec.data.streaming.parts import Levels, Places, changed, recoded
+from misspec.data.streaming.parts import Levels, Places, changed
 from misspec.data.streaming.stream import Census, Encoding, Stream, Streamed, in_blocks_of, rank
 from misspec.data.streaming.tables import DividedTable
 from misspec.data.streaming.tallies import IdCounts
@@ -78,7 +81,7 @@ def survey(
         [*dict.fromkeys([*plain, *by, *(f for f in factors if not is_stateful(f))])], {*distinct, *by}
     )
     pool_share = min(min(POOL_ROWS, POOL_CELLS // len(wanted)) / joined.stream.cuts[-1], 1.0)
-    usable = functools.partial(joined.places.run, _usable, roles, set(joined.levels))
+    usable = functools.partial(joined.places.run, _usable, roles)
 
     def summarise(raw: Block) -> tuple[Dropped, _Findings]:
         block, dropped = usable(raw)
@@ -117,13 +120,11 @@ def _named_roles(sampling: Sampling) -> dict[str, str]:
     return sampling.roles()
 
 
-def _usable(roles: Mapping[str, str], labelled: Collection[str], raw: Block) -> tuple[Block, Dropped]:
-    """The complete rows. Whole numbers with gaps were read as labels, and are numbers again."""
+def _usable(roles: Mapping[str, str], raw: Block) -> tuple[Block, Dropped]:
+    """The complete rows."""
     keep, dropped = complete(dict(raw.columns), roles, len(raw), raw.rows)
     block = raw if dropped.n_kept == len(raw) else raw.take(np.flatnonzero(keep))
-    columns = {
-        name: values if name in labelled else np.asarray(values) for name, values in block.columns.items()
-    }
+    columns = {name: without_mask(values) for name, values in block.columns.items()}
     return replace(block, columns=columns), dropped
 
 
@@ -141,12 +142,12 @@ class _Findings:
     def of(cls, block: Block, roles: Mapping[str, str], subjects: Subjects, pool_share: float) -> "_Findings":
         ones = np.ones(len(block))
         counts, weights = (
-            block.columns[roles[r]] if r in roles else ones for r in ("freq_weights", "weights")
+            as_weights(block.columns[roles[r]]) if r in roles else ones for r in ("freq_weights", "weights")
         )
         ids = _cluster_ids(block, roles)
         return cls(
-            counts.sum(dtype=float),
-            np.sum(weights.astype(float) * counts),
+            counts.sum(),
+            np.sum(weights * counts),
             IdCounts.of(ids) if ids else 0,
             subjects.witnesses(block),
             [block.take(np.flatnonzero(rank(block.rows) < pool_share))],
@@ -240,7 +241,7 @@ def _with_units(
     return Block(
         block.columns if groups is None else {**block.columns, GROUP: places_in(groups, given["by"])},
         block.rows,
-        given["weights"] / scale if "weights" in given else None,
-        given["freq_weights"].astype(float) if "freq_weights" in given else None,
+        as_weights(given["weights"]) / scale if "weights" in given else None,
+        as_weights(given["freq_weights"]) if "freq_weights" in given else None,
         np.column_stack(codes) if codes else None,
     )

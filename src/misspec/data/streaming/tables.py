@@ -32,14 +32,15 @@ def divided_table(data: Any) -> Table:
 
     def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
         executor = client_for()
-        return join_parts(partitions(data, names, as_labels, executor), names, as_labels, Workers(executor))
+        return join_parts(partitions(data, names, executor), names, as_labels, Workers(executor))
 
     return DividedTable(tuple(map(str, data.columns)), lambda *request: join(*request).whole(), join=join)
 
 
 def _of_files(data: Any, options: ReadOptions) -> Table:
     from misspec.data.files import open_file
-    from misspec.data.streaming.folder import Folder, is_too_large, names_several_files
+    from misspec.data.streaming.folder import Folder, is_too_large
+    from misspec.data.streaming.paths import names_several_files
 
     def joiner(folder: Callable[[], Folder]) -> Join:
         def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
