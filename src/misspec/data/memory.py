@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from misspec.arrays import Array
-from misspec.data.files.cells import cells_of, declared
 from misspec.data.files.decision import evidence_of
 from misspec.data.files.floats import widened
+from misspec.data.files.stored import cells_of, declared
 from misspec.data.files.tally import Heading
 from misspec.errors import DataError
 

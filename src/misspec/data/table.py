@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from misspec.arrays import Array
-from misspec.data.files.cells import categories_in, declared
 from misspec.data.files.columns import EXACT_INTEGERS
+from misspec.data.files.stored import categories_in, declared
 from misspec.data.memory import typed, unwrapped
 from misspec.data.read_options import Files, ReadOptions, names_files
 from misspec.errors import DataError, listing, suggestion

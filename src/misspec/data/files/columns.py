@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from misspec.arrays import Array
 from misspec.data.files import spelling, times
-from misspec.data.files.cells import encode, stored_floats
 from misspec.data.files.levels import categorical, places_in, recoded
 from misspec.data.files.spelling import MISSING_CODES
+from misspec.data.files.stored import encode, stored_floats
 
 EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 

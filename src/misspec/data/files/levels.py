@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from misspec.arrays import Array
-from misspec.data.files.cells import as_text, is_number, stored_floats
+from misspec.data.files.stored import as_text, is_number, stored_floats
 from misspec.errors import DataError
 
 _LOOKING_UP = threading.Lock()

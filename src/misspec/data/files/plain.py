@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from misspec.arrays import Array
 from misspec.data.files import times
-from misspec.data.files.cells import is_number, is_text, stored_floats
 from misspec.data.files.columns import EXACT_INTEGERS, are_exact
 from misspec.data.files.spelling import MISSING_CODES
+from misspec.data.files.stored import is_number, is_text, stored_floats
 
 
 def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:

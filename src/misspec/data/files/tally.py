@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from misspec.arrays import Array
 from misspec.data.files import spelling, times
-from misspec.data.files.cells import encode, is_text
 from misspec.data.files.levels import LevelLists, categorical
 from misspec.data.files.spelling import CURRENCY, Habits, matches
+from misspec.data.files.stored import encode, is_text
 from misspec.errors import DataError, listing
 
 MOST_VALUES_KEPT = 100_000  # distinct numbers and dates remembered, unless the column is wanted as labels

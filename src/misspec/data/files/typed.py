@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from misspec.data.files.cells import categories_in, cells_of, declared
 from misspec.data.files.source import NoRows, Origin, Scan, Source, missing_extra
 from misspec.data.files.spelling import tidy
+from misspec.data.files.stored import categories_in, cells_of, declared
 from misspec.data.files.times import is_stored_time
 from misspec.errors import listing
 

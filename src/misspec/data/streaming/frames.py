@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from misspec.data.files.cells import cells_of
 from misspec.data.files.decision import evidence_of
+from misspec.data.files.stored import cells_of
 from misspec.data.files.tally import Heading
 from misspec.data.memory import unwrapped
 from misspec.data.streaming.parts import Contents, Findings, Part, Request, changed
