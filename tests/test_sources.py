@@ -441,3 +441,20 @@ def test_value_labels_must_agree_between_files(tmp_path):
         BASE.to_stata(tmp_path / f"{number}.dta", value_labels={"k": dict(enumerate(names))})
     with pytest.raises(ms.DataError, match=r"code 1 means 'b' in .*0\.dta, but 'c' in .*1\.dta"):
         fit("y ~ k", tmp_path)
+
+
+# Odd columns
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[None, None], ["", "NA"], pd.Categorical([None, None]), pl.Series([None, None], dtype=pl.Categorical)],
+)
+def test_a_column_with_no_values_is_missing(values):
+    assert pd.isna(column(values)[0]).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("values", [[{"a": 1}, {"a": 2}], pd.Series([None, [1, 2]]), ["a\udc80", "b"]])
+def test_cells_that_are_neither_numbers_nor_labels_are_refused(values):
+    with pytest.raises(ms.DataError, match="Column 'v' cannot be read"):
+        column(values)

@@ -11,7 +11,7 @@ from misspec.data.files.decision import evidence_of
 from misspec.data.files.floats import widened
 from misspec.data.files.stored import cells_of, declared
 from misspec.data.files.tally import Heading
-from misspec.errors import DataError
+from misspec.errors import DataError, first_line
 
 # What pandas calls the levels that need no conversion.
 _READY_LEVELS = ("string", "integer", "boolean")
@@ -26,15 +26,25 @@ def typed(values: Any, name: str, as_labels: bool) -> tuple[Any, tuple[str, ...]
         return values, ()
     if isinstance(values, pd.Categorical) and values.categories.inferred_type in _READY_LEVELS:
         return values, ()
-    cells = cells_of(values)
+    cells = column_cells(values, name)
     reader, notes = evidence_of(Heading(name, as_labels), cells).decision()
     return reader.convert(cells), notes
+
+
+def column_cells(values: Any, name: str) -> pa.ChunkedArray:
+    try:
+        return cells_of(values)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise DataError(
+            f"Column {name!r} cannot be read: {first_line(error)}. Give a number or a label for each row."
+        ) from error
 
 
 def unwrapped(values: Any, name: str, as_labels: bool) -> Any:
     """Arrow's cells, or a NumPy or pandas array. Only numbers have more than one dimension."""
     if type(values).__module__.startswith("polars") and hasattr(values, "dtype"):
-        values = values.to_arrow()
+        is_foreign = str(values.dtype) in ("Object", "Int128", "UInt128")  # to Arrow
+        values = np.fromiter(values, object) if is_foreign else values.to_arrow()
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return _from_arrow(
             declared(values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])), name

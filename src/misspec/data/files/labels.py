@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -44,9 +43,8 @@ def as_text(tally: Tally) -> Lookup:
     if not tally.as_labels:
         _refuse_disguised_values(tally)
     words = tally.words(MISSING | _clearly_missing(tally))
-    truths = [word.casefold() for word in words]
-    if not tally.as_labels and truths and set(truths) <= {"true", "false"}:
-        return Lookup.of(words, pd.array(np.equal(truths, "true"), "boolean"))
+    if not tally.as_labels and words and all(word.casefold() in ("true", "false") for word in words):
+        return Lookup.of(words, pd.array([word.casefold() == "true" for word in words], "boolean"))
     if kept := sorted((MISSING_AMONG_NUMBERS | {"None"}).intersection(words)):
         tally.notes.append(
             f"In {tally.name!r}, cells with {listing(map(repr, kept))} were read as labels; "

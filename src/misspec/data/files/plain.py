@@ -97,19 +97,20 @@ class PlainIds:
 
     def _integers(self, cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
         if pa.types.is_floating(cells.type):
-            return _whole(stored_floats(cells))
+            return _whole(cells)
         if is_number(cells.type):
             return _cast(cells, pa.int64())
         return _parse(cells, pa.int64()) if self.from_text and cells.type == pa.string() else None
 
 
-def _whole(numbers: Array) -> pa.ChunkedArray | None:
-    is_exact = abs(numbers) < EXACT_INTEGERS
-    missing = None if is_exact.all() else np.isnan(numbers)
+def _whole(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Floats as integers, if all are whole and none is too large to be exact."""
+    numbers = stored_floats(cells)
+    missing = np.isnan(numbers) if np.isnan(numbers.max(initial=0)) else None
     if missing is not None:
-        if not (is_exact | missing).all():
-            return None
         numbers = np.where(missing, 0, numbers)
+    if max(numbers.max(initial=0), -numbers.min(initial=0)) >= EXACT_INTEGERS:
+        return None
     integers = numbers.astype(np.int64)
     return pa.chunked_array([pa.array(integers, mask=missing)]) if (integers == numbers).all() else None
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 # Missing in any column.
-MISSING = frozenset(["", ".", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NULL", "\\N"])
+MISSING = frozenset(["", ".", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NaT", "NULL", "\\N"])
 # Missing among numbers, but perhaps labels among labels. "None" and "-" are in neither set: they can mean 0.
 MISSING_AMONG_NUMBERS = frozenset(["NA", "na", "N.A.", "n.a.", "null", "?", "..", "missing", "Missing"])
 MISSING_CODES = MISSING | MISSING_AMONG_NUMBERS

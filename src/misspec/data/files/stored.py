@@ -3,6 +3,8 @@
 Cells of a dictionary type are a category that the source declares, with its levels in order.
 """
 
+import contextlib
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,8 @@ from misspec.data.files import spelling, times
 from misspec.data.files.floats import widened
 
 # What pandas calls the Python objects that Arrow stores unchanged. Any others are taken as they print.
-_STORABLE = (
-    "string",
-    "integer",
-    "floating",
-    "mixed-integer-float",
-    "decimal",
-    "boolean",
-    "timedelta",
-    "empty",
-)
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+_STORABLE = (*_NUMBERS, "string", "bytes", "boolean", "timedelta", "empty")
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -59,11 +53,13 @@ def cells_of(values: Any) -> pa.ChunkedArray:
 def _from_objects(values: Array) -> pa.Array:
     missing = pd.isna(values)
     values = np.where(missing, np.array(None), values)
-    if pd.api.types.infer_dtype(values) in _STORABLE:
-        try:
+    kind = pd.api.types.infer_dtype(values)
+    if kind in _STORABLE:
+        with contextlib.suppress(pa.ArrowException, OverflowError):
             return pa.array(values)
-        except (pa.ArrowException, OverflowError):
-            pass  # integers too long for 64 bits, or for the floats among them
+    if kind in _NUMBERS:  # with integers too long for 64 bits, or for the floats among them
+        with contextlib.suppress(pa.ArrowException):
+            return pa.array([None if value is None else Decimal(str(value)) for value in values])
     codes, distinct = pd.factorize(values)
     return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=missing))
 
@@ -99,6 +95,8 @@ def stored_floats(cells: pa.Array | pa.ChunkedArray) -> Array:
 
 def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, Array]:
     """The distinct cells as tidy text, and each row's position among them. A null is an empty cell."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
     if isinstance(cells.type, pa.BaseExtensionType):
         cells = _from_objects(np.asarray(cells.to_pandas(), dtype=object))
     if pa.types.is_null(cells.type) or cells.type == pa.string_view():
@@ -121,7 +119,14 @@ def as_text(cells: pa.Array) -> pa.Array:
         return pa.array(text, pa.string())
     if pa.types.is_decimal(cells.type):  # Arrow writes some with an exponent
         return pa.array([None if value is None else f"{value:f}" for value in cells.to_pylist()], pa.string())
-    try:
-        return cells.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes that are not text, as in some ids
-        return pa.array([None if value is None else repr(value) for value in cells.to_pylist()], pa.string())
+    if "binary" in str(cells.type):
+        return pa.array(
+            [None if value is None else _spelt(value) for value in cells.to_pylist()], pa.string()
+        )
+    return cells.cast(pa.string())
+
+
+def _spelt(content: bytes) -> str:
+    """Bytes may be text, or an id that is no text at all."""
+    text = content.decode(errors="surrogateescape")
+    return text if text.isprintable() else f"#{content.hex()}"

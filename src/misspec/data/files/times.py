@@ -29,8 +29,8 @@ _MONTH_FIRST = r"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.](?P<year>\d{4})"
 # As pandas and Python write a duration.
 _DURATION = rf"^(?P<day>-?\d+) days?(?:,? \+?{_CLOCK})?$"
 
-MAY_BE_TIME = r"(?i)^\d{4}[-/. ]|[-/., a-z]\d{4}($|[ ,t:])|\d days?"  # a quick test, which all of those pass
-
+# A quick test, which all of those pass.
+MAY_BE_TIME = rf"(?i)\d[-/.]\d\d?[-/.]\d|\d days?|{_MONTH}.*\d{{4}}|\d{{4}}.{_MONTH}"
 # Dates and times that are recognised but not read, such as 1/2/24 and 10:30.
 ANY_DATE = rf"(?i)^(\d{{4}}-\d\d-\d\d|\d\d?[-./](\d\d?|{_MONTH})[-./](\d\d){{1,2}}|\d\d?:\d\d)($|[ T:])"
 # Those, and whatever holds a year, a month or a quarter, such as 2020-W05, Jan-20, 5 mai 2020 and 1Q20.

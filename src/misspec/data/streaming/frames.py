@@ -12,7 +12,7 @@ import pandas as pd
 from misspec.data.files.decision import evidence_of
 from misspec.data.files.stored import cells_of
 from misspec.data.files.tally import Heading
-from misspec.data.memory import unwrapped
+from misspec.data.memory import column_cells, unwrapped
 from misspec.data.streaming.parts import Contents, Findings, Part, Request, changed
 from misspec.data.table import Columns
 from misspec.data.workers import Workers, is_dask
@@ -47,7 +47,10 @@ def partitions(frame: Any, names: Sequence[str], executor: Any) -> list[Part]:
 
 def _cells(frame: pd.DataFrame) -> Cells:
     arrays = {str(key): unwrapped(values, str(key), as_labels=False) for key, values in frame.items()}
-    return {name: values if _holds_arrays(values) else cells_of(values) for name, values in arrays.items()}
+    return {
+        name: values if _holds_arrays(values) else column_cells(values, name)
+        for name, values in arrays.items()
+    }
 
 
 def _holds_arrays(values: Any) -> bool:
