@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+import statsmodels.formula.api as smf
 from conftest import HERE
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -162,7 +163,7 @@ GAPPED_IDS = {
     "decimals": [None, *map(decimal.Decimal, IDS[1:])],
     "past 64 bits": [None, *(2**70 + each for each in IDS[1:])],
     "bytes": [None, *(each.to_bytes(8) for each in IDS[1:])],
-    "nanoseconds": pd.to_datetime(pd.array(IDS, "Int64")),
+    "nanoseconds": np.array(IDS, "datetime64[ns]"),
     "polars": pl.Series(IDS),
     "Arrow": pa.array(IDS),
     "Arrow dtype": pd.array(IDS, "int64[pyarrow]"),
@@ -255,6 +256,15 @@ def test_numbers_stored_as_text_are_refused_or_are_levels(tmp_path):
         with pytest.raises(ms.DataError, match=r"numbers stored as text.*C\(k\)"):
             fit("y ~ k", data)
         assert fit("y ~ C(k)", data).names[1:3] == ("C(k)[T.6]", "C(k)[T.10]")
+
+
+def test_a_converted_fit_keeps_the_levels_that_statsmodels_found():
+    frame = BASE.assign(k=BASE.k * 1.0, code=BASE.b.map({0: "2", 1: "10"}))
+    result = smf.ols("y ~ x + C(k) + code", frame).fit()
+    converted = ms.from_statsmodels(result)
+    assert set(result.params.index) < set(converted.names)
+    new = frame.astype({"code": "category"})[:3]
+    np.testing.assert_allclose(converted.predict(new)["estimate"], result.predict(frame[:3]))
 
 
 # Single precision

@@ -2,6 +2,7 @@
 
 import contextlib
 import keyword
+import re
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -83,10 +84,11 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
     formula = getattr(model, "formula", None)
     if isinstance(formula, str) and rows.source is not None:
         own, _, terms = map(str.strip, formula.partition("~"))
+        variables = _with_own_levels(rows.variables(), terms)
         if translation.trials is None and translation.levels is None:
             with contextlib.suppress(MisspecError):  # so that compare can see a log(y)
-                return attempt(own, terms, rows.variables())
-        data = rows.variables().drop(columns=own, errors="ignore")
+                return attempt(own, terms, variables.copy())
+        data = variables.drop(columns=own, errors="ignore")
         with contextlib.suppress(MisspecError):
             return attempt(_quoted(_add(data, response, translation.response)), terms, data)
 
@@ -98,6 +100,15 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
         return conversion
     bound = replace(conversion.bound, notes=(BY_COLUMN, *conversion.bound.notes))
     return conversion._replace(bound=bound)
+
+
+def _with_own_levels(data: pd.DataFrame, terms: str) -> pd.DataFrame:
+    """statsmodels takes any text for labels, and names the level 2.0 of a float as it prints."""
+    for name in data.columns.intersection(pd.Index(re.findall(r"\w+", terms))):
+        is_coded = pd.api.types.is_float_dtype(data[name]) and re.search(rf"\bC\({name}[,)]", terms)
+        if is_coded or pd.api.types.infer_dtype(data[name]) == "string":
+            data[name] = data[name].astype("category")
+    return data
 
 
 def _response_name(model: Any) -> str:
