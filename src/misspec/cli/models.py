@@ -7,7 +7,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,15 +66,17 @@ class ModelFile:
         return defined[self.name]
 
     def _run(self) -> dict[str, Any]:
-        import jax
+        from misspec.optional_jax import float64, load_jax
 
+        with suppress(SpecificationError):  # a sequence model needs no JAX
+            load_jax()
         if not self.path.is_file():
             raise SpecificationError(f"There is no file {self.path}. Check the name and the folder.")
         folder = str(self.path.resolve().parent)
         sys.path.insert(0, folder)
         try:
             # What the file prints must not mix with the results, and its constants must not be float32.
-            with redirect_stdout(sys.stderr), jax.enable_x64(True):
+            with redirect_stdout(sys.stderr), float64():
                 return runpy.run_path(str(self.path))
         except Exception as error:
             lines = [

@@ -1,45 +1,94 @@
-"""Running JAX: in float64 without touching its global flags, and on a few padded shapes."""
+"""A user's JAX function: frozen, recorded once, and compiled for a few padded shapes in one shared cache."""
 
+import abc
+import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar
 
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.data.frozen import Frozen
 from misspec.errors import SpecificationError
-from misspec.models.index import Partials
+from misspec.models.jaxprs import Recording, jit
 from misspec.models.mistakes import explaining
+from misspec.optional_jax import float64, load_jax
 
-CHUNK = 2**15
-
-
-def run_jax(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a JAX function in float64, which is a setting of each thread, and return NumPy arrays."""
-    import jax
-
-    with jax.enable_x64(True):
-        return jax.tree.map(np.asarray, function(*arguments))
+Kernel = Callable[..., Callable[..., Any]]
+"""`kernel(function, is_reverse, *settings)` builds what is to be compiled. If `is_reverse`, it must do
+without forward-mode derivatives."""
 
 
-def jit(function: Callable[..., Any]) -> Any:
-    import jax
+class Traced(abc.ABC):
+    """A frozen function, with the arithmetic that it does on arguments like its `examples`."""
 
-    return jax.jit(function, compiler_options=_compiler_options())
+    subject: ClassVar[str]
+    """What a message calls it."""
+    signature: ClassVar[str]
+    """The arguments that it should take, in words."""
+    frozen: Frozen
+
+    @property
+    @abc.abstractmethod
+    def examples(self) -> tuple[Any, ...]:
+        """Arguments for `apply`: arrays, or dicts of them."""
+
+    @abc.abstractmethod
+    def apply(self, *arguments: Any) -> Any:
+        """Call the user's function."""
+
+    @functools.cached_property
+    def recording(self) -> Recording:
+        with self.explained():
+            recording = Recording(self.apply, self.examples, self.frozen.key)
+        version = load_jax().__version__
+        first_version, digest = vars(self).setdefault("_as_fitted", (version, recording.digest))
+        if first_version == version and digest != recording.digest:
+            raise SpecificationError(
+                f"{self.subject} is not what it was when fitted: it reads something that a fit cannot keep, "
+                "such as a file or a setting of an installed package, and that differs here. Read it into a "
+                "variable outside the function, and fit again."
+            )
+        return recording
+
+    def explained(self) -> contextlib.AbstractContextManager[None]:
+        return explaining(self.frozen.function, self.subject, self.signature)
+
+    def compiled(self, kernel: Kernel, *settings: Hashable, order: int, is_guarded: bool = False) -> Any:
+        """A kernel that takes derivatives up to `order`. It runs in float64, and returns NumPy arrays."""
+        compiled = _compiled(self.recording, kernel, settings, is_guarded)
+
+        def run(*arguments: Any) -> Any:
+            with explaining(self.frozen.function, self.subject, self.signature, order), float64():
+                return compiled(*arguments)
+
+        return run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "recording"}
 
 
-@functools.cache
-def _compiler_options() -> dict[str, bool]:
-    """XLA's older code generator compiles these kernels in half the time, where it is still on offer."""
-    import jax
+@functools.lru_cache(maxsize=128)
+def _compiled(recording: Recording, kernel: Kernel, settings: tuple[Any, ...], is_guarded: bool) -> Any:
+    """Forward mode is faster, but most rules given by `custom_vjp`, as odeint's is, need reverse mode."""
+    function = recording.function(is_guarded)
+    forward, reverse = (
+        jit(kernel(function, mode, *settings), recording.leaves_xla) for mode in (False, True)
+    )
+    chosen = forward
 
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: (), compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+    def run(*arguments: Any) -> Any:
+        nonlocal chosen
+        try:
+            return chosen(*arguments)
+        except (TypeError, NotImplementedError):
+            if not recording.has_reverse_rule:
+                raise
+        chosen = reverse
+        return reverse(*arguments)
+
+    return run
 
 
 def padded_length(length: int) -> int:
@@ -55,70 +104,3 @@ def padded(values: Array, length: int) -> Array:
     out = np.empty((length, *values.shape[1:]), values.dtype)
     out[: len(values)], out[len(values) :] = values, values[-1]
     return out
-
-
-def elementwise_derivatives(
-    logpdf: Callable[..., Any], y: Array, predictors: Sequence[Array], extras: Mapping[str, Array], order: int
-) -> Iterator[Any]:
-    """Yield `logpdf(y, *predictors, **extras)` and then its `Partials` in the predictors, order by order.
-
-    Those up to `order` are computed together. Arguments broadcast against each other.
-    """
-    shape = np.broadcast_shapes(y.shape, *(values.shape for values in (*predictors, *extras.values())))
-    arguments = [np.broadcast_to(values, shape).ravel() for values in (y, *predictors, *extras.values())]
-    size = arguments[0].size
-    length = min(CHUNK, max(1024, 1 << (size - 1).bit_length()))
-
-    def compute(highest: int) -> Array:
-        compiled = _compiled(logpdf, len(predictors), tuple(extras), highest)
-        chunks = []
-        for start in range(0, size, length):
-            stacked = np.stack(
-                [padded(each[start : start + length], length) for each in arguments], dtype=float
-            )
-            with explaining(
-                logpdf, "The log-density", "y, each linear predictor, and each auxiliary parameter"
-            ):
-                chunks.append(run_jax(compiled, stacked))
-        if chunks[0].ndim != 2:
-            raise SpecificationError("The log-density must return one number for one observation.")
-        whole = chunks[0] if len(chunks) == 1 else np.concatenate(chunks, axis=1)
-        return whole[:, :size].reshape(-1, *shape)
-
-    values = compute(max(order, 2))  # one compile serves the whole fit
-    yield values[0]
-    for wanted in (1, 2, 3):
-        keys = _keys(len(predictors), wanted)
-        if len(values) < len(keys):
-            values = compute(wanted)
-        partials: Partials = {
-            key: value for key, value in zip(keys, values, strict=False) if len(key) == wanted
-        }
-        yield partials
-
-
-def _keys(n_predictors: int, highest: int) -> list[tuple[int, ...]]:
-    choose = functools.partial(itertools.combinations_with_replacement, range(n_predictors))
-    return [key for order in range(highest + 1) for key in choose(order)]
-
-
-@functools.lru_cache(maxsize=64)
-def _compiled(
-    logpdf: Callable[..., Any], n_predictors: int, extra_names: tuple[str, ...], highest: int
-) -> Any:
-    import jax
-    import jax.numpy as jnp
-
-    def all_derivatives(stacked: Any) -> Any:
-        y, predictors, extras = stacked[0], list(stacked[1 : 1 + n_predictors]), stacked[1 + n_predictors :]
-
-        def derivative(key: tuple[int, ...], at: list[Any]) -> Any:
-            if not key:
-                return logpdf(y, *at, **dict(zip(extra_names, extras, strict=True)))
-            j = key[0]
-            along = lambda value: derivative(key[1:], [*at[:j], value, *at[j + 1 :]])  # noqa: E731
-            return jax.jvp(along, (at[j],), (jnp.ones_like(y),))[1]
-
-        return jnp.stack([derivative(key, predictors) for key in _keys(n_predictors, highest)])
-
-    return jit(jax.vmap(all_derivatives, in_axes=1, out_axes=1))

@@ -3,7 +3,6 @@
 Each takes A and B of shape (R, k, k), and returns m components for each data set.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.data.frozen import Frozen
 from misspec.errors import SpecificationError
-from misspec.models.autodiff import run_jax
+from misspec.models.autodiff import Traced
 from misspec.models.matrices import scaled_inverse
+from misspec.optional_jax import load_jax
 
 
 class Expansion(NamedTuple):
@@ -171,30 +172,33 @@ def selection_test(selection: Any, k: int) -> Test:
 
 def user_test(function: Callable[[Any, Any], Any], k: int) -> Test:
     """The test of a function of two matrices, written in jax.numpy."""
-    import jax
-
-    compiled = _differentiated(function)
-    try:
-        size = run_jax(compiled, np.eye(k), np.eye(k))[0].size
-    except (jax.errors.JAXTypeError, TypeError, ValueError, IndexError) as error:
-        raise SpecificationError(
-            f"The test must be a function s(A, B) of two {k} by {k} matrices that returns numbers, written "
-            f"in jax.numpy with no Python if on their values. It raised: {str(error).splitlines()[0]}"
-        ) from error
+    traced = _UserTest(Frozen(function), k)
+    ((size,),) = traced.recording.shapes
 
     def expanded(a: Array, b: Array) -> Expansion:
-        value, *slopes = map(np.stack, zip(*map(functools.partial(run_jax, compiled), a, b), strict=True))
+        compiled = traced.compiled(_with_slopes, order=1)
+        value, *slopes = map(np.stack, zip(*map(compiled, a, b), strict=True))
         return Expansion(value, *((slope + slope.swapaxes(2, 3)) / 2 for slope in slopes))
 
     return Test(expanded, components=lambda _: size)
 
 
-@functools.lru_cache(maxsize=16)
-def _differentiated(function: Callable[[Any, Any], Any]) -> Any:
-    import jax
-    import jax.numpy as jnp
+@dataclass(frozen=True, eq=False)
+class _UserTest(Traced):
+    subject = "The test, which must be a function s(A, B) written in jax.numpy,"
+    signature = "two matrices"
 
-    def flat(a: Any, b: Any) -> Any:
-        return jnp.ravel(jnp.asarray(function(a, b), dtype=float))
+    frozen: Frozen
+    k: int
 
-    return jax.jit(lambda a, b: (flat(a, b), *jax.jacrev(flat, argnums=(0, 1))(a, b)))
+    @property
+    def examples(self) -> tuple[Array, Array]:
+        return np.eye(self.k), np.eye(self.k)
+
+    def apply(self, *arguments: Any) -> Any:
+        return load_jax().numpy.asarray(self.frozen.function(*arguments), dtype=float).ravel()
+
+
+def _with_slopes(function: Callable[..., Any], is_reverse: bool) -> Callable[..., Any]:
+    slopes = load_jax().jacrev(function, argnums=(0, 1))
+    return lambda a, b: (function(a, b), *slopes(a, b))

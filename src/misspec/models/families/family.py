@@ -1,5 +1,6 @@
 """What a regression family is: one log-density of a few linear predictors."""
 
+import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from misspec.arrays import Array
+from misspec.data.frozen import Frozen
 from misspec.errors import SpecificationError, listing
-from misspec.models.autodiff import elementwise_derivatives
+from misspec.models.families.density import LogDensity
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index import IndexTerms, Partials
 from misspec.models.products import Stored
@@ -102,6 +104,19 @@ class Family:
             return find_family, (self.name,)
         return _unpickled, (cloudpickle.dumps(vars(self)),)
 
+    def frozen(self) -> "Family":
+        """The family as a fit keeps it, out of reach of later changes to what its functions read."""
+        changes: dict[str, Any] = {
+            name: Frozen(value) for name, value in vars(self).items() if _can_change(value)
+        }
+        if self.uses_jax and self.derivatives is None:
+            logpdf = self.logpdf.frozen if isinstance(self.logpdf, LogDensity) else changes.get("logpdf")
+            n_predictors = len(self.parts) + len(self.auxiliary)
+            changes["logpdf"] = LogDensity(logpdf or Frozen(self.logpdf), n_predictors, self.columns)
+        if (limits := {name: family.frozen() for name, family in self.limits.items()}) != self.limits:
+            changes["limits"] = limits
+        return replace(self, **changes) if changes else self
+
     def on_parts(self, count: int) -> "Family":
         """The family for a formula of `count` parts. The last stands in for any that were left out."""
         if all(part < count for _, part in self.parts):
@@ -122,8 +137,8 @@ class Family:
             return IndexTerms(
                 designs, lambda: self.logpdf(y, *predictors, **extras), partials, self.orthogonal
             )
-        if self.uses_jax:
-            expansion = elementwise_derivatives(self.logpdf, y, predictors, extras, order)
+        if isinstance(self.logpdf, LogDensity):
+            expansion = self.logpdf.expansion(y, predictors, extras, order)
         else:
             variables = [Jet.variable(value, j) for j, value in enumerate(predictors)]
             expansion = _expansion(self.logpdf(y, *variables, **extras), len(variables))
@@ -140,6 +155,12 @@ class Template:
     """Takes the `options` that were given, other than the offset. `levels` is always given."""
     options: tuple[str, ...]
     response: ResponseKind = "numbers"
+
+
+def _can_change(value: Any) -> bool:
+    """Whether it is a function, other than a built-in family's or one that is already frozen."""
+    function = value.func if isinstance(value, functools.partial) else value
+    return callable(value) and not str(getattr(function, "__module__", "")).startswith("misspec.")
 
 
 def _unpickled(fields: bytes) -> Family:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.frozen import Frozen
 from misspec.data.sample import Sample
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.models.autodiff import padded_length
@@ -39,7 +40,7 @@ class UserModel(Model):
     """The size of the sample, which decides what is worth compiling."""
     values: Array
     """All the parameters: the start of the free ones, and the others where they are held."""
-    simulator: Callable[..., Mapping[Any, Any]] | None = None
+    simulator: Frozen | None = None
     declared: tuple[str, bool] | None = None
     """The column that the user calls the response, and whether it is discrete."""
     observations: str = "rows"
@@ -110,15 +111,13 @@ class UserModel(Model):
         )
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
-        import jax
-
         if self.simulator is None:
             return super().simulate(theta, block, rng, size)
         draws = []
         for _ in range(size):  # each draw gets its own copies, which the simulator is free to overwrite
             p = NamedParameters(self.program.parameters.unpack(self._with(theta)))
             data = self.program.row(functools.cache(lambda name: block.columns[name].copy()))
-            with explaining(self.simulator, "The simulator", "(p, data, rng)"), jax.enable_x64(True):
+            with explaining(self.simulator.function, "The simulator", "(p, data, rng)"):
                 drawn = self.simulator(p, data, rng)
             if not isinstance(drawn, Mapping) or not drawn:
                 raise SpecificationError(
@@ -199,8 +198,9 @@ class UserModel(Model):
 
 _HINTS = {
     "non-finite": (
-        "Choose start values and bounds at which every row is possible. If only the derivatives fail, look "
-        "for jnp.where around a log or sqrt: both branches are differentiated, so guard the argument too."
+        "Choose start values and bounds at which every row is possible. If x can be 0, write "
+        "jax.scipy.special.xlogy(x, y) for x * log(y). If only the derivatives fail, look for jnp.where "
+        "around a log, root, power or division: both branches are differentiated, so guard the argument too."
     ),
     "convergence": (
         "Check that the function returns the log-likelihood and not its negative. Try other start values or "

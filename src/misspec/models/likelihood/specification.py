@@ -9,6 +9,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.factors import require_finite, with_levels
+from misspec.data.frozen import Frozen
 from misspec.data.rows import Sampling, preview, scan_rows, select_rows
 from misspec.data.table import Column, Columns, Table, as_table
 from misspec.errors import SpecificationError, listing
@@ -98,7 +99,8 @@ class Likelihood:
         declared = None if self.response is None else (self.response, bool(self.discrete))
         observations = "rows" if self.group is None else f"groups of {self.group}"
         start = self.parameters.start
-        model = UserModel(program, self.name, sample.n_rows, start, self.simulate, declared, observations)
+        simulator = None if self.simulate is None else Frozen(self.simulate)
+        model = UserModel(program, self.name, sample.n_rows, start, simulator, declared, observations)
         model.check_indices(sample)
         return Bound(model, sample, (*rows.notes, *notes), rows.groups)
 

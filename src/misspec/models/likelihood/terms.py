@@ -2,19 +2,23 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from misspec.arrays import Array
-from misspec.models.autodiff import jit, padded, run_jax
+from misspec.models.autodiff import Kernel, padded
+from misspec.models.likelihood import kernels
 from misspec.models.likelihood.tracing import Program
 from misspec.models.terms import DenseTerms, Terms
+from misspec.optional_jax import float64, load_jax
 
 ROWS_PER_CALL = 2**13
+"""About how many rows, over all members of a batch, one call of the compiled code should take."""
 MOST_MEMBERS_PER_CALL = 16
+"""A smaller batch is padded to this many, so more would waste arithmetic."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +42,14 @@ class UserTerms(Terms):
     def _first(self) -> tuple[Array, ...]:
         if self.is_whole:
             return self._dense.derivatives[:2]
-        loglik, scores = self._run("scores", self._members_per_call)
+        loglik, scores = self._run(kernels.scores, 1, self._members_per_call)
         return loglik[:, : self.n_rows], scores[:, self.free, : self.n_rows]
 
     @functools.cached_property
     def _dense(self) -> DenseTerms:
-        loglik, scores, hessians = (values[..., : self.n_rows] for values in self._run("hessians", 1))
+        loglik, scores, hessians = (
+            values[..., : self.n_rows] for values in self._run(kernels.hessians, 2, 1)
+        )
         return DenseTerms(
             (loglik, scores[:, self.free], hessians[:, self.free][:, :, self.free]), self._third
         )
@@ -59,7 +65,7 @@ class UserTerms(Terms):
     def hessian(self, weights: Array | None = None) -> Array:
         if self.is_whole or "_dense" in vars(self):
             return self._dense.hessian(weights)
-        (total,) = self._run("summed hessian", self._members_per_call, self._padded_weights(weights))
+        (total,) = self._run(kernels.summed_hessian, 2, self._members_per_call, self._padded_weights(weights))
         return total[:, self.free][:, :, self.free].copy()  # what JAX returns is read-only
 
     def traces(self, matrices: Array) -> Array:
@@ -75,13 +81,14 @@ class UserTerms(Terms):
         return self._dense.hessians(weights, starts, ends)
 
     def _third(self, weights: Array | None) -> Array:
-        (total,) = self._run("summed third", 1, self._padded_weights(weights))
+        (total,) = self._run(kernels.summed_third, 3, 1, self._padded_weights(weights))
         return total[:, self.free][:, :, self.free][..., self.free]
 
     def out_of_range(self) -> tuple[int, str] | None:
         """The first row that indexes past the end of an array, and JAX's account of it."""
-        checker = _index_checker(self.program)
-        message = run_jax(lambda: checker(self.parameters[0], self._shared).get() or "").item()
+        errors = self.program.compiled(kernels.index_errors, order=0)(self.parameters[0], self._shared)
+        with float64():
+            message = errors.get() or ""
         found = re.search(r"at mapped index (\d+): (.*)", message)
         return None if found is None else (int(found[1]), found[2].strip())
 
@@ -99,78 +106,43 @@ class UserTerms(Terms):
         out[:, : self.n_rows] = given
         return out
 
-    def _run(self, kernel: str, per_call: int, *weights: Array) -> list[Array]:
-        """The kernel's outputs, each with the batch on its first axis."""
-        import jax
+    def _run(self, kernel: Kernel, order: int, per_call: int, *weights: Array) -> list[Array]:
+        """The kernel's outputs, each with the batch on its first axis.
 
+        Guarded steps cost time, so they are used only where a finite log-likelihood lacks derivatives.
+        """
+        compiled = functools.partial(self.program.compiled, kernels.over_members, kernel, order=order)
+        outputs = self._in_calls(compiled(), per_call, weights)
+        is_finite = _is_finite(outputs[-1])
+        if is_finite.all():
+            return outputs
+        loglik = outputs[0] if len(outputs) > 1 else self.loglik
+        if (_is_finite(loglik) & ~is_finite).any():
+            return self._in_calls(compiled(is_guarded=True), per_call, weights)
+        return outputs
+
+    def _in_calls(
+        self, compiled: Callable[..., Any], per_call: int, weights: tuple[Array, ...]
+    ) -> list[Array]:
+        jax = load_jax()
         last_row = np.minimum(np.arange(self.length), self.n_rows - 1)
         draws = {name: values.take(last_row, axis=1) for name, values in self.draws.items()}
         shared = {name: values for name, values in self._shared.items() if name not in draws}
         varying = (self.parameters, draws, *weights)
         size = max(map(len, jax.tree.leaves(varying)))
-
-        def calls() -> Iterator[Any]:
+        with float64():
             rows = jax.device_put(shared) if size > per_call else shared
-            for start in range(0, size, per_call):
-                members = np.arange(start, start + per_call)
-                own = jax.tree.map(functools.partial(np.take, indices=members, axis=0, mode="clip"), varying)
-                yield _compiled(self.program, kernel)(rows, *own)
-
-        outputs = run_jax(list, calls())
+        outputs = []
+        for start in range(0, size, per_call):
+            members = np.arange(start, start + per_call)
+            own = jax.tree.map(functools.partial(np.take, indices=members, axis=0, mode="clip"), varying)
+            outputs.append(compiled(rows, *own))
         return [
             parts[0][:size] if len(parts) == 1 else np.concatenate(parts)[:size]
             for parts in zip(*outputs, strict=True)
         ]
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(program: Program, kernel: str) -> Any:
-    """A function of the shared rows, and of a batch of parameters, draws and (for sums) weights."""
-    import jax
-    import jax.numpy as jnp
-
-    def scores(flat: Any, rows: Any) -> Any:
-        return jax.vmap(jax.value_and_grad(program), (None, 0), -1)(flat, rows)
-
-    def hessians(flat: Any, rows: Any) -> Any:
-        def along(direction: Any) -> Any:
-            both, (_, change) = jax.jvp(lambda at: scores(at, rows), (flat,), (direction,))
-            return *both, change
-
-        return jax.vmap(along, out_axes=(None, None, 0))(-jnp.eye(len(flat)))
-
-    def summed_hessian(flat: Any, rows: Any, weights: Any) -> Any:
-        return (jax.hessian(lambda at: -jax.vmap(program, (None, 0))(at, rows) @ weights)(flat),)
-
-    def summed_third(flat: Any, rows: Any, weights: Any) -> Any:
-        def along(direction: Any) -> Any:
-            return jax.jvp(lambda at: summed_hessian(at, rows, weights), (flat,), (direction,))[1]
-
-        return jax.lax.map(along, jnp.eye(len(flat)))
-
-    kernels: dict[str, Any] = {
-        "scores": scores,
-        "hessians": hessians,
-        "summed hessian": summed_hessian,
-        "summed third": summed_third,
-    }
-
-    def over_members(shared: Any, *varying: Any) -> Any:
-        def of_member(flat: Any, draws: Any, *weights: Any) -> Any:
-            return kernels[kernel](flat, shared | draws, *weights)
-
-        if len(varying[0]) > 1:
-            return jax.vmap(of_member)(*varying)
-        return [output[None] for output in of_member(*jax.tree.map(lambda values: values[0], varying))]
-
-    return jit(over_members)
-
-
-@functools.lru_cache(maxsize=32)
-def _index_checker(program: Program) -> Any:
-    import jax
-    from jax.experimental import checkify
-
-    checked = checkify.checkify(program, checkify.index_checks)
-    errors = jax.vmap(lambda flat, row: checked(flat, row)[0], (None, 0))
-    return jit(errors)
+def _is_finite(values: Array) -> Array:
+    """For each member of a batch, whether all its values are finite."""
+    return np.isfinite(values).reshape(len(values), -1).all(axis=1)

@@ -1,8 +1,7 @@
 """Run a user's log-likelihood without numbers, to learn its columns and record its arithmetic."""
 
 import functools
-import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +9,15 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.frozen import Frozen
 from misspec.data.table import Column
 from misspec.errors import SpecificationError, listing
+from misspec.models.autodiff import Traced
+from misspec.models.jaxprs import Recording
 from misspec.models.likelihood.parameters import Parameters
 from misspec.models.likelihood.row import Label, NamedParameters, Row
 from misspec.models.mistakes import explaining
+from misspec.optional_jax import float64, load_jax
 
 
 @dataclass(frozen=True)
@@ -47,23 +50,33 @@ class ColumnType:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    """A log-likelihood as it was when first traced, so that later edits to its globals cannot reach a fit.
+class Program(Traced):
+    """One observation's log-likelihood, as a function of the flat parameters and a dict of its columns."""
 
-    Programs that do the same arithmetic are equal, and share their compiled code.
-    """
+    subject = "The log-likelihood"
+    signature = "(p, row)"
 
-    function: Callable[..., Any]
+    frozen: Frozen
     parameters: Parameters
     table_names: tuple[str, ...]
     columns: Mapping[str, ColumnType]
 
-    def __call__(self, flat: Any, row: Mapping[str, Any]) -> Any:
-        """One observation's log-likelihood, from the flat vector of parameters."""
-        import jax
+    def __post_init__(self) -> None:
+        _check_output(self.recording)
+        _check_precision(self.recording)
 
-        jaxpr, constants = self._jaxpr
-        return jax.core.eval_jaxpr(jaxpr, constants, flat, *(row[name] for name in self.columns))[0] * 1.0
+    @property
+    def examples(self) -> tuple[Array, dict[str, Array]]:
+        blank_row = {name: np.zeros(kind.shape, kind.dtype) for name, kind in self.columns.items()}
+        return self.parameters.start, blank_row
+
+    def apply(self, *arguments: Any) -> Any:
+        flat, values = arguments
+        return self.frozen.function(NamedParameters(self.parameters.unpack(flat)), self.row(values.get))
+
+    @property
+    def has_lookups(self) -> bool:
+        return self.recording.has_lookups
 
     def row(self, read: Callable[[str], Any]) -> Row:
         """What the user's functions see, given the raw values of each column."""
@@ -78,48 +91,6 @@ class Program:
 
         return Row(self.table_names, shown)
 
-    @functools.cached_property
-    def _jaxpr(self) -> tuple[Any, list[Array]]:
-        def of_arrays(flat: Any, *values: Any) -> Any:
-            row = self.row(dict(zip(self.columns, values, strict=True)).__getitem__)
-            return self.function(NamedParameters(self.parameters.unpack(flat)), row)
-
-        closed = _make_jaxpr(of_arrays, self.parameters.start, *self._blank_row.values())
-        _check_output(closed)
-        _check_precision(closed)
-        return closed.jaxpr, [np.array(constant) for constant in closed.consts]
-
-    @property
-    def _blank_row(self) -> dict[str, Array]:
-        return {name: np.zeros(kind.shape, kind.dtype) for name, kind in self.columns.items()}
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        """Of the arithmetic. Where a loop or the user's own rule can affect derivatives, of theirs too."""
-        import jax
-
-        jaxpr, constants = self._jaxpr
-        if any(map(_has_unusual_derivative, _equations(jaxpr))):
-            jaxpr = _make_jaxpr(jax.value_and_grad(self), self.parameters.start, self._blank_row)
-        digest = hashlib.sha256(f"{list(self.columns)}{jaxpr}".encode())
-        for constant in (*constants, *_constants(jaxpr)):
-            digest.update(constant.tobytes())
-        return digest.hexdigest()
-
-    @property
-    def has_lookups(self) -> bool:
-        lookups = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
-        return any(equation.primitive.name.startswith(lookups) for equation in _equations(self._jaxpr[0]))
-
-    def __hash__(self) -> int:
-        return hash(self.fingerprint)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self.fingerprint == other.fingerprint
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_jaxpr"}
-
 
 def trace(
     function: Callable[..., Any],
@@ -128,8 +99,7 @@ def trace(
     type_of: Callable[[str], ColumnType],
 ) -> Program:
     """Numbers reach the function as floats, except those that it needs whole, as an index or a mask."""
-    import jax.numpy as jnp
-
+    jax, frozen = load_jax(), Frozen(function)
     type_of = functools.cache(type_of)
 
     def columns_read(is_narrow: Callable[[str], bool]) -> dict[str, ColumnType]:
@@ -137,12 +107,13 @@ def trace(
 
         def placeholder(name: str) -> Any:
             kind = columns[name] = type_of(name) if is_narrow(name) else type_of(name).widened
-            return kind.shown(jnp.zeros(kind.shape, kind.dtype))
+            return kind.shown(jax.numpy.zeros(kind.shape, kind.dtype))
 
         def one_row(flat: Any) -> Any:
-            return function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
+            return frozen.function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
 
-        _make_jaxpr(one_row, parameters.start)
+        with float64():
+            jax.eval_shape(one_row, parameters.start)
         return columns
 
     def attempt(narrow: set[str]) -> dict[str, ColumnType] | None:
@@ -151,64 +122,26 @@ def trace(
         except (TypeError, ValueError, IndexError):
             return None
 
-    with explaining(function, "The log-likelihood", "(p, row)"):
+    with explaining(frozen.function, Program.subject, Program.signature):
         if (columns := attempt(set())) is None:
             columns = columns_read(lambda name: True)
             for name in [name for name, kind in columns.items() if kind != kind.widened]:
                 narrow = {other for other, kind in columns.items() if kind != kind.widened} - {name}
                 columns = attempt(narrow) or columns
-        program = Program(function, parameters, table_names, columns)
-        hash(program)
-    return program
+    return Program(frozen, parameters, table_names, columns)
 
 
-def _make_jaxpr(function: Callable[..., Any], *arguments: Any) -> Any:
-    import jax
-
-    with jax.enable_x64(True):
-        return jax.make_jaxpr(function)(*arguments)
-
-
-def _parts(jaxpr: Any) -> Iterator[Any]:
-    """A jaxpr and all those nested in it."""
-    yield jaxpr
-    for equation in jaxpr.eqns:
-        for value in equation.params.values():
-            for inner in value if isinstance(value, tuple) else [value]:
-                if hasattr(inner, "eqns"):
-                    yield from _parts(inner)
-
-
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    return (equation for part in _parts(jaxpr) for equation in part.eqns)
-
-
-def _has_unusual_derivative(equation: Any) -> bool:
-    import jax
-
-    if equation.primitive.name != "custom_jvp_call":
-        return equation.primitive.name in ("while", "custom_vjp_call")
-    return jax.__path__[0] not in equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
-
-
-def _constants(jaxpr: Any) -> Iterator[Array]:
-    for part in _parts(jaxpr):
-        yield from map(np.asarray, getattr(part, "consts", ()))
-        for equation in part.eqns:
-            yield from (np.asarray(each.val) for each in equation.invars if hasattr(each, "val"))
-
-
-def _check_output(closed: Any) -> None:
-    if [value.shape for value in closed.out_avals] != [()]:
-        shapes = listing(f"shape {value.shape}" for value in closed.out_avals) or "nothing"
+def _check_output(recording: Recording) -> None:
+    if recording.shapes != [()]:
+        shapes = listing(f"shape {shape}" for shape in recording.shapes) or "nothing"
         raise SpecificationError(
             f"The log-likelihood must return one number for one observation, but it returned {shapes}. "
             "Add up the parts with jnp.sum, and return the total."
         )
 
 
-def _check_precision(closed: Any) -> None:
-    for constant in _constants(closed):
+def _check_precision(recording: Recording) -> None:
+    for constant in recording.constants():
         if constant.dtype == np.float32:
             for value in constant.flat[:100]:
                 if float(str(value)) != float(value) and np.isfinite(value):
@@ -217,9 +150,8 @@ def _check_precision(closed: Any) -> None:
                         "happens when it is made with jax.numpy outside the function. Make it with "
                         "np.array, or inside the function."
                     )
-    for equation in _equations(closed):
-        if equation.params.get("new_dtype") == np.float32 and equation.invars[0].aval.dtype == np.float64:
-            raise SpecificationError(
-                "The log-likelihood converts a value to float32, which is too coarse for standard errors. "
-                "Remove the conversion."
-            )
+    if recording.converts_to_float32:
+        raise SpecificationError(
+            "The log-likelihood converts a value to float32, which is too coarse for standard errors. "
+            "Remove the conversion."
+        )

@@ -58,7 +58,7 @@ def column_options(choice: Family | Template, given: Mapping[str, Any]) -> dict[
 
 def completed(choice: Family | Template, given: Mapping[str, Any], levels: tuple[str, ...]) -> Family:
     if isinstance(choice, Family):
-        return choice
+        return choice.frozen()
     settings = {name: value for name, value in given.items() if name != "offset"}
     return choice.build(**settings | ({"levels": levels} if "levels" in choice.options else {}))
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.frozen import Frozen
 from misspec.errors import SpecificationError
-from misspec.models.autodiff import run_jax
 from misspec.models.sequence.links import ALL, MOST_DENSE_CELLS, Columns, Feature, Links, Shared
 
 ABSENT = "absent"
@@ -32,7 +32,7 @@ class Design:
     start: Array
     mu: float | None
     """None if it is estimated."""
-    update: Callable[[Array, Array], Array] | None
+    update: "Update | None"
     no_repeats: bool
     columns: tuple[str, ...]
     """The block columns that are read, other than the sequences themselves."""
@@ -132,11 +132,22 @@ def _within_list(start: Array, absent: Array) -> Array:
     return present if np.ptp(start) else present * len(start) / (~absent).sum(axis=1, keepdims=True)
 
 
-def batched_update(update: Callable[..., Any], n_states: int) -> Callable[[Array, Array], Array]:
-    """The user's function of one state and one memory, for a row of each per sequence.
+@dataclass(frozen=True, eq=False)
+class Update:
+    """The user's function of one state and one memory, for a row of each per sequence."""
 
-    It is given all the rows at once only if that gives the same answer, as `y / y.sum()` would not.
-    """
+    frozen: Frozen
+    takes_rows: bool
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        if self.takes_rows:
+            return np.asarray(self.frozen(x, y.copy()), dtype=float)
+        return np.array(list(map(self.frozen, x, y.copy())), dtype=float).reshape(x.shape)
+
+
+def batched_update(function: Callable[..., Any], n_states: int) -> Update:
+    """It is given all the rows at once only if that gives the same answer, as `y / y.sum()` would not."""
+    update = Frozen(function)
     rng = np.random.default_rng(0)
     x = 1.0 * (np.array([0, 1, n_states - 1])[:, None] == np.arange(n_states))
     y = rng.random(x.shape) * [[0.1], [1], [10]]
@@ -151,14 +162,7 @@ def batched_update(update: Callable[..., Any], n_states: int) -> Callable[[Array
         raise SpecificationError(
             f"update(x, y) must return the new memory, of shape ({n_states},), but gave {np.shape(first)}."
         )
-    uses_jax = type(first).__module__.startswith("jax")
-
-    def together(x: Array, y: Array) -> Array:
-        return np.asarray(run_jax(update, x, y.copy()) if uses_jax else update(x, y.copy()), dtype=float)
-
-    def one_by_one(x: Array, y: Array) -> Array:
-        return np.array(list(map(together, x, y))).reshape(x.shape)
-
+    together, one_by_one = Update(update, takes_rows=True), Update(update, takes_rows=False)
     try:
         agrees = all(
             np.array_equal(together(x[:n].copy(), y[:n]), one_by_one(x[:n].copy(), y[:n])) for n in (1, 2, 3)

@@ -18,7 +18,7 @@ from misspec.models.base import Bound
 from misspec.models.sequence.digraphs import Pending, as_feature, as_links, state_values
 from misspec.models.sequence.edges import finite_numbers
 from misspec.models.sequence.lengths import Binomial, LengthLaw, Poisson, TruncatedPoisson
-from misspec.models.sequence.memory import ABSENT, Design, batched_update
+from misspec.models.sequence.memory import ABSENT, Design, Update, batched_update
 from misspec.models.sequence.model import DigraphModel
 from misspec.models.sequence.reading import Layout, read_sequences
 from misspec.models.sequence.sequences import MOST_PADDED_CELLS, Sequences
@@ -133,7 +133,18 @@ class SequenceModel:
         dropped = (note.replace(" row", " sequence", 1) for note in rows.notes)
         return Bound(model, rows.with_columns(kept.columns), (*notes, *dropped), rows.groups)
 
-    def _joined(self, sequences: Sequences) -> tuple[DigraphModel, Block, Notes]:
+    def _update(self, params: Any) -> Update | None:
+        """The memory's rule as it is at present, or as it was if `params` is a fit that used it."""
+        if self._design.update is None:
+            return None
+        function = self._design.update.frozen.original
+        model = getattr(getattr(params, "estimate", None), "model", None)
+        fitted = model.design.update if isinstance(model, DigraphModel) else None
+        if fitted is not None and fitted.frozen.original is function:
+            return fitted
+        return batched_update(function, len(self._states))
+
+    def _joined(self, sequences: Sequences, params: Any = None) -> tuple[DigraphModel, Block, Notes]:
         y, notes = sequences.padded(self._design.no_repeats, *self._drops)
         columns: dict[str, Array] = {}
 
@@ -150,6 +161,7 @@ class SequenceModel:
         design = replace(
             self._design, digraphs=digraphs, features=features, first_step=first_step, columns=tuple(columns)
         )
+        design = replace(design, update=self._update(params))
         model = replace(self._unbound, design=design, mean_length=float(lengths_of(y).mean()))
         return model, Block({"y": y, **columns}, np.arange(len(y))), (*sequences.notes, *notes)
 
@@ -177,7 +189,7 @@ class SequenceModel:
                 "This model draws its own lengths. Build it with length=None to fix them."
             )
         model, block, _ = self._joined(
-            read_sequences([[]] * like if is_count else like, self._states, self._layout)
+            read_sequences([[]] * like if is_count else like, self._states, self._layout), params
         )
         theta = self._theta(params, model)
         typical = theta[model.design.n_terms] if self._length else length or 0
@@ -197,7 +209,7 @@ class SequenceModel:
         Steps count from 1, and include the one after the last if any state is still open.
         """
         sequences = read_sequences(data, self._states, self._layout)
-        model, block, _ = self._joined(sequences)
+        model, block, _ = self._joined(sequences, params)
         theta, lengths = self._theta(params, model), lengths_of(block.columns["y"]) + 1
         if self._design.no_repeats:
             lengths = np.minimum(lengths, model.open_states(block))

@@ -1,0 +1,94 @@
+"""What is compiled for a user's likelihood: its derivatives, for each row or summed over rows.
+
+Each kernel takes `loglik(flat, row)`, and whether it must do without forward-mode derivatives. Hessians and
+third derivatives are of minus the log-likelihood.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from misspec.models.autodiff import Kernel
+from misspec.optional_jax import load_jax
+
+Function = Callable[..., Any]
+
+
+def scores(loglik: Function, is_reverse: bool) -> Function:
+    jax = load_jax()
+    return jax.vmap(jax.value_and_grad(loglik), (None, 0), -1)
+
+
+def hessians(loglik: Function, is_reverse: bool) -> Function:
+    """Each row's log-likelihood, score and Hessian."""
+    jax = load_jax()
+    first = scores(loglik, is_reverse)
+
+    def forward(flat: Any, rows: Any) -> Any:
+        def along(direction: Any) -> Any:
+            both, (_, change) = jax.jvp(lambda at: first(at, rows), (flat,), (direction,))
+            return *both, change
+
+        return jax.vmap(along, out_axes=(None, None, 0))(-jax.numpy.eye(len(flat)))
+
+    def of_row(flat: Any, row: Any) -> Any:
+        score, pullback, value = jax.vjp(
+            lambda at: jax.value_and_grad(loglik)(at, row)[::-1], flat, has_aux=True
+        )
+        return value, score, *jax.vmap(pullback)(-jax.numpy.eye(len(flat)))
+
+    return jax.vmap(of_row, (None, 0), -1) if is_reverse else forward
+
+
+def summed_hessian(loglik: Function, is_reverse: bool) -> Function:
+    jax = load_jax()
+    jacobian = jax.jacrev if is_reverse else jax.jacfwd
+    hessian = jacobian(jax.grad(_loss(loglik)))
+    return lambda flat, rows, weights: (hessian(flat, rows, weights),)
+
+
+def summed_third(loglik: Function, is_reverse: bool) -> Function:
+    """One direction at a time, to save memory."""
+    jax = load_jax()
+
+    def third(flat: Any, rows: Any, weights: Any) -> Any:
+        gradient = jax.grad(lambda at: _loss(loglik)(at, rows, weights))
+
+        def forward(direction: Any) -> Any:
+            return jax.jvp(jax.jacfwd(gradient), (flat,), (direction,))[1]
+
+        def reverse(direction: Any) -> Any:
+            return jax.jacrev(jax.grad(lambda at: gradient(at) @ direction))(flat)
+
+        return (jax.lax.map(reverse if is_reverse else forward, jax.numpy.eye(len(flat))),)
+
+    return third
+
+
+def _loss(loglik: Function) -> Function:
+    of_rows = load_jax().vmap(loglik, (None, 0))
+    return lambda flat, rows, weights: -of_rows(flat, rows) @ weights
+
+
+def over_members(loglik: Function, is_reverse: bool, kernel: Kernel) -> Function:
+    """A kernel as a function of the shared rows, and of a batch of parameters, draws and any weights."""
+    jax = load_jax()
+    function = kernel(loglik, is_reverse)
+
+    def of_batch(shared: Any, *varying: Any) -> Any:
+        def of_member(flat: Any, draws: Any, *weights: Any) -> Any:
+            return function(flat, shared | draws, *weights)
+
+        if len(varying[0]) > 1:
+            return jax.vmap(of_member)(*varying)
+        return [output[None] for output in of_member(*jax.tree.map(lambda values: values[0], varying))]
+
+    return of_batch
+
+
+def index_errors(loglik: Function, is_reverse: bool) -> Function:
+    """For each row, any index past the end of an array."""
+    jax = load_jax()
+    checkify = importlib.import_module("jax.experimental.checkify")
+    checked = checkify.checkify(loglik, checkify.index_checks)
+    return jax.vmap(lambda flat, row: checked(flat, row)[0], (None, 0))

@@ -1,0 +1,33 @@
+"""The one door to JAX, which is slow to import and has no build for some machines."""
+
+import contextlib
+import sys
+from typing import Any
+
+from misspec.errors import SpecificationError, first_line
+
+NO_JAX = (
+    "A likelihood, family or test of your own needs JAX. Install it with: pip install jax. It has no build "
+    "for Intel Macs or for Windows on ARM, so there use a built-in family, or run misspec under Linux, as "
+    "in Docker or WSL."
+)
+"""What to do where JAX cannot be imported."""
+
+
+def load_jax() -> Any:
+    try:
+        import jax
+    except (ImportError, RuntimeError) as error:  # the second if jaxlib does not suit JAX or the processor
+        raise SpecificationError(f"JAX cannot be loaded ({first_line(error)}). {NO_JAX}") from None
+    return jax
+
+
+def loaded_jax() -> Any:
+    """JAX if something has imported it, and else None."""
+    return load_jax() if sys.modules.get("jax") else None
+
+
+def float64() -> contextlib.AbstractContextManager[Any]:
+    """Inside the block, any use of JAX in this thread is in double precision. It does not load JAX."""
+    jax = loaded_jax()
+    return jax.enable_x64(True) if jax else contextlib.nullcontext()

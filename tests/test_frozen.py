@@ -1,0 +1,337 @@
+"""A fit keeps its functions as they were when fitted, and two different functions never share code."""
+
+import dataclasses
+import functools
+import importlib
+import multiprocessing
+import os
+import pickle
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from jax.scipy import stats
+from numpy.testing import assert_allclose
+
+import misspec as ms
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=60)
+DATA = {"x": X, "y": 1 + X + RNG.normal(size=60)}
+SETTING = 1.0
+LOCK = threading.Lock()
+
+
+def set_to(value):
+    global SETTING
+    SETTING = value
+
+
+@pytest.fixture(autouse=True)
+def reset():
+    set_to(1.0)
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+def scaled(x):
+    return SETTING * x
+
+
+def with_rule(function):
+    """A linear NumPy function, as JAX can differentiate it."""
+
+    @jax.custom_jvp
+    def called(x):
+        return jax.pure_callback(
+            function, jax.ShapeDtypeStruct(x.shape, x.dtype), x, vmap_method="broadcast_all"
+        )
+
+    called.defjvp(lambda at, along: (called(*at), called(jnp.ones_like(at[0])) * along[0]))
+    return called
+
+
+class Base:
+    def __call__(self, x):
+        return scaled(x)
+
+
+class Derived(Base):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
+@dataclasses.dataclass
+class Scale:
+    factor: float = 1.0
+
+    def times(self, x):
+        return dataclasses.replace(self).factor * x
+
+
+class Delegate:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+# Each form gives a function that multiplies by a setting, and a way to change the setting.
+
+
+def a_global():
+    return scaled, set_to
+
+
+def a_closure():
+    factor = 1.0
+
+    def change(value):
+        nonlocal factor
+        factor = value
+
+    return lambda x: factor * x, change
+
+
+def an_array():
+    factors = np.ones(2000)
+    return lambda x: factors[1000] * x, functools.partial(factors.__setitem__, 1000)
+
+
+def a_table():
+    table = pd.DataFrame({"factor": [1.0]})
+    return lambda x: table.factor[0] * x, functools.partial(table.__setitem__, "factor")
+
+
+def a_default():
+    settings = {"factor": 1.0}
+    return lambda x, given=settings: given["factor"] * x, functools.partial(settings.__setitem__, "factor")
+
+
+def a_partial():
+    factors = [1.0]
+    return functools.partial(lambda given, x: given[0] * x, factors), functools.partial(
+        factors.__setitem__, 0
+    )
+
+
+def a_method():
+    scale = Scale()
+    return scale.times, functools.partial(setattr, scale, "factor")
+
+
+def a_delegate():
+    delegate = Delegate(Scale())
+    return lambda x: delegate.factor * x, functools.partial(setattr, delegate.inner, "factor")
+
+
+def a_class_attribute():
+    class Settings:
+        factor = 1.0
+
+    return lambda x: Settings.factor * x, functools.partial(setattr, Settings, "factor")
+
+
+def an_inherited_call():
+    return Derived(), set_to
+
+
+def a_jitted_function():
+    return jax.jit(scaled), set_to
+
+
+def a_loop_body():
+    def body(total, _):
+        return scaled(total), None
+
+    return lambda x: jax.lax.scan(body, x, length=1)[0], set_to
+
+
+def a_callback():
+    return with_rule(scaled), set_to
+
+
+FORMS = [a_global, a_closure, an_array, a_table, a_default, a_partial, a_method, a_delegate]
+FORMS += [a_class_attribute, an_inherited_call, a_jitted_function, a_loop_body, a_callback]
+
+
+def as_likelihood(times):
+    def loglik(p, row):
+        return -0.5 * (row["y"] - times(p["a"] + p["b"] * row["x"])) ** 2
+
+    def simulate(p, data, rng):
+        return {"y": rng.normal(times(p["a"] + p["b"] * data["x"]))}
+
+    return functools.partial(ms.fit, ms.Likelihood(loglik, {"a": 0.0, "b": 0.0}, simulate), DATA)
+
+
+def as_family(times):
+    family = ms.Family(
+        "scaled",
+        lambda y, eta: -0.5 * (y - times(eta)) ** 2,
+        simulate=lambda rng, eta: rng.normal(times(eta)),
+        mean=times,
+    )
+    return functools.partial(ms.fit, "y ~ x", DATA, family)
+
+
+def later_work(fit, **options):
+    return ms.bootstrap(fit, 20, method="model", **options).draws
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_change_reaches_new_fits_and_not_old_ones(form, kind):
+    times, change = form()
+    fitting = kind(times)
+    first, untouched = fitting(), later_work(kind(lambda x: 1.0 * x)())
+    change(2.0)
+    assert_allclose(fitting().params, first.params / 2)
+    assert_allclose(later_work(first), untouched)
+    assert_allclose(later_work(pickle.loads(pickle.dumps(first))), untouched)
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+@pytest.mark.parametrize("form", [an_inherited_call, a_jitted_function, a_callback])
+def test_a_worker_gets_the_function_as_it_was_fitted(form, kind, pool):
+    set_to(3.0)  # a worker that imported this module would see 1
+    fit = kind(form()[0])()
+    expected = later_work(fit)
+    set_to(2.0)
+    assert_allclose(later_work(fit, executor=pool), expected)
+
+
+def setting_as_pvalue(fit):
+    return SETTING / 10
+
+
+def test_a_study_on_workers_sees_the_globals_of_its_caller(pool):
+    set_to(3.0)
+    study = ms.study(
+        lambda rng: ms.fit("y ~ x", DATA, "gaussian"), tests=setting_as_pvalue, n_runs=10, executor=pool
+    )
+    assert_allclose(study.null, 0.3)
+
+
+def student(y, centre, log_scale):
+    return stats.t.logpdf(y, SETTING, centre, jnp.exp(log_scale))
+
+
+def test_a_family_sees_a_changed_global():
+    from scipy.stats import t
+
+    for df in (2.0, 30.0):
+        set_to(df)
+        fit = ms.fit("y ~ x", DATA, ms.Family("t", student, auxiliary=("log_scale",)))
+        a, b, log_scale = fit.params
+        assert fit.loglik == pytest.approx(t.logpdf(DATA["y"], df, a + b * X, np.exp(log_scale)).sum())
+
+
+def test_predictions_use_the_mean_as_it_was_and_in_double_precision():
+    fit = as_family(lambda x: jnp.multiply(SETTING, x))()
+    set_to(2.0)
+    assert_allclose(fit.predict({"x": [0.1]})["estimate"], fit.params @ [1, 0.1], rtol=1e-13)
+
+
+def test_a_module_of_settings_is_kept(tmp_path, monkeypatch):
+    (tmp_path / "own_settings.py").write_text("factor = 1.0\ndef times(x): return factor * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = importlib.import_module("own_settings")
+    monkeypatch.setitem(sys.modules, "own_settings", settings)
+    fit = as_likelihood(lambda x: settings.factor * settings.times(x))()
+    expected = later_work(fit)
+    settings.factor = 2.0
+    assert_allclose(later_work(fit), expected)
+    assert_allclose(later_work(pickle.loads(pickle.dumps(fit))), expected)
+
+
+def test_a_sequence_model_keeps_its_update():
+    model = ms.SequenceModel("abc", {"next": ms.lag_digraph(1)}, update=lambda x, y: x + scaled(y) / 4)
+    lists = ["abcab", "bacc", "cabca", "acbb", "abca", "bcabb"] * 5
+    fit = ms.fit(model, lists)
+    draws, chances = later_work(fit), model.next_state(fit, "abab")
+    set_to(3.0)
+    assert ms.fit(model, lists).loglik != pytest.approx(fit.loglik)
+    assert_allclose(later_work(pickle.loads(pickle.dumps(fit))), draws)
+    assert_allclose(model.next_state(fit, "abab"), chances)
+
+
+def test_a_users_test_sees_a_changed_global():
+    def entry(a, b):
+        return (b - a)[int(SETTING), int(SETTING)]
+
+    fit = ms.fit("y ~ x", DATA, "gaussian")
+    for place in (0, 1):
+        set_to(place)
+        ours, theirs = (ms.gimt(fit, test, n_simulations=0) for test in (entry, np.eye(6)[2 * place]))
+        assert ours.statistic == pytest.approx(theirs.statistic)
+
+
+def locked(p, row):
+    with LOCK:
+        return -((row["y"] - scaled(p["a"])) ** 2)
+
+
+def test_what_cannot_be_copied_is_shared_and_is_sent_by_name_only_if_unchanged():
+    first, second = (ms.fit(ms.Likelihood(locked, {"a": 0.0}), DATA) for _ in range(2))
+    assert_allclose(pickle.loads(pickle.dumps(first)).with_cov("hessian").se, first.classical_se)
+    set_to(2.0)
+    with pytest.raises(TypeError, match="lock"):
+        pickle.dumps(second)
+
+
+def test_a_function_that_differs_after_unpickling_is_refused(monkeypatch):
+    monkeypatch.setenv("FACTOR", "1")
+    saved = pickle.dumps(as_likelihood(lambda x: float(os.getenv("FACTOR")) * x)())
+    monkeypatch.setenv("FACTOR", "2")
+    with pytest.raises(ms.SpecificationError, match="not what it was when fitted"):
+        later_work(pickle.loads(saved))
+
+
+def with_curvature(curvature):
+    """The same value and slope for any curvature, which only a rule inside a rule gives."""
+    slope = jax.custom_jvp(lambda x: -x)
+    slope.defjvps(lambda dx, value, x: -curvature * dx)
+    bowl = jax.custom_jvp(lambda x: -(x**2) / 2)
+    bowl.defjvps(lambda dx, value, x: slope(x) * dx)
+    return ms.fit(ms.Likelihood(lambda p, row: bowl(row["y"] - p["a"]), {"a": 0.0}), DATA)
+
+
+def test_rules_that_differ_only_at_second_order_do_not_share_code():
+    ratio = with_curvature(1.0).classical_se["a"] / with_curvature(1.1).classical_se["a"]
+    assert ratio == pytest.approx(np.sqrt(1.1))
+
+
+def test_callbacks_that_print_alike_do_not_share_code():
+    one, two = (as_likelihood(with_rule(lambda x, k=k: k * x))() for k in (1.0, 2.0))
+    assert_allclose(one.params, 2 * two.params)
+
+
+def test_a_random_key_is_a_constant_like_any_other():
+    keys = [jax.random.key(seed) for seed in (0, 1)]
+    one, two = (as_likelihood(lambda x, key=key: x + jax.random.normal(key))() for key in keys)
+    with jax.enable_x64(True):
+        shift = float(jax.random.normal(keys[1]) - jax.random.normal(keys[0]))
+    assert one.params["a"] - two.params["a"] == pytest.approx(shift)
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+@pytest.mark.parametrize("form", [a_closure, a_method, a_jitted_function, a_callback])
+def test_the_same_function_is_not_compiled_again(form, kind, caplog):
+    with jax.log_compiles():
+        kind(form()[0])()
+        caplog.clear()
+        kind(form()[0])()
+        assert "Compiling" not in caplog.text
+        kind(functools.partial(jnp.multiply, RNG.uniform(1, 2)))()
+        assert "Compiling" in caplog.text
