@@ -67,7 +67,7 @@ class PrecisePickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if _is_jax_array(value) and value.dtype in (np.float64, np.int64, np.complex128):
-            return _jax_array, (np.asarray(value),)
+            return _jax_array, (pickle.dumps(value),)
         is_theirs = is_users(type(value)) or type(value) is getattr(loaded_jax(), "custom_vjp", None)
         return (is_theirs and plain_recipe(value)) or super().reducer_override(value)
 
@@ -77,10 +77,10 @@ def _is_jax_array(value: Any) -> bool:
     return jax is not None and isinstance(value, jax.Array)
 
 
-def _jax_array(values: Any) -> Any:
-    jax = load_jax()
+def _jax_array(content: bytes) -> Any:
+    load_jax()
     with float64():
-        return jax.numpy.asarray(values)
+        return pickle.loads(content)
 
 
 def _dumps(value: Any) -> bytes:

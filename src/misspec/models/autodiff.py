@@ -13,7 +13,7 @@ from misspec.data.frozen import Frozen
 from misspec.errors import SpecificationError
 from misspec.models.jaxprs import Recording, jit
 from misspec.models.mistakes import explaining
-from misspec.optional_jax import float64, load_jax
+from misspec.optional_jax import load_jax
 
 Kernel = Callable[..., Callable[..., Any]]
 """`kernel(function, is_reverse, *settings)` builds what is to be compiled. If `is_reverse`, it must do
@@ -28,6 +28,8 @@ class Traced(abc.ABC):
     signature: ClassVar[str]
     """The arguments that it should take, in words."""
     frozen: Frozen
+    _outline: tuple[str, str] | None = None
+    """Once it has been pickled, that of the first recording."""
 
     @property
     @abc.abstractmethod
@@ -42,9 +44,7 @@ class Traced(abc.ABC):
     def recording(self) -> Recording:
         with self.explained():
             recording = Recording(self.apply, self.examples, self.frozen.key)
-        version = load_jax().__version__
-        first_version, digest = vars(self).setdefault("_as_fitted", (version, recording.digest))
-        if first_version == version and digest != recording.digest:
+        if self._outline and self._outline != recording.outline and self._outline[0] == recording.outline[0]:
             raise SpecificationError(
                 f"{self.subject} is not what it was when fitted: it reads something that a fit cannot keep, "
                 "such as a file or a setting of an installed package, and that differs here. Read it into a "
@@ -60,13 +60,15 @@ class Traced(abc.ABC):
         compiled = _compiled(self.recording, kernel, settings, is_guarded)
 
         def run(*arguments: Any) -> Any:
-            with explaining(self.frozen.function, self.subject, self.signature, order), float64():
-                return compiled(*arguments)
+            with explaining(self.frozen.function, self.subject, self.signature, order):
+                return run_jax(compiled, *arguments)
 
         return run
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "recording"}
+        """A recording cannot be pickled, so it is made again and held against this one."""
+        state = {name: value for name, value in vars(self).items() if name != "recording"}
+        return state | {"_outline": self._outline or self.recording.outline}
 
 
 @functools.lru_cache(maxsize=128)
@@ -89,6 +91,13 @@ def _compiled(recording: Recording, kernel: Kernel, settings: tuple[Any, ...], i
         return reverse(*arguments)
 
     return run
+
+
+def run_jax(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a JAX function in float64, which is a setting of each thread, and return NumPy arrays."""
+    jax = load_jax()
+    with jax.enable_x64(True):
+        return jax.tree.map(np.asarray, function(*arguments))
 
 
 def padded_length(length: int) -> int:

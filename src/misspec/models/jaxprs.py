@@ -37,13 +37,11 @@ class Recording:
         self.shapes = [value.shape for value in closed.out_avals]
         """Of its outputs."""
         self._equations = list(_equations(closed))
-        self.digest = _digest(closed)
-        """Of the arithmetic. It is the same in any process that has the same version of JAX."""
         self._primitives = frozenset(equation.primitive for equation in self._equations)
         self.calls_python = any(map(_calls_python, self._equations))
         """Whether a callback or the user's own rule for derivatives adds to what is recorded."""
         hidden = (source, self._digest_of_derivative(examples)) if self.calls_python else None
-        self._key = (self.digest, self._primitives, hidden)
+        self._key = (_digest(closed), self._primitives, hidden)
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -82,6 +80,16 @@ class Recording:
             for equation in self._equations
         )
 
+    @functools.cached_property
+    def outline(self) -> tuple[str, str]:
+        """JAX's version, and a digest of the steps and constants in any order, for another process to match.
+
+        The order is left out because that of a set, which the function may loop over, differs by process.
+        """
+        steps = (_step(each) for each in self._equations if not any(map(_is_jaxpr, _settings(each))))
+        entries = sorted(map(repr, [*steps, *map(_described, self.constants())]))
+        return load_jax().__version__, hashlib.sha256(repr(entries).encode()).hexdigest()
+
     def constants(self) -> Iterator[Array]:
         for part in _parts(self._closed):
             yield from map(_as_array, getattr(part, "consts", ()))
@@ -99,8 +107,10 @@ class Recording:
 
 
 def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
-    """Compile a function, whose results come back as NumPy arrays."""
+    """Compile a function. If it `leaves_xla`, its calls of LAPACK and of Python are made safe."""
     jax = load_jax()
+    if not leaves_xla:
+        return jax.jit(function, compiler_options=_compiler_options())
     failures: list[Exception] = []
 
     def with_safe_calls(*arguments: Any) -> Any:
@@ -109,10 +119,10 @@ def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
         outputs = jax.core.eval_jaxpr(jaxpr, closed.consts, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
-    compiled = jax.jit(with_safe_calls if leaves_xla else function, compiler_options=_compiler_options())
+    compiled = jax.jit(with_safe_calls, compiler_options=_compiler_options())
 
     def call(*arguments: Any) -> Any:
-        outputs = jax.tree.map(np.asarray, compiled(*arguments))
+        outputs = jax.block_until_ready(compiled(*arguments))
         if raised := failures[:1]:
             failures.clear()
             raise raised[0]
@@ -187,27 +197,31 @@ def _digest(jaxpr: Any) -> str:
     """Of every step, shape and constant. A printed jaxpr leaves some out, and takes longer to make."""
     places: dict[Any, int] = {}
 
-    def described(value: Any) -> Any:
-        if _is_jaxpr(value):
-            return _digest(value)
-        if isinstance(value, np.ndarray):
-            return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
-        return None if _is_code(value) else value
-
     def operand(atom: Any) -> Any:
         if hasattr(atom, "val"):
-            return described(_as_array(atom.val))
+            return _described(_as_array(atom.val))
         return places.setdefault(atom, len(places))
 
     plain = getattr(jaxpr, "jaxpr", jaxpr)
-    steps: list[Any] = [described(_as_array(each)) for each in getattr(jaxpr, "consts", ())]
+    steps: list[Any] = [_described(_as_array(each)) for each in getattr(jaxpr, "consts", ())]
     steps += [(operand(each), str(each.aval)) for each in (*plain.constvars, *plain.invars)]
     for equation in plain.eqns:
         operands = [operand(each) for each in (*equation.invars, *equation.outvars)]
-        steps.append((equation.primitive.name, list(equation.params), *map(described, _settings(equation))))
-        steps.append(operands)
+        steps.append((_step(equation), operands))
     steps.append([operand(each) for each in plain.outvars])
     return hashlib.sha256(repr(steps).encode()).hexdigest()
+
+
+def _step(equation: Any) -> tuple[Any, ...]:
+    return equation.primitive.name, list(equation.params), *map(_described, _settings(equation))
+
+
+def _described(value: Any) -> Any:
+    if _is_jaxpr(value):
+        return _digest(value)
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
+    return None if _is_code(value) else value
 
 
 # Rewriting a jaxpr
