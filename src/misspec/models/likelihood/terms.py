@@ -145,4 +145,4 @@ class UserTerms(Terms):
 
 def _is_finite(values: Array) -> Array:
     """For each member of a batch, whether all its values are finite."""
-    return np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))

@@ -67,7 +67,9 @@ class Program(Traced):
 
     @property
     def examples(self) -> tuple[Array, dict[str, Array]]:
-        blank_row = {name: np.zeros(kind.shape, kind.dtype) for name, kind in self.columns.items()}
+        blank_row: dict[str, Array] = {
+            name: np.zeros(kind.shape, kind.dtype) for name, kind in self.columns.items()
+        }
         return self.parameters.start, blank_row
 
     def apply(self, *arguments: Any) -> Any:
