@@ -19,6 +19,7 @@ from jax.scipy import stats
 from numpy.testing import assert_allclose
 
 import misspec as ms
+from misspec.models.families import FAMILIES
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=60)
@@ -221,6 +222,11 @@ def test_a_study_on_workers_sees_the_globals_of_its_caller(pool):
         lambda rng: ms.fit("y ~ x", DATA, "gaussian"), tests=setting_as_pvalue, n_runs=10, executor=pool
     )
     assert_allclose(study.null, 0.3)
+
+
+def test_a_built_in_family_stays_itself():
+    """Closed forms are chosen by a family's identity."""
+    assert all(each.frozen() is each for each in FAMILIES.values() if isinstance(each, ms.Family))
 
 
 def student(y, centre, log_scale):

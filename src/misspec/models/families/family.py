@@ -158,9 +158,10 @@ class Template:
 
 
 def _can_change(value: Any) -> bool:
-    """Whether it is a function, other than a built-in family's or one that is already frozen."""
+    """Whether it is a function, other than a ufunc, a built-in family's or one that is already frozen."""
     function = value.func if isinstance(value, functools.partial) else value
-    return callable(value) and not str(getattr(function, "__module__", "")).startswith("misspec.")
+    is_ours = str(getattr(function, "__module__", "")).startswith("misspec.")
+    return callable(value) and not is_ours and not isinstance(value, np.ufunc)
 
 
 def _unpickled(fields: bytes) -> Family:
