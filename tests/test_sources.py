@@ -267,6 +267,14 @@ def test_a_converted_fit_keeps_the_levels_that_statsmodels_found():
     np.testing.assert_allclose(converted.predict(new)["estimate"], result.predict(frame[:3]))
 
 
+def test_a_run_of_spaces_matters_only_in_stored_text(tmp_path):
+    frame = BASE.assign(v=np.take(["New York", "New  York", "Rome"], BASE.k))
+    assert fit("y ~ v", saved([frame], tmp_path)).names[1:-1] == ("v[T.Rome]",)
+    assert fit("y ~ C(v)", frame).names[1:-1] == ("C(v)[T.New York]", "C(v)[T.Rome]")
+    with pytest.raises(ms.DataError, match="another spelling"):
+        fit("y ~ v", frame)
+
+
 # Single precision
 
 

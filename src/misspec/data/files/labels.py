@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import pandas as pd
 import pyarrow as pa
@@ -50,8 +50,11 @@ def as_text(tally: Tally) -> Lookup:
             f"In {tally.name!r}, cells with {listing(map(repr, kept))} were read as labels; "
             "empty them if they are missing."
         )
-    _refuse_two_spellings(tally, words)
-    return Lookup.of_labels(in_order(words))
+    # A run of spaces is one space, unless a program stored it so.
+    names = words if tally.stores_text else [" ".join(word.split()) for word in words]
+    _refuse_two_spellings(tally, dict(zip(names, words, strict=True)).values())
+    levels = pd.Index(in_order(dict.fromkeys(names)))
+    return Lookup.of(words, pd.Categorical.from_codes(levels.get_indexer(names), levels))
 
 
 def _refuse_disguised_values(tally: Tally) -> None:
@@ -106,12 +109,12 @@ def _look_alikes(words: Iterable[str]) -> Iterator[tuple[str, str, bool]]:
     """Each word that resembles an earlier one, after that one, and whether the two may really differ."""
     seen: dict[str, str] = {}
     for word in words:
-        folded = _DRESSING.sub("", unicodedata.normalize("NFKC", word).casefold())
+        folded = _DRESSING.sub("", " ".join(unicodedata.normalize("NFKC", word).casefold().split()))
         if (earlier := seen.setdefault(folded, word)) != word:
             yield earlier, word, _CASE_CAN_MATTER.fullmatch(folded) is not None
 
 
-def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
+def _refuse_two_spellings(tally: Tally, words: Collection[str]) -> None:
     """Text that a program stored is trusted more than text that someone may have typed."""
     if tally.stores_text and tally.as_labels and len(words) > _MOST_COMPARED:
         return
@@ -125,5 +128,5 @@ def _refuse_two_spellings(tally: Tally, words: list[str]) -> None:
                 word, f"looks like another spelling of {tally.cite(earlier)}. Spell them alike, or {remedy}."
             )
         tally.notes.append(
-            f"In {tally.name!r}, labels that differ only in case or punctuation were kept apart."
+            f"In {tally.name!r}, labels that differ only in case, spaces or punctuation were kept apart."
         )

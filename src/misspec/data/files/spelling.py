@@ -62,15 +62,20 @@ class Habits:
 
 def tidy(text: str) -> str:
     """A name or label without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text).split()))
+    return " ".join(tidy_cell(text).split())
+
+
+def tidy_cell(text: str) -> str:
+    """The same, but with each run of spaces inside it as long as it was."""
+    return unicodedata.normalize("NFC", re.sub(r"\s", " ", _INVISIBLE.sub("", text)).strip())
 
 
 def tidy_all(cells: pa.Array) -> pa.Array:
     cells = pc.ascii_trim_whitespace(cells)
-    untidy = pc.match_substring_regex(cells, "[^ -~]|  ")
+    untidy = pc.match_substring_regex(cells, "[^ -~]")
     if not untidy.true_count:
         return cells
-    tidied = pa.array(map(tidy, cells.filter(untidy).to_pylist()), cells.type)
+    tidied = pa.array(map(tidy_cell, cells.filter(untidy).to_pylist()), cells.type)
     return pc.replace_with_mask(cells, untidy, tidied)
 
 

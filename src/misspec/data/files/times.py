@@ -16,7 +16,7 @@ _MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|emb
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?P<fraction>\.\d+)?)?"
 _ZONE = r"(?:z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)"
-_TIME = rf"(?:(?:,? |t|:){_CLOCK} ?(?P<half>[ap]m)? ?{_ZONE}?)?"
+_TIME = rf"(?:(?:,? +|t|:){_CLOCK} ?(?P<half>[ap]m)? ?{_ZONE}?)?"
 # Spellings that leave no doubt about which number is the day.
 _CLEAR_DATES = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",

@@ -47,7 +47,7 @@ def _of_all_parts(tally: Tally) -> dict[Any, str]:
     labels: dict[Any, tuple[str, str]] = {}
     for part in tally.parts:
         for code, label in part.value_labels.items():
-            key = spelling.tidy(code) if isinstance(code, str) else code
+            key = spelling.tidy_cell(code) if isinstance(code, str) else code
             earlier, origin = labels.setdefault(key, (label, part.origin))
             if spelling.tidy(earlier) != spelling.tidy(label):
                 raise DataError(
