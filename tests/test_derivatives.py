@@ -83,9 +83,10 @@ def test_a_rule_of_the_users_gives_every_order(curve, kind):
     assert_allclose(numbers(pickle.loads(pickle.dumps(kind(curve)))), numbers(kind(jnp.exp)), rtol=1e-8)
 
 
-def test_a_differential_equation():
-    fit = as_family(lambda rate: odeint(lambda y, t, r: r * y, 1.0, jnp.array([0.0, 1.0]), rate)[1])
-    exact = as_family(jnp.exp)
+@KINDS
+def test_a_differential_equation(kind):
+    fit = kind(lambda rate: odeint(lambda y, t, r: r * y, 1.0, jnp.array([0.0, 1.0]), rate)[1])
+    exact = kind(jnp.exp)
     assert_allclose([*fit.params, *fit.se], [*exact.params, *exact.se], rtol=1e-5)
 
 

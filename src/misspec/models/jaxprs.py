@@ -112,13 +112,7 @@ def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
     if not leaves_xla:
         return jax.jit(function, compiler_options=_compiler_options())
     failures: list[Exception] = []
-
-    def with_safe_calls(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        jaxpr = _rewritten(closed.jaxpr, functools.partial(_safe_call, failures))
-        outputs = jax.core.eval_jaxpr(jaxpr, closed.consts, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
+    with_safe_calls = _under(functools.partial(_safe_call, failures), function)
     compiled = jax.jit(with_safe_calls, compiler_options=_compiler_options())
 
     def call(*arguments: Any) -> Any:
@@ -129,6 +123,11 @@ def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
         return outputs
 
     return call
+
+
+def without_sinks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """checkify leaves a `dce_sink` in each while loop, such as odeint's, and vmap fails on it."""
+    return _under(_no_sink, function)
 
 
 @functools.cache
@@ -227,6 +226,20 @@ def _described(value: Any) -> Any:
 # Rewriting a jaxpr
 
 
+def _under(rule: Rule, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function with its equations rewritten by the rule."""
+    jax = load_jax()
+
+    def rewritten(*arguments: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = jax.core.eval_jaxpr(
+            _rewritten(closed.jaxpr, rule), closed.consts, *jax.tree.leaves(arguments)
+        )
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return rewritten
+
+
 def _rewritten(value: Any, rule: Rule) -> Any:
     """A jaxpr, or a setting that may hold some, with the rule applied to each equation at any depth."""
     if isinstance(value, tuple) and any(map(_is_jaxpr, value)):
@@ -247,6 +260,10 @@ def _replaced(equation: Any, rule: Rule) -> Any:
         )
     (call,) = _record(jax.jit(function), *(each.aval for each in equation.invars)).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+def _no_sink(equation: Any) -> Callable[..., Any] | None:
+    return (lambda value: ()) if equation.primitive.name == "dce_sink" else None
 
 
 def _guard(equation: Any) -> Callable[..., Any] | None:

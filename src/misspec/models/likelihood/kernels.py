@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from misspec.models.autodiff import Kernel
+from misspec.models.jaxprs import without_sinks
 from misspec.optional_jax import load_jax
 
 Function = Callable[..., Any]
@@ -90,5 +91,5 @@ def index_errors(loglik: Function, is_reverse: bool) -> Function:
     """For each row, any index past the end of an array."""
     jax = load_jax()
     checkify = importlib.import_module("jax.experimental.checkify")
-    checked = checkify.checkify(loglik, checkify.index_checks)
+    checked = without_sinks(checkify.checkify(loglik, checkify.index_checks))
     return jax.vmap(lambda flat, row: checked(flat, row)[0], (None, 0))
