@@ -98,6 +98,10 @@ class Model(ABC):
         """Where the likelihood can have several maxima, more places to climb from: shape (S, k)."""
         return np.empty((0, len(start)))
 
+    def loglik_units(self, block: Block) -> Array | float:
+        """A change in each row's log-likelihood that matters: 1 for a true density. Infinite if unknown."""
+        return np.inf
+
     def remarks(self, hessian: Array, nobs: int) -> tuple[str, ...]:
         """What the model has to say about a regular maximum with this Hessian."""
         return ()

@@ -150,6 +150,9 @@ class Regression(Model):
     def start(self, sample: Sample) -> Array:
         return start_values(self, sample)
 
+    def loglik_units(self, block: Block) -> Array | float:
+        return block.columns["y"] if self.is_quasi else np.inf if self.family.uses_jax else 1.0
+
     def response(self, block: Block) -> Response:
         formula, family, y = self.encoder.formula, self.family, block.columns["y"]
         extras = {name: block.columns[name] for name in family.columns}
