@@ -10,7 +10,7 @@ from scipy.special import expit, ndtr
 
 from misspec.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families.counts import is_count, log_factorial
+from misspec.models.families.counts import LARGE_COUNT, is_count, log_factorial, poisson_logpdf
 from misspec.models.families.family import Family, Template
 from misspec.models.families.jets import where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
@@ -46,6 +46,11 @@ def log_choose(trials: Array, y: Array) -> Array:
 
 
 def binomial_logpdf(y: Array, eta: Array, trials: Array) -> Array:
+    if np.max(trials) >= LARGE_COUNT:  # two Poisson counts, given their sum
+        log_trials = np.log(np.maximum(trials, 1))
+        hits = poisson_logpdf(y, log_trials - log1p_exp(-eta))
+        misses = poisson_logpdf(trials - y, log_trials - log1p_exp(eta))
+        return hits + misses - poisson_logpdf(np.atleast_1d(trials), log_trials)
     return log_choose(trials, y) + eta * (y - trials * (eta > 0)) - trials * np.log1p(np.exp(-np.abs(eta)))
 
 

@@ -8,13 +8,26 @@ from scipy.special import gammaln
 
 from misspec.arrays import Array
 from misspec.models.families.family import Family
-from misspec.models.families.jets import Jet, value_of
-from misspec.models.families.special import exp, log1p_exp, stirling_error
+from misspec.models.families.jets import Jet, value_of, where
+from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index import Partials
+
+LARGE_COUNT = 1e5
+"""From here on the usual terms of a log-probability cancel, and Loader's saddle-point form takes over."""
+NORMAL_FROM = 1e12
+"""NumPy's Poisson draws lose their digits at larger means, and then fail. The normal law is as good there."""
 
 
 def poisson_logpdf(y: Array, eta: Any) -> Any:
-    return y * eta - exp(eta) - log_factorial(y)
+    if y.max() < LARGE_COUNT:
+        return y * eta - exp(eta) - log_factorial(y)
+    log_y = np.log(np.where(y > 0, y, 1.0))
+    return where(y > 0, _log_peak(log_y) - y * exp_remainder(eta - log_y), -exp(eta))
+
+
+def _log_peak(log_y: Array) -> Array:
+    """The log of the Poisson probability of y at a mean of y."""
+    return -0.5 * log_y - LOG_ROOT_2PI - stirling_error(log_y)
 
 
 def poisson_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
@@ -30,7 +43,19 @@ def poisson_log_zero(eta: Any) -> Any:
 
 def negbin_logpdf(y: Array, eta: Any, log_alpha: Any) -> Any:
     """NB2, with variance mu + alpha mu^2. This form tends smoothly to the Poisson as alpha goes to 0."""
+    if y.max() >= LARGE_COUNT:
+        return _negbin_saddle_point(y, eta, log_alpha)
     return by_count(_log_ways, y, log_alpha) + y * eta - (exp(-log_alpha) + y) * log1p_exp(eta + log_alpha)
+
+
+def _negbin_saddle_point(y: Array, eta: Any, log_alpha: Any) -> Any:
+    """The log-probability at a mean of y, less half the deviance."""
+    log_y = np.log(np.where(y > 0, y, 1.0))
+    growth = log1p_exp(log_alpha + log_y)
+    peak = _log_peak(log_y) - 0.5 * growth + stirling_error(growth - log_alpha) - stirling_error(-log_alpha)
+    shift = growth - log1p_exp(log_alpha + eta)
+    misfit = exp(-log_alpha) * exp_remainder(shift) + y * exp_remainder(shift + (eta - log_y))
+    return where(y > 0, peak - misfit, negbin_log_zero(eta, log_alpha))
 
 
 def negbin_log_zero(eta: Any, log_alpha: Any) -> Any:
@@ -75,28 +100,35 @@ def _guess_log_alpha(y: Array, eta: Array) -> list[float]:
     return [np.log(np.clip(np.mean((y - mean) ** 2 - y) / np.mean(mean**2), 0.05, 5))]
 
 
+def draw_poisson(rng: np.random.Generator, mean: Array) -> Array:
+    if (is_small := mean < NORMAL_FROM).all():
+        return rng.poisson(mean)
+    normal = np.round(mean + np.sqrt(mean) * rng.standard_normal(mean.shape))
+    return np.where(is_small, rng.poisson(np.where(is_small, mean, 0.0)), normal)
+
+
 def simulate_negbin(rng: np.random.Generator, eta: Array, log_alpha: Array) -> Array:
-    return rng.poisson(rng.gamma(np.exp(-log_alpha), np.exp(eta + log_alpha)))
+    return draw_poisson(rng, rng.gamma(np.exp(-log_alpha), np.exp(eta + log_alpha)))
 
 
 def positive_poisson(rng: np.random.Generator, eta: Array) -> Array:
     """Counts of at least 1: a first arrival within the interval, and then the arrivals in what is left."""
     mean = np.exp(eta)
     used = -np.log1p(rng.random(eta.shape) * np.expm1(-mean))
-    return 1 + rng.poisson(np.maximum(mean - used, 0))
+    return 1 + draw_poisson(rng, np.maximum(mean - used, 0))
 
 
 def positive_negbin(rng: np.random.Generator, eta: Array, log_alpha: Array) -> Array:
     """As `positive_poisson`, with the gamma law of the rate updated by the first arrival."""
     alpha, scale = np.exp(log_alpha), np.exp(eta + log_alpha)
     used = np.expm1(-alpha * np.log1p(rng.random(eta.shape) * np.expm1(negbin_log_zero(eta, log_alpha))))
-    return 1 + rng.poisson(rng.gamma(1 / alpha + 1, np.maximum(scale - used, 0) / (1 + used)))
+    return 1 + draw_poisson(rng, rng.gamma(1 / alpha + 1, np.maximum(scale - used, 0) / (1 + used)))
 
 
 POISSON = Family(
     "poisson",
     poisson_logpdf,
-    simulate=lambda rng, eta: rng.poisson(np.exp(eta)),
+    simulate=lambda rng, eta: draw_poisson(rng, np.exp(eta)),
     mean=np.exp,
     guess=_guess_log_mean,
     valid=lambda y: y >= 0,
