@@ -37,17 +37,18 @@ def approach(model: Model, sample: Sample, start: Array) -> Array:
     if not by_secant:
         return ascent.theta[best]
     inverse = scaled_inverse(ascent.sums.hessian[best] * (sample.nobs / pilot.nobs))
-    return _secant_steps(model, sample, ascent.theta[best], inverse)
+    tolerance = TOLERANCE * sample.n_rows * ascent.unit[best]
+    return _secant_steps(model, sample, ascent.theta[best], inverse, tolerance)
 
 
-def _secant_steps(model: Model, sample: Sample, theta: Array, inverse: Array) -> Array:
+def _secant_steps(model: Model, sample: Sample, theta: Array, inverse: Array, tolerance: float) -> Array:
     """BFGS steps, which need only gradients, for as long as they close in fast."""
     slope, previous = total_gradient(model, sample, theta[None])[0], 0.0
     for _ in range(SECANT_PASSES):
         step = inverse @ slope
         if not (decrement := step @ slope) > 0 or not inside_bounds(model, theta + step):
             break
-        if decrement**2 < 0.3 * TOLERANCE * sample.nobs * previous:  # at this rate, the next is small enough
+        if decrement**2 < 0.3 * tolerance * previous:  # at this rate, the next is small enough
             return theta + step
         new_slope = total_gradient(model, sample, (theta + step)[None])[0]
         if not new_slope @ inverse @ new_slope < 0.1 * decrement:

@@ -1,15 +1,16 @@
-"""Coordinates without bounds, used only while searching. All inference is on the parameters' own scale."""
+"""Coordinates without bounds or restrictions, used only while searching. Inference is on theta."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from misspec.arrays import Array
 from misspec.estimation.sums import Sums
 from misspec.models.base import Model
 
 BOUNDED_STEP = 3.0
+"""The furthest that one step moves a bounded parameter's coordinate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +46,8 @@ class BoundedCoordinates(Coordinates):
         return np.where(has_lower, np.where(has_upper, both, above), np.where(has_upper, below, neither))
 
     def from_theta(self, theta: Array) -> Array:
-        place = (theta - self.lower) / (self.upper - self.lower)
-        return self._cases(logit(place), np.log(theta - self.lower), -np.log(self.upper - theta), theta)
+        above, below = np.log(theta - self.lower), -np.log(self.upper - theta)
+        return self._cases(above + below, above, below, theta)
 
     def to_theta(self, point: Array) -> Array:
         inside = self.lower + (self.upper - self.lower) * expit(point)
@@ -62,6 +63,25 @@ class BoundedCoordinates(Coordinates):
         gradient = sums.gradient * slope
         hessian = sums.hessian * slope[:, :, None] * slope[:, None]
         return gradient, hessian - (gradient * bend)[:, :, None] * np.eye(point.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace(Coordinates):
+    """The weights of the columns of `span` in a move from `origin`. Out of bounds, theta is NaN."""
+
+    model: Model
+    origin: Array
+    span: Array
+
+    def from_theta(self, theta: Array) -> Array:
+        return np.linalg.lstsq(self.span, (theta - self.origin).T)[0].T
+
+    def to_theta(self, point: Array) -> Array:
+        theta = self.origin + point @ self.span.T
+        return np.where(inside_bounds(self.model, theta)[..., None], theta, np.nan)
+
+    def derivatives(self, point: Array, sums: Sums) -> tuple[Array, Array]:
+        return sums.gradient @ self.span, self.span.T @ sums.hessian @ self.span
 
 
 def coordinates_of(model: Model) -> Coordinates:

@@ -1,5 +1,8 @@
 """Decide whether a search ended at a maximum that supports inference, and if not, say why."""
 
+import functools
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from misspec.arrays import Array
@@ -15,16 +18,27 @@ from misspec.errors import (
 )
 from misspec.estimation.bounds import coordinates_of
 from misspec.estimation.newton import Ascent, Status
-from misspec.estimation.sums import score_weights, total_loglik, total_terms
+from misspec.estimation.scale import LoglikUnits
+from misspec.estimation.sums import (
+    Sums,
+    loglik_sums,
+    score_weights,
+    total_gradient,
+    total_loglik,
+    total_terms,
+)
 from misspec.models.base import Model, Reduced
 from misspec.models.matrices import is_definite, unit_scale
 from misspec.models.terms import Terms
 
 GLIMPSE_ROWS = 10_000
+"""If so many rows have scores in every direction, so have all."""
 SUSPECT = 1e-9
 """Scores this small in some direction, beside the curvature there, call for a closer look."""
 PROBE = 0.01
 """How many standard errors to move for that look."""
+EXACT = 1e-13
+"""Errors of single rows that are this small beside a parameter come from rounding."""
 
 
 def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Reduced | None:
@@ -33,15 +47,16 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
         status, theta = Status(ascent.status[0]), ascent.theta[0]
         if status is Status.NON_FINITE:
             raise _non_finite(model, sample, theta)
+        surface = _Surface(model, sample, start, ascent)
         if status is not Status.CONVERGED and (ascent.sums.hessian[0].diagonal() < 0).all():
-            raise _no_convergence(model, theta - start, ascent)
-        if (unit_scale(ascent.sums.hessian[0]) < 1e-14 * np.abs(theta)).any():
+            raise _no_convergence(model, surface.moving(surface.travelled), ascent)
+        row_errors = unit_scale(ascent.sums.hessian[0]) * np.sqrt(sample.n_rows * surface.unit)
+        if (row_errors < EXACT * np.abs(theta)).any():
             raise EstimationError(
                 "The model fits the data exactly, to within rounding, so the likelihood has no maximum and "
                 "there is no error to estimate. Check that the response is not constant or computed from "
                 "the terms."
             )
-        surface = _Surface(model, sample, start, ascent)
         if status is Status.CONVERGED:
             weak = surface.irregular_directions()
             if not weak.size:
@@ -49,11 +64,11 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
         elif status in (Status.FLAT, Status.DRIFTING):
             weak = surface.flat_directions()
         else:
-            raise _no_convergence(model, surface.point - surface.start, ascent)
+            raise _no_convergence(model, surface.moving(surface.travelled), ascent)
 
         for direction in surface.possible_drifts(weak, ascent.step[0] if status is Status.DRIFTING else None):
             if surface.is_drift(direction):
-                moving = _moving(model, direction)
+                moving = surface.moving(direction)
                 if (reduced := model.reduced(theta, moving)) and reduced.is_reached(sample):
                     return reduced
                 raise _no_maximum(model, moving, surface.rows_gaining(direction))
@@ -66,24 +81,53 @@ class _Surface:
     """The log-likelihood around the end of a search, in the search's own coordinates."""
 
     def __init__(self, model: Model, sample: Sample, start: Array, ascent: Ascent) -> None:
-        self.model, self.sample, self.theta = model, sample, ascent.theta
+        self.model, self.sample, self.start, self.theta = model, sample, start, ascent.theta
         self.coordinates = coordinates_of(model)
-        self.start, self.point = self.coordinates.from_theta(np.stack([start, ascent.theta[0]]))
-        self.sums = ascent.sums
-        self.hessian = self.coordinates.derivatives(self.point[None], ascent.sums)[1][0]
+        self.point, self.sums, self.unit = ascent.point[0], ascent.sums, ascent.unit[0]
+        self.travelled = self.point - self.coordinates.from_theta(start)
+        self.hessian = self.coordinates.derivatives(ascent.point, ascent.sums)[1][0]
         self.scale = unit_scale(self.hessian)
 
-    def change(self, moves: Array) -> Array:
-        """The change in log-likelihood from each move, a row of `moves`."""
+    @functools.cached_property
+    def finest_unit(self) -> Array:
+        return LoglikUnits(self.model, self.sample).finest(self.unit)
+
+    @functools.cached_property
+    def ruler(self) -> Array:
+        """A length for each coordinate that has its units: the move that an average row would notice.
+
+        A drift takes the curvature away, so that at the start counts too. Bounded coordinates have no units.
+        """
+        first = loglik_sums(self.model, self.sample, self.start[None])
+        relative = [
+            np.abs(sums.hessian[0].diagonal()) / (self.sample.n_rows * unit)
+            for sums, unit in ((first, self._unit_of(first)), (self.sums, self.unit))
+        ]
+        curvature = np.fmax(*relative)
+        is_bounded = np.isfinite(self.model.bounds).any(axis=0) if self.model.bounds else False
+        return np.where(is_bounded | ~(curvature > 0) | np.isinf(curvature), 1.0, curvature**-0.5)
+
+    def _unit_of(self, sums: Sums) -> Array:
+        return LoglikUnits(self.model, self.sample).typical(sums.magnitude[0], sums.magnitude[0])
+
+    def moving(self, direction: Array) -> dict[str, float]:
+        """The user's parameters that change along a direction, and the sign of each change."""
+        basis = self.model.basis
+        change = basis @ direction / np.linalg.norm(basis * self.ruler, axis=1)
+        return {
+            name: float(np.sign(c))
+            for name, c in zip(self.model.names, change, strict=True)
+            if abs(c) > 0.01 * np.abs(change).max()
+        }
+
+    def _after(self, total: Callable[[Model, Sample, Array], Array], moves: Array) -> Array:
+        """A total over the rows after each move, a row of `moves`."""
         theta = self.coordinates.to_theta(self.point + moves)
         batches = np.array_split(theta, -(-len(theta) // self.model.batch_size(self.sample.n_rows)))
-        return (
-            np.concatenate([total_loglik(self.model, self.sample, batch) for batch in batches])
-            - self.sums.loglik[0]
-        )
+        return np.concatenate([total(self.model, self.sample, batch) for batch in batches])
 
     def flat_directions(self) -> Array:
-        values, vectors = np.linalg.eigh(self.hessian * np.outer(self.scale, self.scale))
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.hessian * self.scale * self.scale[:, None]))
         return vectors[:, values < 1e-10] * self.scale[:, None]
 
     def irregular_directions(self) -> Array:
@@ -97,8 +141,11 @@ class _Surface:
         ):
             return np.empty((len(self.point), 0))
         weak = weak / self.coordinates.slope(self.point)[:, None]
-        moves = (PROBE * weak / np.sqrt(np.abs(np.sum(weak * (self.hessian @ weak), axis=0)))).T
-        fall = -np.stack([self.change(moves), self.change(-moves)]) / (0.5 * PROBE**2)
+        curvatures = np.abs(np.sum(weak * (self.hessian @ weak), axis=0))
+        moves = (PROBE * weak * np.sqrt(self.finest_unit / curvatures)).T
+        moves = np.vstack([moves, -moves])
+        gradients = self._after(total_gradient, moves) * self.coordinates.slope(self.point + moves)
+        fall = -np.vecdot(gradients, moves).reshape(2, -1) / (PROBE**2 * self.finest_unit)
         return weak[:, ~((fall > 0.5) & (fall < 2)).all(axis=0)]
 
     def _scoreless(self, sample: Sample) -> Array:
@@ -106,43 +153,37 @@ class _Surface:
             return terms.outer(score_weights(block))[0]
 
         scale = unit_scale(self.sums.hessian[0])
-        scaled = total_terms(self.model, sample, self.theta, outer, order=1) * np.outer(scale, scale)
+        scaled = total_terms(self.model, sample, self.theta, outer, order=1) * scale * scale[:, None]
         if is_definite(scaled - SUSPECT * np.trace(scaled) * np.eye(len(scale))):
             return np.empty((len(scale), 0))
-        values, vectors = np.linalg.eigh(scaled)
+        values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
         return vectors[:, ~(values > SUSPECT * values[-1])] * scale[:, None]
 
-    def possible_drifts(self, weak: Array, last_step: Array | None) -> list[Array]:
+    def possible_drifts(self, weak: Array, last_step: Array | None) -> Iterator[Array]:
         """The ways that the search may have been running off, each as long as the way it has come."""
-        travelled = self.point - self.start
-        spans = [weak] if last_step is None else [last_step[:, None], weak]
-        spans = [span / np.abs(span).max(axis=0) for span in spans if span.size]
-        return [span @ np.linalg.lstsq(span, travelled)[0] for span in spans]
+        for span in [weak] if last_step is None else [last_step[:, None], weak]:
+            plain = span / self.ruler[:, None]
+            plain /= np.abs(plain).max(axis=0)
+            if plain.size and np.isfinite(plain).all() and np.isfinite(self.travelled).all():
+                yield self.ruler * (plain @ np.linalg.lstsq(plain, self.travelled / self.ruler)[0])
 
     def is_drift(self, direction: Array) -> bool:
         """Going on costs nothing, while going back does."""
-        onward, back = self.change(np.stack([0.25 * direction, -direction]))
-        return bool(onward > -1e-4 and not back > -1e-6)
+        onward, back = self._after(total_loglik, np.outer([0.25, -1], direction)) - self.sums.loglik[0]
+        rounding = 1e-14 * self.sums.magnitude[0]
+        return bool(onward > -1e-4 * self.unit - rounding and not back > -1e-6 * self.finest_unit - rounding)
 
     def rows_gaining(self, direction: Array) -> Array:
         """The rows whose fit the drift has made perfect."""
+        least = 1e-5 * self.finest_unit
 
         def gaining(terms: Terms, block: Block) -> list[Array]:
             now, onward, back = terms.loglik
-            return [block.rows[(now - back > 1e-5) & (np.abs(onward - now) < 1e-5) & (now > -1e-5)]]
+            slack = least + 1e-9 * np.fmin(now - back, self.sums.magnitude[0])
+            return [block.rows[(now - back > least) & (np.abs(onward - now) < slack) & (now > -slack)]]
 
         theta = self.coordinates.to_theta(self.point + np.outer([0, 0.25, -1], direction))
         return np.concatenate(total_terms(self.model, self.sample, theta, gaining, order=0))
-
-
-def _moving(model: Model, direction: Array) -> dict[str, float]:
-    """The user's parameters that change along a direction, and the sign of each change."""
-    change = model.basis @ direction / np.linalg.norm(model.basis, axis=1)
-    return {
-        name: float(np.sign(c))
-        for name, c in zip(model.names, change, strict=True)
-        if abs(c) > 0.01 * np.abs(change).max()
-    }
 
 
 def _no_maximum(model: Model, moving: dict[str, float], rows: Array) -> EstimationError:
@@ -169,9 +210,9 @@ def _unidentified(model: Model, weak: Array, scale: Array) -> IdentificationErro
     )
 
 
-def _no_convergence(model: Model, travelled: Array, ascent: Ascent) -> ConvergenceError:
+def _no_convergence(model: Model, moving: dict[str, float], ascent: Ascent) -> ConvergenceError:
     values = dict(zip(model.names, model.basis @ ascent.theta[0], strict=True))
-    where = listing(f"{name} = {values[name]:.4g}" for name in _moving(model, travelled) or values)
+    where = listing(f"{name} = {values[name]:.4g}" for name in moving or values)
     return ConvergenceError(
         f"The search did not converge. It stopped at {where}, with log-likelihood "
         f"{ascent.sums.loglik[0]:.6g}. The likelihood may have no maximum, as when the model fits the data "

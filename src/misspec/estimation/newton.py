@@ -1,25 +1,30 @@
 """Safeguarded Newton ascent, for one fit or many at once.
 
-Steps and stopping rules use the Newton decrement g' H^-1 g, which does not depend on units. Near a true
-maximum it falls quadratically. Where the supremum is at infinity or on a bound, it falls only by a steady
-factor while the steps keep their direction. That is how the search tells the two apart.
+Steps and stopping rules use the Newton decrement g' H^-1 g, which does not depend on the parameters' units.
+Near a true maximum it falls quadratically. Where the supremum is at infinity or on a bound, it falls only by
+a steady factor while the steps keep their direction. That is how the search tells the two apart.
+
+Thresholds on the decrement are in the log-likelihood's own units: see `scale`.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.sample import Sample
-from misspec.estimation.bounds import coordinates_of
+from misspec.estimation.bounds import Coordinates, coordinates_of
+from misspec.estimation.scale import LoglikUnits
 from misspec.estimation.sums import Sums, loglik_sums
 from misspec.models.base import Model
 from misspec.models.matrices import unit_scale
 
 MOST_PASSES = 400
+"""Over the rows, in one search."""
 TOLERANCE = 1e-21
-"""The decrement per observation at which to stop. The last Hessian is then right to about 1e-11."""
+"""The decrement per row at which to stop. The last Hessian is then right to about 1e-11."""
 ROUNDING = 1e-24
 """A last step with a smaller one is noise, and is left out so that an exact start stays exact."""
 NEGLIGIBLE = 1e-9
@@ -28,7 +33,10 @@ TRUSTED = 1e-5
 """Below this decrement the quadratic model is more exact than a difference of log-likelihoods."""
 FLAT = 1e-13
 """The least eigenvalue of the Hessian, scaled to unit diagonal, that is more than rounding."""
+SETTLED = 1e-3
+"""A step that changes the Hessian's log-determinant by less has left even its weakest direction in place."""
 DRIFTING_STEPS = 4
+"""This many steady steps in a row are a drift."""
 
 
 class Status(IntEnum):
@@ -51,8 +59,12 @@ class Ascent:
     theta: Array
     sums: Sums
     status: Array
+    point: Array
+    """The last point evaluated, in the search's coordinates. It is finite even if theta rounds to a bound."""
     step: Array
-    """The step that would have come next, in the search's coordinates."""
+    """The step that would have come next, in those coordinates."""
+    unit: Array
+    """The typical unit of the log-likelihood."""
 
 
 def maximise(
@@ -62,13 +74,14 @@ def maximise(
     members: Array | None = None,
     tolerance: float = TOLERANCE,
     enough: float = 0.0,
+    coordinates: Coordinates | None = None,
 ) -> Ascent:
     """Climb from each row of `start`. In a batch of data sets, `members` says whose each row is.
 
     A climb also ends where the decrement falls below `enough`, for callers who need only the height.
     """
     with np.errstate(all="ignore"):
-        search = _Search(model, sample, start, members, tolerance * sample.nobs)
+        search = _Search(model, sample, start, members, tolerance, coordinates or coordinates_of(model))
         for _ in range(MOST_PASSES):
             if enough:
                 is_near = (search.status == Status.SEARCHING) & (search.decrement < enough)
@@ -76,37 +89,52 @@ def maximise(
             if not len(active := np.flatnonzero(search.status == Status.SEARCHING)):
                 break
             search.advance(active)
-        worth_taking = (search.status == Status.CONVERGED) & (search.decrement > ROUNDING * sample.nobs)
+        is_noise = (search.decrement < ROUNDING * sample.n_rows * search.unit) & ~search.has_moved
+        worth_taking = (search.status == Status.CONVERGED) & ~is_noise
         theta = search.coordinates.to_theta(search.point + np.where(worth_taking[:, None], search.step, 0.0))
-    return Ascent(theta, search.sums, search.status, search.step)
+    return Ascent(theta, search.sums, search.status, search.point, search.step, search.unit)
 
 
 class _Search:
     """The state of each member of a batch. A pass tries one step for all that are still searching."""
 
     def __init__(
-        self, model: Model, sample: Sample, start: Array, members: Array | None, tolerance: float
+        self,
+        model: Model,
+        sample: Sample,
+        start: Array,
+        members: Array | None,
+        tolerance: float,
+        coordinates: Coordinates,
     ) -> None:
         self.model, self.sample, self.members, self.tolerance = model, sample, members, tolerance
-        self.coordinates = coordinates_of(model)
-        self.point = self.coordinates.from_theta(start).copy()
+        self.coordinates, self.units = coordinates, LoglikUnits(model, sample)
+        self.point = coordinates.from_theta(start).copy()
         self.sums = loglik_sums(model, sample, start, members)
+        self.first_magnitude = self.sums.magnitude.copy()
         self.step = np.zeros_like(self.point)
         self.length = np.ones(len(start))
         self.decrement = np.full(len(start), np.inf)
+        self.log_determinant = np.full(len(start), np.nan)
         self.steady_steps = np.zeros(len(start), dtype=int)
+        self.has_moved = np.zeros(len(start), dtype=bool)
         self.status = np.where(_finite(self.sums), Status.SEARCHING, Status.NON_FINITE)
         self._aim(np.flatnonzero(self.status == Status.SEARCHING))
 
+    @property
+    def unit(self) -> Array:
+        return self.units.typical(self.sums.magnitude, self.first_magnitude)
+
     def advance(self, active: Array) -> None:
-        length, decrement = self.length[active], self.decrement[active]
+        length = self.length[active]
         trial = self.point[active] + length[:, None] * self.step[active]
         members = None if self.members is None else self.members[active]
         sums = loglik_sums(self.model, self.sample, self.coordinates.to_theta(trial), members)
-        before = self.sums.loglik[active]
-        gain, expected = sums.loglik - before, length * decrement
-        slack = 1e-13 * np.abs(before) + TRUSTED * (decrement < TRUSTED)
-        accepted = _finite(sums) & (gain >= 0.2 * expected - slack)
+        gain, expected = sums.loglik - self.sums.loglik[active], length * self.decrement[active]
+        accepted = gain >= 0.2 * expected
+        if not accepted.all():
+            accepted |= self._rises_by_derivatives(active, trial, sums)
+        accepted &= _finite(sums)
 
         if not accepted.all():
             failed = active[~accepted]
@@ -115,51 +143,83 @@ class _Search:
             unmoved = (trial == self.point[active]).all(axis=1) | (length < 1e-40)
             self.status[active[~accepted & unmoved]] = Status.STUCK
         moved = active[accepted]
-        self.point[moved] = trial[accepted]
+        self.point[moved], self.has_moved[moved] = trial[accepted], True
         for kept, new in zip(self.sums, sums, strict=True):
             kept[moved] = new[accepted]
         self._aim(moved)
+
+    def _rises_by_derivatives(self, active: Array, trial: Array, sums: Sums) -> Array:
+        """Where rounding may hide a step's gain, judge it by the slope and curvature at its end."""
+        step, length, decrement = self.step[active], self.length[active], self.decrement[active]
+        gradient, hessian = self.coordinates.derivatives(trial, sums)
+        slope = np.vecdot(gradient, step) / decrement  # both are 1 where the step began
+        curvature = np.vecdot(step, (hessian @ step[..., None])[..., 0]) / decrement
+        is_bowl = np.abs(curvature - 1) < 0.01
+
+        shortfall = 0.2 * length * decrement - (sums.loglik - self.sums.loglik[active])
+        magnitude, trusted = self.sums.magnitude[active], TRUSTED * self.unit[active]
+        is_close = shortfall <= 1e-13 * magnitude + trusted * (decrement < trusted)
+        has_overshot = (slope < -0.6) & ~is_bowl
+        # A user's log-density may lose many digits to cancellation, and its derivatives far fewer.
+        is_as_foreseen = is_bowl & (np.abs(slope - (1 - length)) < 0.01) & (shortfall < 1e-3 * magnitude)
+        return (is_close & ~has_overshot) | is_as_foreseen
 
     def _aim(self, which: Array) -> None:
         """Choose the next step from newly accepted points, or stop there."""
         point = self.point[which]
         gradient, hessian = self.coordinates.derivatives(point, Sums(*(value[which] for value in self.sums)))
-        step, curvature = ascent_step(gradient, hessian)
+        step, curvature, log_determinant = _newton_step(gradient, hessian, self.unit[which])
         decrement = np.vecdot(step, gradient)
         ratio = decrement / self.decrement[which]
         steady = (ratio > 0.1) & (ratio < 0.95) & (np.vecdot(step, self.step[which]) > 0)
-        steady_steps = (self.steady_steps[which] + 1) * steady
+        unsettled = np.abs(log_determinant - self.log_determinant[which]) > SETTLED
 
-        self.step[which], self.decrement[which], self.steady_steps[which] = step, decrement, steady_steps
+        self.step[which], self.decrement[which] = step, decrement
+        self.log_determinant[which] = log_determinant
+        self.steady_steps[which] = (self.steady_steps[which] + 1) * steady
         limits = self.coordinates.step_limits
         self.length[which] = 1.0 if limits is None else np.minimum((limits / np.abs(step)).min(axis=1), 1.0)
 
-        negligible = decrement < NEGLIGIBLE
-        if (negligible | (curvature <= FLAT) | (decrement < self.tolerance)).any():
-            at_rounding = negligible & (ratio >= 0.95)
-            finished = ((decrement < self.tolerance) & ~steady) | at_rounding
-            self.status[which[finished & (curvature > FLAT)]] = Status.CONVERGED
-            self.status[which[(np.abs(curvature) <= FLAT) & (decrement < TRUSTED)]] = Status.FLAT
-            self.status[which[negligible & (steady_steps >= DRIFTING_STEPS)]] = Status.DRIFTING
+        unit = self.unit[which]
+        negligible = decrement < NEGLIGIBLE * unit
+        within_tolerance = (decrement < self.tolerance * self.sample.n_rows * unit) & ~steady
+        is_unmoved = decrement <= np.vecdot(np.spacing(point) ** 2, hessian.diagonal(axis1=1, axis2=2))
+        at_rounding = (negligible | is_unmoved) & ~(ratio < 0.95)
+        finished = (within_tolerance | at_rounding) & ~(unsettled & (self.tolerance <= TOLERANCE))
+        self.status[which[finished & (curvature > FLAT)]] = Status.CONVERGED
+        self.status[which[(np.abs(curvature) <= FLAT) & (decrement < TRUSTED * unit)]] = Status.FLAT
+        if (suspect := negligible & (self.steady_steps[which] >= DRIFTING_STEPS)).any():
+            self.status[which[suspect & (decrement < NEGLIGIBLE * self.units.finest(unit))]] = Status.DRIFTING
 
 
-def ascent_step(gradient: Array, hessian: Array) -> tuple[Array, Array]:
-    """Newton's step, turned uphill wherever the surface is not concave, and the least scaled curvature."""
+class _Step(NamedTuple):
+    move: Array
+    curvature: Array
+    """The least, with the Hessian scaled to unit diagonal."""
+    log_determinant: Array
+    """Of the Hessian."""
+
+
+def _newton_step(gradient: Array, hessian: Array, unit: Array) -> _Step:
+    """Newton's step, turned uphill wherever the surface is not concave."""
     scale = unit_scale(hessian)
     scaled = hessian * scale[:, :, None] * scale[:, None]
     pull = (gradient * scale)[..., None]
+    log_diagonal = -2 * np.log(scale).sum(axis=1)
     try:
-        pivots = np.linalg.cholesky(scaled).diagonal(axis1=1, axis2=2).min(axis=1, initial=1.0) ** 2
+        pivots = np.linalg.cholesky(scaled).diagonal(axis1=1, axis2=2) ** 2
         if (pivots > 1e-7).all():
-            return np.linalg.solve(scaled, pull)[..., 0] * scale, pivots
+            move = np.linalg.solve(scaled, pull)[..., 0] * scale
+            return _Step(move, pivots.min(axis=1, initial=1.0), log_diagonal + np.log(pivots).sum(axis=1))
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e100, 1e100))
-    along = (vectors.swapaxes(1, 2) @ pull)[..., 0]
-    moves = along / np.maximum(np.abs(values), FLAT)
-    at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE)
-    moves[at_saddle, 0] = np.copysign(0.1, along[at_saddle, 0])
-    return (vectors @ moves[..., None])[..., 0] * scale, values[:, 0]
+    along, sizes = (vectors.mT @ pull)[..., 0], np.maximum(np.abs(values), FLAT)
+    moves = along / sizes
+    at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE * unit)
+    moves[at_saddle, 0] = np.copysign(0.1 * np.sqrt(unit[at_saddle]), along[at_saddle, 0])
+    move = (vectors @ moves[..., None])[..., 0] * scale
+    return _Step(move, values[:, 0], log_diagonal + np.log(sizes).sum(axis=1))
 
 
 def _finite(sums: Sums) -> Array:

@@ -40,7 +40,7 @@ def refit(estimate: Estimate, batch: Sample, size: int) -> Refits:
         theta, converged = _quick_passes(estimate, batch, size)
         if len(rest := np.flatnonzero(~converged)):
             start = np.tile(estimate.theta, (len(rest), 1))
-            ascent = maximise(estimate.model, batch, start, rest, _tolerance(estimate) ** 2 / batch.nobs)
+            ascent = maximise(estimate.model, batch, start, rest)
             theta[rest] = ascent.theta
             is_curved = _well_curved(estimate, ascent.sums.hessian)
             converged[rest] = (ascent.status == Status.CONVERGED) & is_curved
@@ -79,8 +79,15 @@ def _quick_passes(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, 
 
 
 def _tolerance(estimate: Estimate) -> float:
-    """The decrement counts classical standard errors, and the robust ones may be smaller."""
-    return PRECISION**2 * float(np.clip(estimate.penalty / len(estimate.theta), 1e-8, 1))
+    """The decrement counts classical standard errors, and the robust ones may be far smaller."""
+    curvature = estimate.hessian.diagonal()
+    dispersions = estimate.outer.diagonal() / curvature
+    has_scores = (
+        dispersions > curvature * (1e-12 * np.abs(estimate.theta)) ** 2
+    )  # a lone row's dummy has none
+    least = dispersions.min(where=has_scores, initial=np.inf)
+    typical = estimate.penalty / len(estimate.theta)
+    return PRECISION**2 * min(typical, 100 * least, 1.0)
 
 
 def _well_curved(estimate: Estimate, hessians: Array) -> Array:

@@ -19,6 +19,8 @@ class Sums(NamedTuple):
     gradient: Array
     hessian: Array
     """Minus the second derivative: n times A."""
+    magnitude: Array
+    """The sum of the sizes of the rows' log-likelihoods, which sets the rounding error of `loglik`."""
 
 
 def total_terms(
@@ -43,15 +45,18 @@ def total_terms(
 
 
 def loglik_sums(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Sums:
-    def of_terms(terms: Terms, block: Block) -> tuple[Array, Array, Array]:
-        weights = block.multiplier
-        return _summed_loglik(terms, block), terms.gradient(weights), terms.hessian(weights)
+    def of_terms(terms: Terms, block: Block) -> tuple[Array, ...]:
+        weights, each = block.multiplier, _weighted_loglik(terms, block)
+        return each.sum(axis=-1), terms.gradient(weights), terms.hessian(weights), np.abs(each).sum(axis=-1)
 
     return Sums(*total_terms(model, sample, theta, of_terms, members=members))
 
 
 def total_loglik(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Array:
-    return total_terms(model, sample, theta, _summed_loglik, order=0, members=members)
+    def loglik(terms: Terms, block: Block) -> Array:
+        return _weighted_loglik(terms, block).sum(axis=-1)
+
+    return total_terms(model, sample, theta, loglik, order=0, members=members)
 
 
 def total_gradient(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Array:
@@ -66,8 +71,6 @@ def score_weights(block: Block) -> Array | None:
     return product(block.weights, block.multiplier)
 
 
-def _summed_loglik(terms: Terms, block: Block) -> Array:
+def _weighted_loglik(terms: Terms, block: Block) -> Array:
     weights = block.multiplier
-    return np.sum(
-        terms.loglik if weights is None else np.where(weights > 0, terms.loglik * weights, 0.0), axis=-1
-    )
+    return terms.loglik if weights is None else np.where(weights > 0, terms.loglik * weights, 0.0)

@@ -9,8 +9,9 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.blocks import Block, product
 from misspec.errors import InferenceError, listing, require_choice, row_listing
+from misspec.estimation.diagnosis import EXACT
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.sums import score_weights
+from misspec.estimation.sums import loglik_sums, score_weights
 from misspec.inference.freedom import Freedom
 from misspec.inference.hac import HAC, long_run_sum
 from misspec.inference.jackknife import ALONE, jackknife
@@ -19,7 +20,7 @@ from misspec.models.terms import weighted
 
 FEW_CLUSTERS = 15
 NO_VARIATION = 1e-14
-"""A variance this small beside the classical one is rounding error."""
+"""A variance below this share of the classical one, per unit of a row's log-likelihood, is rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
     if not isinstance(choice, HAC):
         require_choice("covariance", choice, _BY_NAME)
     found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
-    if np.sum(found.matrix * estimate.hessian) < NO_VARIATION:
+    if _is_rounding(estimate, found.matrix):
         unit = "cluster" if estimate.sample.cluster_names else "observation"
         raise InferenceError(
             f"There are no robust errors, because the model fits every {unit} exactly, to within rounding. "
@@ -69,6 +70,21 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
             "its own terms."
         )
     return found
+
+
+def _is_rounding(estimate: Estimate, matrix: Array) -> bool:
+    """Whether a covariance is no more than the rounding of theta, or of the scores, would give."""
+    model, sample, theta = estimate.model, estimate.sample, estimate.theta
+    size = np.sum(matrix * estimate.hessian)
+    if size <= estimate.hessian.diagonal() @ np.spacing(theta) ** 2:
+        return True
+    if size >= NO_VARIATION:
+        return False
+    magnitude = loglik_sums(model, sample, theta[None]).magnitude[0]
+    return bool(
+        size < NO_VARIATION * magnitude / sample.nobs
+        or size < estimate.hessian.diagonal() @ (EXACT * theta) ** 2
+    )
 
 
 def _jackknife(estimate: Estimate) -> Covariance:
