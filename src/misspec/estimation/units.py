@@ -12,6 +12,7 @@ from misspec.data.blocks import Block, product
 from misspec.data.sample import Sample, Sum, add_up
 from misspec.estimation.sums import score_weights, total_terms
 from misspec.models.base import Model
+from misspec.models.matrices import has_cancelled
 from misspec.models.products import gram
 from misspec.models.terms import weighted
 
@@ -92,15 +93,22 @@ def total_over_units(
     return add_up(map(of_share, sample.by_whole_clusters(cells))).total
 
 
-def score_products(model: Model, sample: Sample, theta: Array) -> Array:
-    """The sum over units of g g', for a batch of parameters: shape (R, k, k)."""
-    if not sample.cluster_names:
+def sandwiches(model: Model, sample: Sample, theta: Array, bread: Array, meat: Array) -> Array:
+    """bread @ meat @ bread' for a batch, where `meat` is `score_products`, summed anew if that cancels."""
+    matrices = bread @ meat @ bread.mT
+    return score_products(model, sample, theta, bread) if has_cancelled(matrices, bread, meat) else matrices
+
+
+def score_products(model: Model, sample: Sample, theta: Array, turn: Array | None = None) -> Array:
+    """The sum over units of g g', for a batch of parameters: shape (R, k, k). `turn` multiplies each g."""
+    if not sample.cluster_names and turn is None:
         return total_terms(
             model, sample, theta, lambda terms, block: terms.outer(score_weights(block)), order=1
         )
 
     def scores(block: Block, units: Units) -> tuple[Array]:
-        return (units.sum(model.evaluate(theta, block, 1).scores),)
+        sums = units.sum(model.evaluate(theta, block, 1).scores)
+        return (sums if turn is None else turn @ sums,)
 
     return total_over_units(sample, scores, gram, model.rows_for(len(theta)))
 

@@ -12,10 +12,12 @@ from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.diagnosis import EXACT
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import loglik_sums, score_weights
+from misspec.estimation.units import sandwiches
 from misspec.inference.freedom import Freedom
 from misspec.inference.hac import HAC, long_run_sum
 from misspec.inference.jackknife import ALONE, jackknife
 from misspec.models.matrices import is_definite, scaled_inverse, unit_scale
+from misspec.models.products import gram
 from misspec.models.terms import weighted
 
 FEW_CLUSTERS = 15
@@ -104,17 +106,23 @@ def _sandwich(estimate: Estimate) -> Covariance:
     sample = estimate.sample
     if len(sample.cluster_names) == 2:
         return _two_way(estimate, _sandwich)
-    result = _with_meat(estimate, "sandwich", estimate.outer)
+    result = _with_lone_directions(estimate, "sandwich", plain_sandwich(estimate))
     if not sample.cluster_names:
         return result
     return _clustered(estimate, replace(result, matrix=result.matrix * sample.n_units / (sample.n_units - 1)))
 
 
-def _with_meat(estimate: Estimate, name: str, meat: Array) -> Covariance:
+def plain_sandwich(estimate: Estimate) -> Array:
+    """A^-1 B A^-1 / n, with no small-sample factor."""
+    bread, meat = estimate.inverse_hessian[None], estimate.outer[None]
+    return sandwiches(estimate.model, estimate.sample, estimate.theta[None], bread, meat)[0]
+
+
+def _with_lone_directions(estimate: Estimate, name: str, matrix: Array) -> Covariance:
     """A direction that rests on one unit has no score, so only a singular meat calls for finding them."""
-    inverse = estimate.inverse_hessian
+    meat = estimate.hessian @ matrix @ estimate.hessian
     alone = jackknife(estimate).alone if _is_singular(meat, estimate) else None
-    return Covariance(name, name, inverse @ meat @ inverse, alone=alone)
+    return Covariance(name, name, matrix, alone=alone)
 
 
 def _is_singular(meat: Array, estimate: Estimate) -> bool:
@@ -191,7 +199,7 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
             f"{name} treats rows as independent. With clusters use 'jackknife' or 'sandwich'."
         )
 
-    def meat(block: Block) -> tuple[Array, list[Array], list[int]]:
+    def sandwich(block: Block) -> tuple[Array, list[Array], list[int]]:
         terms = model.evaluate(estimate.theta[None], block)
         if (found := terms.leverage(estimate.hessian, block.weights)) is None:
             raise InferenceError(
@@ -199,9 +207,13 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
             )
         hat, n_coefficients = found
         weights = product(score_weights(block), (1 - hat) ** -power)
-        return terms.outer(weights)[0], [block.rows[hat > 1 - ALONE]], [n_coefficients]
+        return (
+            gram(estimate.inverse_hessian @ terms.scores[0], weights),
+            [block.rows[hat > 1 - ALONE]],
+            [n_coefficients],
+        )
 
-    total, lone_rows, (n_coefficients, *_) = sample.total(meat, model.block_rows)
+    total, lone_rows, (n_coefficients, *_) = sample.total(sandwich, model.block_rows)
     if power and len(rows := np.concatenate(lone_rows)):
         alone = jackknife(estimate).alone
         shares = lone_shares(model.basis, 0 * total if alone is None else alone, estimate.inverse_hessian)
@@ -212,15 +224,22 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
             "parameters, or remove the term."
         )
     df = sample.nobs - n_coefficients
-    return replace(_with_meat(estimate, name, total if power else total * sample.nobs / df), df=df)
+    return replace(_with_lone_directions(estimate, name, total if power else total * sample.nobs / df), df=df)
 
 
 def _hac(estimate: Estimate, choice: HAC) -> Covariance:
+    root = estimate.inverse_root  # in this basis, rows that count for little keep their digits
+
     def scores(block: Block) -> Array:
-        return weighted(estimate.model.evaluate(estimate.theta[None], block, 1).scores[0], block.weights)
+        each = estimate.model.evaluate(estimate.theta[None], block, 1).scores[0]
+        return weighted(root.T @ each, block.weights)
 
     meat, lags = long_run_sum(estimate.sample, scores, choice.lags, estimate.model.block_rows)
-    return replace(_with_meat(estimate, "hac", meat), description=f"HAC with {lags} Bartlett lags", lags=lags)
+    return replace(
+        _with_lone_directions(estimate, "hac", root @ meat @ root.T),
+        description=f"HAC with {lags} Bartlett lags",
+        lags=lags,
+    )
 
 
 def variances(rows: Array, matrix: Array) -> Array:

@@ -11,6 +11,7 @@ from misspec.arrays import Array
 from misspec.data.blocks import Block
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.units import Units, total_over_units
+from misspec.models.matrices import has_cancelled
 from misspec.models.products import gram
 from misspec.models.terms import inflate, leverages_of
 
@@ -31,7 +32,8 @@ class Jackknife(NamedTuple):
     has_heavy_units: bool
 
 
-def jackknife(estimate: Estimate) -> Jackknife:
+def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
+    """Units of low leverage are summed before the Hessian is undone, unless that loses their digits."""
     model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
     theta, k = estimate.theta[None], len(estimate.theta)
     root = estimate.inverse_root
@@ -40,7 +42,7 @@ def jackknife(estimate: Estimate) -> Jackknife:
         terms = model.evaluate(theta, block)
         light, leverage = terms.inflated_outer(inverse, block.weights, block.counts)
         exact: Array | float = 0.0
-        if len(rows := np.flatnonzero(np.isinf(leverage))):
+        if len(rows := np.flatnonzero(np.isinf(leverage) | one_by_one)):
             scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
             counts = None if block.counts is None else block.counts[rows]
             exact = _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
@@ -55,7 +57,7 @@ def jackknife(estimate: Estimate) -> Jackknife:
         hessians = np.moveaxis(hessians, -1, 0)
         light, leverage = inflate(scores, hessians, inverse, None)
         exact: Array | float = 0.0
-        if len(units := np.flatnonzero(np.isinf(leverage))):
+        if len(units := np.flatnonzero(np.isinf(leverage) | one_by_one)):
             exact = _exact_steps(scores[:, units].T @ root, *leverages_of(hessians[units], root), None)
         return light, exact, int(np.count_nonzero(leverage > HEAVY))
 
@@ -64,7 +66,11 @@ def jackknife(estimate: Estimate) -> Jackknife:
     else:
         light, exact, n_heavy = sample.total(of_rows, model.block_rows)
     steps, alone = np.broadcast_to(exact, (2, k, k))
-    matrix = inverse @ light @ inverse + root @ steps @ root.T
+    matrix = root @ steps @ root.T
+    if not one_by_one:
+        matrix += inverse @ light @ inverse
+        if has_cancelled(matrix, inverse, light):
+            return jackknife(estimate, one_by_one=True)
     return Jackknife(matrix, root @ alone @ root.T if alone.any() else None, n_heavy > 0)
 
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from misspec.arrays import Array
 
+CANCELLED = 1e-9
+"""A sum this small beside its terms has fewer than seven digits left."""
+
 
 def unit_scale(matrices: Array) -> Array:
     """The factors that give symmetric matrices a diagonal of 1, -1 or 0."""
@@ -26,6 +29,17 @@ def is_definite(matrices: Array) -> bool:
         return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
     except np.linalg.LinAlgError:
         return False
+
+
+def has_cancelled(sandwich: Array, bread: Array, meat: Array) -> bool:
+    """Whether bread @ meat @ bread' lost a variance to rounding.
+
+    It does when some rows count a millionth as much as others, and only they inform a sum of parameters,
+    as with a small base level in a Poisson regression.
+    """
+    spread = np.sqrt(np.abs(meat.diagonal(axis1=-2, axis2=-1)))
+    terms = (np.abs(bread) @ spread[..., None])[..., 0] ** 2
+    return bool((sandwich.diagonal(axis1=-2, axis2=-1) < CANCELLED * terms).any())
 
 
 @dataclass(frozen=True)

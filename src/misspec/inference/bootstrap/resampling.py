@@ -23,7 +23,8 @@ from misspec.estimation.batches import (
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import Refits, refit
 from misspec.estimation.sums import loglik_sums
-from misspec.estimation.units import Units, score_products, total_over_units
+from misspec.estimation.units import Units, sandwiches, score_products, total_over_units
+from misspec.inference.covariance import plain_sandwich
 from misspec.inference.fit import Fit
 from misspec.models.matrices import scaled_inverse
 from misspec.models.terms import weighted_sum
@@ -86,14 +87,13 @@ class Resampling:
             hessians = loglik_sums(model, batch, refits.theta).hessian
             hessians[~refits.converged] = estimate.hessian
             bread = estimate.basis @ scaled_inverse(hessians)
-            return bread @ score_products(model, batch, refits.theta) @ bread.swapaxes(1, 2)
+            return sandwiches(model, batch, refits.theta, bread, score_products(model, batch, refits.theta))
 
         return self._over_refits(sandwich)
 
     def sandwich(self) -> Array:
         """The same for the sample itself."""
-        bread = self.estimate.basis @ self.estimate.inverse_hessian
-        return bread @ self.estimate.outer @ bread.T
+        return self.estimate.basis @ plain_sandwich(self.estimate) @ self.estimate.basis.T
 
     def influence_moments(self, contrasts: Array) -> Array:
         """The sums over units of the squares and cubes of each unit's pull on each contrast."""
