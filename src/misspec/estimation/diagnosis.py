@@ -178,8 +178,8 @@ class _Surface:
         least = 1e-5 * self.finest_unit
 
         def gaining(terms: Terms, block: Block) -> list[Array]:
-            now, onward, back = terms.loglik
-            slack = least + 1e-9 * np.fmin(now - back, self.sums.magnitude[0])
+            now, onward, back = terms.loglik * block.row_weights
+            slack = least + np.fmin(1e-4 * (now - back), 1e-3 * self.unit)
             return [block.rows[(now - back > least) & (np.abs(onward - now) < slack) & (now > -slack)]]
 
         theta = self.coordinates.to_theta(self.point + np.outer([0, 0.25, -1], direction))

@@ -11,7 +11,7 @@ from misspec.data.sample import Sample
 from misspec.errors import IdentificationError
 from misspec.estimation.approach import approach
 from misspec.estimation.diagnosis import diagnose
-from misspec.estimation.newton import maximise
+from misspec.estimation.newton import search_from
 from misspec.estimation.units import score_products
 from misspec.models.base import Model
 from misspec.models.matrices import scaled_inverse, unit_scale
@@ -92,7 +92,7 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
         near = approach(model, sample, first)
-    ascent = maximise(model, sample, near[None])
+    ascent = search_from(model, sample, near)
     if reduced := diagnose(model, sample, first, ascent):
         rest = estimate(reduced.model, sample)
         boundary = {**reduced.boundary, **rest.boundary}

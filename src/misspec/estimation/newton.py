@@ -37,6 +37,10 @@ SETTLED = 1e-3
 """A step that changes the Hessian's log-determinant by less has left even its weakest direction in place."""
 DRIFTING_STEPS = 4
 """This many steady steps in a row are a drift."""
+VANISHED = 1e-6
+"""Rows' log-likelihoods this small beside the search's unit need a smaller unit."""
+MOST_RESTARTS = 4
+"""Each allows for units a billion times smaller."""
 
 
 class Status(IntEnum):
@@ -93,6 +97,19 @@ def maximise(
         worth_taking = (search.status == Status.CONVERGED) & ~is_noise
         theta = search.coordinates.to_theta(search.point + np.where(worth_taking[:, None], search.step, 0.0))
     return Ascent(theta, search.sums, search.status, search.point, search.step, search.unit)
+
+
+def search_from(model: Model, sample: Sample, start: Array) -> Ascent:
+    """The climb of a fit. If the log-likelihood all but vanishes on the way, go on in its new units.
+
+    That is either complete separation, or a start in far larger units than the data's. Only the second ends.
+    """
+    first = latest = maximise(model, sample, start[None])
+    for _ in range(MOST_RESTARTS):
+        if not latest.sums.magnitude[0] < VANISHED * sample.n_rows * latest.unit[0]:
+            break
+        latest = maximise(model, sample, latest.theta)
+    return latest if latest.status[0] == Status.CONVERGED else first
 
 
 class _Search:

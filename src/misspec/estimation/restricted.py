@@ -9,10 +9,6 @@ from misspec.errors import ConvergenceError
 from misspec.estimation.bounds import Subspace, inside_bounds
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import Status, maximise
-from misspec.models.matrices import is_definite
-
-LEAST_CURVATURE = 1e-9
-"""Beside the full fit's. With less, the restricted maximum is as good as at infinity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +31,8 @@ def restricted(estimate: Estimate, rows: Array, distances: Array) -> Restricted:
         if not inside_bounds(model, start):
             continue
         ascent = maximise(model, estimate.sample, start[None], coordinates=Subspace(None, model, start, free))
-        gradient, hessian = ascent.sums.gradient[0], ascent.sums.hessian[0]
-        if ascent.status[0] == Status.CONVERGED and is_definite(
-            free.T @ (hessian - LEAST_CURVATURE * estimate.hessian) @ free
-        ):
-            return Restricted(ascent.theta[0], gradient, hessian, free)
+        if ascent.status[0] == Status.CONVERGED:
+            return Restricted(ascent.theta[0], ascent.sums.gradient[0], ascent.sums.hessian[0], free)
     raise ConvergenceError(
         "No maximum was found under the hypothesis, which may lie on or past a parameter's bound. "
         "Use a Wald test, or compare with the smaller model."

@@ -16,6 +16,9 @@ from misspec.models.families.jets import where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 from misspec.models.index import Partials
 
+MOST_TRIALS = 1e18
+"""Simulation needs them as 64-bit integers."""
+
 
 def logit_logpdf(y: Array, eta: Any) -> Any:
     return -log1p_exp((1 - 2 * y) * eta)
@@ -62,6 +65,13 @@ def binomial_derivatives(y: Array, eta: Array, trials: Array) -> Iterator[Partia
     yield {(0, 0, 0): second * (miss - hit)}
 
 
+def _guess_log_odds(y: Array, trials: Array) -> list[Array]:
+    """However many trials, a row with only one outcome starts near the others, and not as if separated."""
+    log_odds = np.log((y + 0.5) / (trials - y + 0.5))
+    mixed = log_odds[(y > 0) & (y < trials)]
+    return [np.clip(log_odds, mixed.min(initial=0) - 3, mixed.max(initial=0) + 3)]
+
+
 def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float) -> Family:
     """`failure` and `success` are the predictors to guess for each outcome."""
     return Family(
@@ -86,9 +96,9 @@ _TRIALS_BY_ROW = Family(
     columns=("trials",),
     simulate=lambda rng, eta, trials: rng.binomial(trials.astype(np.int64), expit(eta)),
     mean=lambda eta, trials: trials * expit(eta),
-    guess=lambda y, trials: [np.log((y + 0.5) / (trials - y + 0.5))],
-    valid=lambda y, trials: is_count(y) & (y <= trials),
-    support="a whole number of successes, from 0 to the number of trials",
+    guess=_guess_log_odds,
+    valid=lambda y, trials: is_count(y) & (y <= trials) & (trials <= MOST_TRIALS),
+    support="a whole number of successes, from 0 to the number of trials, which is at most 1e18",
     discrete=True,
     uses_jax=False,
     derivatives=binomial_derivatives,
