@@ -32,6 +32,8 @@ class Estimate:
     notes: tuple[str, ...] = ()
     unreduced: Model | None = None
     """What `model` was reduced from, if any parameter reached a bound."""
+    unit: float = 1.0
+    """Of the log-likelihood: near 1, unless it is a quasi-likelihood or has large weights."""
 
     @property
     def specified(self) -> Model:
@@ -77,6 +79,11 @@ class Estimate:
         return score_products(self.model, self.sample, self.theta[None])[0]
 
     @property
+    def row_unit(self) -> float:
+        """`unit` for one observation, as if rows were not repeated."""
+        return self.unit * self.sample.n_rows / self.sample.nobs
+
+    @property
     def penalty(self) -> float:
         """tr(A^-1 B), which is near k if the model is right."""
         return float(np.sum(self.inverse_hessian * self.outer))
@@ -99,4 +106,5 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         return replace(rest, boundary=boundary, notes=(reduced.note, *rest.notes), unreduced=model)
     hessian = ascent.sums.hessian[0]
     notes = model.remarks(hessian, sample.nobs)
-    return Estimate(model, sample, ascent.theta[0], float(ascent.sums.loglik[0]), hessian, notes=notes)
+    loglik, unit = float(ascent.sums.loglik[0]), float(ascent.unit[0])
+    return Estimate(model, sample, ascent.theta[0], loglik, hessian, notes=notes, unit=unit)

@@ -19,7 +19,7 @@ from misspec.estimation.bounds import Coordinates, coordinates_of
 from misspec.estimation.scale import LoglikUnits
 from misspec.estimation.sums import Sums, loglik_sums
 from misspec.models.base import Model
-from misspec.models.matrices import unit_scale
+from misspec.models.matrices import FLAT, unit_scale
 
 MOST_PASSES = 400
 """Over the rows, in one search."""
@@ -31,8 +31,6 @@ NEGLIGIBLE = 1e-9
 """A decrement below this is no gain worth having."""
 TRUSTED = 1e-5
 """Below this decrement the quadratic model is more exact than a difference of log-likelihoods."""
-FLAT = 1e-13
-"""The least eigenvalue of the Hessian, scaled to unit diagonal, that is more than rounding."""
 SETTLED = 1e-3
 """A step that changes the Hessian's log-determinant by less has left even its weakest direction in place."""
 DRIFTING_STEPS = 4

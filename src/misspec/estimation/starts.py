@@ -17,7 +17,8 @@ from misspec.estimation.batches import seed_sequence
 from misspec.estimation.bounds import coordinates_of, inside_bounds
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.newton import Status, maximise
-from misspec.estimation.sums import total_loglik, total_terms
+from misspec.estimation.scale import LoglikUnits
+from misspec.estimation.sums import loglik_sums, total_loglik, total_terms
 from misspec.models.base import Model
 
 Starts: TypeAlias = int | Sequence[Mapping[str, Any]]
@@ -100,7 +101,10 @@ def _scattered(model: Model, glimpse: Sample, first: Array, rng: np.random.Gener
     coordinates = coordinates_of(model)
     centre = coordinates.from_theta(first)
     information = total_terms(model, glimpse, first[None], lambda terms, _: terms.outer()[0], order=1)
-    noticed = np.sqrt(glimpse.n_rows / np.diag(information))
+    magnitude = loglik_sums(model, glimpse, first[None]).magnitude
+    noticed = LoglikUnits(model, glimpse).typical(magnitude, magnitude) * np.sqrt(
+        glimpse.n_rows / np.diag(information)
+    )
     own = np.where(first == 0, 1.0, np.abs(first))
     is_bounded = np.isfinite(model.bounds).any(axis=0) if model.bounds else False
     spreads = [
@@ -130,9 +134,9 @@ def _distinct(found: list[Estimate]) -> list[tuple[Estimate, int]]:
     for each in found:
         known = next((other for other in counts if _is_same(each, other)), each)
         counts[known] = counts.get(known, 0) + 1
-    top = max(each.loglik for each in counts)
+    top = max(counts, key=lambda each: each.loglik)
     return sorted(
-        counts.items(), key=lambda pair: 0 if _is_level(pair[0].loglik, top) else top - pair[0].loglik
+        counts.items(), key=lambda pair: 0 if _is_level(pair[0].loglik, top) else top.loglik - pair[0].loglik
     )
 
 
@@ -140,11 +144,11 @@ def _is_same(one: Estimate, other: Estimate) -> bool:
     if one.boundary != other.boundary:
         return False
     gap = one.theta - other.theta
-    return bool(gap @ other.hessian @ gap < SAME_PLACE**2)
+    return bool(gap @ other.hessian @ gap < SAME_PLACE**2 * other.row_unit)
 
 
-def _is_level(loglik: float, top: float) -> bool:
-    return abs(loglik - top) < SAME_HEIGHT + 1e-12 * abs(top)
+def _is_level(loglik: float, top: Estimate) -> bool:
+    return abs(loglik - top.loglik) < SAME_HEIGHT * top.row_unit + 1e-12 * abs(top.loglik)
 
 
 def _table(model: Model, maxima: list[tuple[Estimate, int]]) -> pd.DataFrame:
@@ -158,7 +162,7 @@ def _notes(maxima: list[tuple[Estimate, int]], failures: list[_Failure]) -> Iter
     (best, hits), others = maxima[0], [each for each, _ in maxima[1:]]
     total, scale = sum(count for _, count in maxima) + len(failures), best.sample.weight_scale
     yield f"{hits:,} of {total:,} starts reached this maximum{'' if others else ', and none found another'}."
-    if twins := sum(_is_level(each.loglik, best.loglik) for each in others):
+    if twins := sum(_is_level(each.loglik, best) for each in others):
         yield (
             f"The same height is reached at {twins:,} other point{'s' * (twins > 1)}, as when components can "
             "swap labels. The errors describe this one; see maxima."
@@ -166,7 +170,7 @@ def _notes(maxima: list[tuple[Estimate, int]], failures: list[_Failure]) -> Iter
     if lower := [f"{(best.loglik - each.loglik) * scale:.3g}" for each in others[twins:]]:
         yield f"Other maxima are lower in log-likelihood by {listing(dict.fromkeys(lower))}; see maxima."
     if failures:
-        higher = [each for each in failures if each.loglik > best.loglik + SAME_HEIGHT]
+        higher = [each for each in failures if each.loglik > best.loglik + SAME_HEIGHT * best.row_unit]
         note = f"{len(failures):,} start{'s' * (len(failures) > 1)} reached no maximum."
         if higher:
             note += f" {len(higher):,} climbed higher than this fit, so it is only local: {higher[0].error}"

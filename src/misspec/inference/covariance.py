@@ -9,9 +9,8 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.data.blocks import Block, product
 from misspec.errors import InferenceError, listing, require_choice, row_listing
-from misspec.estimation.diagnosis import EXACT
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.sums import loglik_sums, score_weights
+from misspec.estimation.sums import score_weights
 from misspec.estimation.units import sandwiches
 from misspec.inference.freedom import Freedom
 from misspec.inference.hac import HAC, long_run_sum
@@ -22,7 +21,7 @@ from misspec.models.terms import weighted
 
 FEW_CLUSTERS = 15
 NO_VARIATION = 1e-14
-"""A variance below this share of the classical one, per unit of a row's log-likelihood, is rounding."""
+"""A variance below this share of the classical one, in the log-likelihood's units, is rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,17 +75,8 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
 
 def _is_rounding(estimate: Estimate, matrix: Array) -> bool:
     """Whether a covariance is no more than the rounding of theta, or of the scores, would give."""
-    model, sample, theta = estimate.model, estimate.sample, estimate.theta
-    size = np.sum(matrix * estimate.hessian)
-    if size <= estimate.hessian.diagonal() @ np.spacing(theta) ** 2:
-        return True
-    if size >= NO_VARIATION:
-        return False
-    magnitude = loglik_sums(model, sample, theta[None]).magnitude[0]
-    return bool(
-        size < NO_VARIATION * magnitude / sample.nobs
-        or size < estimate.hessian.diagonal() @ (EXACT * theta) ** 2
-    )
+    of_theta = estimate.hessian.diagonal() @ np.spacing(estimate.theta) ** 2
+    return bool(np.sum(matrix * estimate.hessian) < of_theta + NO_VARIATION * estimate.row_unit)
 
 
 def _jackknife(estimate: Estimate) -> Covariance:

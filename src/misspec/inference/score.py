@@ -8,11 +8,13 @@ import numpy as np
 from misspec.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.estimation.restricted import restricted
-from misspec.inference.covariance import covariance
+from misspec.inference.covariance import covariance, variances
 from misspec.inference.fit import Fit
 from misspec.inference.hac import HAC
 from misspec.inference.quantities import restrictions
 from misspec.inference.wald import Hypothesis, HypothesisTest, decided_by_bounds, independent_rows, joint_test
+from misspec.models.matrices import is_invertible, scaled_inverse
+from misspec.models.products import gram
 
 
 def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
@@ -37,9 +39,11 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
         null = restricted(fit.estimate, rows, distances)
 
     # The statistic does not depend on the curvature across the restrictions, which need not be positive
-    # there. So keep the Hessian along the free directions, and give the others unit curvature.
-    along = null.hessian @ null.free
-    at_null = along @ np.linalg.solve(null.free.T @ along, along.T) + rows.T @ rows
+    # there. So keep the Hessian along the free directions, and add to the others as much as they have.
+    along, across = null.hessian @ null.free, rows @ fit.estimate.inverse_hessian
+    sizes = np.abs(variances(across, null.hessian))
+    at_null = along @ scaled_inverse(null.free.T @ along) @ along.T + gram(rows.T, sizes)
+    hessians = [at_null, fit.estimate.hessian] if is_invertible(at_null) else [fit.estimate.hessian]
     choice = "sandwich" if fit.covariance.lags is None else HAC(fit.covariance.lags)
 
     def test_with(hessian: Array) -> HypothesisTest:
@@ -50,4 +54,4 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
             Fit(estimate, spread), "Robust score test", ", ".join(tested.labels), contrasts, slopes
         )
 
-    return min(map(test_with, (at_null, fit.estimate.hessian)), key=lambda test: test.chi2 or 0.0)
+    return min(map(test_with, hessians), key=lambda test: test.chi2 or 0.0)

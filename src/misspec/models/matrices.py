@@ -6,6 +6,8 @@ import numpy as np
 
 from misspec.arrays import Array
 
+FLAT = 1e-13
+"""The least eigenvalue of a matrix, scaled to unit diagonal, that is more than rounding."""
 CANCELLED = 1e-9
 """A sum this small beside its terms has fewer than seven digits left."""
 
@@ -29,6 +31,11 @@ def is_definite(matrices: Array) -> bool:
         return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
     except np.linalg.LinAlgError:
         return False
+
+
+def is_invertible(matrix: Array) -> bool:
+    """Whether a symmetric matrix is positive definite by more than rounding, in any units."""
+    return is_definite(matrix - FLAT * np.diag(np.abs(matrix.diagonal())))
 
 
 def has_cancelled(sandwich: Array, bread: Array, meat: Array) -> bool:

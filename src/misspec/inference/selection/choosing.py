@@ -185,7 +185,7 @@ def _criteria(pair: Pair, logliks: Array, moments: Moments) -> pd.DataFrame:
 
 def _are_identical(pair: Pair, moments: Moments) -> bool:
     nobs = pair.sample.nobs
-    rounding = ROUNDING * max(1.0, abs(pair.fits[0].estimate.loglik) / nobs)
+    rounding = ROUNDING * max(pair.fits[0].estimate.row_unit, abs(pair.fits[0].estimate.loglik) / nobs)
     if moments.variance > nobs * rounding**2:
         return False
     if abs(moments.lr) > nobs * rounding:

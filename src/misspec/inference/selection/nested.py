@@ -57,7 +57,7 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
 def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
     """Twice the gain of the larger model."""
     statistic = 2 * moments.lr * (1 - 2 * larger)
-    if statistic < -1e-6 - 1e-12 * abs(pair.fits[0].estimate.loglik):
+    if statistic < -1e-6 * pair.fits[0].estimate.row_unit - 1e-12 * abs(pair.fits[0].estimate.loglik):
         raise InferenceError(
             f"The larger model, {pair.fits[larger].model}, has the lower likelihood. Either it does not "
             "contain the smaller one, or its fit is a local maximum. Set nested=False, or try other starts."

@@ -163,7 +163,8 @@ def _by_names(large: Side, small: Side) -> _Embedding:
 def _beside_the_estimate(pair: Pair, which: int) -> Array:
     """A point of no special kind, as an estimate can be exactly zero in a balanced design."""
     estimate = pair.fits[which].estimate
-    step = 0.1 * estimate.inverse_root @ np.random.default_rng(0).standard_normal(len(estimate.theta))
+    reach = 0.1 * np.sqrt(estimate.row_unit)
+    step = reach * estimate.inverse_root @ np.random.default_rng(0).standard_normal(len(estimate.theta))
     lower, upper = estimate.model.bounds or (-np.inf, np.inf)
     return estimate.theta + np.clip(step, (lower - estimate.theta) / 2, (upper - estimate.theta) / 2)
 
@@ -174,7 +175,7 @@ def _agree(sides: Sides, point: Array, theta: Array, total: Total) -> bool:
             side.model.evaluate(at[None], side.own(block), 0).loglik
             for side, at in zip(sides, (point, theta), strict=True)
         )
-        return int(np.count_nonzero(~np.isclose(own, other, 1e-7, 1e-7)))
+        return int(np.count_nonzero(~np.isclose(own, other, 1e-7, 1e-7 * min(np.abs(own).mean(), 1))))
 
     return bool(total(n_unequal) == 0)
 
