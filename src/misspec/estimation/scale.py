@@ -41,8 +41,8 @@ class LoglikUnits:
     def _least(self) -> float:
         """It takes a pass over the rows, so only a search that seems to have no maximum asks for it."""
 
-        def least(block: Block) -> list[Array]:
+        def least(block: Block) -> list[float]:
             units = self.model.loglik_units(block) * block.row_weights
-            return [np.min(units, where=units > 0, initial=np.inf)]
+            return [float(np.min(units, where=units > 0, initial=np.inf))]
 
-        return float(min(self.sample.total(least, self.model.block_rows)))
+        return min(self.sample.total(least, self.model.block_rows))
