@@ -15,7 +15,7 @@ from misspec.inference.stack import Stack
 from misspec.reporting import fit as fit_view
 from misspec.reporting.analysis import Refusal, attempt, checked, compared, labelled, resampled, summaries
 from misspec.reporting.answers import about_estimates
-from misspec.reporting.drawing import Steps, image_sources, sketched
+from misspec.reporting.figures import svg_source
 from misspec.reporting.html import render
 from misspec.reporting.methods import describe_methods
 from misspec.reporting.saving import require_writable, write_atomically
@@ -27,10 +27,9 @@ RESAMPLES, FEWER_RESAMPLES, MANY_ROWS = 1000, 200, 100_000
 MOST_PLOTTED = 24
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Figure:
-    steps: Steps
-    height: float
+    source: str
     alternative: str
     caption: str
 
@@ -106,8 +105,6 @@ class Report(Result):
             )
         ]
         shown = [sections[place] for place in (0, 1, 3, 2) if sections[place].details]
-        figures = [part for section in shown for part in section.details if isinstance(part, Figure)]
-        sources = image_sources([(figure.steps, figure.height) for figure in figures])
         model = fit_view.title(self.fit)
         return render(
             "report.html",
@@ -115,7 +112,6 @@ class Report(Result):
             subtitles=[line for line in (model, self.subtitle) if line and line != self.title],
             sections=sections,
             details=shown,
-            sources=dict(zip(figures, sources, strict=True)),
             methods=describe_methods(self),
         )
 
@@ -232,8 +228,8 @@ def _estimates(result: Report) -> Iterator[Summary | Figure]:
     if len(names) > MOST_PLOTTED:
         caption += f" The first {MOST_PLOTTED} of {len(names):,} are drawn, and the table has them all."
         names = names[:MOST_PLOTTED]
-    steps, height = sketched(lambda ax: result.fit.plot(ax, terms=names)), fit_view.plot_height(len(names))
-    yield Figure(steps, height, "Estimates with robust and classical intervals", caption)
+    source = svg_source(lambda ax: result.fit.plot(ax, terms=names), fit_view.plot_height(len(names)))
+    yield Figure(source, "Estimates with robust and classical intervals", caption)
     yield replace(result.fit.summary(), title="")
     yield from summaries(list(result.wald))
 
@@ -265,5 +261,5 @@ def _evidence(
     for (prefix, result), summary in zip(labelled(results), summaries(results), strict=True):
         if not isinstance(result, Refusal):
             with suppress(InferenceError):  # there is nothing to draw, and the verdict has said why
-                yield Figure(sketched(result.plot), height, alternative, prefix + caption)
+                yield Figure(svg_source(result.plot, height), alternative, prefix + caption)
             yield replace(summary, body=[part for part in summary.body if part != result.verdict])
