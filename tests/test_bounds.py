@@ -134,3 +134,23 @@ def test_it_is_refitted_on_common_rows(counts):
     fits = ms.fit("y ~ x", data, "negbin"), ms.fit("y ~ z", data, "poisson")
     refitted = ms.compare(*fits, common_rows=True).fits[0]
     assert refitted.params.tolist() == pytest.approx(ms.fit("y ~ x", data[10:], "negbin").params.tolist())
+
+
+def test_a_lone_parameter_on_its_bound():
+    hits = pd.DataFrame({"id": np.repeat(list("abc"), 10), "y": [1] * 19 + [0] * 3 + [1] * 8})
+    model = ms.Likelihood(lambda p, row: stats.bernoulli.logpmf(row["y"], p["p"]), {"p": ms.between(0, 1)})
+    each = ms.fit(model, hits, by="id", starts=2)
+    assert each.params.tolist() == pytest.approx([1, 0.9, 0.8])
+    assert ms.delta(each, lambda p: p.mean()).se.iloc[0] == pytest.approx(np.hypot(*each.se[1:]) / 3)
+    sure = each["a"]
+    assert (sure.aic, sure.tic) == pytest.approx((2, 2))
+    assert ms.wald(sure, "p = 1").pvalue == 1
+    assert ms.wald(sure, "p = 0.5").pvalue is None
+    assert "on the boundary" in ms.report(sure).to_html()
+    for procedure in (ms.check, ms.gimt, ms.bootstrap, ms.conditioning):
+        with pytest.raises(ms.InferenceError, match="Every parameter"):
+            procedure(sure)
+    rates = pd.DataFrame({"x": np.linspace(-1, 1, 40), "y": np.arange(40) % 3.0})
+    capped = ms.Likelihood(lambda p, row: stats.norm.logpdf(row["y"], p["m"]), {"m": ms.between(2, 3)})
+    free = ms.Likelihood(lambda p, row: stats.logistic.logpdf(row["y"], p["c"], 0.5), {"c": 0.0})
+    assert ms.compare(ms.fit(capped, rates), ms.fit(free, rates)).preferred == 1

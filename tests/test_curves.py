@@ -94,3 +94,11 @@ def test_the_null_value_is_stated(fit):
     assert found.to_dict()["null"] == {"odds ratio": 1, "gap": 0}
     for result in (found, fit, ms.table(fit), ms.table(fit, stars=True), ms.marginal_effects(fit)):
         assert "null value" in " ".join(str(result).split())
+
+
+def test_a_function_is_kept_as_it_was_when_given(fit):
+    found = []
+    for units in (1, 10):
+        found.append(ms.delta(fit, lambda p: np.exp(units * p["b"] + 0 * fit.nobs)))  # noqa: B023
+    first = pickle.loads(pickle.dumps(found[0]))
+    assert first.conf_int().to_numpy()[0] == pytest.approx(np.exp(fit.conf_int().loc["b"]))

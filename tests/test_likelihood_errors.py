@@ -137,12 +137,6 @@ def test_no_errors_without_a_regular_maximum(loglik, error, message):
         ms.fit(ms.Likelihood(loglik, {"a": 1.0, "c": 0.5}), DATA)
 
 
-def test_a_lone_parameter_on_its_boundary_has_no_fit():
-    model = ms.Likelihood(lambda p, row: square(row["x"] - p["a"]), {"a": ms.between(2, 3)})
-    with pytest.raises(ms.EstimationError, match="a falls to the end of its range"):
-        ms.fit(model, DATA)
-
-
 def test_options_of_formulas_are_refused():
     with pytest.raises(ms.SpecificationError, match="Only a formula takes family"):
         ms.fit(ms.Likelihood(with_if, {"a": 0.0}), DATA, family="poisson")

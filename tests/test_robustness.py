@@ -62,7 +62,8 @@ def exercise(family, seed, n, y_shape, x_shape, sampling):
         fit = ms.fit("y ~ x", data, **options)
     except ms.MisspecError:
         return
-    assert np.isfinite([*fit.params, *fit.classical_se, fit.loglik, fit.tic]).all()
+    free = ~fit.is_held
+    assert np.isfinite([*fit.params[free], *fit.classical_se[free], fit.loglik, fit.tic]).all()
     has_error = fit.se.notna()
     assert has_error.all() or "no standard error" in " ".join(fit.notes)
     assert np.isfinite(fit.conf_int()[has_error]).all(axis=None)

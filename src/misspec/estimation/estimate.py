@@ -12,6 +12,7 @@ from misspec.errors import IdentificationError
 from misspec.estimation.approach import approach
 from misspec.estimation.diagnosis import diagnose
 from misspec.estimation.newton import search_from
+from misspec.estimation.sums import total_loglik
 from misspec.estimation.units import score_products
 from misspec.models.base import Model
 from misspec.models.matrices import scaled_inverse, unit_scale
@@ -96,6 +97,9 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
             f"The model has {len(model.names):,} parameters but only {sample.nobs:,} {model.observations}. "
             "Standard errors need more observations than parameters, so simplify the model or add data."
         )
+    if not model.names:  # all are held on their bounds
+        loglik = float(total_loglik(model, sample, np.empty((1, 0)))[0])
+        return Estimate(model, sample, np.empty(0), loglik, np.empty((0, 0)))
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
         near = approach(model, sample, first)

@@ -30,6 +30,7 @@ def conditioning(fit: Fit) -> Conditioning:
     """The condition numbers of A and B, and the direction in which each is weakest."""
     if not isinstance(fit, Fit):
         raise SpecificationError(f"conditioning takes one fit, not a {type(fit).__name__}.")
+    fit.require_free_parameter()
     estimate = fit.estimate
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)

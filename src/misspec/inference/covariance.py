@@ -62,6 +62,8 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
         )
     if not isinstance(choice, HAC):
         require_choice("covariance", choice, _BY_NAME)
+    if not len(estimate.theta):
+        return Covariance("none", "none, as every parameter is on a bound", np.empty((0, 0)))
     found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
     if _is_rounding(estimate, found.matrix):
         unit = "cluster" if estimate.sample.cluster_names else "observation"

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from misspec.errors import listing
+from misspec.errors import InferenceError, listing
 from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance import Covariance, covariance, variances
 from misspec.inference.estimates import Estimates
@@ -44,6 +44,13 @@ class Fit(Estimates):
         from misspec.inference.effects import predict
 
         return predict(self, data, **options)
+
+    def require_free_parameter(self) -> None:
+        if self.is_held.all():
+            raise InferenceError(
+                f"Every parameter of {self.model} is on a bound, so there is no error to check or resample. "
+                "Widen the bounds, or pool these rows with others."
+            )
 
     @property
     def names(self) -> tuple[str, ...]:

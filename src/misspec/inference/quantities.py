@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.frozen import Frozen
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.expressions.parsing import parse_expression, parse_hypothesis
@@ -140,26 +141,25 @@ def _linear_label(row: Array, names: tuple[str, ...]) -> str:
 
 
 def _from_function(fit: Estimates, function: Callable[[pd.Series], Any]) -> Quantities:
-    index = pd.Index(fit.names)
-
-    def call(params: Array) -> pd.Series:
-        try:
-            with np.errstate(all="ignore"):
-                value = function(pd.Series(params, index=index))
-        except KeyError as error:
-            raise SpecificationError(
-                f"There is no parameter {error}. {suggestion(str(error), fit.names)}"
-            ) from error
-        return pd.Series(value if isinstance(value, pd.Series | Mapping) else np.ravel(value), dtype=float)
-
-    def at(params: Array) -> Array:
-        return np.array([call(row).to_numpy() for row in params])
-
-    centre = call(fit.values)
     name = getattr(function, "__name__", "f").replace("<lambda>", "f")
+    call = functools.partial(_called, Frozen(function), pd.Index(fit.names))  # intervals call it later
+    at, centre = functools.partial(_function_values, call), call(fit.values)
     unnamed = [name] if len(centre) == 1 else [f"{name}[{i}]" for i in range(len(centre))]
     labels = unnamed if isinstance(centre.index, pd.RangeIndex) else map(str, centre.index)
     return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at, fit.values), at)
+
+
+def _called(function: Callable[[pd.Series], Any], names: pd.Index, params: Array) -> pd.Series:
+    try:
+        with np.errstate(all="ignore"):
+            value = function(pd.Series(params, index=names))
+    except KeyError as error:
+        raise SpecificationError(f"There is no parameter {error}. {suggestion(str(error), names)}") from error
+    return pd.Series(value if isinstance(value, pd.Series | Mapping) else np.ravel(value), dtype=float)
+
+
+def _function_values(call: Callable[[Array], pd.Series], params: Array) -> Array:
+    return np.array([call(row).to_numpy() for row in params])
 
 
 def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array) -> Array:

@@ -108,7 +108,7 @@ class Model(ABC):
 
     def batch_size(self, n_rows: int) -> int:
         """How many data sets of this size to refit at once."""
-        return int(np.clip(2**22 // (len(self.names) ** 2 * min(n_rows, self.block_rows)), 1, 32))
+        return int(np.clip(2**22 // (max(len(self.names), 1) ** 2 * min(n_rows, self.block_rows)), 1, 32))
 
     def rows_for(self, batch: int) -> int:
         """How many rows to evaluate at once for a batch of this size."""

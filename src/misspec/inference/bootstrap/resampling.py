@@ -46,6 +46,7 @@ class Resampling:
     def of(
         cls, fit: Fit, method: str | None, block_length: int | None, count: int, seed: np.random.SeedSequence
     ) -> "Resampling":
+        fit.require_free_parameter()
         estimate, lags = fit.estimate, fit.covariance.lags
         method = method or ("units" if lags is None and block_length is None else "blocks")
         require_choice("bootstrap method", method, METHODS)

@@ -79,6 +79,7 @@ def require_fit(fit: object) -> None:
     if not isinstance(fit, Fit):
         advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
         raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
+    fit.require_free_parameter()
 
 
 def equality_null(fit: Fit) -> str:

@@ -161,7 +161,7 @@ class UserModel(Model):
             if name in moving
         }
         boundary = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
-        if not boundary or len(boundary) == len(self.names):
+        if not boundary:
             return None
         free = np.isin(self.program.parameters.names, list(set(self.names) - set(boundary)))
         note = (
