@@ -52,6 +52,16 @@ def test_a_term_that_is_collinear_with_the_dummies_is_named():
         ms.fit("y ~ C(a) + z", data, "poisson")
 
 
-def test_an_empty_cell_of_an_interaction_is_named():
-    with pytest.raises(ms.IdentificationError, match=r"C\(a\)\[T.3\]:C\(c\)\[T.1\] is constant"):
-        ms.fit("y ~ C(a)*C(c)", simulated().query("not (a == 3 and c == 1)"), "poisson")
+@pytest.mark.parametrize(
+    ("terms", "dropped"),
+    [("C(a)*C(c)", "C(a)[T.3]:C(c)[T.1]"), ("x + C(a) + C(b) + C(cohort)", "C(cohort)[T.35]")],
+)
+def test_a_redundant_dummy_is_dropped_from_the_codes(terms, dropped, monkeypatch):
+    data = simulated().query("not (a == 3 and c == 1)").eval("cohort = a + b")
+    coded = ms.fit(f"w ~ {terms}", data, "gaussian")
+    assert coded.estimate.model.encoder.has_codes
+    assert any(note.startswith(f"Dropped {dropped}, which") for note in coded.notes)
+    monkeypatch.setattr(design, "CODED_FROM", 10**6)
+    written_out = ms.fit(f"w ~ {terms}", data, "gaussian")
+    pd.testing.assert_frame_equal(coded.conf_int(), written_out.conf_int(), rtol=1e-7)
+    pd.testing.assert_frame_equal(coded.predict(data), written_out.predict(), rtol=1e-7)

@@ -343,7 +343,7 @@ def test_bad_requests(data, call, message):
 
 
 def test_what_would_be_silently_wrong_is_refused(data):
-    with pytest.raises(ms.InferenceError, match=r"mean\(\) may depend on other rows"):
+    with pytest.raises(ms.InferenceError, match=r"mean\(\)\) may depend on other rows"):
         ms.fit("yes ~ I(x - x.mean())", data, "logit").predict(data[:5])
     edited = data.copy()
     fit = ms.fit("yes ~ x", edited, "logit")

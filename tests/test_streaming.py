@@ -14,12 +14,10 @@ from command_line import misspec, refusal
 from conftest import HERE
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 from scipy import special
 
 import misspec as ms
 from misspec.data.streaming import folder, parts, spool, stream, survey, tallies, witnesses
-from misspec.data.streaming.transforms import quantiles
 from misspec.estimation.batches import block_resampled, resampled
 from misspec.models.families import FAMILIES
 
@@ -218,6 +216,7 @@ def test_clusters_too_many_to_hold_take_several_passes(files, monkeypatch):
         "center(x) * standardize(z)",
         "poly(z, 3) + scale(log(w), ddof=0)",
         "bs(z, df=5)",
+        "ns(z, df=3) + cr(w, df=3, constraints='center')",
         "x + C(month)",
         "poly(center(z), 2):g",
         "C(center(z) > 0) + C(month // 9) + C(g, contr.sum)",
@@ -229,18 +228,12 @@ def test_transforms_learn_from_all_the_rows(terms, files, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("terms", "message"), [("I(z - z.mean())", "depends on other rows"), ("cr(z, df=4)", r"Use bs\(\)")]
+    ("terms", "message"),
+    [("I(z - z.mean())", "depends on other rows"), ("scale(z, center=z.min())", "settings as numbers")],
 )
 def test_a_transform_that_cannot_be_streamed_is_refused(terms, message, files):
     with pytest.raises(ms.SpecificationError, match=message):
         ms.fit(f"y ~ {terms}", files, "poisson")
-
-
-@given(arrays(float, st.integers(1, 30), elements=st.floats(-1e150, 1e150)))
-def test_streamed_quantiles_are_exact(values):
-    shares = np.array([0, 0.3, 0.5, 1])
-    found = quantiles(lambda function: sum(map(function, np.array_split(values, 2))), shares)
-    np.testing.assert_allclose(found, np.quantile(values, shares), atol=1e-15 * np.abs(values).max())
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "dask"])

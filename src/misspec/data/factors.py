@@ -1,34 +1,26 @@
-"""The value of one column or expression of a formula, and how labels become numbers."""
+"""How the values of a factor become the columns of a design."""
 
-import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec
-from formulaic.materializers.types import FactorValues
-from formulaic.parser.types import Factor
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.cast import as_columns
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from misspec.arrays import Array
-from misspec.data.formula import FUNCTIONS, PARSING, compared_values, variables_of
+from misspec.data.formula.dates import as_days, labels_as_days
+from misspec.data.formula.evaluation import Category, State, compared_values, evaluate
+from misspec.data.formula.expression import Call, Factor
+from misspec.data.formula.library import contrast_coding
 from misspec.data.table import Column, Columns, as_column
 from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing, suggestion
 
 MOST_LEVELS = 5000
-MOST_REPEATS = 200_000_000
+"""The limit on the levels of a category."""
 LARGEST = 1e50
 """Past this size, products of a few values overflow."""
 
-State = dict[str, Any]
-"""What transforms such as center() and bs() have learnt from the data."""
-
-STATEFUL = ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
 _LOOKING_UP = threading.Lock()
 
 
@@ -37,7 +29,8 @@ class Coding:
     """The design columns of a factor."""
 
     factor: Factor
-    names: tuple[str, ...]
+    suffixes: tuple[str, ...]
+    """What follows the factor in the name of each column, such as "[T.b]"."""
     levels: pd.Index | None = None
     contrasts: Array | None = None
     """For labels, one row per design column and one column per level."""
@@ -49,78 +42,26 @@ class Coding:
 
     def dummy(self, values: pd.Categorical) -> Array:
         """Which of the dummies is 1 in each row, or -1 if none is."""
-        return values.codes.astype(np.intp) - (len(values.categories) - len(self.names))
+        return values.codes.astype(np.intp) - (len(values.categories) - len(self.suffixes))
 
     def column(self, values: Any, index: int) -> Array:
         """Design column `index`, from the result of `factor_values`."""
         if self.contrasts is None:
-            return values[index - len(self.names)]  # a reduced spline basis loses its first column
+            return values[index - len(self.suffixes)]  # a reduced spline basis loses its first column
         return self.contrasts[index].take(values.codes)
 
 
-def evaluate(factor: Factor, columns: Columns, state: State, instead: Mapping[str, Any] | None = None) -> Any:
-    """The raw value of a column or expression. `instead` replaces some of the functions that it may call."""
-    if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return columns[factor.expr]
-    used = {name: _operand(columns[name], factor.expr) for name in variables_of(factor, tuple(columns))}
-    try:
-        with np.errstate(all="ignore"), PARSING:
-            return stateful_eval(
-                factor.expr,
-                {**TRANSFORMS, **FUNCTIONS, **(instead or {}), "Q": used.get, **used},
-                None,
-                state,
-                None,
-            )
-    except Exception as error:
-        labels = [repr(name) for name in used if isinstance(columns[name], pd.Categorical)]
-        hint = f" There are labels, not numbers, in {listing(labels)}." if labels else ""
-        raise SpecificationError(f"Cannot evaluate {factor.expr}: {error}.{hint}") from error
-
-
-class _Operand(pd.Series):
-    """A column in an expression. In pandas, the sum of two conditions would mean "or"."""
-
-    @property
-    def _constructor(self) -> type:
-        return _Operand
-
-    def __add__(self, other: Any) -> Any:
-        return self.astype(float) + other if self.dtype == bool else super().__add__(other)
-
-
-def _operand(values: Column, expression: str) -> _Operand:
-    """Integers become floats, or x**3 could wrap round. Those that name levels or may be masks stay whole."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
-        is_whole = re.search(r"\bC\(", expression) or ((values == 0) | (values == 1)).all()
-        values = values.astype(np.int64 if is_whole else float)
-    return _Operand(values, copy=False)
-
-
-def require_known_labels(factor: Factor, columns: Columns) -> None:
-    """A comparison with a misspelt label would be false in every row."""
-    for name, label in compared_values(factor):
-        values = columns.get(name)
-        if isinstance(values, pd.Categorical) and label not in values.categories:
-            advice = suggestion(str(label), map(str, values.categories))
-            raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
-        if isinstance(values, np.ndarray) and isinstance(label, str):
+def require_known_labels(factor: Factor, columns: Columns, dates: Collection[str]) -> None:
+    """A comparison with a misspelt label would be false in every row. `dates` are columns read as days."""
+    for name, label, is_equality in compared_values(factor):
+        values = columns[name]
+        if isinstance(values, pd.Categorical):
+            is_date = as_days(label) is not None and labels_as_days(values) is not None
+            if is_equality and not is_date and label not in values.categories:
+                advice = suggestion(str(label), map(str, values.categories))
+                raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
+        elif isinstance(label, str) and (name not in dates or as_days(label) is None):
             raise DataError(f"In {factor.expr}, {name} holds numbers, so {label!r} must not be in quotes.")
-
-
-def is_stateful(factor: Factor) -> bool:
-    calls = rf"\b({'|'.join(STATEFUL)})\s*\("
-    return factor.eval_method is Factor.EvalMethod.PYTHON and re.search(calls, factor.expr) is not None
-
-
-def repeats(counts: Array) -> Array:
-    """Each row's position as often as the row occurs, for transforms to learn from."""
-    if counts.sum() > MOST_REPEATS:
-        raise LimitError(
-            f"Transforms such as center() and bs() can learn from {MOST_REPEATS:,} observations, and the "
-            "frequency weights stand for more. Add the transformed column to the data."
-        )
-    return np.repeat(np.arange(len(counts)), counts.astype(int))
 
 
 def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: State) -> Column:
@@ -135,39 +76,40 @@ def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: S
     return values
 
 
-def spans_intercept(raw: Any) -> bool:
+def spans_intercept(factor: Factor, raw: Any, state: State) -> bool:
     """Whether a factor's full coding adds up to a constant."""
-    return raw.__formulaic_metadata__.spans_intercept if isinstance(raw, FactorValues) else _is_labels(raw)
+    if isinstance(raw, Category):
+        return raw.spans_intercept
+    return _is_labels(raw) or getattr(_outermost_transform(factor, state), "spans_intercept", False)
 
 
-def learn_coding(factor: Factor, raw: Any, reduced: bool, n_rows: int | None = None) -> Coding:
+def _outermost_transform(factor: Factor, state: State) -> Any:
+    node = factor.node
+    while isinstance(node, Call) and node.function == "I":
+        node = node.args[0]
+    return state.get(node)
+
+
+def learn_coding(factor: Factor, raw: Any, state: State, reduced: bool, n_rows: int) -> Coding:
     """The coding of a factor with these raw values. A reduced one leaves room for the intercept."""
     if not _is_labels(raw):
-        fields = as_columns(raw)
-        names = [f"{factor.expr}[{field}]" for field in fields] if isinstance(fields, dict) else [factor.expr]
-        return Coding(factor, tuple(names[reduced:]))
-    labels = pd.Categorical(_unwrapped(raw))
-    _check_levels(factor.expr, labels, reduced, n_rows or len(labels))
-    if isinstance(raw, FactorValues) and "," in factor.expr:
-        return _custom_coding(factor, raw.__formulaic_metadata__.encoder, labels, reduced)
+        if np.ndim(raw) != 2:
+            return Coding(factor, ("",))
+        first = getattr(_outermost_transform(factor, state), "first_field", 0)
+        return Coding(factor, tuple(f"[{first + j}]" for j in range(reduced, np.shape(raw)[1])))
+    (labels,) = plain_columns(raw)
+    _check_levels(factor.expr, labels, reduced, n_rows)
+    if isinstance(raw, Category) and (raw.contrasts is not None or raw.levels is not None):
+        try:
+            levels = labels.categories if raw.levels is None else pd.Index(list(raw.levels))
+            suffixes, contrasts = contrast_coding(raw.contrasts, levels.tolist(), reduced)
+            pd.CategoricalDtype(levels)  # refuses a level that is given twice
+        except (ValueError, KeyError, TypeError, IndexError) as error:
+            raise SpecificationError(f"Cannot code {factor.expr}: {error}") from error
+        return Coding(factor, tuple(suffixes), levels, contrasts)
     levels = labels.categories
-    names = [f"{factor.expr}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
-    return Coding(factor, tuple(names), levels, np.eye(len(levels), dtype=bool)[reduced:])
-
-
-def _custom_coding(factor: Factor, encoder: Any, labels: pd.Categorical, reduced: bool) -> Coding:
-    """Let formulaic code each level once, for C(g, levels=...) and named contrasts."""
-    state: State = {}
-    spec = ModelSpec(formula=[], output="numpy")
-    try:
-        encoder(labels[:0], reduced, [], state, spec)
-        levels = pd.Index(state["categories"])
-        coded = encoder(pd.Categorical(levels, categories=levels), reduced, [], state, spec)
-    except (ValueError, KeyError, TypeError) as error:
-        raise SpecificationError(f"Cannot code {factor.expr}: {error}") from error
-    about = coded.__formulaic_metadata__
-    names = tuple(about.get_format().format(name=factor.expr, field=field) for field in about.column_names)
-    return Coding(factor, names, levels, np.asarray(coded, dtype=float).T)
+    suffixes = [f"[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+    return Coding(factor, tuple(suffixes), levels, np.eye(len(levels), dtype=bool)[reduced:])
 
 
 def factor_values(coding: Coding, raw: Any, positions: Array) -> pd.Categorical | list[Array]:
@@ -191,8 +133,8 @@ def plain_columns(raw: Any) -> list[Any]:
     """Raw values as one Categorical, or as arrays of numbers."""
     if _is_labels(raw):
         return [pd.Categorical(_unwrapped(raw))]
-    fields = as_columns(raw)
-    return [np.asarray(_unwrapped(c)) for c in (fields.values() if isinstance(fields, dict) else [fields])]
+    values = np.asarray(raw)
+    return list(values.T) if values.ndim == 2 else [values]
 
 
 def places_in(index: pd.Index, values: Any) -> Array:
@@ -247,10 +189,10 @@ def _check_levels(name: str, labels: pd.Categorical, reduced: bool, n_rows: int)
 
 
 def _is_labels(raw: Any) -> bool:
-    if isinstance(raw, FactorValues):
-        return raw.__formulaic_metadata__.kind is Factor.Kind.CATEGORICAL
-    return hasattr(raw, "dtype") and not pd.api.types.is_numeric_dtype(raw.dtype)
+    return isinstance(raw, Category) or (
+        hasattr(raw, "dtype") and not pd.api.types.is_numeric_dtype(raw.dtype)
+    )
 
 
 def _unwrapped(values: Any) -> Any:
-    return values.__wrapped__ if isinstance(values, FactorValues) else values
+    return values.data if isinstance(values, Category) else values

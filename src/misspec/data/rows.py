@@ -10,10 +10,9 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.data.factors import evaluate, is_stateful, repeats
 from misspec.data.files.columns import EXACT_INTEGERS
 from misspec.data.files.levels import numbers_behind
-from misspec.data.formula import variables_of
+from misspec.data.formula.transforms import learn_in_memory
 from misspec.data.memory import typed
 from misspec.data.sample import Sample
 from misspec.data.table import Column, Columns, Notes, Table, unmasked
@@ -63,8 +62,8 @@ class Rows:
     notes: Notes
     groups: tuple[Any, ...] = ()
     """The levels of `by`."""
-    state: dict[str, Any] = field(default_factory=dict)
-    """What transforms have learnt from rows that are not in `columns`."""
+    state: dict[Any, Any] = field(default_factory=dict)
+    """What transforms have learnt from all the rows."""
 
     @property
     def positions(self) -> Array:
@@ -93,21 +92,11 @@ def scan_rows(
     factors. So levels and types may be learnt from them, but not counts or sums.
     """
     if (divided := table.to_stream(len({*names, *sampling.names()}))) is None:
-        return _with_repeats_learnt(select_rows(table, names, sampling, as_labels), factors)
+        rows = select_rows(table, names, sampling, as_labels)
+        return replace(rows, state=learn_in_memory(factors, rows.columns, rows.sample.table.counts))
     from misspec.data.streaming.survey import survey
 
     return survey(divided, names, sampling, as_labels, factors, distinct)
-
-
-def _with_repeats_learnt(rows: Rows, factors: Sequence[Any]) -> Rows:
-    """Transforms such as center() must see each row as often as its frequency weight says."""
-    counts, stateful = rows.sample.table.counts, list(filter(is_stateful, factors))
-    if counts is not None and stateful:
-        places = repeats(counts)
-        for factor in stateful:
-            names = variables_of(factor, tuple(rows.columns))
-            evaluate(factor, {name: rows.columns[name][places] for name in names}, rows.state)
-    return rows
 
 
 def preview(table: Table, name: str) -> Column:

@@ -14,7 +14,7 @@ from misspec.errors import SpecificationError, listing
 from misspec.inference.population import Population, require_variable
 from misspec.models.regression.means import MeanOfRows
 from misspec.models.regression.outcomes import as_typed
-from misspec.models.regression.variables import Variable, constant
+from misspec.models.regression.variables import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,6 @@ class Effect:
     """Contrasts of `values` with the first, or else the effect of a `rise`, or else the slope."""
 
     variable: Variable
-    spread: float = 1.0
     rise: float | None = None
     values: Sequence[Any] = ()
     note: str = ""
@@ -39,9 +38,10 @@ class Effect:
         """Shape (number of labels, L, 1 + k)."""
         own, positions = columns[self.variable.name], rows.block.rows
         if not self.values and self.rise is None:
-            return rows.total_rate(self.variable.rate(dict(columns), positions, self.spread), weights)[None]
+            return rows.total_rate(self.variable.rate(dict(columns), positions), weights)[None]
         change = self.variable.changes(dict(columns), positions)
-        settings = [constant(own, value, len(own)) for value in self.values] or [own, own * 1.0 + self.rise]
+        constants = [self.variable.among.constant(self.variable.name, v, len(own)) for v in self.values]
+        settings = constants or [own, own * 1.0 + self.rise]
         totals = np.stack([rows.total(change(values), weights) for values in settings])
         return totals[1:] - totals[0]
 
@@ -92,7 +92,7 @@ def _effect(variable: Variable, seen: list[Any], how: Any) -> Effect:
         note = f"A term may jump as {name} changes, so its effect is that of a rise of 1, not a slope."
         return Effect(variable, rise=1, note=note)
     if how is None or (isinstance(how, str) and how == "slope"):
-        return Effect(variable, spread=float(max(seen)) - float(min(seen)) or abs(seen[0]) or 1.0)
+        return Effect(variable)
     if isinstance(how, numbers.Real) and how != 0:
         return Effect(variable, rise=float(how))
     raise SpecificationError(

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from misspec.data.blocks import Block, source_key
+from misspec.data.formula.dates import read_as_days
 from misspec.data.rows import Sampling, select_rows
 from misspec.data.sample import Sample
 from misspec.data.streaming.stream import Streamed
 from misspec.data.table import Columns, as_table
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.inference.fit import Fit
-from misspec.models.regression.variables import Variables, constant
+from misspec.models.regression.variables import Variables
 
 _POSITION = "(position)"
 
@@ -58,6 +59,8 @@ class Population:
         )
         names = [name for name in variables.names if name not in at]
         columns, notes = table.read([*names, *sampling.names()], variables.encoder.formula.categories)
+        for name in read_as_days(names, notes) - variables.encoder.dates:
+            raise DataError(f"{name} did not hold dates when the model was fitted, but now does. Convert it.")
         any_column = columns or table.fetch(table.names[:1], table.names[:1])[0]
         count = len(next(iter(any_column.values()), [0]))
         numbered = replace(as_table({**columns, _POSITION: np.arange(count)}), index=table.index)
@@ -67,14 +70,17 @@ class Population:
 
     def read(self, block: Block) -> tuple[Columns, Block]:
         """A block's variables, and the block with the designs that they make."""
-        encoder = self.variables.encoder
-        columns = {name: block.columns.get(source_key(name)) for name in self.variables.names}
+        variables = self.variables
+        names = [name for name in variables.names if source_key(name) in block.columns]
+        columns = {name: variables.as_fitted(name, block.columns[source_key(name)]) for name in names}
         if self.n_given is None:
             self._require_unchanged(columns, block)
             if not self.at:
                 return columns, block
-        columns |= {name: constant(columns[name], value, len(block)) for name, value in self.at.items()}
-        return columns, replace(block, columns=encoder.encode(columns, block.rows))
+        columns |= {name: variables.constant(name, value, len(block)) for name, value in self.at.items()}
+        for redundancy in variables.encoder.redundancies:
+            redundancy.require_estimable(columns, block.rows, "The prediction")
+        return columns, replace(block, columns=variables.encoder.encode(columns, block.rows))
 
     def _require_unchanged(self, columns: Columns, block: Block) -> None:
         try:

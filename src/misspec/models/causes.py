@@ -1,6 +1,5 @@
 """Why a regression is wrong: a term that its mean lacks, or what a departure of B from A usually means."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.data.formula import variables_of
 from misspec.models.base import Model
 from misspec.models.families import BINARY
 from misspec.models.regression import Regression
@@ -79,10 +77,9 @@ class Additions:
         best = np.argmax(strengths * np.where(np.arange(len(self)) < len(self.left), 1, LINK_HANDICAP))
         if best >= len(self.left):
             return _LINK if self.model.family in BINARY else _BENT
-        design, known = self.model.encoder.designs[0], self.model.encoder.formula.variables
-        sources = [p for p in design.products for _ in range(math.prod(len(coding.names) for coding in p))]
+        design = self.model.encoder.designs[0]
         pair = self.left[best], self.right[best]
-        variables = {name for j in pair for c in sources[j] for name in variables_of(c.factor, known)}
+        variables = {name for j in pair for c in design.recipes[j].codings for name in c.factor.variables}
         terms = list(variables if len(variables) == 1 else dict.fromkeys(design.names[j] for j in pair))
         if len(terms) == 2:
             return _mean(terms)
@@ -106,7 +103,8 @@ def likely_cause(model: Model, first: int, second: int, is_excess: bool) -> Caus
     if not isinstance(model, Regression):
         return None
     family, names, end = model.family, axis_names(model), model.slices[0].stop
-    terms = list(dict.fromkeys(names[j] for j in (first, second) if j < end and names[j] != "Intercept"))
+    start = int(model.encoder.designs[0].has_intercept)
+    terms = list(dict.fromkeys(names[j] for j in (first, second) if start <= j < end))
     if second >= end and family.cutpoint:
         return Cause("effects that differ from one cutpoint to the next", "the multinomial family")
     if second >= end:

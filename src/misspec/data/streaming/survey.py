@@ -1,18 +1,20 @@
 """The first pass over streamed data: which rows are complete, and their levels, weights and clusters."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block, join
-from misspec.data.factors import State, evaluate, is_stateful, places_in, plain_columns
+from misspec.data.factors import places_in, plain_columns
 from misspec.data.files.levels import recoded
+from misspec.data.formula.evaluation import State, evaluate
+from misspec.data.formula.expression import Factor
+from misspec.data.formula.transforms import is_stateful, learn_state
 from misspec.data.rows import (
     GROUP,
     Dropped,
@@ -30,7 +32,6 @@ from misspec.data.streaming.parts import Levels, Places, changed
 from misspec.data.streaming.stream import Census, Encoding, Stream, Streamed, in_blocks_of, rank
 from misspec.data.streaming.tables import DividedTable
 from misspec.data.streaming.tallies import IdCounts
-from misspec.data.streaming.transforms import learn_state, require_row_by_row
 from misspec.data.streaming.witnesses import Subjects
 from misspec.data.workers import Workers
 from misspec.errors import InferenceError, SpecificationError
@@ -75,8 +76,8 @@ def survey(
     roles = _named_roles(sampling)
     wanted, as_labels = sampling.request(names, as_labels)
     joined = table.joined(wanted, as_labels)
-    by = [Factor(roles["by"], eval_method="lookup")] if "by" in roles else []
-    plain = [Factor(name, eval_method="lookup") for name in names]
+    by = [Factor.of_column(roles["by"])] if "by" in roles else []
+    plain = [Factor.of_column(name) for name in names]
     subjects = Subjects(
         [*dict.fromkeys([*plain, *by, *(f for f in factors if not is_stateful(f))])], {*distinct, *by}
     )
@@ -180,13 +181,14 @@ def _learnt(
     shown: Block, factors: Sequence[Factor], distinct: Collection[Factor], stream: Stream, workers: Workers
 ) -> tuple[Block, State]:
     """The state of the transforms, and with it the witnesses of any labels that are made from them."""
-    state = learn_state(factors, stream, shown, workers)
-    for factor in factors:
-        if factor.eval_method is Factor.EvalMethod.PYTHON:
-            require_row_by_row(factor, shown, state)
+
+    def total(function: Callable[[Any, Array | None], Any]) -> Any:
+        return stream.total(lambda block: function(block.columns, block.counts), workers)
+
+    state = learn_state(factors, total, dict(shown.columns), is_every_row=False)
 
     def gives_labels(factor: Factor) -> bool:
-        values = plain_columns(evaluate(factor, dict(shown.columns), dict(state)))
+        values = plain_columns(evaluate(factor, dict(shown.columns), state))
         return factor in distinct or isinstance(values[0], pd.Categorical)
 
     later = [factor for factor in factors if is_stateful(factor) and gives_labels(factor)]

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block, join
-from misspec.data.factors import State, evaluate, plain_columns
+from misspec.data.factors import plain_columns
+from misspec.data.formula.evaluation import State, evaluate
+from misspec.data.formula.expression import Factor
 from misspec.errors import LimitError
 
 MOST_VALUES = 100_000
@@ -34,8 +35,9 @@ class Subjects:
         return Witnesses(self, [block.take(chosen)])
 
     def _places(self, block: Block) -> Iterator[Array]:
+        columns = dict(block.columns)
         for factor in self.factors:
-            raw = evaluate(factor, dict(block.columns), dict(self.state))
+            raw = evaluate(factor, columns, self.state)
             for values in plain_columns(raw):
                 if np.shape(values)[:1] != block.rows.shape:
                     continue  # refused when the design is built

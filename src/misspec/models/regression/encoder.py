@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
-from formulaic.parser.types import Factor
 
 from misspec.arrays import Array
 from misspec.data.design import Design
-from misspec.data.factors import State, evaluate_column, with_levels
-from misspec.data.formula import Formula
+from misspec.data.factors import evaluate_column, with_levels
+from misspec.data.formula.evaluation import State
+from misspec.data.formula.expression import Factor
+from misspec.data.formula.parser import Formula
 from misspec.data.table import Columns
 from misspec.errors import DataError
-from misspec.models.coded import Coded
+from misspec.models.coded import Coded, stored_design
+from misspec.models.redundancy import Redundancy
 from misspec.models.standardise import Standardiser
 
 
@@ -29,6 +32,14 @@ class Encoder:
     standardisers: tuple[Standardiser, ...] = ()
     """One per design, or none while the designs are still raw."""
     state: State = field(default_factory=dict)
+    redundancies: tuple[Redundancy, ...] = ()
+    """The columns that were dropped from the designs."""
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    """The type of each column in the fitted rows, which for labels has their levels."""
+    dates: frozenset[str] = frozenset()
+    """The columns of dates that were read as days."""
+    row_dependent: tuple[Factor, ...] = ()
+    """The factors, such as x - x.mean(), whose value in one row depends on other rows."""
 
     @property
     def has_codes(self) -> bool:
@@ -49,10 +60,7 @@ class Encoder:
 
     def stored(self, arrays: Mapping[str, Array], part: int) -> Array | Coded:
         """One of the designs, transposed."""
-        design, plain = self.designs[part], arrays[f"x{part}"].T
-        if not design.coded:
-            return plain
-        return Coded(plain, design.plain_places, arrays[f"codes{part}"].T, len(design.names))
+        return stored_design(self.designs[part], arrays, part)
 
     def _numbers(self, name: str, columns: Columns, positions: Array) -> Array:
         factor = self.expressions[name]

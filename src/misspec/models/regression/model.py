@@ -8,7 +8,6 @@ import numpy as np
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
-from misspec.data.formula import variables_of
 from misspec.data.sample import Sample
 from misspec.models.base import Model, Reduced
 from misspec.models.comparable import LinearForm, Response
@@ -160,7 +159,7 @@ class Regression(Model):
             formula.response.expr,
             y,
             family.discrete,
-            tuple(dict.fromkeys(variables_of(formula.response, formula.variables))),
+            formula.response.variables,
             censoring=family.censoring(y, **extras) if family.censoring else None,
             is_quasi=self.is_quasi,
         )
@@ -175,8 +174,9 @@ class Regression(Model):
         return () if self.family.cutpoint else self.family.auxiliary
 
     def is_effect(self, name: str) -> bool:
-        others = (*self.family.auxiliary, self.family.cutpoint)
-        return name.split(":")[-1] != "Intercept" and name not in others
+        parts = [prefix for prefix, part in self.family.parts if self.encoder.designs[part].has_intercept]
+        intercepts = [f"{prefix}Intercept" for prefix in parts if not self.family.cutpoint]
+        return name not in (*intercepts, *self.family.auxiliary, self.family.cutpoint)
 
     def hint(self, problem: str) -> str:
         return self.family.advice if problem == "no maximum" else ""

@@ -10,22 +10,24 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.design import Design, factors_of
+from misspec.data.design import Design
 from misspec.data.factors import evaluate_column, require_known_labels
-from misspec.data.formula import Formula, parse_expression, parse_formula, variables_of
+from misspec.data.formula.dates import labels_as_days, read_as_days
+from misspec.data.formula.expression import Factor, Lookup
+from misspec.data.formula.parser import Formula, parse_expression, parse_formula
+from misspec.data.formula.transforms import depends_on_other_rows
 from misspec.data.rows import Rows, Sampling, scan_rows
 from misspec.data.sample import Sample
 from misspec.data.table import Columns, as_table
 from misspec.errors import IdentificationError, SpecificationError, listing
 from misspec.models.base import Bound
 from misspec.models.families import Family, find_family
-from misspec.models.products import cross_product
+from misspec.models.redundancy import without_redundant_columns
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, column_options, completed, given_options
 from misspec.models.regression.outcomes import level_names, read_outcomes
-from misspec.models.standardise import is_well_conditioned, learn_standardiser
+from misspec.models.standardise import NullSpace, learn_standardiser
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,23 +52,25 @@ class FormulaModel:
             role: parse_expression(role, text, table.names)
             for role, text in column_options(choice, given).items()
         }
-        others = [name for factor in expressions.values() for name in variables_of(factor, table.names)]
+        others = [name for factor in expressions.values() for name in factor.variables]
         formula = parse_formula(self.formula, table.names, (*sampling.names(), *others))
 
         has_labels = choice.response != "numbers"
-        as_labels = formula.categories | set(
-            variables_of(formula.response, table.names) if has_labels else ()
-        )
+        as_labels = formula.categories | set(formula.response.variables if has_labels else ())
         expressions = {"y": formula.response, **expressions}
-        factors = [*expressions.values(), *(f for part in formula.parts for f in factors_of(part))]
+        factors = [*expressions.values(), *formula.factors[1:]]
         labelled = [formula.response] * has_labels
-        rows = scan_rows(table, [*formula.variables, *others], sampling, as_labels, factors, labelled)
+        names = list(dict.fromkeys([*formula.variables, *others]))
+        rows = scan_rows(table, names, sampling, as_labels, factors, labelled)
+        dates = read_as_days(names, rows.notes)
         for factor in factors:
-            require_known_labels(factor, rows.columns)
+            require_known_labels(factor, rows.columns, dates)
+        _check_dates(formula, rows.columns)
+        row_dependent = _row_dependent(factors, rows)
 
         outcomes, notes = None, list[str]()
         if has_labels:
-            response = evaluate_column(formula.response, rows.columns, rows.positions, dict(rows.state))
+            response = evaluate_column(formula.response, rows.columns, rows.positions, rows.state)
             outcomes, notes = read_outcomes(choice.response, formula.response.expr, response, given)
         family = completed(choice, given, level_names(outcomes))
         _check_parts(formula, family)
@@ -75,10 +79,22 @@ class FormulaModel:
         designs = tuple(
             Design.learn(part, rows.columns, rows.state, rows.sample.n_rows) for part in formula.parts
         )
-        encoder = Encoder(formula, designs, expressions, outcomes, state=dict(rows.state))
-        _check_names(Regression(family, encoder).names, rows.sample.nobs)
-
+        encoder = Encoder(
+            formula,
+            designs,
+            expressions,
+            outcomes,
+            state=rows.state,
+            dtypes={name: values.dtype for name, values in rows.columns.items()},
+            dates=dates,
+            row_dependent=row_dependent,
+        )
+        encoder = _with_distinct_names(family, encoder)
+        if not any(map(_may_have_empty_cells, designs)):
+            _check_count(family, encoder, rows.sample.nobs)
         encoder, sample = _encoded(rows, family, encoder)
+        _check_count(family, encoder, rows.sample.nobs)
+        notes += (redundancy.note for redundancy in encoder.redundancies)
         is_quasi = family.discrete and _has_fractions(encoder, rows)
         if is_quasi:
             notes.append(
@@ -88,6 +104,28 @@ class FormulaModel:
         return Bound(
             model, sample, (*rows.notes, *notes, *_how_columns_were_read(encoder, rows)), rows.groups
         )
+
+
+def _check_dates(formula: Formula, columns: Columns) -> None:
+    """A date that one term wants as labels would silently be labels in the others too."""
+    for factor in formula.factors[1:]:
+        if isinstance(factor.node, Lookup) and factor.expr in formula.categories:
+            values = columns[factor.expr]
+            if isinstance(values, pd.Categorical) and labels_as_days(values) is not None:
+                raise SpecificationError(
+                    f"{factor.expr} holds dates, which another term takes as labels. For its trend in days, "
+                    f"write I({factor.expr}). For a term for each date, write C({factor.expr})."
+                )
+
+
+def _row_dependent(factors: Sequence[Factor], rows: Rows) -> tuple[Factor, ...]:
+    found = tuple(factor for factor in factors if depends_on_other_rows(factor, rows.columns, rows.state))
+    if found and rows.sample.is_streamed:
+        raise SpecificationError(
+            f"{found[0].expr} cannot be used on streamed data, because its value in one row depends on "
+            "other rows. Use center(), scale(), poly() or bs(), or write the constant as a number."
+        )
+    return found
 
 
 def _checked_arrays(family: Family, encoder: Encoder, columns: Columns, positions: Array) -> dict[str, Array]:
@@ -107,20 +145,21 @@ def _encoded(rows: Rows, family: Family, raw: Encoder) -> tuple[Encoder, Sample]
     """The sample in a well-conditioned basis, and the encoder that puts any rows there."""
     sample = rows.encoded(functools.partial(_checked_arrays, family, raw))
     block_rows = rows_per_block(raw, sum(len(design.names) for design in raw.designs))
-    standardisers = tuple(
-        learn_standardiser(sample, f"x{part}", design, block_rows) for part, design in enumerate(raw.designs)
-    )
-    encoder = replace(raw, standardisers=standardisers)
-    sample = sample.edit(lambda block: encoder.standardise(block.columns), block_rows)
-
-    def products(block: Block) -> tuple[Array, ...]:
-        designs = [encoder.stored(block.columns, part) for part in range(len(raw.designs))]
-        return tuple(cross_product(x, x, np.ones((1, 1)))[0] for x in designs)
-
-    if raw.has_codes and not all(map(is_well_conditioned, sample.total(products, block_rows))):
-        # Dummies must be written out to be rotated, or to be named as collinear.
-        return _encoded(rows, family, replace(raw, designs=tuple(replace(d, coded=()) for d in raw.designs)))
-    return encoder, sample
+    designs, standardisers, redundancies = list(raw.designs), [], list(raw.redundancies)
+    for part, design in enumerate(raw.designs):
+        found = learn_standardiser(sample, part, design, block_rows)
+        if found is None:
+            designs[part] = replace(design, coded=())
+        elif isinstance(found, NullSpace):
+            designs[part], redundancy = without_redundant_columns(design, found, part)
+            redundancies.append(redundancy)
+        else:
+            standardisers.append(found)
+    if len(standardisers) < len(designs):
+        del sample  # before another as large is made
+        return _encoded(rows, family, replace(raw, designs=tuple(designs), redundancies=tuple(redundancies)))
+    encoder = replace(raw, standardisers=tuple(standardisers))
+    return encoder, sample.edit(lambda block: encoder.standardise(block.columns), block_rows)
 
 
 def _check_parts(formula: Formula, family: Family) -> None:
@@ -134,20 +173,37 @@ def _check_parts(formula: Formula, family: Family) -> None:
         raise SpecificationError(
             f"The formula {formula.text!r} has no terms. For a constant alone, write y ~ 1."
         )
-    if family.cutpoint and all(term.degree for term in formula.parts[0]):
+    if family.cutpoint and all(formula.parts[0]):
         raise SpecificationError(
             f"In the {family.name} family the cutpoints already take the place of the intercept. "
             "Remove the 0 or -1 from the formula."
         )
-    if any(formula.response in term.factors for part in formula.parts for term in part):
+    if any(factor.node == formula.response.node for factor in formula.factors[1:]):
         raise SpecificationError(
             f"{formula.response.expr} is on both sides of the formula. Remove it on the right."
         )
 
 
-def _check_names(names: tuple[str, ...], nobs: int) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise SpecificationError(f"Two parameters would be named {listing(repeated)}. Rename that column.")
+def _with_distinct_names(family: Family, encoder: Encoder) -> Encoder:
+    """A column that is called Intercept, say, is shown in backticks."""
+    names = Regression(family, encoder).names
+    if not (repeated := {name for name, count in Counter(names).items() if count > 1}):
+        return encoder
+    unprefixed = {name.removeprefix(prefix) for name in repeated for prefix, _ in family.parts}
+    renamed = replace(encoder, designs=tuple(design.quoting(unprefixed) for design in encoder.designs))
+    if Regression(family, renamed).names == names:
+        raise SpecificationError(
+            f"Two parameters would be named {listing(sorted(repeated))}. Rename a level."
+        )
+    return _with_distinct_names(family, renamed)
+
+
+def _may_have_empty_cells(design: Design) -> bool:
+    return any(sum(coding.levels is not None for coding in recipe.codings) > 1 for recipe in design.recipes)
+
+
+def _check_count(family: Family, encoder: Encoder, nobs: int) -> None:
+    names = Regression(family, encoder).names
     if len(names) >= nobs:
         raise IdentificationError(
             f"The model has {len(names):,} parameters but only {nobs:,} rows. Standard errors need more rows "
@@ -160,7 +216,7 @@ def _how_columns_were_read(encoder: Encoder, rows: Rows) -> Iterator[str]:
         if role != "y":
             verb = {"event": "column is", "trials": "are"}.get(role, "is")
             yield f"The {role} {verb} {factor.expr}."
-    codings = {c.factor.expr: c for d in encoder.designs for product in d.products for c in product}
+    codings = {coding.factor.expr: coding for design in encoder.designs for coding in design.codings}
     if numbers := [name for name, values in rows.columns.items() if not isinstance(values, pd.Categorical)]:
         yield f"Read as numbers: {listing(numbers, most=30)}."
     for name, coding in codings.items():

@@ -1,36 +1,27 @@
 """A regression's original variables, and what changing one does to the designs and the offset."""
 
 import functools
-import re
+import numbers
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.parser.types import Factor
 
 from misspec.arrays import Array
 from misspec.data.design import Design
-from misspec.data.factors import evaluate_column
-from misspec.data.formula import variables_of
+from misspec.data.factors import evaluate_column, places_in
+from misspec.data.formula.dates import as_days
+from misspec.data.formula.expression import Call, Factor, Lookup
+from misspec.data.formula.slopes import may_jump, slope_of
 from misspec.data.table import Column, Columns
-from misspec.errors import InferenceError, MisspecError, SpecificationError
+from misspec.errors import DataError, InferenceError, SpecificationError, row_listing
+from misspec.models.redundancy import Redundancy
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.means import Change
 from misspec.models.regression.model import Regression
-
-STEP = 1e-5
-ROUGH = 0.01
-"""A slope that changes by this share when the step is doubled is not a slope."""
-
-_JUMPS = re.compile(r"[<>%]|[=!]=|//|\b(C|floor|ceil|round|rint|trunc|sign|astype|isin|between|digitize)\(")
-# Any method, the built-in functions of a whole column, and what reads its length or its other rows.
-_CALLS = re.compile(r"\.\s*([A-Za-z_]\w*)\s*\(|\b(min|max|sum|len|sorted)\s*\(|\.(size|shape|index|i?loc)\b")
-_ROW_BY_ROW = (
-    "where clip round astype isin between abs map replace digitize interp select startswith endswith lower "
-    "upper contains treatment sum_coding poly helmert diff_coding"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,31 +43,59 @@ class Variables:
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         """Every column that a prediction reads."""
-        return tuple(dict.fromkeys(name for factor in self.factors for name in self.read_by(factor)))
+        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.variables))
 
     @property
     def in_terms(self) -> tuple[str, ...]:
         """Those in the formula's own terms, in the order in which it names them."""
         used = {part for _, part in self.model.family.parts}
         factors = [coding.factor for part in used for coding in self.encoder.designs[part].codings]
-        read = {name for factor in factors for name in self.read_by(factor)}
+        read = {name for factor in factors for name in factor.variables}
         return tuple(name for name in self.encoder.formula.variables if name in read)
 
-    def read_by(self, factor: Factor) -> list[str]:
-        return variables_of(factor, self.encoder.formula.variables)
+    @functools.cached_property
+    def places(self) -> dict[str, dict[int, list[int]]]:
+        """For each variable, the columns that it enters in each design."""
+        places: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for part, design in enumerate(self.encoder.designs):
+            for place, recipe in enumerate(design.recipes):
+                for name in {name for coding in recipe.codings for name in coding.factor.variables}:
+                    places[name][part].append(place)
+        return {name: dict(parts) for name, parts in places.items()}
 
     def require_row_by_row(self) -> None:
         """An expression such as x - x.mean() would mean something else on other rows."""
-        for factor in self.factors:
-            if factor.eval_method is Factor.EvalMethod.PYTHON:
-                code = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"|\bcontr\.\w+", "_", factor.expr)
-                for method in map("".join, _CALLS.findall(code)):
-                    if method not in _ROW_BY_ROW.split() and not isinstance(getattr(np, method, 0), np.ufunc):
-                        call = method + "()" * (f"{method}(" in code)
-                        raise InferenceError(
-                            f"In {factor.expr}, {call} may depend on other rows, so it cannot be applied to "
-                            "changed data. Use center(), scale(), poly() or bs(), or add it as a column."
-                        )
+        for factor in self.encoder.row_dependent:
+            if factor in self.factors:
+                raise InferenceError(
+                    f"{factor.expr} may depend on other rows, so it cannot be applied to changed data. "
+                    "Use center(), scale(), poly() or bs(), or add it as a column."
+                )
+
+    def as_fitted(self, name: str, values: Column) -> Column:
+        """Values of the type that the variable had in the fit, so that expressions mean the same."""
+        fitted = self.encoder.dtypes[name]
+        if isinstance(values, pd.Categorical):
+            return _with_fitted_levels(values, fitted) if isinstance(fitted, pd.CategoricalDtype) else values
+        if fitted.kind == "b" and np.isin(values, (0, 1)).all():
+            return values.astype(bool, copy=False)
+        return values.astype(fitted) if values.dtype == bool and fitted.kind in "iuf" else values
+
+    def constant(self, name: str, value: Any, length: int) -> Column:
+        """A column in which the variable has one value."""
+        if not pd.api.types.is_scalar(value) or pd.isna(value):
+            raise SpecificationError(f"A variable can be set to one number or one label, not to {value!r}.")
+        fitted, days = self.encoder.dtypes[name], as_days(value)
+        if isinstance(fitted, pd.CategoricalDtype):
+            same_day = (level for level in fitted.categories if days is not None and as_days(level) == days)
+            labels = pd.Categorical.from_codes(np.zeros(length, dtype=int), [next(same_day, value)])
+            return self.as_fitted(name, labels)
+        if name in self.encoder.dates and days is not None:
+            return np.full(length, days)
+        if not isinstance(value, numbers.Real | np.bool_):
+            held = "dates, written as YYYY-MM-DD," if name in self.encoder.dates else "numbers"
+            raise DataError(f"{name} held {held} when the model was fitted, so it cannot be {value!r}.")
+        return self.as_fitted(name, np.full(length, value))
 
     def variable(self, name: str) -> "Variable":
         return Variable(self, name)
@@ -87,59 +106,61 @@ class Variable:
     among: Variables
     name: str
 
-    def _is_in(self, factor: Factor) -> bool:
-        return self.name in self.among.read_by(factor)
+    @functools.cached_property
+    def _places(self) -> dict[int, list[int]]:
+        return self.among.places.get(self.name, {})
 
     @functools.cached_property
     def _designs(self) -> dict[int, Design]:
-        """Of each design, the terms that it enters."""
-        designs = {
-            part: replace(
-                whole, products=tuple(p for p in whole.products if any(self._is_in(c.factor) for c in p))
-            )
-            for part, whole in enumerate(self.among.encoder.designs)
-        }
-        return {part: design for part, design in designs.items() if design.products}
+        """Of each design, the columns that it enters."""
+        return {part: self.among.encoder.designs[part].only(places) for part, places in self._places.items()}
 
     @functools.cached_property
     def _bases(self) -> dict[int, Array]:
-        encoder = self.among.encoder
-        return {
-            part: encoder.standardisers[part].basis[
-                pd.Index(encoder.designs[part].names).get_indexer(design.names)
-            ]
-            for part, design in self._designs.items()
-        }
+        standardisers = self.among.encoder.standardisers
+        return {part: standardisers[part].basis[places] for part, places in self._places.items()}
 
     @functools.cached_property
     def _offset(self) -> Factor | None:
         factor = self.among.encoder.expressions.get("offset")
-        return factor if factor is not None and self._is_in(factor) else None
+        return factor if factor is not None and self.name in factor.variables else None
 
     @functools.cached_property
-    def _expressions(self) -> list[str]:
-        """The factors that do more than look it up."""
-        is_code = (factor for factor in self.among.factors if factor.eval_method is Factor.EvalMethod.PYTHON)
-        return [factor.expr for factor in is_code if self._is_in(factor)]
+    def _factors(self) -> list[Factor]:
+        """Those that read it."""
+        factors = [coding.factor for design in self._designs.values() for coding in design.codings]
+        return [
+            f for f in dict.fromkeys([*factors, self._offset]) if f is not None and self.name in f.variables
+        ]
+
+    @functools.cached_property
+    def _redundancies(self) -> list[Redundancy]:
+        return [each for each in self.among.encoder.redundancies if self.name in each.variables]
 
     @property
     def levels(self) -> list[Any] | None:
         """If the formula treats it as a category, its levels, with the reference first."""
-        own = re.compile(rf"C\(\s*`?{re.escape(self.name)}`?\s*[,)]")
         for coding in (coding for design in self._designs.values() for coding in design.codings):
-            is_own = coding.factor.expr == self.name or own.match(coding.factor.expr)
-            if is_own and coding.levels is not None and coding.contrasts is not None:
+            node = coding.factor.node
+            labelled = node.args[:1] if isinstance(node, Call) and node.function == "C" else (node,)
+            if (
+                labelled == (Lookup(self.name),)
+                and coding.levels is not None
+                and coding.contrasts is not None
+            ):
                 return coding.levels[np.argsort(coding.contrasts.any(axis=0), kind="stable")].tolist()
         return None
 
     @property
     def has_jumps(self) -> bool:
         """Whether a term may be a step function of it, whose slope would miss the steps."""
-        return any(_JUMPS.search(re.sub(r"`[^`]*`", "_", text)) for text in self._expressions)
+        return any(may_jump(factor.node, self.name, self.among.encoder.state) for factor in self._factors)
 
     def _terms(self, columns: Columns, values: Column, positions: Array) -> Array:
         """The raw columns that it enters, and then the offset if it enters that."""
         columns, state = {**columns, self.name: values}, self.among.encoder.state
+        for redundancy in self._redundancies:
+            redundancy.require_estimable(columns, positions, f"The effect of {self.name}")
         terms = [design.matrix(columns, positions) for design in self._designs.values()]
         if self._offset is not None:
             terms.append(evaluate_column(self._offset, columns, positions, state)[:, None])
@@ -154,57 +175,28 @@ class Variable:
         before = self._terms(columns, columns[self.name], positions)
         return lambda values: self._as_change(self._terms(columns, values, positions) - before)
 
-    def rate(self, columns: Columns, positions: Array, spread: float) -> Change:
-        """The derivative of the terms in the variable, whose values cover about `spread`."""
-        x = columns[self.name].astype(float)
-
-        def terms(move: Array | float) -> Array:
-            return self._terms(columns, x + move, positions)
-
-        if not self._expressions:  # the terms are linear in it
-            step = (x + np.maximum(np.abs(x), spread)) - x
-            return self._as_change((terms(step) - terms(0.0)) / step[:, None])
-
-        least = spread * (1e-8 if x.min() > 0 else 1e-4)  # a log needs steps in proportion to x
-        step = STEP * np.where(x == 0, spread, np.clip(np.abs(x), least, spread))
-        step = (x + np.maximum(step, 4 * np.spacing(np.abs(x)))) - x
-
-        def central(h: Array) -> Array:
-            return (terms(h) - terms(-h)) / (2 * h[:, None])
-
-        def one_sided(h: Array) -> Array:
-            return (4 * terms(h) - terms(2 * h) - 3 * terms(0.0)) / (2 * h[:, None])
-
-        inward = np.where(x > (x.min() + x.max()) / 2, -step, step)
-        for rule, h in ((central, step), (one_sided, inward), (one_sided, -inward)):
-            try:
-                near, far = rule(h), rule(2 * h)
-            except MisspecError:  # at the end of a spline's range, or of a function's
-                continue
-            if (
-                np.abs(near - far).sum(axis=0)
-                <= ROUGH * np.abs(near).sum(axis=0) + self._noise(terms(0.0), h)
-            ).all():
-                return self._as_change(near)
-            break
-        raise SpecificationError(
-            f"{' and '.join(self._expressions)} has no slope at some values of {self.name}. Ask for a change "
-            f"instead, as in variables={{{self.name!r}: 1}}."
-        )
-
-    @staticmethod
-    def _noise(terms: Array, step: Array) -> Array:
-        return 1e-14 * np.abs(terms / step[:, None]).sum(axis=0) + 1e-9 * np.abs(terms).max(axis=0)
+    def rate(self, columns: Columns, positions: Array) -> Change:
+        """The derivative of the terms in the variable."""
+        encoder = self.among.encoder
+        terms = [design.slopes(self.name, columns, positions) for design in self._designs.values()]
+        if self._offset is not None:
+            terms.append(slope_of(self._offset, self.name, columns, encoder.state)[:, None])
+        slopes = np.hstack([np.empty((len(positions), 0)), *terms])
+        if len(rows := positions[~np.isfinite(slopes).all(axis=1)]):
+            raise SpecificationError(
+                f"{' and '.join(factor.expr for factor in self._factors)} has no slope at some values of "
+                f"{self.name}, as in {row_listing(rows[:1])}. Ask for a change instead, as in "
+                f"variables={{{self.name!r}: 1}}."
+            )
+        for redundancy in self._redundancies:
+            redundancy.require_estimable_slope(self.name, columns, positions)
+        return self._as_change(slopes)
 
 
-def constant(like: Column | None, value: Any, length: int) -> Column:
-    """A column that holds one value, of the same kind as `like` where it can be."""
-    if not pd.api.types.is_scalar(value) or pd.isna(value):
-        raise SpecificationError(f"A variable can be set to one number or one label, not to {value!r}.")
-    if isinstance(like, pd.Categorical) and value in like.categories:
-        return pd.Categorical.from_codes(np.full(length, like.categories.get_loc(value)), dtype=like.dtype)
-    if isinstance(value, str) or isinstance(like, pd.Categorical):
-        return pd.Categorical.from_codes(np.zeros(length, dtype=int), [value])
-    return np.full(
-        length, value, dtype=bool if like is not None and like.dtype == bool and value in (0, 1) else None
-    )
+def _with_fitted_levels(values: pd.Categorical, fitted: pd.CategoricalDtype) -> pd.Categorical:
+    """Any new labels come last, and have no place in an order."""
+    codes = np.append(places_in(fitted.categories, values.categories), -1)[values.codes]
+    if (codes >= 0).all():
+        return pd.Categorical.from_codes(codes, dtype=fitted)
+    labels = np.asarray(values, dtype=object)
+    return pd.Categorical(labels, [*fitted.categories, *pd.unique(labels[(codes < 0) & ~pd.isna(labels)])])
