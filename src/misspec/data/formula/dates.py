@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.data.files.dates import days_note
+
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 """The one spelling of a date that a formula takes, with or without a time."""
 
@@ -25,10 +27,7 @@ def as_days(value: Any) -> float | None:
 
 def read_as_days(names: Iterable[str], notes: Collection[str]) -> frozenset[str]:
     """Those of the columns that held dates, as the notes from reading them say."""
-    dated = [note for note in notes if " holds dates" in note]
-    return frozenset(
-        name for name in names if any(note.startswith(f"{name!r} holds dates") for note in dated)
-    )
+    return frozenset(name for name in names if days_note(name, is_duration=False) in notes)
 
 
 def labels_as_days(labels: pd.Categorical) -> Any:

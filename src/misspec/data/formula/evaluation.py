@@ -86,12 +86,12 @@ def apply(call: Call, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return list(args)
     if call.is_ufunc:
         return Constant(call.function).value(*_operands(call.numpy_name, args), **keywords)
-    first, *others = map(_as_series, args) if args else [None]
-    if call.function == ".isin" and _kind(first) == "f":
-        others = [[*map(_undated, values)] for values in others]
+    args = [*map(_as_series, args)]
+    if call.function == ".isin" and _kind(args[0]) == "f":
+        return args[0].isin([*map(_undated, *args[1:], *keywords.values())])
     if call.function.startswith("."):
-        return getattr(first, call.function[1:])(*others, **keywords)
-    return Constant(call.function).value(*map(_as_series, args), **keywords)
+        return getattr(args[0], call.function[1:])(*args[1:], **keywords)
+    return Constant(call.function).value(*args, **keywords)
 
 
 def as_numbers(values: Any) -> Any:

@@ -81,7 +81,7 @@ class Call:
         """One name for all spellings of a NumPy function, such as "np.absolute" for abs and np.abs."""
         module, _, name = self.function.rpartition(".")
         found = getattr(np, name, None) if module == "np" else NAMESPACE.get(self.function)
-        return f"np.{found.__name__}" if hasattr(found, "__name__") else self.function
+        return f"np.{found.__name__}" if callable(found) else self.function
 
     @property
     def is_ufunc(self) -> bool:
