@@ -60,8 +60,10 @@ def require_known_labels(factor: Factor, columns: Columns, dates: Collection[str
             if is_equality and not is_date and label not in values.categories:
                 advice = suggestion(str(label), map(str, values.categories))
                 raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
-        elif isinstance(label, str) and (name not in dates or as_days(label) is None):
+        elif isinstance(label, str) and name not in dates:
             raise DataError(f"In {factor.expr}, {name} holds numbers, so {label!r} must not be in quotes.")
+        elif isinstance(label, str) and as_days(label) is None:
+            raise DataError(f"In {factor.expr}, {name} holds dates. Write {label!r} as YYYY-MM-DD.")
 
 
 def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: State) -> Column:

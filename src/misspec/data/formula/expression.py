@@ -5,7 +5,6 @@ A column is found by its name as text. It never passes through Python's parser, 
 
 import ast
 import functools
-import keyword
 import re
 import threading
 from collections.abc import Collection, Iterator
@@ -147,19 +146,14 @@ def parse_code(text: str, names: Collection[str]) -> Factor:
         word = match[0]
         if word[0] in "'\"" or (word[0] != "`" and word.isascii()):
             return word
-        name = unquoted(word) if word[0] == "`" else word
-        return f" {identifiers.setdefault(name, f'{prefix}{len(identifiers)}')} "
+        return f" {identifiers.setdefault(word, f'{prefix}{len(identifiers)}')} "
 
     code = re.sub(f"{STRING}|{QUOTED}|{LETTER}+", hidden, text)
     with _PARSING:
         tree = ast.parse(code.strip(), mode="eval").body
-    columns = {identifier: name for name, identifier in identifiers.items()}
-
-    def shown(match: re.Match[str]) -> str:
-        name = columns[match[0]]
-        return name if name.isidentifier() and not keyword.iskeyword(name) else quoted(name)
-
-    expr = re.sub(rf"{prefix}\d+", shown, ast.unparse(tree))
+    words = {identifier: word for word, identifier in identifiers.items()}
+    columns = {identifier: unquoted(word) if word[0] == "`" else word for identifier, word in words.items()}
+    expr = re.sub(rf"{prefix}\d+", lambda match: words[match[0]], ast.unparse(tree))
     return Factor(expr, _Reader(expr, names, columns).read(tree))
 
 
@@ -202,6 +196,9 @@ class _Reader:
                 return functools.reduce(functools.partial(_operation, ast.And()), comparisons)
             case ast.Call(keywords=keywords) if all(each.arg for each in keywords):
                 return self._call(tree)
+            case ast.Subscript(owner, index) if not any(isinstance(n, ast.Name) for n in ast.walk(index)):
+                indexer = ast.unparse(ast.Subscript(ast.Name("np.s_"), index))
+                return Call(".__getitem__", (self.read(owner), Constant(indexer)))
             case ast.List(items) | ast.Tuple(items):
                 return Call("[]", tuple(map(self.read, items)))
             case ast.Name() | ast.Constant() | ast.Lambda() | ast.ListComp():
@@ -233,7 +230,7 @@ class _Reader:
         return Call(function, args, tuple(keywords))
 
     def _as_function(self, tree: ast.expr) -> Node:
-        """Any other syntax, such as a subscript, as a function of the columns and calls in it."""
+        """Any other syntax, such as an attribute, as a function of the columns and calls in it."""
         args: list[Node] = []
 
         def lifted(part: Any) -> Any:

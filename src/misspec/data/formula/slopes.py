@@ -132,6 +132,7 @@ _CONTINUOUS: dict[str, Callable[..., Any]] = {
     **{name: _smooth(derivative) for name, derivative in _DERIVATIVES.items()},
     **dict.fromkeys(("I", "np.positive", "np.asarray", "np.array", "np.float64"), lambda u: u.slope),
     "[]": lambda *items: [item.slope for item in items],
+    ".__getitem__": lambda u, index: u.slope[index.value],
     "np.add": lambda u, v: u.slope + v.slope,
     "np.subtract": lambda u, v: u.slope - v.slope,
     "np.multiply": lambda u, v: product(u, v).slope,
