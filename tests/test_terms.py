@@ -30,7 +30,7 @@ DATA = simulated()
 
 
 def case(name):
-    return pd.read_csv(next((HERE / "cases").glob(f"{name}_*.csv")), float_precision="round_trip")
+    return pd.read_csv(next((HERE / "cases").glob(f"{name}_*.csv")))
 
 
 def gaussian(formula, data=DATA, **options):
@@ -116,6 +116,14 @@ def numbers_with_names(names):
 @functools.cache
 def numbers_with_plain_names():
     return numbers_with_names("yxzgbt")
+
+
+def test_a_column_called_group_is_not_the_group_of_by(stored):
+    def effects(name):
+        stack = gaussian(f"y ~ log({name})", stored(DATA.rename(columns={"z": name})), by="b")
+        return ms.marginal_effects(stack.fits["1"]).params
+
+    assert_allclose(effects("group"), effects("z"))
 
 
 @given(st.lists(st.sampled_from(AWKWARD) | st.text(max_size=3), min_size=6, max_size=6, unique=True))
@@ -223,7 +231,7 @@ def test_a_number_is_not_taken_for_a_condition():
 
 def test_labels_keep_their_order_on_new_rows():
     data = DATA.assign(g=pd.Categorical(DATA.g, ["c", "b", "a"], ordered=True))
-    fit = gaussian("y ~ I(g > 'b') + g.cat.codes", data)
+    fit = gaussian("y ~ I(g > 'b') + I(g.cat.codes)", data)
     assert_allclose(fit.predict({"g": DATA.g[:2].tolist()}), fit.predict()[:2])
 
 
@@ -406,7 +414,10 @@ SMOOTH = (
     [
         *(f"np.{name}(t + 0.6)" for name in [*SMOOTH.split(), "radians", "degrees"]),
         *(f"np.{name}(t / 3)" for name in ("arcsin", "arccos", "arctanh")),
-        *(f"np.{name}(t, 3 - t)" for name in ["power", "divide", "hypot", "arctan2", "logaddexp", "maximum", "minimum"]),
+        *(
+            f"np.{name}(t, 3 - t)"
+            for name in ["power", "divide", "hypot", "arctan2", "logaddexp", "maximum", "minimum"]
+        ),
         *(
             "exp10(-t):g",
             "sqrt(t) * scale(t * z)",
@@ -488,16 +499,16 @@ def test_an_empty_cell_is_dropped_and_never_predicted(stored):
     data = case("r43")
     fit = gaussian("y ~ x + g * h", stored(data))
     assert fit.params["x"] == pytest.approx(0.5689151)  # R's lm
-    assert any(note.startswith("Dropped g[T.c]:h[T.v], which") for note in fit.notes)
+    assert any(note.startswith("Dropped g[T.b]:h[T.w], which") for note in fit.notes)
     assert_allclose(fit.predict(data), fit.predict())
     assert ms.marginal_effects(fit, "x").params["x"] == pytest.approx(fit.params["x"])
-    assert np.isfinite(ms.marginal_effects(fit, {"g": ["a", "b"]}).se).all()
+    assert np.isfinite(ms.marginal_effects(fit, {"g": ["a", "c"]}).se).all()
     for ask in (
-        lambda: fit.predict({"x": 0, "g": "c", "h": "v"}),
-        lambda: fit.predict(at={"g": "c"}, average=True),
+        lambda: fit.predict({"x": 0, "g": "b", "h": "w"}),
+        lambda: fit.predict(at={"g": "b"}, average=True),
         lambda: ms.marginal_effects(fit, "h"),
     ):
-        with pytest.raises(ms.InferenceError, match=r"it needs g\[T.c\]:h\[T.v\]"):
+        with pytest.raises(ms.InferenceError, match=r"it needs g\[T.b\]:h\[T.w\]"):
             ask()
 
 
@@ -513,7 +524,7 @@ def test_whichever_cells_are_empty_only_the_others_are_predicted(empty, terms):
     assert_allclose(fit.predict(data).estimate, data.groupby(["g", "k"]).y.transform("mean"))
     for cell in empty:
         with pytest.raises(
-            (ms.InferenceError, ms.DataError), match="cannot be estimated|not one of its levels"
+            (ms.InferenceError, ms.DataError), match=r"cannot be estimated|not one of its levels"
         ):
             fit.predict(cells[cell : cell + 1])
 

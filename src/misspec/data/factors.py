@@ -1,6 +1,5 @@
 """How the values of a factor become the columns of a design."""
 
-import threading
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.files.levels import places_in
 from misspec.data.formula.dates import as_days, labels_as_days
 from misspec.data.formula.evaluation import Category, State, compared_values, evaluate
 from misspec.data.formula.expression import Call, Factor
@@ -20,8 +20,6 @@ MOST_LEVELS = 5000
 """The limit on the levels of a category."""
 LARGEST = 1e50
 """Past this size, products of a few values overflow."""
-
-_LOOKING_UP = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +52,16 @@ class Coding:
 def require_known_labels(factor: Factor, columns: Columns, dates: Collection[str]) -> None:
     """A comparison with a misspelt label would be false in every row. `dates` are columns read as days."""
     for name, label, is_equality in compared_values(factor):
-        values = columns[name]
-        if isinstance(values, pd.Categorical):
-            is_date = as_days(label) is not None and labels_as_days(values) is not None
-            if is_equality and not is_date and label not in values.categories:
-                advice = suggestion(str(label), map(str, values.categories))
-                raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
-        elif isinstance(label, str) and name not in dates:
+        values: Any = columns[name]
+        is_labels = isinstance(values, pd.Categorical)
+        if name in dates or (is_labels and labels_as_days(values) is not None):
+            if isinstance(label, str) and as_days(label) is None:
+                raise DataError(f"In {factor.expr}, {name} holds dates. Write {label!r} as YYYY-MM-DD.")
+        elif is_labels and is_equality and label not in values.categories:
+            advice = suggestion(str(label), map(str, values.categories))
+            raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
+        elif not is_labels and isinstance(label, str):
             raise DataError(f"In {factor.expr}, {name} holds numbers, so {label!r} must not be in quotes.")
-        elif isinstance(label, str) and as_days(label) is None:
-            raise DataError(f"In {factor.expr}, {name} holds dates. Write {label!r} as YYYY-MM-DD.")
 
 
 def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: State) -> Column:
@@ -137,12 +135,6 @@ def plain_columns(raw: Any) -> list[Any]:
         return [pd.Categorical(_unwrapped(raw))]
     values = np.asarray(raw)
     return list(values.T) if values.ndim == 2 else [values]
-
-
-def places_in(index: pd.Index, values: Any) -> Array:
-    """Where each value is in the index, or -1. pandas fills an index's hash table unsafely for threads."""
-    with _LOOKING_UP:
-        return np.asarray(index.get_indexer(values))
 
 
 def require_finite(name: str, values: Array, positions: Array) -> None:

@@ -17,8 +17,6 @@ from misspec.errors import DataError, InferenceError, SpecificationError, sugges
 from misspec.inference.fit import Fit
 from misspec.models.regression.variables import Variables
 
-_POSITION = "(position)"
-
 
 @dataclass(frozen=True, eq=False)
 class Population:
@@ -63,8 +61,9 @@ class Population:
             raise DataError(f"{name} did not hold dates when the model was fitted, but now does. Convert it.")
         any_column = columns or table.fetch(table.names[:1], table.names[:1])[0]
         count = len(next(iter(any_column.values()), [0]))
-        numbered = replace(as_table({**columns, _POSITION: np.arange(count)}), index=table.index)
-        rows = select_rows(numbered, [*names, _POSITION], sampling, names)
+        position = max(columns, key=len, default="") + " "  # no column's name; it may be the only column
+        numbered = replace(as_table({**columns, position: np.arange(count)}), index=table.index)
+        rows = select_rows(numbered, [*names, position], sampling, names)
         sample = rows.with_columns({source_key(name): rows.columns[name] for name in names})
         return cls(variables, sample, at, count, (*notes, *rows.notes))
 

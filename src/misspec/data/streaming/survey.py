@@ -10,8 +10,8 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block, join
-from misspec.data.factors import places_in, plain_columns
-from misspec.data.files.levels import recoded
+from misspec.data.factors import plain_columns
+from misspec.data.files.levels import places_in, recoded
 from misspec.data.formula.evaluation import State, evaluate
 from misspec.data.formula.expression import Factor
 from misspec.data.formula.transforms import is_stateful, learn_state
@@ -74,6 +74,8 @@ def survey(
     distinct: Collection[Factor],
 ) -> StreamedRows:
     roles = _named_roles(sampling)
+    if "by" in roles and GROUP in names:
+        raise SpecificationError(f"With by, streamed data cannot have a column named {GROUP}. Rename it.")
     wanted, as_labels = sampling.request(names, as_labels)
     joined = table.joined(wanted, as_labels)
     by = [Factor.of_column(roles["by"])] if "by" in roles else []

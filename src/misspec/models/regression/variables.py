@@ -12,7 +12,8 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.design import Design
-from misspec.data.factors import evaluate_column, places_in
+from misspec.data.factors import evaluate_column
+from misspec.data.files.levels import recoded
 from misspec.data.formula.dates import as_days
 from misspec.data.formula.expression import Call, Factor, Lookup
 from misspec.data.formula.slopes import may_jump, slope_of
@@ -195,8 +196,9 @@ class Variable:
 
 def _with_fitted_levels(values: pd.Categorical, fitted: pd.CategoricalDtype) -> pd.Categorical:
     """Any new labels come last, and have no place in an order."""
-    codes = np.append(places_in(fitted.categories, values.categories), -1)[values.codes]
-    if (codes >= 0).all():
-        return pd.Categorical.from_codes(codes, dtype=fitted)
+    known = recoded(values, fitted)
+    is_new = (known.codes < 0) & (values.codes >= 0)
+    if not is_new.any():
+        return known
     labels = np.asarray(values, dtype=object)
-    return pd.Categorical(labels, [*fitted.categories, *pd.unique(labels[(codes < 0) & ~pd.isna(labels)])])
+    return pd.Categorical(labels, [*fitted.categories, *pd.unique(labels[is_new])])
