@@ -235,6 +235,17 @@ def test_labels_keep_their_order_on_new_rows():
     assert_allclose(fit.predict({"g": DATA.g[:2].tolist()}), fit.predict()[:2])
 
 
+@pytest.mark.parametrize(
+    "formula", ["y ~ I(k)", "k ~ x", "y ~ log(k) + I(k == 2)", "y ~ poly(k, 2)", "y ~ k.isin([1, 5])"]
+)
+def test_value_labels_are_their_codes_where_a_number_is_needed(formula, tmp_path):
+    data = DATA.assign(k=np.resize([1, 2, 5], len(DATA)))
+    data.to_stata(path := tmp_path / "data.dta", value_labels={"k": {1: "low", 2: "mid", 5: "high"}})
+    labelled, plain = (gaussian(formula, source, offset="k") for source in (path, data))
+    assert_allclose(labelled.params, plain.params)
+    assert_allclose(labelled.predict(path), plain.predict())
+
+
 def dated():
     return case("r49").assign(day=lambda data: pd.to_datetime(data.day))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
-from misspec.data.files.levels import places_in
+from misspec.data.files.levels import numbers_behind, places_in
 from misspec.data.formula.dates import as_days, labels_as_days
 from misspec.data.formula.evaluation import Category, State, compared_values, evaluate
 from misspec.data.formula.expression import Call, Factor
@@ -52,7 +52,7 @@ class Coding:
 def require_known_labels(factor: Factor, columns: Columns, dates: Collection[str]) -> None:
     """A comparison with a misspelt label would be false in every row. `dates` are columns read as days."""
     for name, label, is_equality in compared_values(factor):
-        values: Any = columns[name]
+        values: Any = columns[name] if isinstance(label, str) else numbers_behind(columns[name])
         is_labels = isinstance(values, pd.Categorical)
         if name in dates or (is_labels and labels_as_days(values) is not None):
             if isinstance(label, str) and as_days(label) is None:

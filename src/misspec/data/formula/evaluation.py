@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.data.files.levels import numbers_behind
 from misspec.data.formula.dates import as_days, labels_as_days
 from misspec.data.formula.expression import Call, Constant, Factor, Lookup, Node, columns_in
 from misspec.data.table import Columns
@@ -81,21 +82,23 @@ def apply(call: Call, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if call.function == "C":
         return Category(*args, **keywords)
     if call.function == "I":
-        return _undated(*args, **keywords)
+        return _as_quantity(*args, **keywords)
     if call.function == "[]":
         return list(args)
     if call.is_ufunc:
         return Constant(call.function).value(*_operands(call.numpy_name, args), **keywords)
     args = [*map(_as_series, args)]
-    if call.function == ".isin" and _kind(args[0]) == "f":
-        return args[0].isin([*map(_undated, *args[1:], *keywords.values())])
+    if call.function == ".isin":
+        wanted = list(*args[1:], *keywords.values())
+        values = args[0] if any(map(_is_text, wanted)) else pd.Series(_as_quantity(args[0].values))
+        return values.isin(wanted if _are_labels(values) else [*map(_as_quantity, wanted)])
     if call.function.startswith("."):
         return getattr(args[0], call.function[1:])(*args[1:], **keywords)
     return Constant(call.function).value(*args, **keywords)
 
 
 def as_numbers(values: Any) -> Any:
-    if _are_labels(values := _undated(values)):
+    if _are_labels(values := _as_quantity(values)):
         raise TypeError("it needs numbers")
     return np.asarray(values, dtype=float)
 
@@ -103,9 +106,10 @@ def as_numbers(values: Any) -> Any:
 def _operands(function: str, args: Sequence[Any]) -> list[Any]:
     if function in LOGICAL:
         return [*map(_as_condition, args)]
-    args = [*map(_undated, args)]
     if function in EQUALITIES and all(map(_are_labels, args)):
         return [np.asarray(values, dtype=object) for values in args]  # their levels may differ
+    if not any(map(_is_text, args)):
+        args = [*map(_as_quantity, args)]
     if function not in _KEEP_CONDITIONS and all(_kind(values) == "b" for values in args):
         return [values.astype(float) for values in args]
     return [_as_series(values) if _are_labels(values) else values for values in args]
@@ -114,7 +118,7 @@ def _operands(function: str, args: Sequence[Any]) -> list[Any]:
 def _as_condition(values: Any) -> Any:
     if _kind(values) == "b":
         return values
-    if _are_labels(values) or not np.isin(values, (0, 1)).all():
+    if _are_labels(values := numbers_behind(values)) or not np.isin(values, (0, 1)).all():
         raise ValueError(
             "&, | and ~ need conditions, or columns of 0 and 1. Put each comparison in brackets, as in "
             "(a > 1) & (b > 2)"
@@ -122,10 +126,14 @@ def _as_condition(values: Any) -> Any:
     return np.not_equal(values, 0)
 
 
-def _undated(values: Any) -> Any:
-    """A date, or labels that are dates, as days."""
+def _as_quantity(values: Any) -> Any:
+    """Dates as days, and value labels as their codes. Anything else is unchanged."""
     days = labels_as_days(values) if isinstance(values, pd.Categorical) else as_days(values)
-    return values if days is None else days
+    return numbers_behind(values) if days is None else days
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and as_days(value) is None
 
 
 def _widened(values: Any) -> Any:
@@ -160,7 +168,7 @@ def compared_values(factor: Factor) -> Iterator[tuple[str, Any, bool]]:
 def wanted_as_labels(factor: Factor) -> Iterator[str]:
     """The columns whose values become levels, or are treated as text."""
     for name, value, _ in compared_values(factor):
-        if isinstance(value, str) and as_days(value) is None:
+        if _is_text(value):
             yield name
     for call in factor.calls:
         if call.function == "C":

@@ -9,6 +9,7 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.design import Design
 from misspec.data.factors import evaluate_column, with_levels
+from misspec.data.files.levels import numbers_behind
 from misspec.data.formula.evaluation import State
 from misspec.data.formula.expression import Factor
 from misspec.data.formula.parser import Formula
@@ -68,7 +69,7 @@ class Encoder:
         if name == "y" and self.outcomes is not None:
             levels, numbers = self.outcomes
             return numbers[with_levels(factor.expr, values, levels, positions).codes]
-        if isinstance(values, pd.Categorical):
+        if isinstance(values := numbers_behind(values), pd.Categorical):
             role = "response of this family" if name == "y" else name
             label = values[:1].tolist()[0]
             other = {

@@ -12,6 +12,7 @@ import pandas as pd
 from misspec.arrays import Array
 from misspec.data.design import Design
 from misspec.data.factors import evaluate_column, require_known_labels
+from misspec.data.files.levels import numbers_behind
 from misspec.data.formula.dates import labels_as_days, read_as_days
 from misspec.data.formula.expression import Factor, Lookup
 from misspec.data.formula.parser import Formula, parse_expression, parse_formula
@@ -137,7 +138,7 @@ def _checked_arrays(family: Family, encoder: Encoder, columns: Columns, position
 def _has_fractions(encoder: Encoder, rows: Rows) -> bool:
     if encoder.outcomes is not None:
         return False
-    y = evaluate_column(encoder.formula.response, rows.columns, rows.positions, encoder.state)
+    y = numbers_behind(evaluate_column(encoder.formula.response, rows.columns, rows.positions, encoder.state))
     return bool(y.dtype.kind == "f" and (y != np.round(y)).any())
 
 
