@@ -136,7 +136,7 @@ def join(blocks: Sequence[Block]) -> Block:
 
 def source_key(name: str) -> str:
     """The block column for a column of the user's table, when it is kept beside those that a model reads."""
-    return f"({name})"
+    return f"source of {name}"
 
 
 def product(*factors: Array | None) -> Array | None:

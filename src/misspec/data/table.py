@@ -1,5 +1,6 @@
 """Whatever the user passes as data, as named columns of numbers or labels."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -38,10 +39,11 @@ class Table:
         return None
 
     def require(self, names: Sequence[str]) -> None:
+        counts = Counter(self.names)
         for name in names:
-            if name not in self.names:
+            if name not in counts:
                 raise DataError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
-            if self.names.count(name) > 1:
+            if counts[name] > 1:
                 raise DataError(f"The data have more than one column named {name!r}. Rename or drop one.")
 
     def read(self, names: Sequence[str], as_labels: Collection[str] = ()) -> tuple[Columns, Notes]:
