@@ -241,7 +241,7 @@ def test_labels_keep_their_order_on_new_rows():
 def test_value_labels_are_their_codes_where_a_number_is_needed(formula, tmp_path):
     data = DATA.assign(k=np.resize([1, 2, 5], len(DATA)))
     data.to_stata(path := tmp_path / "data.dta", value_labels={"k": {1: "low", 2: "mid", 5: "high"}})
-    labelled, plain = (gaussian(formula, source, offset="k") for source in (path, data))
+    labelled, plain = (gaussian(formula, source, offset="k / 2") for source in (path, data))
     assert_allclose(labelled.params, plain.params)
     assert_allclose(labelled.predict(path), plain.predict())
 
