@@ -46,14 +46,16 @@ def evaluate(factor: Factor, columns: Columns, state: State) -> Any:
 
 
 @contextlib.contextmanager
-def explained(factor: Factor, columns: Columns) -> Iterator[None]:
-    """An expression is the user's code, so any error in it is a mistake in the formula."""
+def explained(
+    factor: Factor, columns: Columns, kinds: tuple[type[Exception], ...] = (Exception,)
+) -> Iterator[None]:
+    """An expression is the user's code, so an error in it is a mistake in the formula."""
     try:
         with np.errstate(all="ignore"):
             yield
     except (MisspecError, MemoryError):
         raise
-    except Exception as error:
+    except kinds as error:
         labels = [repr(name) for name in factor.variables if isinstance(columns[name], pd.Categorical)]
         hint = f" There are labels, not numbers, in {listing(labels)}." if labels else ""
         raise SpecificationError(f"Cannot evaluate {factor.expr}: {str(error).rstrip('.')}.{hint}") from error
@@ -89,7 +91,7 @@ def apply(call: Call, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return Constant(call.function).value(*_operands(call.numpy_name, args), **keywords)
     args = [*map(_as_series, args)]
     if call.function == ".isin":
-        wanted = list(*args[1:], *keywords.values())
+        wanted = list[Any](*args[1:], *keywords.values())
         values = args[0] if any(map(_is_text, wanted)) else pd.Series(_as_quantity(args[0].values))
         return values.isin(wanted if _are_labels(values) else [*map(_as_quantity, wanted)])
     if call.function.startswith("."):

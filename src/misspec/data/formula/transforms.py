@@ -13,7 +13,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.formula.dates import as_days
-from misspec.data.formula.evaluation import State, as_numbers, explained, value_of
+from misspec.data.formula.evaluation import State, as_numbers, evaluate, explained, value_of
 from misspec.data.formula.expression import Call, Factor, Node, columns_in
 from misspec.data.formula.quantiles import Total
 from misspec.data.formula.splines import bs, cr, ns
@@ -123,21 +123,24 @@ def learn_state(factors: Iterable[Factor], total: TableTotal, columns: Columns, 
     """`columns` holds every observation or only some. Inner calls are learnt before those that read them."""
     state: State = {}
 
-    def option(node: Node) -> Any:
+    def option(factor: Factor, node: Node) -> Any:
         if columns_in(node) and not is_every_row:
             raise ValueError("with streamed data or frequency weights, write its settings as numbers")
-        return _dates_as_days(value_of(node, columns, state))
+        return _dates_as_days(evaluate(Factor(factor.expr, node), columns, state))
 
     for factor in factors:
         for call in factor.calls:
             if call.function in TRANSFORMS and call not in state:
-                with explained(factor, columns):
+                # A pass over a stream can fail for reasons that are not the formula's.
+                with explained(factor, columns, (TypeError, ValueError)):
                     if not call.args:
                         raise ValueError(f"the column comes first in {call.function}(), without a keyword")
-                    over_argument = functools.partial(_total_over, call.args[0], total, dict(state))
-                    keywords = {name: option(node) for name, node in call.keywords}
+                    argument = Factor(factor.expr, call.args[0])
+                    over_argument = functools.partial(_total_over, argument, total, dict(state))
+                    settings = [option(factor, node) for node in call.args[1:]]
+                    keywords = {name: option(factor, node) for name, node in call.keywords}
                     learn = TRANSFORMS[call.function]
-                    state[call] = learn(over_argument, *map(option, call.args[1:]), **keywords)
+                    state[call] = learn(over_argument, *settings, **keywords)
     return state
 
 
@@ -147,11 +150,13 @@ def _dates_as_days(option: Any) -> Any:
     return option if (days := as_days(option)) is None else days
 
 
-def _total_over(node: Node, total: TableTotal, state: State, function: Callable[[Array, Array], Any]) -> Any:
+def _total_over(
+    argument: Factor, total: TableTotal, state: State, function: Callable[[Array, Array], Any]
+) -> Any:
     """Rows with no finite value are left out here, so that the design's error can name just those."""
 
     def of_rows(columns: Columns, counts: Array | None) -> Any:
-        x = as_numbers(value_of(node, columns, state))
+        x = as_numbers(evaluate(argument, columns, state))
         counts = np.ones(len(x)) if counts is None else counts
         is_finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
         return function(x, counts) if is_finite.all() else function(x[is_finite], counts[is_finite])
