@@ -258,13 +258,19 @@ def test_numbers_stored_as_text_are_refused_or_are_levels(tmp_path):
         assert fit("y ~ C(k)", data).names[1:3] == ("C(k)[T.6]", "C(k)[T.10]")
 
 
+@pytest.mark.parametrize("levels", [["10%", "20%", "30%"], ["1", "2", "3"], ["True", "False", "Unsure"]])
+def test_new_data_name_the_levels_of_a_fitted_category(levels):
+    frame = BASE.assign(v=pd.Categorical.from_codes(BASE.k, levels))
+    predicted = fit("y ~ v", frame).predict({"v": levels[1]})["estimate"]
+    np.testing.assert_allclose(predicted, BASE.y[BASE.k == 1].mean())
+
+
 def test_a_converted_fit_keeps_the_levels_that_statsmodels_found():
     frame = BASE.assign(k=BASE.k * 1.0, code=BASE.b.map({0: "2", 1: "10"}))
     result = smf.ols("y ~ x + C(k) + code", frame).fit()
     converted = ms.from_statsmodels(result)
     assert set(result.params.index) < set(converted.names)
-    new = frame.astype({"code": "category"})[:3]
-    np.testing.assert_allclose(converted.predict(new)["estimate"], result.predict(frame[:3]))
+    np.testing.assert_allclose(converted.predict(frame[:3])["estimate"], result.predict(frame[:3]))
 
 
 def test_a_run_of_spaces_matters_only_in_stored_text(tmp_path):
@@ -452,6 +458,28 @@ def test_a_file_rewritten_within_a_second_is_noticed(tmp_path):
     os.utime(path, ns=(10**18 + 1000, 10**18 + 1000))
     with pytest.raises(ms.DataError, match="has changed"):
         first.predict()
+
+
+@pytest.mark.parametrize("name", ["0.dta", "0.sav", "."])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("k ~ x", {}),
+        ("y ~ log(k)", {}),
+        ("y ~ x", {"weights": "k"}),
+        ("y ~ x", {"freq_weights": "k"}),
+        ("b ~ x", {"family": "binomial", "trials": "k"}),
+    ],
+)
+def test_value_labelled_codes_serve_as_numbers(formula, options, name, tmp_path):
+    frame, labels = BASE.assign(k=2**BASE.k), {"k": {1: "seldom", 2: "at times", 4: "often"}}
+    if name == "0.sav":
+        pyreadstat.write_sav(frame, tmp_path / name, variable_value_labels=labels)
+    else:
+        frame.to_stata(tmp_path / "0.dta", value_labels=labels)
+    actual = fit(formula, tmp_path / name, **options)
+    assert_same(actual, fit(formula, frame, **options))
+    assert "the codes are used" in " ".join(actual.notes)
 
 
 def test_value_labels_must_agree_between_files(tmp_path):

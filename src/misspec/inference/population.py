@@ -56,7 +56,9 @@ class Population:
             weights=fitted_weights if weights is None and fitted_weights in table.names else weights
         )
         names = [name for name in variables.names if name not in at]
-        columns, notes = table.read([*names, *sampling.names()], variables.encoder.formula.categories)
+        labels = [name for name in names if variables.encoder.dtypes[name].name == "category"]
+        as_labels = variables.encoder.formula.categories.union(labels)
+        columns, notes = table.read([*names, *sampling.names()], as_labels)
         for name in read_as_days(names, notes) - variables.encoder.dates:
             raise DataError(f"{name} did not hold dates when the model was fitted, but now does. Convert it.")
         any_column = columns or table.fetch(table.names[:1], table.names[:1])[0]
