@@ -35,7 +35,7 @@ def partitions(frame: Any, names: Sequence[str], executor: Any) -> list[Part]:
     import dask
 
     key_of = {str(key): key for key in frame.columns}
-    pieces = list(map(dask.delayed(_cells), frame[[key_of[name] for name in names]].to_delayed()))
+    pieces = list(map(dask.delayed(_converted), frame[[key_of[name] for name in names]].to_delayed()))
     titles = [f"partition {number} of the Dask table" for number in range(len(pieces))]
     if is_dask(executor):
         pieces = executor.compute(pieces)
@@ -45,7 +45,7 @@ def partitions(frame: Any, names: Sequence[str], executor: Any) -> list[Part]:
     return [FramePart(title, piece) for title, piece in zip(titles, pieces, strict=True)]
 
 
-def _cells(frame: pd.DataFrame) -> Cells:
+def _converted(frame: pd.DataFrame) -> Cells:
     arrays = {str(key): unwrapped(values, str(key), as_labels=False) for key, values in frame.items()}
     return {
         name: values if _holds_arrays(values) else column_cells(values, name)
