@@ -10,6 +10,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block
+from misspec.data.counts import is_whole
 from misspec.data.files.columns import EXACT_INTEGERS
 from misspec.data.files.levels import numbers_behind
 from misspec.data.formula.transforms import learn_in_memory
@@ -230,18 +231,19 @@ def _checked_weights(values: Column, name: str, role: str, keep: Array, position
             f"The weights in {name!r} are negative or infinite in {row_listing(positions[bad])}. Correct "
             "them."
         )
-    if role == "freq_weights" and len(bad := np.flatnonzero(keep & (weights != np.round(weights)))):
+    if role == "freq_weights" and len(bad := np.flatnonzero(keep & ~is_whole(weights))):
         raise DataError(
             f"Frequency weights count repeats of a row, but {name!r} is not whole in "
             f"{row_listing(positions[bad])}. Pass sampling weights as weights."
         )
-    return weights
+    return np.round(weights) if role == "freq_weights" else weights
 
 
 def _sample(
     positions: Array, values: Columns, title: Mapping[str, str], index: pd.Index | None
 ) -> tuple[Sample, tuple[Any, ...]]:
-    counts, weights = (as_weights(values[r]) if r in values else None for r in ("freq_weights", "weights"))
+    counts = np.round(as_weights(values["freq_weights"])) if "freq_weights" in values else None
+    weights = as_weights(values["weights"]) if "weights" in values else None
     scale = 1.0
     if weights is not None:
         scale = float(np.average(weights / weights.max(), weights=counts) * weights.max())

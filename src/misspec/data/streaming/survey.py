@@ -246,6 +246,6 @@ def _with_units(
         block.columns if groups is None else {**block.columns, GROUP: places_in(groups, given["by"])},
         block.rows,
         as_weights(given["weights"]) / scale if "weights" in given else None,
-        as_weights(given["freq_weights"]) if "freq_weights" in given else None,
+        np.round(as_weights(given["freq_weights"])) if "freq_weights" in given else None,
         np.column_stack(codes) if codes else None,
     )

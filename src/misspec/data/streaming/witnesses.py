@@ -13,6 +13,7 @@ import pandas as pd
 
 from misspec.arrays import Array
 from misspec.data.blocks import Block, join
+from misspec.data.counts import is_whole
 from misspec.data.factors import plain_columns
 from misspec.data.formula.evaluation import State, evaluate
 from misspec.data.formula.expression import Factor
@@ -73,6 +74,6 @@ def _first_of_each(name: str, values: Any) -> Array:
 def _extremes(values: Array) -> Array:
     flat = values.reshape(-1)
     places = [flat.argmin(), flat.argmax()]
-    if flat.dtype.kind == "f" and flat[0] == np.round(flat[0]):
-        places.append(np.argmax(flat != np.round(flat)))
+    if flat.dtype.kind == "f" and is_whole(flat[:1]):
+        places += [np.argmax(flat != np.round(flat)), np.argmin(is_whole(flat))]
     return np.array([0, *places]) // (flat.size // len(values))

@@ -26,10 +26,16 @@ def censored(side: Array, residual: Any, log_slope: Any, log_density: Callable, 
     return where(side == 0, log_density(z) + log_slope, log_tail(z))
 
 
-def tobit(left: float | None = None, right: float | None = None) -> Family:
-    """A gaussian response, recorded as the limit whenever it passes one. By default left is 0."""
+def censoring_limits(left: float | None, right: float | None) -> tuple[float, float]:
+    """If neither is given, left is 0."""
     low = (0.0 if right is None else -math.inf) if left is None else left
     high = math.inf if right is None else right
+    return float(str(low)), float(str(high))  # in single precision, a limit is the decimal that was typed
+
+
+def tobit(left: float | None = None, right: float | None = None) -> Family:
+    """A gaussian response, recorded as the limit whenever it passes one."""
+    low, high = censoring_limits(left, right)
     if not low < high:
         raise SpecificationError(f"left must be below right, but they are {low:g} and {high:g}.")
 

@@ -1,12 +1,13 @@
 """Turn a table's columns into the arrays that a regression reads, the same way for any rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.counts import as_counts
 from misspec.data.design import Design
 from misspec.data.factors import evaluate_column, with_levels
 from misspec.data.files.levels import numbers_behind
@@ -41,6 +42,8 @@ class Encoder:
     """The columns of dates that were read as days."""
     row_dependent: tuple[Factor, ...] = ()
     """The factors, such as x - x.mean(), whose value in one row depends on other rows."""
+    counts: Collection[str] = ()
+    """The block columns that hold counts."""
 
     @property
     def has_codes(self) -> bool:
@@ -80,4 +83,5 @@ class Encoder:
                 f"The {role} must be numbers, but {factor.expr} holds labels such as "
                 f"{label!r}. Convert it to numbers{other.get(name, '')}."
             )
-        return values.astype(float)  # a copy, so that the user's later edits do not reach the fit
+        numbers = values.astype(float)  # a copy, so that the user's later edits do not reach the fit
+        return as_counts(numbers) if name in self.counts and values.dtype.kind == "f" else numbers

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.arrays import Array
+from misspec.data.counts import is_whole
 from misspec.data.design import Design
 from misspec.data.factors import evaluate_column, require_known_labels
 from misspec.data.files.levels import numbers_behind
@@ -24,6 +25,7 @@ from misspec.errors import IdentificationError, SpecificationError, listing
 from misspec.models.base import Bound
 from misspec.models.families import Family, find_family
 from misspec.models.redundancy import without_redundant_columns
+from misspec.models.regression.censoring import censoring_notes
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, column_options, completed, given_options
@@ -80,6 +82,7 @@ class FormulaModel:
         designs = tuple(
             Design.learn(part, rows.columns, rows.state, rows.sample.n_rows) for part in formula.parts
         )
+        is_quasi = family.discrete and not has_labels and _has_fractions(formula.response, rows)
         encoder = Encoder(
             formula,
             designs,
@@ -89,6 +92,7 @@ class FormulaModel:
             dtypes={name: values.dtype for name, values in rows.columns.items()},
             dates=dates,
             row_dependent=row_dependent,
+            counts=("trials", "y") if family.discrete and not is_quasi else ("trials",),
         )
         encoder = _with_distinct_names(family, encoder)
         if not any(map(_may_have_empty_cells, designs)):
@@ -96,7 +100,7 @@ class FormulaModel:
         encoder, sample = _encoded(rows, family, encoder)
         _check_count(family, encoder, rows.sample.nobs)
         notes += (redundancy.note for redundancy in encoder.redundancies)
-        is_quasi = family.discrete and _has_fractions(encoder, rows)
+        notes += censoring_notes(family, formula.response.expr, sample, given)
         if is_quasi:
             notes.append(
                 "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
@@ -135,11 +139,10 @@ def _checked_arrays(family: Family, encoder: Encoder, columns: Columns, position
     return arrays
 
 
-def _has_fractions(encoder: Encoder, rows: Rows) -> bool:
-    if encoder.outcomes is not None:
-        return False
-    y = numbers_behind(evaluate_column(encoder.formula.response, rows.columns, rows.positions, encoder.state))
-    return bool(y.dtype.kind == "f" and (y != np.round(y)).any())
+def _has_fractions(response: Factor, rows: Rows) -> bool:
+    """Amounts that are all near zero are in small units, and not zeros up to rounding."""
+    y = numbers_behind(evaluate_column(response, rows.columns, rows.positions, rows.state))
+    return y.dtype.kind == "f" and bool(not is_whole(y).all() or 0 < np.abs(y).max() < 0.5)
 
 
 def _encoded(rows: Rows, family: Family, raw: Encoder) -> tuple[Encoder, Sample]:
