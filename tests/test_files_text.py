@@ -88,6 +88,13 @@ FORMS = {
     "trailing separator in the header": f"{HEADER},\n{BODY}",
     "index column": CLEAN.to_csv(),
     "R row names": '"site" "y" "body mass" "income"\n' + CLEAN.to_csv(sep=" ", header=False, na_rep="NA"),
+    "units": f"{HEADER}\nname,0/1,kg,EUR\n{BODY}",
+    "one unit": f"{HEADER}\n,,(kg),\n{BODY}",
+    "group headings": "Where,Measures,,\n" + TEXT,
+    "totals": TEXT + "Yhteensä,12,601.75,33012\n",
+    "totals with no label": TEXT + ",12,,33012\n",
+    "means above a footnote": TEXT + ",0.5,26.16,1375.5\nSource: our survey\n",
+    "summaries with decimal commas": GERMAN + ";;;\nMW;0,5;26,2;1375,5\nn;24;23;24\n",
     "dot": TEXT.replace(",,", ",.,"),
     "NA": TEXT.replace(",,", ",NA,"),
 }
@@ -119,12 +126,8 @@ def test_notes_say_what_was_not_obvious(save):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TEXT + "Total,12,600,33012\n", "line 26 looks like a summary.*'site' says 'Total'"),
-        (TEXT + "Mean,0.5,26,1375\nSD,0.5,3,260\n", "line 26 looks like a summary"),
-        (TEXT + "Subtotal,1,2,3\n" + BODY + "Subtotal,1,2,3\n", "looks like a summary"),
-        (TEXT + "North total,1,2,3\n" + BODY * 9, "line 26 looks like a summary"),
-        (TEXT + ",Total,2,3\n" + BODY * 9, "line 26 looks like a summary"),
-        (f"{HEADER}\nname,0/1,kg,EUR\n{BODY}".replace("0/1", ""), "line 2 looks like units.*'kg'"),
+        (TEXT + "\nSkew,0.1,0.2,0.3\n", "line 27 looks like a row of summaries"),
+        (f"{HEADER}\n,,kg,\n{BODY}", "line 2 looks like units.*'kg'"),
         (TEXT + TEXT, "line 26 repeats the column names"),
         (TEXT + "Bern,1,2\n", "line 26 has 3 cells, but there are 4 columns"),
         (TEXT + "Bern,1,2,5,3\n", "line 26 has 5 cells"),
@@ -143,19 +146,9 @@ def test_rows_that_are_not_data_stop_the_read_whichever_column_is_asked_for(save
         save(text).read([name])
 
 
-def test_a_total_with_no_label_is_known_by_its_sum(save):
-    file = save(TEXT + ",12,,33012\n")
-    with pytest.raises(DataError, match="line 26 looks like a row of totals"):
-        file.read(["y"])
-    with pytest.raises(DataError, match="line 26 looks like a row of totals"):
-        list(map(pd.DataFrame, file.batches(["income"], rows=6)))
-
-
 def test_data_that_resemble_totals_are_read(save):
     assert len(column(save, [1, -1] * 6 + [1, 1])[0]) == 14
-    frame, notes = save("surgery,y\n" + "Partial,1\nTotal,2\n" * 3).read(["y"])
-    assert len(frame) == 6
-    assert "'Total' were kept as data" in notes[0]
+    assert len(save("surgery,y\n" + "Partial,1\nTotal,2\n" * 3).read(["y"])[0]) == 6
 
 
 def test_a_problem_in_another_column_does_not_stop_the_read(save):
@@ -292,7 +285,7 @@ def test_one_column(save, text, values):
 def test_a_large_file_has_one_decision_for_all_its_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 300_000)
     monkeypatch.setattr(delimited, "ENCODING_BYTES", 1_000_000)
-    monkeypatch.setattr(layout.Grid, "tables_from", None)  # a regular file needs no look at each row
+    monkeypatch.setattr(layout.Grid, "tables_of", None)  # a regular file needs no look at each row
     path = tmp_path / "large.csv"
     path.write_text("x,g,id,bad,text\n" + f'1,"b",7,1,{"z" * 30}\n' * 30_000 + "1.5,é,07,?!,z\n\n", "utf-8")
     file = open_file(path)

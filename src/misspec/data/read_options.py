@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from misspec.errors import SpecificationError
@@ -9,8 +10,18 @@ from misspec.errors import SpecificationError
 
 @dataclass(frozen=True)
 class ReadOptions:
-    sheet: str | int | None = None
+    sheet: str | int | None = None  # a name, or a number from 1
     encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sheet, bool) or not isinstance(self.sheet, str | Integral | None):
+            raise SpecificationError(f"The sheet must be one name, or a number from 1, not {self.sheet!r}.")
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise SpecificationError(
+                f"There is no encoding {self.encoding!r}. Give one such as utf-8, cp1251 or shift_jis."
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,6 @@ import pyarrow as pa
 from misspec.data.files.decision import Decision, Evidence
 from misspec.data.files.plain import PlainNumbers
 from misspec.data.files.source import NoRows, Scan, Source, reading
-from misspec.data.files.sums import refuse_last_row_of_sums
 from misspec.data.files.tally import Heading
 from misspec.data.threads import in_parallel
 from misspec.errors import DataError, listing, suggestion
@@ -48,7 +47,6 @@ class DataFile:
             frame = pd.concat([pd.DataFrame(self._columns(decisions, t)) for t in tables], ignore_index=True)
         del tables
         pa.default_memory_pool().release_unused()  # for the design, which is about as large
-        (frame,) = refuse_last_row_of_sums([frame], self._source)
         return frame, self._notes(decisions)
 
     def batches(
@@ -73,12 +71,11 @@ class DataFile:
     def converted(self, decisions: Decisions, rows: int, start: int = 0) -> Iterator[dict[str, Any]]:
         """The decided columns in batches. `start` is 0 or one of `starts`, which only Parquet files have."""
         floats = [name for name, decision in decisions.items() if isinstance(decision.reader, PlainNumbers)]
-        frames = (
+        return (
             self._columns(decisions, table.slice(first, rows))
             for table in self._tables(decisions, floats, rows, start)
             for first in range(0, len(table), rows)
         )
-        return refuse_last_row_of_sums(frames, self._source)
 
     def source_notes(self, names: Iterable[str]) -> list[str]:
         """What was not obvious about the file, and what it declares of these columns."""

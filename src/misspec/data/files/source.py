@@ -4,6 +4,7 @@ import functools
 import io
 import os
 import sys
+import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ import pyarrow as pa
 from misspec.data.files.spelling import Habits
 from misspec.data.read_options import ReadOptions
 from misspec.errors import DataError, MisspecError, first_line
+
+# Arrow's name for the compression that each suffix stands for.
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 class NoRows(DataError):
@@ -33,6 +37,7 @@ class Origin:
     name: str
     content: Path | bytes
     options: ReadOptions
+    member: str | None = None  # the file meant, if the content is a zip archive
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: ReadOptions) -> "Origin":
@@ -48,13 +53,23 @@ class Origin:
             return cls(name, file if file.is_file() else file.read_bytes(), options)
 
     def stream(self) -> Any:
-        """The bytes, decompressed if the name ends in .gz, .bz2 or .zst."""
+        """The bytes, decompressed if they are in an archive or the name ends in .gz, .bz2 or .zst."""
+        if self.member:
+            with zipfile.ZipFile(self._container()) as archive:
+                return archive.open(self.member)
         if isinstance(self.content, bytes):
             return pa.BufferReader(self.content)
-        return pa.input_stream(self.content)
+        return pa.input_stream(self.content, _COMPRESSIONS.get(self.content.suffix.lower()))
+
+    def read(self, size: int | None = None) -> bytes:
+        with self.stream() as stream:
+            return stream.read(size)
 
     def handle(self) -> str | io.BytesIO:
         """A path or a seekable object, as other libraries take them."""
+        return io.BytesIO(self.read()) if self.member else self._container()
+
+    def _container(self) -> str | io.BytesIO:
         return io.BytesIO(self.content) if isinstance(self.content, bytes) else str(self.content)
 
 
