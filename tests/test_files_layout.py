@@ -109,7 +109,8 @@ def test_summaries_are_skipped_in_a_large_file(monkeypatch, statistics, order):
     monkeypatch.setattr(delimited, "ENCODING_BYTES", 50_000)
     large = simulated(10_000).sort_values(order, ignore_index=True)
     text = csv(large) + summary(large, *statistics) + "Source: a simulation\n"
-    assert_holds(save(gzip.compress(text.encode(), 1), "d.CSV.GZ"), large)
+    path = save(text) if order == "id" else save(gzip.compress(text.encode(), 1), "d.CSV.GZ")
+    assert_holds(path, large)
 
 
 def test_each_file_of_a_folder_may_have_summaries(tmp_path):
@@ -200,10 +201,10 @@ def test_a_sheet_is_chosen_by_name_or_number():
     path = workbook(first=csv(D[:40]), second=TEXT)
     for sheet in "second", 2, "2":
         assert "'second' was read" in assert_holds(path, sheet=sheet)
-    with pytest.raises(ms.DataError, match="tables in the sheets 'first' and 'second'.*sheet="):
+    with pytest.raises(ms.DataError, match=r"tables in the sheets 'first' and 'second'.*sheet="):
         ms.fit("y ~ x", path, "gaussian")
     for sheet in "third", 0, 3:
-        with pytest.raises(ms.DataError, match="no sheet.*1 to 2.*'first' and 'second'"):
+        with pytest.raises(ms.DataError, match=r"no sheet.*1 to 2.*'first' and 'second'"):
             ms.fit("y ~ x", path, "gaussian", sheet=sheet)
 
 

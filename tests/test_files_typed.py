@@ -107,7 +107,7 @@ def test_the_table_is_found_on_a_later_sheet_below_a_title(tmp_path):
     [
         (["a", "high"], "row 1503, column 'x': 'high'"),
         (["a", "1,234"], "row 1503"),
-        (["Total", 9], "row 1503"),
+        (["Total", 10**7], "row 1503"),
     ],
 )
 def test_text_after_many_numbers_is_refused_with_its_row(tmp_path, last, message):

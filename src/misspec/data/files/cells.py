@@ -1,5 +1,6 @@
 """The rows of a grid of text, and how far a cell stands out from its column."""
 
+import functools
 import math
 import re
 from collections import Counter
@@ -14,7 +15,7 @@ _RULE = re.compile(r"[-=_+:|\s]*[-=_]{3}[-=_+:|\s]*|```\w*")
 
 
 def filled(cells: Iterable[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -34,8 +35,12 @@ def mostly_numbers(cells: Iterable[str]) -> bool:
 
 def shape(cell: str) -> str:
     """The kinds of character in a cell: R_12x and R_3y have one shape, and 4 and 4.5 have two."""
-    kinds = {"0" if sign.isdigit() else "a" if sign.isalpha() else sign for sign in set(cell.lstrip("-"))}
-    return "".join(sorted(kinds))
+    return "".join(sorted(set(map(_kind, cell.lstrip("-")))))
+
+
+@functools.cache
+def _kind(character: str) -> str:
+    return "0" if character.isdigit() else "a" if character.isalpha() else character
 
 
 class Column:

@@ -124,7 +124,7 @@ class Delimited(Grid):
             ) from None
 
     def last_rows(self, count: int) -> list[Row]:
-        text = b"".join(deque(self._blocks(), maxlen=2))
+        text = self._ending()
         lines = text.rstrip(b",;\t\r\n").rsplit(b"\n", count)
         start = len(lines[0]) + 1 if len(lines) > count else 0
         # The first lines may be the end of a cell. What is truly wrong is reported when the file is scanned.
@@ -137,6 +137,20 @@ class Delimited(Grid):
                     rows.append((line, cells))
                 line = reader.line_num + 1
         return rows
+
+    def _ending(self) -> bytes:
+        """The last lines as UTF-8, without reading the rest of a large file if that can be helped."""
+        with self.origin.stream() as stream:
+            if (
+                self.is_large
+                and self.encoding.startswith("utf-8")
+                and stream.seekable()
+                and not self.origin.member
+            ):
+                stream.seek(-ENCODING_BYTES // 8, io.SEEK_END)
+                if (text := stream.read()).count(b"\n") > SAMPLE_ROWS:
+                    return text.partition(b"\n")[2]
+        return b"".join(deque(self._blocks(), maxlen=2))
 
     def _check_quotes(self, lines: list[str], width: int) -> None:
         """A cell may hold line breaks, but a stray quote must not swallow the rows below it."""

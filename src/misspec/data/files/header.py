@@ -58,7 +58,14 @@ def extra_rows(header: list[str], below: list[list[str]]) -> list[bool]:
     return [any(sure[index:]) for index in range(len(sure))]
 
 
-def joined_names(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
+def names_below_headings(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
+    """The lower row's names, unless only the upper row names the first column and most others."""
+    if upper[0] and not lower[0] and len(upper) == len(lower) < 2 * filled(upper):
+        return names_within_groups(upper, lower)
+    return _joined_names(upper, lower)
+
+
+def _joined_names(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
     """Names from two rows. A lower name that recurs is put after its group's heading, as in `Pre score`."""
     counts = Counter(lower)
     names = []
@@ -72,7 +79,7 @@ def joined_names(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
 def names_within_groups(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
     """The upper row's names, except in the columns of a heading that spans several."""
     names = list(upper)
-    joined = joined_names(upper, lower)
+    joined = _joined_names(upper, lower)
     for i, (name, after) in enumerate(pairwise(upper[: len(lower)])):
         if after in ("", name) and lower[i + 1]:
             names[i : i + 2] = joined[i : i + 2]

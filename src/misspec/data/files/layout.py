@@ -5,14 +5,14 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import dropwhile, islice
+from itertools import compress, dropwhile, islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
 
 from misspec.data.files import summaries
 from misspec.data.files.cells import Row, filled, is_word, mostly_numbers
-from misspec.data.files.header import count_titles, extra_rows, joined_names, names_within_groups
+from misspec.data.files.header import count_titles, extra_rows, names_below_headings, names_within_groups
 from misspec.data.files.source import NoRows, Scan, Source
 from misspec.data.files.spelling import MISSING_CODES, bare, decimal_mark, tidy
 from misspec.errors import DataError, listing
@@ -57,10 +57,10 @@ class Grid(Source):
         columns = list(zip(*sample, strict=True))
         self.previews = columns or [()] * len(self.header)
         self._first_labels = {cells[0] for cells in sample if filled(cells[1:])}
-        numeric = [i for i, column in enumerate(columns) if mostly_numbers(column)]
         every_cell = bare(pa.array({cell for column in columns for cell in column}, pa.string()))
         further = islice(self._below_header(), SAMPLE_ROWS + _SAMPLE_CELLS // len(self.header))
-        numbers = {cells[i] for _, cells in further for i in numeric if i < len(cells)}
+        by_column = zip_longest(*(cells for _, cells in further), fillvalue="")
+        numbers = set[str]().union(*compress(by_column, map(mostly_numbers, columns)))
         missing = MISSING_CODES.intersection(map(str.strip, numbers))
         self.habits = replace(
             self.habits, decimal=decimal_mark(every_cell), missing=missing, na_is_text=False
@@ -92,7 +92,7 @@ class Grid(Source):
                 "observation."
             )
         if titles and top[titles - 1][0] == line - 1 and filled(top[titles - 1][1][1:]):
-            self.header = joined_names(top[titles - 1][1], names)
+            self.header = names_below_headings(top[titles - 1][1], names)
         elif extra:
             self.header = names_within_groups(names, below[0][1])
         if extra:
@@ -119,7 +119,7 @@ class Grid(Source):
         width = len(self.header)
         remarks: list[Row] = []  # data, unless they turn out to end the file
         for line, cells in rows:
-            if not filled(cells[1:2]) and self._is_remark(cells):
+            if (len(cells) < 2 or not cells[1].strip()) and self._is_remark(cells):
                 if cells[0].startswith("#"):
                     self.note("Comment lines that start with # were skipped.")
                 else:

@@ -3,6 +3,7 @@
 Each sign is weighed as evidence: minus the log of the chance that a row of data would show it.
 """
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,7 @@ Array = NDArray[Any]
 
 _MOST_ROWS = 12  # in the block of summaries under a table
 _MOST_COLUMNS = 30  # no more are needed to tell
+_FEWEST_ROWS = 8  # in fewer, a word among numbers is no sign of a summary
 _USUAL_ROWS = 200  # this many rows show what is usual in a column
 
 # Evidence, as minus the log of a chance.
@@ -31,7 +33,7 @@ _UNMARKED = {"totals": 15.0, "means": 25.0}  # enough for subtotals that look li
 _SUSPECT = 7.0  # enough to stop and ask
 _WORTH_A_PASS = 2.0  # enough, from the end of a long table, to work out the statistics of all of it
 _BLANK_LINE = 4.5  # for the only blank line among the last rows
-_WORD_FOR_NUMBER = 5.0  # for a row that agrees with a statistic, and has a word in a column of numbers
+_ODD_LABEL = 5.0  # for a word among numbers beside statistics, or a new label beside outsized numbers
 _STANDS_OUT = 2.5  # the least surprise that marks a row
 
 # A number agrees with a statistic if it is the same but for rounding, or if so near a miss has this chance.
@@ -192,7 +194,7 @@ class _Ending(NamedTuple):
             [[each[cell] == 1 for each, cell in zip(repeats, row, strict=True)] for row in ending]
         )
         no_digits = np.array([["0" not in shape(cell) for cell in cells] for cells in ending])
-        for_numbers = once & words & no_digits & is_numeric & (surprises > 0)
+        for_numbers = once & words & no_digits & is_numeric & (surprises > 0) & (len(rows) >= _FEWEST_ROWS)
         surprises = np.maximum(surprises, _STANDS_OUT * for_numbers)
         labels = once & words & (surprises >= _STANDS_OUT)
         cells = values[-size:]
@@ -213,7 +215,7 @@ def _weigh(block: _Ending, above: Totals, previous: Array, is_set_apart: bool, t
     by_statistic = by_cell.sum(axis=2)
     choice = math.log(len(names))  # the cost of picking the best of several statistics
     evidence = by_statistic.max(axis=0) - choice
-    agrees = (by_cell >= 0).all(axis=2).any(axis=0) & np.isfinite(block.cells).any(axis=1)
+    agrees: Array = (by_cell >= 0).all(axis=2).any(axis=0) & np.isfinite(block.cells).any(axis=1)
     is_marked = block.surprise >= _STANDS_OUT
     belongs = (evidence > 0) | agrees | is_marked | is_set_apart
 
@@ -221,7 +223,11 @@ def _weigh(block: _Ending, above: Totals, previous: Array, is_set_apart: bool, t
     total = np.maximum(evidence, np.where(belongs, 0.01, -choice)).sum()
     total += block.surprise[0] * is_marked.all()
     total += _BLANK_LINE * is_set_apart
-    total += _WORD_FOR_NUMBER * (block.has_word_for_number & agrees)[0]
+    largest = np.fmax(abs(above.low), abs(above.high))
+    is_outsized = 2 * (abs(block.cells[0]) > 2 * largest).sum() > np.isfinite(block.cells[0]).sum()
+    total += _ODD_LABEL * (
+        (block.has_word_for_number[0] and agrees[0]) or (block.has_label[0] and is_outsized)
+    )
     held = dict.fromkeys(names[i] for i in by_statistic.argmax(axis=0)[evidence > 0])
     if not held:
         return _Block(float(total), len(evidence), False, "unlike the rows above")
@@ -283,6 +289,9 @@ def _matrix(columns: Sequence[pa.Array | pa.ChunkedArray], mark: str) -> Array:
 
 
 def _numbers(cells: pa.Array | pa.ChunkedArray, mark: str) -> Array:
+    if mark == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.float64())
     if cells.type == pa.string():
         cells = spelling.bare(pc.utf8_trim(cells, " %\xa0"))
         numbers = pc.if_else(pc.match_substring_regex(cells, spelling.WRITTEN_WITH[mark]), cells, None)
