@@ -215,7 +215,7 @@ def _weigh(block: _Ending, above: Totals, previous: Array, is_set_apart: bool, t
     by_statistic = by_cell.sum(axis=2)
     choice = math.log(len(names))  # the cost of picking the best of several statistics
     evidence = by_statistic.max(axis=0) - choice
-    agrees: Array = (by_cell >= 0).all(axis=2).any(axis=0) & np.isfinite(block.cells).any(axis=1)
+    agrees = np.any((by_cell >= 0).all(axis=2), axis=0) & np.isfinite(block.cells).any(axis=1)
     is_marked = block.surprise >= _STANDS_OUT
     belongs = (evidence > 0) | agrees | is_marked | is_set_apart
 
@@ -249,8 +249,9 @@ def _agreement(
     expected = np.stack(list(statistics.values()))[:, None]
     width = np.fmin(block.sparseness, arithmetic.room(block.cells, previous))
     # Only these are worth taking roughly. The rest must be right but for rounding.
-    may_miss = among("totals", "means", "medians", "standard deviations")
-    tolerances = may_miss * np.where(has_label, _ROUGH, tolerance)
+    tolerances = np.where(has_label, _ROUGH, tolerance)
+    is_rough = among("standard deviations") & (tolerances == _ROUGH)
+    tolerances = tolerances * (among("totals", "means", "medians") | is_rough)
     evidence = arithmetic.agreement(block.cells, block.units, expected, width, tolerances)
     if not is_set_apart:
         is_weak = block.is_common | (evidence < 0).any(axis=2, keepdims=True)
