@@ -153,6 +153,12 @@ def test_data_are_not_taken_for_summaries(tmp_path_factory, seed, n, order, deci
     assert_holds(save(csv(frame), tmp_path_factory.mktemp("plain") / "d.csv"), frame)
 
 
+def test_like_rows_near_one_statistic_are_data():
+    frame = pd.concat([D, pd.DataFrame({"id": range(301, 308), "g": "c", "x": 0.12})], ignore_index=True)
+    assert round(D.x.sem(), 2) == 0.12
+    assert_holds(save(csv(frame)), frame)
+
+
 def test_an_irregular_row_slows_only_its_neighbours(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 16_000)
     large = simulated(5_000)

@@ -215,6 +215,12 @@ def _weigh(block: _Ending, above: Totals, previous: Array, is_set_apart: bool, t
     by_statistic = by_cell.sum(axis=2)
     choice = math.log(len(names))  # the cost of picking the best of several statistics
     evidence = by_statistic.max(axis=0) - choice
+    # A table gives each statistic once, so rows that are all near one are just rows that are alike.
+    chosen = by_statistic.argmax(axis=0)
+    ranked = np.argsort(-evidence)
+    _, firsts = np.unique(chosen[ranked], return_index=True)
+    repeats = np.delete(ranked, firsts)
+    evidence[repeats] = evidence[repeats].clip(max=0)
     agrees = np.any((by_cell >= 0).all(axis=2), axis=0) & np.isfinite(block.cells).any(axis=1)
     is_marked = block.surprise >= _STANDS_OUT
     belongs = (evidence > 0) | agrees | is_marked | is_set_apart
@@ -228,7 +234,7 @@ def _weigh(block: _Ending, above: Totals, previous: Array, is_set_apart: bool, t
     total += _ODD_LABEL * (
         (block.has_word_for_number[0] and agrees[0]) or (block.has_label[0] and is_outsized)
     )
-    held = dict.fromkeys(names[i] for i in by_statistic.argmax(axis=0)[evidence > 0])
+    held = dict.fromkeys(names[i] for i in chosen[evidence > 0])
     if not held:
         return _Block(float(total), len(evidence), False, "unlike the rows above")
     starts_clearly = is_set_apart or evidence[0] > 0 or (is_marked[0] and agrees[0])
