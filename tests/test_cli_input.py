@@ -140,3 +140,36 @@ def test_a_design_too_large_is_refused_before_it_is_built(tmp_path, formula, siz
 def test_an_unusable_file_is_named(tmp_path, content):
     (tmp_path / "odd.csv").write_bytes(content)
     assert "odd.csv" in refusal("fit", tmp_path / "odd.csv", "y ~ x", *POISSON, status=3)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("fit", "y ~ x", "--no-check"),
+        ("check", "y ~ x", "--simulations", 99),
+        ("compare", "y ~ x", "y ~ x + z"),
+        ("table", "y ~ x"),
+        ("report", "y ~ x", "--no-check", "--bootstrap", 0),
+    ],
+    ids=lambda words: words[0],
+)
+def test_each_command_takes_a_sheet_and_an_encoding(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = visits(60)[["y", "x", "z"]].rename(columns={"x": "доза"})
+    data.to_csv("data.csv", index=False, encoding="cp1251")
+    with pd.ExcelWriter("book.xlsx") as book:
+        data[:40].to_excel(book, sheet_name="2", index=False)
+        data.to_excel(book, sheet_name="Wave 2", index=False)
+        data.to_excel(book, sheet_name="Last", index=False)
+    command, *rest = (str(word).replace("~ x", "~ доза") for word in words)
+
+    def results(file, *flags):
+        found = misspec(command, file, *rest, "-f", "poisson", "--json", *flags).json
+        found = next(iter(found["fits"].values())) if command in ("table", "report") else found
+        return found.get("params") or found["statistic"]
+
+    expected = results("data.csv", "--encoding", "cp1251")
+    assert results("book.xlsx", "--sheet", "Wave 2") == pytest.approx(expected)
+    if command == "fit":  # a name comes before a number
+        assert results("book.xlsx", "--sheet", 3) == pytest.approx(expected)
+        assert results("book.xlsx", "--sheet", 2) == pytest.approx(results(saved(data[:40], tmp_path)))

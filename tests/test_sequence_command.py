@@ -83,3 +83,18 @@ def test_the_edges_are_not_overwritten(tmp_path):
     edges = saved(pd.read_csv(EDGES), tmp_path)
     refusal("sequence", STEPS, edges, "-o", edges, status=2)
     assert edges.read_text() == EDGES.read_text()
+
+
+def test_sheets_and_encodings_of_both_files(tmp_path):
+    steps, edges = RECALLS.replace("storm", "буря"), pd.read_csv(EDGES).replace("storm", "буря")
+    book, flags = tmp_path / "book.xlsx", [*(word.replace("storm", "буря") for word in MODEL), "--no-check"]
+    with pd.ExcelWriter(book) as sheets:
+        for name, table in (("steps", steps), ("edges", edges)):
+            table.to_excel(sheets, sheet_name=name, index=False)
+            table.to_csv(tmp_path / f"{name}.csv", index=False, encoding="cp1251")
+    for words in (
+        (book, book, "--sheet", "steps", "--edges-sheet", "edges"),
+        (tmp_path / "steps.csv", tmp_path / "edges.csv", "--encoding", "cp1251"),
+        (book, tmp_path / "edges.csv", "--sheet", 1, "--edges-encoding", "cp1251"),
+    ):
+        assert_reports(misspec("sequence", *words, *flags, "--json").json, story_fit())
