@@ -104,6 +104,25 @@ def test_a_simulated_fit_whose_curvature_is_lost_to_rounding_counts_as_failed():
     exercise("negbin", 791131, 6, "shifted", "plain", {})
 
 
+def with_wild_offset(seed, n):
+    rng = np.random.default_rng(seed)
+    return {"y": rng.random(n), "x": rng.normal(size=n), "g": np.arange(n) % 3, "o": rng.normal(0, 30, n)}
+
+
+def test_refits_whose_hessian_is_singular_to_rounding_count_as_failed():
+    for seed in range(3):
+        fit = ms.fit("y ~ x + C(g)", with_wild_offset(seed, 40), "gamma", offset="o", cov="sandwich")
+        assert np.isfinite(ms.bootstrap(fit, 40, method="model").draws).all(axis=None)
+
+
+def test_a_score_test_far_from_the_data_rejects_or_explains():
+    data = with_wild_offset(0, 40)
+    shifted = ms.fit("I(y + 1e9) ~ x + C(g)", data, "tobit")
+    assert ms.score_test(shifted, "Intercept = 0").pvalue < 0.01
+    with pytest.raises(ms.InferenceError, match="too far from the data"):
+        ms.score_test(ms.fit("y ~ x", data, "poisson"), "Intercept = 400, x = 0")
+
+
 def test_calls_from_several_threads_agree_and_leave_blas_as_it_was():
     def analyse(seed):
         rng = np.random.default_rng(seed)

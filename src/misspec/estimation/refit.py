@@ -11,7 +11,7 @@ from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import total_gradient, total_terms
-from misspec.models.matrices import is_definite, scaled_inverse, unit_scale
+from misspec.models.matrices import is_invertible, scaled_inverse
 from misspec.models.terms import Terms
 
 PRECISION = 1e-5
@@ -91,8 +91,4 @@ def _tolerance(estimate: Estimate) -> float:
 
 
 def _well_curved(estimate: Estimate, hessians: Array) -> Array:
-    scale = unit_scale(estimate.hessian)
-    margin = np.nan_to_num(
-        (hessians - WELL_CURVED * estimate.hessian) * np.outer(scale, scale), posinf=0, neginf=0
-    )
-    return np.ones(len(hessians), dtype=bool) if is_definite(margin) else np.linalg.eigvalsh(margin)[:, 0] > 0
+    return is_invertible(hessians - WELL_CURVED * estimate.hessian)

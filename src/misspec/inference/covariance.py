@@ -64,7 +64,8 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
         require_choice("covariance", choice, _BY_NAME)
     if not len(estimate.theta):
         return Covariance("none", "none, as every parameter is on a bound", np.empty((0, 0)))
-    found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
     if _is_rounding(estimate, found.matrix):
         unit = "cluster" if estimate.sample.cluster_names else "observation"
         raise InferenceError(
@@ -113,6 +114,11 @@ def plain_sandwich(estimate: Estimate) -> Array:
 def _with_lone_directions(estimate: Estimate, name: str, matrix: Array) -> Covariance:
     """A direction that rests on one unit has no score, so only a singular meat calls for finding them."""
     meat = estimate.hessian @ matrix @ estimate.hessian
+    if not np.isfinite(meat).all():
+        raise InferenceError(
+            "The scores overflow, so there are no robust errors. Look for extreme values in the data or the "
+            "offset. If this is a score test, the hypothesis is too far from the data: use wald."
+        )
     alone = jackknife(estimate).alone if _is_singular(meat, estimate) else None
     return Covariance(name, name, matrix, alone=alone)
 

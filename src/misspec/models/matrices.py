@@ -33,9 +33,14 @@ def is_definite(matrices: Array) -> bool:
         return False
 
 
-def is_invertible(matrix: Array) -> bool:
-    """Whether a symmetric matrix is positive definite by more than rounding, in any units."""
-    return is_definite(matrix - FLAT * np.diag(np.abs(matrix.diagonal())))
+def is_invertible(matrices: Array) -> Array:
+    """Which symmetric matrices are finite, and positive definite by more than rounding."""
+    scale = unit_scale(matrices)
+    margins = matrices * scale[..., :, None] * scale[..., None, :] - FLAT * np.eye(matrices.shape[-1])
+    if is_definite(margins):
+        return np.ones(matrices.shape[:-2], dtype=bool)
+    is_finite = np.isfinite(margins).all(axis=(-2, -1), keepdims=True)
+    return np.linalg.eigvalsh(np.where(is_finite, margins, 0.0))[..., 0] > 0
 
 
 def has_cancelled(sandwich: Array, bread: Array, meat: Array) -> bool:
