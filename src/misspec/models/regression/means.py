@@ -53,6 +53,8 @@ class Mean:
         rows = cls(model, theta, {}).on(sample.thinned(GLIMPSE_ROWS).table)
         with np.errstate(all="ignore"):
             steps = {j: _best_step(rows.value, rows.predictors, j) for j in range(len(rows.predictors))}
+        if not any(steps.values()):
+            raise InferenceError("The expected response overflows or is constant. Look for extreme values.")
         return cls(model, theta, {j: step for j, step in steps.items() if step})
 
     @property
