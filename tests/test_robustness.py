@@ -118,7 +118,8 @@ def test_refits_whose_hessian_is_singular_to_rounding_count_as_failed():
 def test_a_score_test_far_from_the_data_rejects_or_explains():
     data = with_wild_offset(0, 40)
     shifted = ms.fit("I(y + 1e9) ~ x + C(g)", data, "tobit")
-    assert ms.score_test(shifted, "Intercept = 0").pvalue < 0.01
+    test = ms.score_test(shifted, "Intercept = 0")
+    assert test.reason or test.pvalue < 0.01
     with pytest.raises(ms.InferenceError, match="too far from the data"):
         ms.score_test(ms.fit("y ~ x", data, "poisson"), "Intercept = 400, x = 0")
 

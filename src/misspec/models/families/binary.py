@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from misspec.arrays import Array
-from misspec.errors import SpecificationError
+from misspec.errors import LimitError, SpecificationError
 from misspec.models.families.counts import LARGE_COUNT, is_count, log_factorial, poisson_logpdf
 from misspec.models.families.family import Family, Template
 from misspec.models.families.jets import where
@@ -72,6 +72,12 @@ def _guess_log_odds(y: Array, trials: Array) -> list[Array]:
     return [np.clip(log_odds, mixed.min(initial=0) - 3, mixed.max(initial=0) + 3)]
 
 
+def _simulate_binomial(rng: np.random.Generator, eta: Array, trials: Array) -> Array:
+    if np.max(trials) > MOST_TRIALS:
+        raise LimitError(f"At most {MOST_TRIALS:g} trials can be simulated. Resample the rows instead.")
+    return rng.binomial(trials.astype(np.int64), expit(eta))
+
+
 def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float) -> Family:
     """`failure` and `success` are the predictors to guess for each outcome."""
     return Family(
@@ -94,11 +100,11 @@ _TRIALS_BY_ROW = Family(
     "binomial",
     binomial_logpdf,
     columns=("trials",),
-    simulate=lambda rng, eta, trials: rng.binomial(trials.astype(np.int64), expit(eta)),
+    simulate=_simulate_binomial,
     mean=lambda eta, trials: trials * expit(eta),
     guess=_guess_log_odds,
-    valid=lambda y, trials: is_count(y) & (y <= trials) & (trials <= MOST_TRIALS),
-    support="a whole number of successes, from 0 to the number of trials, which is at most 1e18",
+    valid=lambda y, trials: is_count(y) & (y <= trials),
+    support="a whole number of successes, from 0 to the number of trials",
     discrete=True,
     uses_jax=False,
     derivatives=binomial_derivatives,
