@@ -35,7 +35,7 @@ SETTLED = 1e-3
 """A step that changes the Hessian's log-determinant by less has left even its weakest direction in place."""
 DRIFTING_STEPS = 4
 """This many steady steps in a row are a drift."""
-VANISHED = 1e-6
+VANISHED = 1e-4
 """Rows' log-likelihoods this small beside the search's unit need a smaller unit."""
 MOST_RESTARTS = 4
 """Each allows for units a billion times smaller."""

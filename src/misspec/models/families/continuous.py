@@ -55,7 +55,8 @@ def _simulate_gamma(rng: np.random.Generator, eta: Array, log_shape: Array) -> A
 def _simulate_beta(rng: np.random.Generator, eta: Array, log_precision: Array) -> Array:
     """Draws that would round to 0 or 1 are kept just inside."""
     precision = np.exp(log_precision)
-    return np.clip(rng.beta(expit(eta) * precision, expit(-eta) * precision), TINY, np.nextafter(1, 0))
+    first, second = (np.maximum(expit(side * eta) * precision, TINY) for side in (1, -1))
+    return np.clip(rng.beta(first, second), TINY, np.nextafter(1, 0))
 
 
 def _guess_log_precision(y: Array, eta: Array) -> list[float]:
