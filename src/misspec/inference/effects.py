@@ -160,7 +160,7 @@ def marginal_effects(
     values, gradients = np.hsplit(averages.reshape(-1, averages.shape[-1]), [1])
     prefixes = [f"{level}:" for level in mean.levels] or [""]
     labels = [prefix + label for prefix in prefixes for effect in effects for label in effect.labels]
-    if not np.isfinite(averages).all():
+    if not (np.abs(averages) < 1e100).all():  # their variances have to be finite too
         raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
     errors, dfs = _errors_and_dfs(fit, gradients)
     matrix = gradients @ fit.covariance.matrix @ gradients.T + 0 * np.outer(errors, errors)  # keeps the NaNs
