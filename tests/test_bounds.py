@@ -154,3 +154,9 @@ def test_a_lone_parameter_on_its_bound():
     capped = ms.Likelihood(lambda p, row: stats.norm.logpdf(row["y"], p["m"]), {"m": ms.between(2, 3)})
     free = ms.Likelihood(lambda p, row: stats.logistic.logpdf(row["y"], p["c"], 0.5), {"c": 0.0})
     assert ms.compare(ms.fit(capped, rates), ms.fit(free, rates)).preferred == 1
+
+
+def test_a_bound_that_is_not_zero_is_part_of_a_contrast(data):
+    fit = ms.fit(ms.Likelihood(line, {"a": 0.0, "b": ms.between(0.3, 2), "s": ms.positive()}), data)
+    curved, linear = ms.delta(fit, "exp(a - 3 * b)"), ms.delta(fit, "a - 3 * b")
+    assert (curved.null.iloc[0], curved.pvalues.iloc[0]) == pytest.approx((1, linear.pvalues.iloc[0]))

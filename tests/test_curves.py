@@ -1,5 +1,6 @@
 """A function of one linear contrast takes that contrast's interval and test."""
 
+import math
 import pickle
 
 import numpy as np
@@ -102,3 +103,22 @@ def test_a_function_is_kept_as_it_was_when_given(fit):
         found.append(ms.delta(fit, lambda p: np.exp(units * p["b"] + 0 * fit.nobs)))  # noqa: B023
     first = pickle.loads(pickle.dumps(found[0]))
     assert first.conf_int().to_numpy()[0] == pytest.approx(np.exp(fit.conf_int().loc["b"]))
+
+
+def test_a_value_that_is_only_a_limit_is_tested_by_the_delta_method(fit):
+    ratio = ms.delta(fit, "exp(b)")
+    assert ms.wald(fit, "exp(b) = 0").chi2 == pytest.approx((ratio.params / ratio.se).iloc[0] ** 2)
+
+
+@pytest.mark.parametrize("quantity", ["exp(x)", lambda p: np.exp(p["x"])])
+def test_the_odds_ratio_of_a_tiny_coefficient(quantity):
+    rng = np.random.default_rng(0)
+    small = ms.fit("y ~ x", {"x": 1e8 * rng.normal(size=100), "y": rng.integers(2, size=100)}, "logit")
+    found = ms.delta(small, quantity)
+    assert (found.null.iloc[0], found.pvalues.iloc[0]) == pytest.approx((1, small.pvalues["x"]), rel=1e-6)
+
+
+def test_a_function_that_raises_outside_its_domain(fit):
+    found = ms.delta(fit, lambda p: math.log(p["a"]))
+    assert found.conf_int().to_numpy()[0] == pytest.approx(np.log(fit.conf_int().loc["a"]))
+    assert ms.wald(fit, lambda p: math.log(p["a"])).chi2 == pytest.approx(ms.wald(fit, "a = 1").chi2)

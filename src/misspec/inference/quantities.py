@@ -1,5 +1,6 @@
 """Functions of the parameters, given as text, a matrix or a callable, with their gradients."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -143,7 +144,8 @@ def _linear_label(row: Array, names: tuple[str, ...]) -> str:
 def _from_function(fit: Estimates, function: Callable[[pd.Series], Any]) -> Quantities:
     name = getattr(function, "__name__", "f").replace("<lambda>", "f")
     call = functools.partial(_called, Frozen(function), pd.Index(fit.names))  # intervals call it later
-    at, centre = functools.partial(_function_values, call), call(fit.values)
+    centre = call(fit.values)
+    at = functools.partial(_function_values, call, len(centre))
     unnamed = [name] if len(centre) == 1 else [f"{name}[{i}]" for i in range(len(centre))]
     labels = unnamed if isinstance(centre.index, pd.RangeIndex) else map(str, centre.index)
     return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at, fit.values), at)
@@ -158,8 +160,13 @@ def _called(function: Callable[[pd.Series], Any], names: pd.Index, params: Array
     return pd.Series(value if isinstance(value, pd.Series | Mapping) else np.ravel(value), dtype=float)
 
 
-def _function_values(call: Callable[[Array], pd.Series], params: Array) -> Array:
-    return np.array([call(row).to_numpy() for row in params])
+def _function_values(call: Callable[[Array], pd.Series], size: int, params: Array) -> Array:
+    """Outside its domain a function is NaN, also where Python's own arithmetic would raise."""
+    values = np.full((len(params), size), np.nan)
+    for own, row in zip(values, params, strict=True):
+        with contextlib.suppress(ArithmeticError, ValueError, TypeError):
+            own[:] = call(row)
+    return values
 
 
 def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array) -> Array:

@@ -13,16 +13,16 @@ from misspec.models.families import Family
 from misspec.models.families.censored import censoring_limits
 
 GLIMPSE_ROWS = 100_000
-NARROW = 1e-4
-"""Values within this share of the response's spread are one heap."""
-NEAR, APART = 100, 10
-"""A heap belongs at the limit if it is within so many widths, and the next value so many times further."""
-ROUNDING = 1e-12
-"""So was any value within this share of the limit."""
-FEWEST_IN_HEAP = 4
-"""Fewer equal values can be chance."""
+NEAR = 0.02
+"""Values within this share of the response's spread from the limit may crowd it."""
+FURTHER = 10
+"""A crowd within some distance is compared with the rows out to this many times as far."""
+FEWEST_IN_HEAP = 5
+"""Fewer values in one place can be chance."""
 HEAP_RATIO = 4
-"""A heap has at least this many times the rows of the next values in."""
+"""A heap has at least this many times the rows that come next."""
+ROUNDING = 1e-12
+"""A value within this share of the limit was meant to be at it."""
 
 
 def censoring_notes(family: Family, response: str, sample: Sample, options: Mapping[str, Any]) -> list[str]:
@@ -46,23 +46,24 @@ def censoring_notes(family: Family, response: str, sample: Sample, options: Mapp
 def _refuse_missed_limit(response: str, block: Block, side: str, limit: float) -> None:
     """A heap of values beside the limit, or at the end of the data with none at the limit, was censored."""
     y = block.columns["y"]
-    if np.isinf(limit) or not (is_inside := y != limit).any():
+    is_inside = y != limit
+    if np.isinf(limit):
         return
-    distances = np.abs(y[is_inside] - limit)
-    counts = np.ones(len(distances)) if block.counts is None else block.counts[is_inside]
-    nearest, width = distances.min(), NARROW * np.abs(y - np.median(y)).mean()
-    in_heap = distances <= nearest + width
-    if in_heap.all():
+    distances, places = np.unique(np.abs(y[is_inside] - limit), return_inverse=True)
+    if len(distances) < 2:
         return
-    is_next = ~in_heap & (distances <= distances[~in_heap].min() + width)
-    heap, following = counts[in_heap].sum(), counts[is_next].sum()
-    is_rounding = nearest <= ROUNDING * abs(limit)
-    is_heap = heap >= FEWEST_IN_HEAP and heap >= HEAP_RATIO * following
-    is_beside = nearest <= NEAR * width and APART * distances[in_heap].max() < distances[is_next].min()
-    if is_rounding or (is_heap and (is_inside.all() or is_beside)):
-        value = float(y[is_inside][distances.argmin()])
+    counts = np.bincount(places, None if block.counts is None else block.counts[is_inside])
+    within = np.cumsum(counts)
+    following = within[np.searchsorted(distances, FURTHER * distances, "right") - 1] - within
+    is_near = distances <= NEAR * np.abs(y - np.median(y)).mean()
+    is_heap = is_near & (within >= np.maximum(HEAP_RATIO * following, FEWEST_IN_HEAP))
+    is_heap |= distances <= ROUNDING * abs(limit)
+    is_heap[0] |= is_inside.all() and counts[0] >= max(HEAP_RATIO * counts[1], FEWEST_IN_HEAP)
+    if is_heap.any():
+        value = float(y[is_inside][places.argmin()])
         raise DataError(
-            f"{response} is {value!r} or very near it in {heap:,.0f} of the rows, which do not meet the "
-            f"limit {side} = {limit!r}, and so would not count as censored. Set {side} to the value at "
-            "which rows are censored, and record them all as exactly that. If none are, use another family."
+            f"{response} is {value!r} or very near it in {within[is_heap][-1]:,.0f} of the rows, which do "
+            f"not meet the limit {side} = {limit!r}, and so would not count as censored. Set {side} to the "
+            "value at which rows are censored, and record them all as exactly that. If none are, use "
+            "another family."
         )
