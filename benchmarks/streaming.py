@@ -28,7 +28,7 @@ from harness import Case, Contenders, run
 from inputs import regression
 
 import misspec as ms
-from misspec.data.streaming import stream
+from misspec.core import stream
 
 FILE_ROWS, DISTINCT_FILES, K = 10**6, 5, 20
 STUDY_RUNS = 2000

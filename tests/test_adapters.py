@@ -13,7 +13,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 import misspec as ms
-from misspec.estimation.batches import simulated
+from misspec.estimation.replicates import simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore:::statsmodels")
 

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import misspec as ms
-from misspec.estimation.batches import block_resampled, resampled, simulated
 from misspec.estimation.refit import refit
+from misspec.estimation.replicates import block_resampled, resampled, simulated
 
 MODELS = {
     "gaussian": "y ~ x + z",

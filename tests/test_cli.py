@@ -111,7 +111,9 @@ def test_help_has_a_flag_for_every_keyword_of_fit():
 
 
 def test_the_names_in_help_are_the_librarys():
-    from misspec.inference import covariance, misspecification, selection
+    from misspec.inference import comparison as selection
+    from misspec.inference import misspecification
+    from misspec.inference.covariance import estimators as covariance
     from misspec.models.families import FAMILIES
 
     assert set(options.FAMILIES) == set(FAMILIES)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import misspec as ms
-from misspec.data import design
+from misspec.formula import design
 
 
 def simulated(n=1500):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import misspec as ms
-from misspec.estimation.batches import simulated
+from misspec.estimation.replicates import simulated
 from misspec.models.families import FAMILIES
 from misspec.models.regression.means import Mean
 

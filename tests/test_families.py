@@ -13,7 +13,7 @@ from jax.nn import log_sigmoid, log_softmax, sigmoid
 from jax.scipy import stats
 from jax.scipy.special import gammaln
 
-from misspec.models.autodiff import run_jax
+from misspec.models.autodiff.compiling import run_jax
 from misspec.models.families import FAMILIES, Family, special
 from misspec.models.families.follow_up import followed_up
 from misspec.models.families.jets import Jet

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import misspec as ms
-from misspec.data.files import delimited, layout, open_file
-from misspec.data.read_options import ReadOptions
+from misspec.io.files import delimited, layout, open_file
+from misspec.io.read_options import ReadOptions
 
 
 def simulated(n=300, seed=0):

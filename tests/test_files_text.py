@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
-from misspec.data.files import delimited, layout, open_file
 from misspec.errors import DataError
+from misspec.io.files import delimited, layout, open_file
 
 N = 24
 CLEAN = pd.DataFrame(

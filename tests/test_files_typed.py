@@ -15,8 +15,8 @@ import pyreadstat
 import pytest
 from pandas.testing import assert_frame_equal
 
-from misspec.data.files import NoRows, open_file, typed
 from misspec.errors import DataError
+from misspec.io.files import NoRows, open_file, typed
 
 CLEAN = pd.DataFrame(
     {

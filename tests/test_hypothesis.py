@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from misspec.errors import SpecificationError
-from misspec.inference.expressions.parsing import (
+from misspec.inference.hypotheses.parsing import (
     MAX_CHARACTERS,
     MAX_NESTING,
     parse_expression,

@@ -12,7 +12,7 @@ from conftest import HERE
 from jax.scipy import linalg, special, stats
 from numpy.testing import assert_allclose
 
-from misspec.models import jaxprs
+from misspec.models.autodiff import jaxprs
 
 SOURCES = sorted((HERE.parent / "src").rglob("*.py"))
 POINT = np.array([0.3, 0.7])

@@ -9,7 +9,7 @@ import pytest
 import scipy.stats
 
 import misspec as ms
-from misspec.estimation.batches import simulated
+from misspec.estimation.replicates import simulated
 
 X = np.random.default_rng(0).normal(size=40)
 DATA = {

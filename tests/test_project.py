@@ -13,7 +13,7 @@ from conftest import HERE
 import misspec as ms
 
 ROOT = HERE.parent
-LAYERS = ["data", "models", "estimation", "inference", "reporting", "cli"]
+LAYERS = ["core", "io", "formula", "models", "estimation", "inference", "reporting", "cli"]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -139,7 +139,7 @@ def test_shis_test_allows_for_a_variance_that_few_rows_carry():
 
 
 def test_the_variance_for_clusters_is_near_that_of_refitting_without_each():
-    from misspec.inference.selection.moments import moments_of
+    from misspec.inference.comparison.moments import moments_of
 
     data = simulated(40).loc[np.arange(120) // 3].assign(g=np.arange(120) // 3)
     formulas = "y ~ a", "y ~ b + c + m"
@@ -241,7 +241,7 @@ def test_classical_methods():
 
 
 def test_many_weights_share_a_draw_without_changing_the_test(monkeypatch):
-    from misspec.inference.selection import shi
+    from misspec.inference.comparison import shi
 
     pair = gaussian("y ~ C(g)"), gaussian("y ~ C(h) + c")
     pooled = ms.compare(*pair)

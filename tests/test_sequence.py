@@ -14,8 +14,8 @@ from scipy import stats
 from scipy.special import log_softmax
 
 import misspec as ms
-from misspec.data.rows import Sampling
-from misspec.models.sequence import stretches
+from misspec.io.rows import Sampling
+from misspec.models.sequence import steps as stretches
 
 REFERENCE = reference("sequence")
 POSITIONS = range(1, 25)

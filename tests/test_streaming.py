@@ -17,8 +17,14 @@ from hypothesis import strategies as st
 from scipy import special
 
 import misspec as ms
-from misspec.data.streaming import folder, parts, spool, stream, survey, tallies, witnesses
-from misspec.estimation.batches import block_resampled, resampled
+from misspec.core import cluster_sizes as tallies
+from misspec.core import stream
+from misspec.estimation.replicates import block_resampled, resampled
+from misspec.formula import first_pass as survey
+from misspec.formula import representatives as witnesses
+from misspec.io.parts import disk_cache as spool
+from misspec.io.parts import folder
+from misspec.io.parts import joining as parts
 from misspec.models.families import FAMILIES
 
 N = 400

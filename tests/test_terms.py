@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import misspec as ms
-from misspec.data.formula import library, quantiles
-from misspec.data.formula.parser import parse_formula
+from misspec.formula import formulaic_api as library
+from misspec.formula import quantiles
+from misspec.formula.parser import parse_formula
 
 
 def simulated(n=240):

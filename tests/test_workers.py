@@ -22,8 +22,8 @@ from distributed import Client, LocalCluster
 from test_streaming import FORMULA, assert_same, divided, numbers, saved, visits
 
 import misspec as ms
-from misspec.data import workers
-from misspec.data.streaming import parts
+from misspec.core import executors as workers
+from misspec.io.parts import joining as parts
 
 LOOPBACK = {
     "host": "127.0.0.1",

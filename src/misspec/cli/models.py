@@ -48,7 +48,7 @@ class ModelFile:
         return f"{self.path}:{self.name}"
 
     def load(self) -> Any:
-        from misspec.models.base import Specification
+        from misspec.core.model import Specification
 
         defined = self._run()
         models = [
@@ -66,7 +66,7 @@ class ModelFile:
         return defined[self.name]
 
     def _run(self) -> dict[str, Any]:
-        from misspec.optional_jax import float64, load_jax
+        from misspec.core.optional_jax import float64, load_jax
 
         with suppress(SpecificationError):  # a sequence model needs no JAX
             load_jax()
@@ -144,8 +144,8 @@ class Job:
 
 
 def table_of(files: Sequence[Path], reading: Reading) -> Any:
-    from misspec.data.read_options import with_options
-    from misspec.data.table import as_table
+    from misspec.io.read_options import with_options
+    from misspec.io.table import as_table
 
     paths = str(files[0]) if len(files) == 1 else files
     return as_table(with_options(paths, reading.sheet, reading.encoding))

@@ -13,7 +13,7 @@ from misspec.cli.options import Running
 def workers(running: Running) -> Iterator[Any]:
     """Apply --jobs and --scheduler inside the block, and give the executor for `fit`, which may be None."""
     import_formulaic()
-    from misspec.data.workers import connected
+    from misspec.core.executors import connected
 
     with (
         ms.threads(running.jobs) if running.jobs else nullcontext(),

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
+from misspec.core.model import Model
 from misspec.estimation.sums import Sums
-from misspec.models.base import Model
 
 BOUNDED_STEP = 3.0
 """The furthest that one step moves a bounded parameter's coordinate."""

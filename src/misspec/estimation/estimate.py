@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.matrices import scaled_inverse, unit_scale
+from misspec.core.model import Model
+from misspec.core.sample import Sample
 from misspec.errors import IdentificationError
-from misspec.estimation.approach import approach
-from misspec.estimation.diagnosis import diagnose
+from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import search_from
 from misspec.estimation.sums import total_loglik
 from misspec.estimation.units import score_products
-from misspec.models.base import Model
-from misspec.models.matrices import scaled_inverse, unit_scale
+from misspec.estimation.warm_start import approach
 
 
 @dataclass(frozen=True, eq=False)

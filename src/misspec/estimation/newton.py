@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.matrices import FLAT, unit_scale
+from misspec.core.model import Model
+from misspec.core.sample import Sample
 from misspec.estimation.bounds import Coordinates, coordinates_of
-from misspec.estimation.scale import LoglikUnits
+from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.sums import Sums, loglik_sums
-from misspec.models.base import Model
-from misspec.models.matrices import FLAT, unit_scale
 
 MOST_PASSES = 400
 """Over the rows, in one search."""

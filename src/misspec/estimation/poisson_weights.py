@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.streaming.stream import STRETCH, Streamed
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.stream import STRETCH, Streamed
 
 
 def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> Streamed:

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.matrices import is_invertible, scaled_inverse
+from misspec.core.sample import Sample
+from misspec.core.terms import Terms
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import total_gradient, total_terms
-from misspec.models.matrices import is_invertible, scaled_inverse
-from misspec.models.terms import Terms
 
 PRECISION = 1e-5
 """How close to its maximum each refit gets, in standard errors."""

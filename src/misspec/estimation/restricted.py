@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import ConvergenceError
 from misspec.estimation.bounds import Subspace, inside_bounds
 from misspec.estimation.estimate import Estimate

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block, product
-from misspec.data.sample import Sample, Sum
-from misspec.models.base import Model
-from misspec.models.terms import Terms
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block, product
+from misspec.core.model import Model
+from misspec.core.sample import Sample, Sum
+from misspec.core.terms import Terms
 
 
 class Sums(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block, product
-from misspec.data.sample import Sample, Sum, add_up
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block, product
+from misspec.core.matrices import has_cancelled
+from misspec.core.model import Model
+from misspec.core.products import gram
+from misspec.core.sample import Sample, Sum, add_up
+from misspec.core.terms import weighted
 from misspec.estimation.sums import score_weights, total_terms
-from misspec.models.base import Model
-from misspec.models.matrices import has_cancelled
-from misspec.models.products import gram
-from misspec.models.terms import weighted
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.inference.covariance import NO_VARIATION, lone_shares, variances
-from misspec.inference.jackknife import ALONE
+from misspec.inference.covariance.estimators import NO_VARIATION, lone_shares, variances
+from misspec.inference.covariance.jackknife import ALONE
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Plottable
 

@@ -12,9 +12,9 @@ import pandas as pd
 
 from misspec.errors import InferenceError, listing
 from misspec.estimation.estimate import Estimate
-from misspec.inference.covariance import Covariance, covariance, variances
+from misspec.inference.covariance.estimators import Covariance, covariance, variances
+from misspec.inference.covariance.hac import HAC
 from misspec.inference.estimates import Estimates
-from misspec.inference.hac import HAC
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +41,7 @@ class Fit(Estimates):
 
     def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
         """The expected response with robust intervals. See `misspec.predict`."""
-        from misspec.inference.effects import predict
+        from misspec.inference.effects.marginal import predict
 
         return predict(self, data, **options)
 

@@ -7,21 +7,21 @@ from typing import Any, overload
 
 import numpy as np
 
-from misspec.arrays import Seed
-from misspec.data.blocks import Block
-from misspec.data.read_options import with_options
-from misspec.data.rows import GROUP, Sampling
-from misspec.data.sample import Sample
-from misspec.data.table import Notes
-from misspec.data.threads import serial_blas
-from misspec.data.workers import using
+from misspec.core.arrays import Seed
+from misspec.core.blocks import Block
+from misspec.core.executors import using
+from misspec.core.model import Bound, Specification
+from misspec.core.sample import Sample
+from misspec.core.threads import serial_blas
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
-from misspec.estimation.starts import Starts, from_starts
-from misspec.inference.covariance import covariance
+from misspec.estimation.multistart import Starts, from_starts
+from misspec.inference.covariance.estimators import covariance
+from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
-from misspec.inference.hac import HAC
 from misspec.inference.stack import Stack
-from misspec.models.base import Bound, Specification
+from misspec.io.read_options import with_options
+from misspec.io.rows import GROUP, Sampling
+from misspec.io.table import Notes
 from misspec.models.families import Family
 from misspec.models.regression import FormulaModel
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
 
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from misspec.data.read_options import Files
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
+from misspec.inference.covariance.hac import HAC
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
-from misspec.inference.hac import HAC
+from misspec.io.read_options import Files
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array, Seed
-from misspec.data.progress import progress
-from misspec.data.threads import threads
-from misspec.data.workers import run_tasks
+from misspec.core.arrays import Array, Seed
+from misspec.core.executors import run_tasks
+from misspec.core.progress import progress
+from misspec.core.threads import threads
 from misspec.errors import DataError, EstimationError, InferenceError, MisspecError, SpecificationError
-from misspec.estimation.batches import seed_sequence
+from misspec.estimation.replicates import seed_sequence
 from misspec.inference.laws import probability
 from misspec.inference.misspecification import check, gimt
 from misspec.result import Plottable

@@ -7,7 +7,7 @@ at the integrand's saddle point and runs downhill, so nothing cancels and tiny t
 import numpy as np
 from numpy.typing import ArrayLike
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import InferenceError, SpecificationError
 
 __all__ = ["cdf", "isf", "logcdf", "logsf", "ppf", "sf"]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.models.base import Model
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.model import Model
+from misspec.core.terms import weighted
 from misspec.models.families import BINARY
 from misspec.models.regression import Regression
-from misspec.models.terms import weighted
 
 LINK_HANDICAP = 0.95
 """With one covariate, a wrong link and a missing square look the same. The square is the simpler."""

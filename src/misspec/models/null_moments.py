@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.models.base import Model
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.model import Model
+from misspec.core.products import cross_product
+from misspec.core.terms import weighted
 from misspec.models.families import BINARY
 from misspec.models.families.binary import binomial_logpdf
 from misspec.models.families.continuous import gaussian_logpdf
 from misspec.models.families.counts import poisson_logpdf
-from misspec.models.index import IndexTerms, copies
-from misspec.models.probes import Probes, discrepancies
-from misspec.models.products import cross_product
+from misspec.models.index_terms import IndexTerms, copies
+from misspec.models.quadratic_forms import Probes, discrepancies
 from misspec.models.regression import Regression
-from misspec.models.terms import weighted
 
 Pair = tuple[int, int]
 

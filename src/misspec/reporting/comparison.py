@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from misspec.inference.selection.responses import ORDINALS
-from misspec.inference.selection.results import Comparison, RatioTest, SimulatedTest
+from misspec.inference.comparison.responses import ORDINALS
+from misspec.inference.comparison.results import Comparison, RatioTest, SimulatedTest
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
 from misspec.reporting.tables import described

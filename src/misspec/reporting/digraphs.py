@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from misspec.errors import LimitError, listing, require_choice
-from misspec.inference.transitions import FittedDigraphs
+from misspec.inference.effects.transitions import FittedDigraphs
 from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, RED, axes, literal
 from misspec.reporting.summary import Summary, Table, number
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from misspec.inference.delta import Delta
-from misspec.inference.effects import Effects
+from misspec.inference.effects.marginal import Effects
+from misspec.inference.hypotheses.delta import Delta
 from misspec.reporting import hypotheses
 from misspec.reporting.figures import BLUE, GREY, axes, literal
 from misspec.reporting.summary import Summary

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from misspec.errors import listing
-from misspec.inference.conditioning import Conditioning
-from misspec.inference.delta import Delta
-from misspec.inference.hypotheses import WaldFamily
-from misspec.inference.planning import ReplicationSize
-from misspec.inference.wald import HypothesisTest
+from misspec.inference.covariance.conditioning import Conditioning
+from misspec.inference.hypotheses.delta import Delta
+from misspec.inference.hypotheses.multiple import WaldFamily
+from misspec.inference.hypotheses.sample_size import ReplicationSize
+from misspec.inference.hypotheses.wald import HypothesisTest
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
 
 

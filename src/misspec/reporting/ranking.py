@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from misspec.inference.selection.ranking import Ranking
+from misspec.inference.comparison.ranking import Ranking
 from misspec.reporting.comparison import shortened, size_of
 from misspec.reporting.figures import BLUE, GREY, axes
 from misspec.reporting.summary import Summary, Table, pvalue

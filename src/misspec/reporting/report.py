@@ -14,9 +14,9 @@ from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
 from misspec.reporting import fit as fit_view
 from misspec.reporting.analysis import Refusal, attempt, checked, compared, labelled, resampled, summaries
-from misspec.reporting.answers import about_estimates
 from misspec.reporting.figures import svg_source
 from misspec.reporting.html import render
+from misspec.reporting.interpretation import about_estimates
 from misspec.reporting.methods import describe_methods
 from misspec.reporting.saving import require_writable, write_atomically
 from misspec.reporting.summary import Summary

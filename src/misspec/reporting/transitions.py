@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from misspec.errors import require_choice
-from misspec.inference.transitions import Transitions
+from misspec.inference.effects.transitions import Transitions
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
 from misspec.reporting.summary import Summary, Table, number
 

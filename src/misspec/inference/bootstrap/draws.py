@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array, Seed
+from misspec.core.arrays import Array, Seed
 from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
-from misspec.estimation.batches import seed_sequence
+from misspec.estimation.replicates import seed_sequence
 from misspec.inference.bootstrap import intervals
 from misspec.inference.bootstrap.resampling import Resampling
 from misspec.inference.bootstrap.validity import Validity, validity
-from misspec.inference.covariance import variances
-from misspec.inference.curves import Curve, curves_of, straightened
+from misspec.inference.covariance.estimators import variances
 from misspec.inference.estimates import Estimates, require_estimates
+from misspec.inference.hypotheses.quantities import Quantities, gradients, parameters, quantities
+from misspec.inference.hypotheses.single_index import Curve, curves_of, straightened
 from misspec.inference.laws import probability
-from misspec.inference.quantities import Quantities, gradients, parameters, quantities
 from misspec.result import Plottable
 
 FEWEST_RESAMPLES = 20

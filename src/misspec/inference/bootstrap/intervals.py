@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 
 
 def percentile(draws: Array, tail: float) -> Array:

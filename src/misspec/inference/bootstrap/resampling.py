@@ -7,12 +7,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.progress import progress
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.matrices import scaled_inverse
+from misspec.core.progress import progress
+from misspec.core.sample import Sample
+from misspec.core.terms import weighted_sum
 from misspec.errors import InferenceError, SpecificationError, require_choice
-from misspec.estimation.batches import (
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.refit import Refits, refit
+from misspec.estimation.replicates import (
     batch_size,
     block_resampled,
     expanded,
@@ -20,14 +24,10 @@ from misspec.estimation.batches import (
     resampled,
     simulated,
 )
-from misspec.estimation.estimate import Estimate
-from misspec.estimation.refit import Refits, refit
 from misspec.estimation.sums import loglik_sums
 from misspec.estimation.units import Units, sandwiches, score_products, total_over_units
-from misspec.inference.covariance import plain_sandwich
+from misspec.inference.covariance.estimators import plain_sandwich
 from misspec.inference.fit import Fit
-from misspec.models.matrices import scaled_inverse
-from misspec.models.terms import weighted_sum
 
 Outcome = TypeVar("Outcome")
 

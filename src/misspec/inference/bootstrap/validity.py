@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import InferenceError
-from misspec.inference.covariance import covariance, variances
+from misspec.inference.covariance.estimators import covariance, variances
 from misspec.inference.fit import Fit
 
 TOLERANCE = 1.15

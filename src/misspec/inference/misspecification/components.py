@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
-from misspec.estimation.batches import simulated
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.matrices import scaled_inverse
+from misspec.core.products import gram
+from misspec.core.sample import Sample
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.replicates import simulated
 from misspec.inference.misspecification.information import Information, rows_per_block
-from misspec.models.matrices import scaled_inverse
 from misspec.models.null_moments import has_null_moments, mean_coefficients, null_moments
-from misspec.models.probes import Pairs, contraction
-from misspec.models.products import gram
+from misspec.models.quadratic_forms import Pairs, contraction
 
 MOST_PARAMETERS = 12
 """The variance of all of D costs n k^4."""

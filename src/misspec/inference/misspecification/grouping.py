@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample, Sum, add_up
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.sample import Sample, Sum, add_up
+from misspec.core.terms import weighted
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.units import Units, total_over_units
 from misspec.inference.fit import Fit
-from misspec.models.terms import weighted
 
 RUN_PER_LAG = 3
 MOST_RUNS = 4096

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.model import Model
+from misspec.core.sample import Sample
+from misspec.core.terms import Terms
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import total_terms
-from misspec.models.base import Model
-from misspec.models.probes import Matrices, Pairs, Probes
-from misspec.models.terms import Terms
+from misspec.models.quadratic_forms import Matrices, Pairs, Probes
 
 ALL_PAIRS_PARAMETERS = 16
 ALL_PAIRS_CELLS = 20_000_000

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.terms import weighted
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import Readings, rows_per_block
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
 from misspec.models.causes import Additions, Cause, axis_names, likely_cause
-from misspec.models.terms import weighted
 
 STILL = 1e-5
 """A reading whose spread over simulations is below this is zero whatever the data."""

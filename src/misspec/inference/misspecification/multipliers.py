@@ -12,17 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from misspec.arrays import Array, Seed
-from misspec.data.blocks import Block
-from misspec.data.sample import add_up
+from misspec.core.arrays import Array, Seed
+from misspec.core.blocks import Block
+from misspec.core.sample import add_up
+from misspec.core.terms import weighted
 from misspec.errors import InferenceError
-from misspec.estimation.batches import seed_sequence
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.poisson_weights import hashes
+from misspec.estimation.replicates import seed_sequence
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import Information, rows_per_block
-from misspec.models.probes import Probes, contraction, contraction_gradient
-from misspec.models.terms import weighted
+from misspec.models.quadratic_forms import Probes, contraction, contraction_gradient
 
 FEWEST_UNITS = 10
 FEWEST_PER_PARAMETER = 10

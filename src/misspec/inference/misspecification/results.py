@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.inference.fit import Fit
 from misspec.result import Plottable, Result

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from misspec.arrays import Array, Seed
-from misspec.data.progress import progress
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array, Seed
+from misspec.core.progress import progress
+from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
-from misspec.estimation.batches import batch_size, expanded, over_batches, seed_sequence, simulated
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
+from misspec.estimation.replicates import batch_size, expanded, over_batches, seed_sequence, simulated
 from misspec.inference.fit import Fit
 
 SIMULATIONS = 199

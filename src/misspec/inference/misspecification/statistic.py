@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample, add_up
-from misspec.estimation.batches import (
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.matrices import unit_scale
+from misspec.core.products import gram
+from misspec.core.sample import Sample, add_up
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.refit import refit
+from misspec.estimation.replicates import (
     batch_size,
     block_resampled,
     expanded,
@@ -16,15 +20,11 @@ from misspec.estimation.batches import (
     resampled,
     simulated,
 )
-from misspec.estimation.estimate import Estimate
-from misspec.estimation.refit import refit
-from misspec.inference.misspecification.functions import Expansion, Test
 from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.hypotheses import Expansion, Test
 from misspec.inference.misspecification.information import Information, information, rows_per_block
-from misspec.models.matrices import unit_scale
 from misspec.models.null_moments import has_null_moments, null_moments
-from misspec.models.probes import Matrices, contraction, contraction_gradient
-from misspec.models.products import gram
+from misspec.models.quadratic_forms import Matrices, contraction, contraction_gradient
 
 VARIANCES = ("analytic", "lancaster_chesher", "bootstrap", "model")
 MODEL_DRAWS = 40_000

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError
 from misspec.models.families.counts import LARGE_COUNT, is_count, log_factorial, poisson_logpdf
 from misspec.models.families.family import Family, Template
 from misspec.models.families.jets import where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
-from misspec.models.index import Partials
+from misspec.models.index_terms import Partials
 
 MOST_TRIALS = 1e18
 """Simulation needs them as 64-bit integers."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gamma, ndtr
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.models.families.continuous import GAUSSIAN, TINY
 from misspec.models.families.family import Family, Template

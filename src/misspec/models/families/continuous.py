@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.models.families.family import Family
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
-from misspec.models.index import Partials
+from misspec.models.index_terms import Partials
 
 TINY = np.finfo(float).tiny
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.models.families.family import Family
 from misspec.models.families.jets import Jet, value_of, where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
-from misspec.models.index import Partials
+from misspec.models.index_terms import Partials
 
 LARGE_COUNT = 1e5
 """From here on the usual terms of a log-probability cancel, and Loader's saddle-point form takes over."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.frozen import Frozen
+from misspec.core.arrays import Array
+from misspec.core.frozen import Frozen
+from misspec.core.optional_jax import load_jax
 from misspec.errors import SpecificationError
-from misspec.models.autodiff import Traced, padded
-from misspec.models.index import Partials
-from misspec.optional_jax import load_jax
+from misspec.models.autodiff.compiling import Traced, padded
+from misspec.models.index_terms import Partials
 
 CHUNK = 2**15
 """The most entries in one call of the compiled code."""

@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.frozen import Frozen
+from misspec.core.arrays import Array
+from misspec.core.frozen import Frozen
+from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing
 from misspec.models.families.density import LogDensity
 from misspec.models.families.jets import ORDERS, Jet
-from misspec.models.index import IndexTerms, Partials
-from misspec.models.products import Stored
+from misspec.models.index_terms import IndexTerms, Partials
 
 ResponseKind = Literal["numbers", "binary", "nominal", "ordinal"]
 ZERO = np.zeros((1, 1))

@@ -6,7 +6,7 @@ longer, so its end is drawn from a Cox model of the censoring, given that. This 
 
 import numpy as np
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 
 COX_STEPS = 5
 RIDGE = 1.0

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.models.index import Partials
+from misspec.core.arrays import Array
+from misspec.models.index_terms import Partials
 
 Key = tuple[int, ...]
 ORDERS = (1, 2, 3)

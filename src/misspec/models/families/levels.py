@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import LimitError
 from misspec.models.families.family import Family, Template
 from misspec.models.families.jets import total, value_of, where

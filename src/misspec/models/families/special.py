@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.models.families.jets import smooth, value_of, where
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)

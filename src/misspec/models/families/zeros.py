@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.models.families import counts
 from misspec.models.families.binary import LOGIT
 from misspec.models.families.counts import NEGBIN, POISSON

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.rows import GROUP, Sampling, select_rows
-from misspec.data.sample import Sample
-from misspec.data.table import Table
+from misspec.core.arrays import Array
+from misspec.core.sample import Sample
 from misspec.errors import DataError, LimitError, SpecificationError, row_listing
+from misspec.io.rows import GROUP, Sampling, select_rows
+from misspec.io.table import Table
 from misspec.models.likelihood.row import PRESENT
 
 MOST_CELLS = 200_000_000

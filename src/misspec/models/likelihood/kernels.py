@@ -8,9 +8,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from misspec.models.autodiff import Kernel
-from misspec.models.jaxprs import without_sinks
-from misspec.optional_jax import load_jax
+from misspec.core.optional_jax import load_jax
+from misspec.models.autodiff.compiling import Kernel
+from misspec.models.autodiff.jaxprs import without_sinks
 
 Function = Callable[..., Any]
 

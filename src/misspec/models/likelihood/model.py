@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.frozen import Frozen
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.comparable import Response
+from misspec.core.frozen import Frozen
+from misspec.core.model import Model, Reduced
+from misspec.core.sample import Sample
 from misspec.errors import DataError, SpecificationError, listing, row_listing
-from misspec.models.autodiff import padded_length
-from misspec.models.base import Model, Reduced
-from misspec.models.comparable import Response
+from misspec.models.autodiff.compiling import padded_length
+from misspec.models.autodiff.user_errors import explaining
 from misspec.models.likelihood.row import Label, NamedParameters, by_column
 from misspec.models.likelihood.terms import UserTerms
 from misspec.models.likelihood.tracing import Program
-from misspec.models.mistakes import explaining
 
 BLOCK_CELLS = 2**19
 MOST_BLOCK_CELLS = 2**22

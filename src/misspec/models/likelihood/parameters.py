@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError, listing
 
 MOST_PARAMETERS = 1000

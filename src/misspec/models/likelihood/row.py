@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from misspec.errors import SpecificationError, listing, suggestion
-from misspec.models.mistakes import LABEL_ADVICE
+from misspec.models.autodiff.user_errors import LABEL_ADVICE
 
 PRESENT = "(present)"
 """The column that marks a group's real rows among its padding."""

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.factors import require_finite, with_levels
-from misspec.data.frozen import Frozen
-from misspec.data.rows import Sampling, preview, scan_rows, select_rows
-from misspec.data.table import Column, Columns, Table, as_table
+from misspec.core.arrays import Array
+from misspec.core.frozen import Frozen
+from misspec.core.model import Bound
 from misspec.errors import SpecificationError, listing
-from misspec.models.base import Bound
+from misspec.formula.factors import require_finite, with_levels
+from misspec.io.rows import Sampling, preview, scan_rows, select_rows
+from misspec.io.table import Column, Columns, Table, as_table
 from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.parameters import Parameters

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.models.autodiff import Kernel, padded
+from misspec.core.arrays import Array
+from misspec.core.optional_jax import float64, load_jax
+from misspec.core.terms import DenseTerms, Terms
+from misspec.models.autodiff.compiling import Kernel, padded
 from misspec.models.likelihood import kernels
 from misspec.models.likelihood.tracing import Program
-from misspec.models.terms import DenseTerms, Terms
-from misspec.optional_jax import float64, load_jax
 
 ROWS_PER_CALL = 2**13
 """About how many rows, over all members of a batch, one call of the compiled code should take."""

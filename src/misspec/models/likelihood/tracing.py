@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.frozen import Frozen
-from misspec.data.table import Column
+from misspec.core.arrays import Array
+from misspec.core.frozen import Frozen
+from misspec.core.optional_jax import float64, load_jax
 from misspec.errors import SpecificationError, listing
-from misspec.models.autodiff import Traced
-from misspec.models.jaxprs import Recording
+from misspec.io.table import Column
+from misspec.models.autodiff.compiling import Traced
+from misspec.models.autodiff.jaxprs import Recording
+from misspec.models.autodiff.user_errors import explaining
 from misspec.models.likelihood.parameters import Parameters
 from misspec.models.likelihood.row import Label, NamedParameters, Row
-from misspec.models.mistakes import explaining
-from misspec.optional_jax import float64, load_jax
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.sample import Sample
 from misspec.errors import DataError
 from misspec.models.families import Family
 from misspec.models.families.censored import censoring_limits

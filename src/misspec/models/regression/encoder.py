@@ -6,19 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.counts import as_counts
-from misspec.data.design import Design
-from misspec.data.factors import evaluate_column, with_levels
-from misspec.data.files.levels import numbers_behind
-from misspec.data.formula.evaluation import State
-from misspec.data.formula.expression import Factor
-from misspec.data.formula.parser import Formula
-from misspec.data.table import Columns
+from misspec.core.arrays import Array
+from misspec.core.counts import as_counts
+from misspec.core.dummies import Coded, stored_design
 from misspec.errors import DataError
-from misspec.models.coded import Coded, stored_design
-from misspec.models.redundancy import Redundancy
-from misspec.models.standardise import Standardiser
+from misspec.formula.design import Design
+from misspec.formula.evaluation import State
+from misspec.formula.expression import Factor
+from misspec.formula.factors import evaluate_column, with_levels
+from misspec.formula.parser import Formula
+from misspec.io.columns.levels import numbers_behind
+from misspec.io.table import Columns
+from misspec.models.regression.aliasing import Redundancy
+from misspec.models.regression.standardise import Standardiser
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.model import Model
+from misspec.core.sample import Sample
 from misspec.errors import InferenceError
-from misspec.models.base import Model
 from misspec.models.regression.model import Regression
 
 BLOCK_CELLS = 2**20

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
-from misspec.models.base import Model, Reduced
-from misspec.models.comparable import LinearForm, Response
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.comparable import LinearForm, Response
+from misspec.core.model import Model, Reduced
+from misspec.core.products import Stored
+from misspec.core.sample import Sample
 from misspec.models.families import Family
 from misspec.models.families.follow_up import followed_up
-from misspec.models.index import IndexTerms
-from misspec.models.products import Stored
+from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.start_values import start_values
 

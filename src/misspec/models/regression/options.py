@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.models.families import FAMILIES, Family, Template
 from misspec.models.families.counts import is_count

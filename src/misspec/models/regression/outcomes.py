@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.table import Column
+from misspec.core.arrays import Array
 from misspec.errors import DataError, SpecificationError, listing
+from misspec.io.table import Column
 
 PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("failure", "success"))
 

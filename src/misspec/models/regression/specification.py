@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.counts import is_whole
-from misspec.data.design import Design
-from misspec.data.factors import evaluate_column, require_known_labels
-from misspec.data.files.levels import numbers_behind
-from misspec.data.formula.dates import labels_as_days, read_as_days
-from misspec.data.formula.expression import Factor, Lookup
-from misspec.data.formula.parser import Formula, parse_expression, parse_formula
-from misspec.data.formula.transforms import depends_on_other_rows
-from misspec.data.rows import Rows, Sampling, scan_rows
-from misspec.data.sample import Sample
-from misspec.data.table import Columns, as_table
+from misspec.core.arrays import Array
+from misspec.core.counts import is_whole
+from misspec.core.model import Bound
+from misspec.core.sample import Sample
 from misspec.errors import IdentificationError, SpecificationError, listing
-from misspec.models.base import Bound
+from misspec.formula.dates import labels_as_days, read_as_days
+from misspec.formula.design import Design
+from misspec.formula.expression import Factor, Lookup
+from misspec.formula.factors import evaluate_column, require_known_labels
+from misspec.formula.parser import Formula, parse_expression, parse_formula
+from misspec.formula.transforms import depends_on_other_rows
+from misspec.io.columns.levels import numbers_behind
+from misspec.io.rows import Rows, Sampling, scan_rows
+from misspec.io.table import Columns, as_table
 from misspec.models.families import Family, find_family
-from misspec.models.redundancy import without_redundant_columns
+from misspec.models.regression.aliasing import without_redundant_columns
 from misspec.models.regression.censoring import censoring_notes
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, column_options, completed, given_options
 from misspec.models.regression.outcomes import level_names, read_outcomes
-from misspec.models.standardise import NullSpace, learn_standardiser
+from misspec.models.regression.standardise import NullSpace, learn_standardiser
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.products import column_sums, cross_product
+from misspec.core.sample import Sample
 from misspec.errors import DataError, listing
-from misspec.models.products import column_sums, cross_product
 
 if TYPE_CHECKING:
     from misspec.models.regression.model import Regression

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.design import Design
-from misspec.data.factors import evaluate_column
-from misspec.data.files.levels import recoded
-from misspec.data.formula.dates import as_days
-from misspec.data.formula.expression import Call, Factor, Lookup
-from misspec.data.formula.slopes import may_jump, slope_of
-from misspec.data.table import Column, Columns
+from misspec.core.arrays import Array
 from misspec.errors import DataError, InferenceError, SpecificationError, row_listing
-from misspec.models.redundancy import Redundancy
+from misspec.formula.dates import as_days
+from misspec.formula.design import Design
+from misspec.formula.expression import Call, Factor, Lookup
+from misspec.formula.factors import evaluate_column
+from misspec.formula.slopes import may_jump, slope_of
+from misspec.io.columns.levels import recoded
+from misspec.io.table import Column, Columns
+from misspec.models.regression.aliasing import Redundancy
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.means import Change
 from misspec.models.regression.model import Regression

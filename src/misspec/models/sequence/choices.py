@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.models.sequence.memory import Design, Walk, held_for_walking
 from misspec.models.sequence.states import lengths_of
-from misspec.models.sequence.stretches import Stretch, fixed_stretches, stretches
+from misspec.models.sequence.steps import Stretch, fixed_stretches, stretches
 from misspec.models.sequence.symmetric import entries, n_entries
 
 

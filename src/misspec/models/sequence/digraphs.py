@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import DataError, LimitError, SpecificationError
 from misspec.models.sequence.edges import finite_numbers, read_edges
 from misspec.models.sequence.links import BetweenItems, Chosen, Feature, Links, SameClass, Shared

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.models.sequence.states import Labels, distinct_values, quoted, typed
 

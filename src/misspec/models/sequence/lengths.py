@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import gammaln, log_softmax
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 
 
 class LengthLaw(ABC):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 
 Columns = Mapping[str, Array]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.frozen import Frozen
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.frozen import Frozen
 from misspec.errors import SpecificationError
 from misspec.models.sequence.links import ALL, MOST_DENSE_CELLS, Columns, Feature, Links, Shared
 

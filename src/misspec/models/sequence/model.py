@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
-from misspec.data.sample import Sample
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.comparable import Response
+from misspec.core.model import Model, Reduced
+from misspec.core.sample import Sample
+from misspec.core.terms import DenseTerms, weighted_sum
 from misspec.errors import DataError, IdentificationError, SeparationError, listing
-from misspec.models.base import Model, Reduced
-from misspec.models.comparable import Response
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
 from misspec.models.sequence.memory import ABSENT, Design, Walk, held_for_walking
 from misspec.models.sequence.pooled import PooledTerms, pooled_derivatives
 from misspec.models.sequence.states import CODE, Labels, lengths_of
-from misspec.models.sequence.stretches import MOST_KEPT_CELLS
+from misspec.models.sequence.steps import MOST_KEPT_CELLS
 from misspec.models.sequence.symmetric import places
-from misspec.models.terms import DenseTerms, weighted_sum
 
 MOST_TABLE_CELLS = 2**23
 PILOT_STEPS = 2000

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from misspec.arrays import Array
-from misspec.data.blocks import Block
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.terms import DenseTerms
 from misspec.models.sequence.choices import combine, softmax_in_place
 from misspec.models.sequence.memory import Design, held_for_walking
 from misspec.models.sequence.states import lengths_of
-from misspec.models.sequence.stretches import fixed_stretches
-from misspec.models.terms import DenseTerms
+from misspec.models.sequence.steps import fixed_stretches
 
 
 class PooledTerms(DenseTerms):

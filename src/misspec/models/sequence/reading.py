@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.table import Column, Notes, Table, as_table
+from misspec.core.arrays import Array
 from misspec.errors import DataError, listing, row_listing
+from misspec.io.table import Column, Notes, Table, as_table
 from misspec.models.sequence.sequences import Sequences, Study, name_of
 from misspec.models.sequence.states import Labels, quoted, typed
 

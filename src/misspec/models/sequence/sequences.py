@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
-from misspec.data.table import Column, Notes, Table
+from misspec.core.arrays import Array
 from misspec.errors import DataError, LimitError, listing
+from misspec.io.table import Column, Notes, Table
 from misspec.models.sequence.states import CODE, quoted, typed
 
 MOST_PADDED_CELLS = 2 * 10**8

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array, Seed
-from misspec.data.blocks import Block
-from misspec.data.rows import Sampling, select_rows
-from misspec.data.table import Notes, as_column, as_table
+from misspec.core.arrays import Array, Seed
+from misspec.core.blocks import Block
+from misspec.core.model import Bound
 from misspec.errors import DataError, LimitError, SpecificationError, suggestion
-from misspec.models.base import Bound
+from misspec.io.rows import Sampling, select_rows
+from misspec.io.table import Notes, as_column, as_table
 from misspec.models.sequence.digraphs import Pending, as_feature, as_links, state_values
 from misspec.models.sequence.edges import finite_numbers
 from misspec.models.sequence.lengths import Binomial, LengthLaw, Poisson, TruncatedPoisson

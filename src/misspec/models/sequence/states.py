@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError, listing
 
 MOST_STATES = 30_000

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy.special import comb
 
-from misspec.arrays import Array
+from misspec.core.arrays import Array
 
 
 def n_entries(k: int, degree: int) -> int:

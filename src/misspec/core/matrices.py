@@ -1,0 +1,68 @@
+"""Small matrices, handled so that the units of the parameters cost no precision."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.core.arrays import Array
+
+FLAT = 1e-13
+"""The least eigenvalue of a matrix, scaled to unit diagonal, that is more than rounding."""
+CANCELLED = 1e-9
+"""A sum this small beside its terms has fewer than seven digits left."""
+
+
+def unit_scale(matrices: Array) -> Array:
+    """The factors that give symmetric matrices a diagonal of 1, -1 or 0."""
+    diagonal = np.abs(matrices.diagonal(axis1=-2, axis2=-1))
+    return 1 / np.sqrt(np.where(diagonal > 1e-300, diagonal, 1.0))
+
+
+def scaled_inverse(matrices: Array) -> Array:
+    """The inverse of positive definite matrices, as accurate whatever the units of each parameter."""
+    scale = unit_scale(matrices)
+    both = scale[..., :, None] * scale[..., None, :]
+    return np.linalg.inv(matrices * both) * both
+
+
+def is_definite(matrices: Array) -> bool:
+    """Whether symmetric matrices are all positive definite. It takes far less work than their eigenvalues."""
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False
+
+
+def is_invertible(matrices: Array) -> Array:
+    """Which symmetric matrices are finite, and positive definite by more than rounding."""
+    scale = unit_scale(matrices)
+    margins = matrices * scale[..., :, None] * scale[..., None, :] - FLAT * np.eye(matrices.shape[-1])
+    if is_definite(margins):
+        return np.ones(matrices.shape[:-2], dtype=bool)
+    is_finite = np.isfinite(margins).all(axis=(-2, -1), keepdims=True)
+    return np.linalg.eigvalsh(np.where(is_finite, margins, 0.0))[..., 0] > 0
+
+
+def has_cancelled(sandwich: Array, bread: Array, meat: Array) -> bool:
+    """Whether bread @ meat @ bread' lost a variance to rounding.
+
+    It does when some rows count a millionth as much as others, and only they inform a sum of parameters,
+    as with a small base level in a Poisson regression.
+    """
+    spread = np.sqrt(np.abs(meat.diagonal(axis1=-2, axis2=-1)))
+    terms = (np.abs(bread) @ spread[..., None])[..., 0] ** 2
+    return bool((sandwich.diagonal(axis1=-2, axis2=-1) < CANCELLED * terms).any())
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """The R of a QR factorisation. Unlike X'X, it keeps full precision."""
+
+    r: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Triangle":
+        return cls(np.asarray(np.linalg.qr(matrix, mode="r")))
+
+    def __add__(self, other: "Triangle") -> "Triangle":
+        return Triangle.of(np.vstack([self.r, other.r]))

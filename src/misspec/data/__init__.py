@@ -1,1 +1,0 @@
-"""Files, frames and formulas become validated blocks of rows."""

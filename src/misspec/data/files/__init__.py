@@ -1,7 +1,0 @@
-"""A researcher's file becomes columns of numbers or labels, or an error that says where it is unclear."""
-
-from misspec.data.files.file import DataFile
-from misspec.data.files.formats import open_file
-from misspec.data.files.source import NoRows
-
-__all__ = ["DataFile", "NoRows", "open_file"]

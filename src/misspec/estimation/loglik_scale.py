@@ -1,0 +1,48 @@
+"""How large a change in log-likelihood has to be to matter.
+
+For a density that is near the truth, a change of 1 matters. A quasi-likelihood grows with the units of its
+response, and any likelihood with its weights, so the search measures its thresholds in the units found here.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.model import Model
+from misspec.core.sample import Sample
+
+ORDINARY = 10.0
+"""Rows whose log-likelihoods average within this factor of 1 in size have a unit of 1."""
+WIDEST_RANGE = 1e-12
+"""The finest unit beside the typical one. Any finer, and its negligible changes are lost in rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoglikUnits:
+    model: Model
+    sample: Sample
+
+    def typical(self, magnitude: Array, first_magnitude: Array) -> Array:
+        """The unit of an average row, from the summed sizes of the log-likelihoods now and at the start.
+
+        Separation takes every log-likelihood to 0, so a unit below 1 has to be there from the start.
+        """
+        now, first = magnitude / self.sample.n_rows, first_magnitude / self.sample.n_rows
+        return np.maximum(now / ORDINARY, np.clip(first * ORDINARY, 1e-200, 1.0))
+
+    def finest(self, typical: Array) -> Array:
+        """The unit of the rows that count for least, which may be all that some parameter rests on."""
+        return np.clip(self._least, WIDEST_RANGE * typical, typical)
+
+    @functools.cached_property
+    def _least(self) -> float:
+        """It takes a pass over the rows, so only a search that seems to have no maximum asks for it."""
+
+        def least(block: Block) -> list[float]:
+            units = self.model.loglik_units(block) * block.row_weights
+            return [float(np.min(units, where=units > 0, initial=np.inf))]
+
+        return min(self.sample.total(least, self.model.block_rows))

@@ -1,0 +1,40 @@
+"""Dates in formulas and predictions. A column of dates is held as days since 1970-01-01."""
+
+import datetime
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.io.columns.dates import days_note
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
+"""The one spelling of a date that a formula takes, with or without a time."""
+
+
+def as_days(value: Any) -> float | None:
+    """Days since 1970-01-01 in UTC. None unless the value is a date, or text such as "2020-01-31"."""
+    is_text = isinstance(value, str) and _ISO_DATE.fullmatch(value)
+    if not (is_text or isinstance(value, datetime.date | np.datetime64)):
+        return None
+    try:
+        return float(pd.Timestamp(str(value)).timestamp() / 86_400)
+    except ValueError:
+        return None
+
+
+def read_as_days(names: Iterable[str], notes: Collection[str]) -> frozenset[str]:
+    """Those of the columns that held dates, as the notes from reading them say."""
+    return frozenset(name for name in names if days_note(name, is_duration=False) in notes)
+
+
+def labels_as_days(labels: pd.Categorical) -> Any:
+    """The days that the labels stand for, or None unless they are all dates."""
+    days = []
+    for level in labels.categories:
+        if (day := as_days(level)) is None:
+            return None
+        days.append(day)
+    return np.array([*days, np.nan])[labels.codes]

@@ -1,0 +1,114 @@
+"""The sums over independent units that every comparison rests on (Vuong 1989; Golden 1995, eqs. 41-43)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.products import gram
+from misspec.core.sample import Sample
+from misspec.core.terms import weighted
+from misspec.estimation.units import Units, total_over_units
+from misspec.inference.comparison.pair import Pair
+from misspec.inference.comparison.rivals import Sides, differences_and_scores, rows_for
+from misspec.inference.covariance.hac import long_run_sum
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    lr: float
+    """The first log-likelihood minus the second."""
+    variance: float
+    """Of `lr`: n omega^2."""
+    weights: Array
+    """If the models' best fits coincide, 2 `lr` is a chi-square with these weights."""
+    outers: tuple[Array, Array]
+    """Each model's n B, in the basis where its n A is the identity."""
+    n_units: int
+    df: float
+    """How many degrees of freedom the variance is estimated with, going by the number of units."""
+    noise: float
+    """One over them by Satterthwaite's rule, which sees when a few units carry the variance."""
+    inflation: float
+    """With clusters, the jackknife variance of `lr` over `variance`, which overfitting makes too small."""
+    lags: int | None
+
+    @property
+    def penalties(self) -> Array:
+        """Each model's tr(A^-1 B)."""
+        return np.array([np.trace(outer) for outer in self.outers])
+
+
+def moments_of(pair: Pair, lr: float) -> Moments:
+    sample, sides = pair.sample, pair.sides
+    lags = max((f.covariance.lags for f in pair.fits if f.covariance.lags is not None), default=None)
+    df: float = sample.n_units - 1 if sample.cluster_names else math.inf
+    k, both = len(sides[0].theta), sum(len(side.theta) for side in sides)
+    roots = np.zeros((both, both))
+    roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
+    if lags is not None:
+        products, noise, inflation = _long_run_products(sample, sides, lr, lags), 0.0, 1.0
+        df = 1.5 * sample.n_rows / (lags + 1)  # the equivalent degrees of freedom of Bartlett's window
+    elif len(sample.cluster_names) == 2:
+        ways = [sample.clustered_by(way) for way in range(3)]
+        each, noises, inflations = zip(*(_unit_products(way, sides, lr, roots) for way in ways), strict=True)
+        (first, second, crossed), noise, inflation = each, max(noises), max(inflations)
+        products, df = first + second - crossed, min(way.n_units for way in ways) - 1
+        products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
+    else:
+        products, noise, inflation = _unit_products(sample, sides, lr, roots)
+
+    values, vectors = np.linalg.eigh(roots.T @ products[1:, 1:] @ roots)
+    factor = vectors * np.sqrt(np.maximum(values, 0))
+    own, other = factor[:k], factor[k:]
+    weights = np.linalg.eigvalsh(gram(own.T) - gram(other.T))
+    outers = gram(own), gram(other)
+    return Moments(lr, float(products[0, 0]), weights, outers, sample.n_units, df, noise, inflation, lags)
+
+
+def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
+    """For each unit, its cluster code or else its row's position, its log-likelihood ratio, and its count."""
+    sides = pair.sides
+
+    def of_block(block: Block) -> list[Array]:
+        units = Units(block)
+        keys = block.rows if block.clusters is None else block.clusters[units.starts, 0]
+        counts = np.ones(len(keys)) if units.counts is None else units.counts
+        return [np.stack([keys, units.sum(differences_and_scores(sides, block)[:1])[0], counts])]
+
+    keys, ratios, counts = np.hstack(pair.sample.total(of_block, rows_for(sides)))
+    distinct, first, unit = np.unique(keys.astype(int), return_index=True, return_inverse=True)
+    return distinct, np.bincount(unit, ratios), counts[first]
+
+
+def _unit_products(sample: Sample, sides: Sides, lr: float, roots: Array) -> tuple[Array, float, float]:
+    """The units' sum of v v', where v is the centred ratio and both scores; `noise`; and `inflation`."""
+    n, is_clustered = sample.n_units, bool(sample.cluster_names)
+    halves = np.repeat([0.5, -0.5], [len(side.theta) for side in sides])
+
+    def measure(block: Block, units: Units) -> tuple[Array]:
+        return (units.sum(differences_and_scores(sides, block)),)
+
+    def products(values: Array, counts: Array | None) -> tuple[Array, Array]:
+        values[0] -= lr / n
+        # Without a cluster, a maximum loses its log-likelihood and regains g' (nA)^-1 g / 2.
+        lost = values[0] - halves @ (roots.T @ values[1:]) ** 2 if is_clustered else values[0]
+        powers = np.stack([np.square(values[0] ** 2), lost**2, lost])
+        return gram(values, counts), weighted(powers, counts).sum(axis=1)
+
+    total, (fourth, squares, lost) = total_over_units(sample, measure, products, rows_for(sides))
+    variance = max(total[0, 0], 1e-150)
+    return total, float(fourth / variance**2 - 1 / n) / 2, max(float((squares - lost**2 / n) / variance), 1.0)
+
+
+def _long_run_products(sample: Sample, sides: Sides, lr: float, lags: int) -> Array:
+    mean = lr / sample.n_rows
+
+    def series(block: Block) -> Array:
+        values = weighted(differences_and_scores(sides, block), block.weights)
+        values[0] -= mean
+        return values
+
+    return long_run_sum(sample, series, lags, rows_for(sides))[0]

@@ -1,0 +1,87 @@
+"""Likelihood ratio tests of a model against one inside it, which need neither to be right."""
+
+import math
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.errors import InferenceError
+from misspec.inference import wchi2
+from misspec.inference.comparison.moments import Moments
+from misspec.inference.comparison.nesting import Nesting, estimated_restriction
+from misspec.inference.comparison.pair import Pair
+from misspec.inference.comparison.results import RatioTest
+from misspec.inference.covariance.estimators import Covariance
+from misspec.inference.covariance.hac import HAC
+from misspec.inference.covariance.jackknife import ALONE
+from misspec.inference.fit import Fit
+from misspec.inference.laws import chi2_pvalue
+
+MOST_DF = 100_000
+"""Past this, the noise in the weights is ignored."""
+
+
+def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioTest, RatioTest, RatioTest]:
+    """The robust test for ordinary sample sizes, its large-sample form, and Wilks' test."""
+    larger = nesting.larger
+    fit, sign = pair.fits[larger], 1 - 2 * larger
+    statistic = ratio_statistic(pair, moments, larger)
+    restriction = estimated_restriction(pair, larger) if nesting.restriction is None else nesting.restriction
+    df = len(restriction)
+    root = fit.estimate.inverse_root
+    directions = np.linalg.qr((restriction @ root).T).Q
+
+    if nesting.restriction is None:
+        weights = np.sort(sign * moments.weights)
+    else:
+        weights = np.linalg.eigvalsh(directions.T @ moments.outers[larger] @ directions)
+    large_sample = RatioTest(
+        "Robust likelihood ratio, large-sample", statistic, float(wchi2.sf(statistic, weights)), df, weights
+    )
+    wilks = RatioTest("Wilks' likelihood ratio", statistic, chi2_pvalue(statistic, df), df)
+
+    covariance = robust_covariance(fit, moments.lags)
+    rows = (root @ directions).T @ fit.estimate.hessian  # the restrictions, with classical covariance I
+    matrix = rows @ covariance.matrix @ rows.T
+    if covariance.alone is not None:
+        lone = rows @ covariance.alone @ rows.T
+        if fit.n_clusters and np.trace(lone) > ALONE:
+            raise lone_clusters_error(fit)
+        matrix += lone * fit.inflation  # a term for one row has no robust error, so it gets a typical one
+    weights = np.linalg.eigvalsh(matrix)
+    noise_df = min(covariance.joint_df(rows), moments.df)
+    test = RatioTest("Robust likelihood ratio", statistic, _tail(statistic, weights, noise_df), df, weights)
+    return test, large_sample, wilks
+
+
+def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
+    """Twice the gain of the larger model."""
+    statistic = 2 * moments.lr * (1 - 2 * larger)
+    if statistic < -1e-6 * pair.fits[0].estimate.row_unit - 1e-12 * abs(pair.fits[0].estimate.loglik):
+        raise InferenceError(
+            f"The larger model, {pair.fits[larger].model}, has the lower likelihood. Either it does not "
+            "contain the smaller one, or its fit is a local maximum. Set nested=False, or try other starts."
+        )
+    return max(statistic, 0.0)
+
+
+def robust_covariance(fit: Fit, lags: int | None) -> Covariance:
+    """The jackknife, or the comparison's long-run covariance, whatever the fit itself was given."""
+    if lags is not None:
+        return fit.covariance if lags == fit.covariance.lags else fit.with_cov(HAC(lags)).covariance
+    return fit.covariance if fit.cov == "jackknife" else fit.with_cov("jackknife").covariance
+
+
+def lone_clusters_error(fit: Fit) -> InferenceError:
+    return InferenceError(
+        f"{fit.model} has parameters that each rest on a single cluster, as fixed effects for the clusters "
+        "do, and what they gain by chance cannot be estimated. Put such terms in both models or in neither."
+    )
+
+
+def _tail(statistic: float, weights: Array, df: float) -> float:
+    """P(Q(weights) > statistic S), where S is a chi-square over its df: with one weight, an F test."""
+    if df > MOST_DF or statistic == 0:
+        return float(wchi2.sf(statistic, weights))
+    count = max(math.floor(df), 1)
+    return float(wchi2.sf(0.0, np.concatenate([weights, np.full(count, -statistic / count)])))

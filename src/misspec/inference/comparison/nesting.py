@@ -1,0 +1,214 @@
+"""Find whether one model lies inside the other.
+
+A way to write the smaller model's parameters as the larger's is proposed, from the designs or from the
+names. It is accepted only if the two likelihoods then agree in every row.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.comparable import LinearForm
+from misspec.core.matrices import unit_scale
+from misspec.core.products import gram
+from misspec.errors import SpecificationError, listing
+from misspec.inference.comparison.pair import Pair
+from misspec.inference.comparison.rivals import Side, Sides, differences_and_scores, rows_for
+from misspec.inference.hypotheses.quantities import restrictions
+from misspec.inference.hypotheses.wald import independent_rows
+
+IN_SPAN = 1e-11
+"""The share of a column's sum of squares that may lie outside a span by rounding."""
+
+Total = Callable[[Callable[[Block], Any]], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Nesting:
+    larger: int
+    """0 or 1."""
+    restriction: Array | None = None
+    """H, such that H theta is constant in the smaller model, if it is known."""
+    on_boundary: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Embedding:
+    """The larger model at `matrix @ theta + shift` should be the smaller one at theta."""
+
+    matrix: Array
+    shift: Array
+
+
+def find_nesting(pair: Pair, declared: bool | str | None) -> Nesting | None:
+    sizes = [len(side.theta) for side in pair.sides]
+    if declared is False or (declared is None and sizes[0] == sizes[1]):
+        return None
+    if sizes[0] == sizes[1]:
+        raise SpecificationError(
+            f"Both models have {sizes[0]} parameters, so neither is a restriction of the other. Remove "
+            "nested."
+        )
+    larger = int(sizes[1] > sizes[0])
+    if declared == "boundary":
+        return Nesting(larger, on_boundary=True)
+    if isinstance(declared, str):
+        return Nesting(larger, _stated_restriction(pair, larger, declared))
+    with np.errstate(all="ignore"):
+        found = None if pair.has_jacobian else _detected(pair, larger)
+    return found or (Nesting(larger) if declared else None)
+
+
+def estimated_restriction(pair: Pair, larger: int) -> Array:
+    """Under the null, the smaller model's scores are combinations of the larger's. Those leave H out."""
+    sides = _larger_first(pair, larger)
+    k = len(sides[0].theta)
+    products = pair.sample.total(
+        lambda block: gram(differences_and_scores(sides, block)[1:], block.multiplier), rows_for(sides)
+    )
+    return _complement(pair, larger, _solved(products[:k, :k], products[:k, k:]))
+
+
+def _stated_restriction(pair: Pair, larger: int, hypothesis: str) -> Array:
+    fit = pair.fits[larger]
+    tested = restrictions(fit, hypothesis)
+    if np.any(tested.on_bound):
+        raise SpecificationError(
+            f"nested restricts {listing(tested.held)}, which the larger model has on a bound. "
+            'Pass nested="boundary".'
+        )
+    contrasts, _ = independent_rows(fit, tested)
+    if len(contrasts) != (extra := len(fit.estimate.theta) - len(pair.fits[1 - larger].estimate.theta)):
+        raise SpecificationError(
+            f"nested must hold one restriction for each of the larger model's {extra} further parameters, "
+            f"but {hypothesis!r} holds {len(contrasts)}."
+        )
+    return contrasts @ fit.estimate.basis
+
+
+def _detected(pair: Pair, larger: int) -> Nesting | None:
+    sides = large, small = _larger_first(pair, larger)
+
+    def glimpsed(function: Callable[[Block], Any]) -> Any:
+        return function(pair.glimpse)
+
+    def in_full(function: Callable[[Block], Any]) -> Any:
+        return pair.sample.total(function, rows_for(sides))
+
+    totals = [glimpsed] if len(pair.glimpse) == pair.sample.n_rows else [glimpsed, in_full]
+    outer, inner = (side.model.linear_form(side.own(pair.glimpse)) for side in sides)
+
+    def proposals() -> Iterator[_Embedding]:
+        if spanned is not None:
+            yield spanned
+        if set(small.model.names) <= set(large.model.names):
+            yield _by_names(large, small)
+
+    spanned = None
+    if outer is not None and inner is not None and len(inner.designs) <= len(outer.designs):
+        for total in totals:
+            if (spanned := _by_designs(sides, total)) is None:
+                break
+        if spanned is not None and inner.law in outer.limits:
+            return Nesting(larger, on_boundary=True)
+
+    theta = _beside_the_estimate(pair, 1 - larger)
+    for embedding in proposals():
+        point = embedding.matrix @ theta + embedding.shift
+        if all(_agree(sides, point, theta, total) for total in totals):
+            if _is_irregular(large, point, pair.glimpse, in_full):
+                return Nesting(larger, on_boundary=True)
+            return Nesting(larger, _complement(pair, larger, embedding.matrix))
+    return None
+
+
+def _by_designs(sides: Sides, total: Total) -> _Embedding | None:
+    """Regress each of the smaller model's designs, and the gap between offsets, on the larger's."""
+
+    def cross_products(block: Block) -> tuple[tuple[Array, Array, Array], ...]:
+        outer, inner = (_form(side, block) for side in sides)
+        gap = np.zeros(len(block))
+        gap += (0 if inner.offset is None else inner.offset) - (0 if outer.offset is None else outer.offset)
+        targets = [np.vstack([design, gap * (j == 0)]) for j, design in enumerate(inner.designs)]
+        return tuple(
+            (gram(x), x @ z.T, np.vecdot(z, z)) for x, z in zip(outer.designs, targets, strict=False)
+        )
+
+    large, small = (len(side.theta) for side in sides)
+    matrix, shift, row, column = np.zeros((large, small)), np.zeros(large), 0, 0
+    for own, cross, squares in total(cross_products):
+        solution = _solved(own, cross)
+        if (squares - np.vecdot(solution.T, cross.T) > IN_SPAN * squares + 1e-18).any():
+            return None
+        rows, columns = slice(row, row := row + len(own)), slice(column, column := column + len(squares) - 1)
+        matrix[rows, columns], shift[rows] = solution[:, :-1], solution[:, -1]
+    if 0 < small - column <= large - row:  # what is left, such as a dispersion, should carry over
+        matrix[row : row + small - column, column:] = np.eye(small - column)
+    return _Embedding(matrix, shift)
+
+
+def _by_names(large: Side, small: Side) -> _Embedding:
+    """Parameters of one name are the same, and the others are 0 unless the smaller model fixes them."""
+    names, fixed = large.model.names, small.model.fixed
+    same = np.array([[name == other for other in small.model.names] for name in names], dtype=float)
+    held = np.array([0.0 if name in small.model.names else fixed.get(name, 0.0) for name in names])
+    solution = np.linalg.solve(large.model.basis, np.column_stack([same @ small.model.basis, held]))
+    return _Embedding(solution[:, :-1], solution[:, -1])
+
+
+def _beside_the_estimate(pair: Pair, which: int) -> Array:
+    """A point of no special kind, as an estimate can be exactly zero in a balanced design."""
+    estimate = pair.fits[which].estimate
+    reach = 0.1 * np.sqrt(estimate.row_unit)
+    step = reach * estimate.inverse_root @ np.random.default_rng(0).standard_normal(len(estimate.theta))
+    lower, upper = estimate.model.bounds or (-np.inf, np.inf)
+    return estimate.theta + np.clip(step, (lower - estimate.theta) / 2, (upper - estimate.theta) / 2)
+
+
+def _agree(sides: Sides, point: Array, theta: Array, total: Total) -> bool:
+    def n_unequal(block: Block) -> int:
+        own, other = (
+            side.model.evaluate(at[None], side.own(block), 0).loglik
+            for side, at in zip(sides, (point, theta), strict=True)
+        )
+        return int(np.count_nonzero(~np.isclose(own, other, 1e-7, 1e-7 * min(np.abs(own).mean(), 1))))
+
+    return bool(total(n_unequal) == 0)
+
+
+def _is_irregular(large: Side, point: Array, glimpse: Block, in_full: Total) -> bool:
+    """Whether the point is on a bound, or some parameter has no effect there."""
+    lower, upper = large.model.bounds or (-np.inf, np.inf)
+    if ((point <= lower) | (point >= upper)).any():
+        return True
+
+    def effects(block: Block) -> Array:
+        return np.abs(large.model.evaluate(point[None], large.own(block), 1).scores[0]).sum(axis=1)
+
+    return not (effects(glimpse) > 0).all() and not (in_full(effects) > 0).all()
+
+
+def _complement(pair: Pair, larger: int, matrix: Array) -> Array:
+    """The rows H with H `matrix` = 0."""
+    estimate = pair.fits[larger].estimate
+    whitening = estimate.inverse_root.T @ estimate.hessian
+    return np.linalg.qr(whitening @ matrix, mode="complete").Q[:, matrix.shape[1] :].T @ whitening
+
+
+def _solved(products: Array, cross: Array) -> Array:
+    scale = unit_scale(products)[:, None]
+    return scale * np.linalg.lstsq(products * scale * scale.T, cross * scale, rcond=1e-13)[0]
+
+
+def _form(side: Side, block: Block) -> LinearForm:
+    form = side.model.linear_form(side.own(block))
+    assert form is not None
+    return form
+
+
+def _larger_first(pair: Pair, larger: int) -> Sides:
+    return pair.sides[larger], pair.sides[1 - larger]

@@ -1,0 +1,69 @@
+"""Two fits that are known to be of the same observations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.sample import Sample
+from misspec.core.terms import weighted
+from misspec.errors import InferenceError
+from misspec.inference.comparison.alignment import ROWS_AT_ONCE, numberings, on_common_rows, side_by_side
+from misspec.inference.comparison.responses import on_one_scale
+from misspec.inference.comparison.rivals import PREFIXES, Side, Sides
+from misspec.inference.fit import Fit
+from misspec.io.table import Notes
+
+GLIMPSE_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    fits: tuple[Fit, Fit]
+    sides: Sides
+    sample: Sample
+    """Its blocks hold the columns of both models."""
+    glimpse: Block
+    """A few of its rows."""
+    notes: Notes
+
+    @property
+    def has_jacobian(self) -> bool:
+        return any(side.transform for side in self.sides)
+
+    def log_jacobians(self) -> Array:
+        """What must be added to each fit's log-likelihood to put the two on one scale."""
+        sides = self.sides
+
+        def of_block(block: Block) -> Array:
+            each = np.stack([side.log_jacobian(block) for side in sides])
+            return weighted(each, block.multiplier).sum(axis=1)
+
+        return self.sample.total(of_block, ROWS_AT_ONCE) if self.has_jacobian else np.zeros(2)
+
+
+def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
+    errors = []
+    for numbering in numberings(first.estimate.sample, second.estimate.sample):
+        try:
+            fits = on_common_rows(first, second, numbering) if common_rows else (first, second)
+            is_refitted = fits[0] is not first or fits[1] is not second
+            return _checked(fits, numbering, refit_notes(fits[0]) if is_refitted else ())
+        except InferenceError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def refit_notes(fit: Fit) -> Notes:
+    return (f"The models were refitted on the {fit.nobs:,} {fit.estimate.model.observations} they share.",)
+
+
+def _checked(fits: tuple[Fit, Fit], numbering: Array | None, notes: Notes) -> Pair:
+    first, second = (fit.estimate for fit in fits)
+    sample = side_by_side(first.sample, second.sample, numbering)
+    glimpse = sample.thinned(GLIMPSE_ROWS + 2 * (len(first.theta) + len(second.theta))).table
+    sides = Side(first.model, first.theta, PREFIXES[0]), Side(second.model, second.theta, PREFIXES[1])
+    with np.errstate(all="ignore"):
+        sides, more = on_one_scale(sides, sample, glimpse)
+    return Pair(fits, sides, sample, glimpse, (*notes, *more))

@@ -1,0 +1,71 @@
+"""Two models over one sample, whose blocks hold the columns of both."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.comparable import Response
+from misspec.core.model import Model
+from misspec.inference.comparison.jacobian import Transform
+
+PREFIXES = ("first:", "second:")
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One of the two fits. It holds no rows, so that it is cheap to send to workers."""
+
+    model: Model
+    theta: Array
+    prefix: str
+    assumed: Response | None = None
+    """What the response is taken to be, if the model does not say."""
+    transform: Transform | None = None
+    """Set if the model's density must be turned into one of the untransformed response."""
+
+    def own(self, block: Block) -> Block:
+        """The block as this model reads it."""
+        mine = {name: values for name, values in block.columns.items() if name.startswith(self.prefix)}
+        return replace(block, columns={name.removeprefix(self.prefix): mine[name] for name in mine})
+
+    def response(self, block: Block) -> Response | None:
+        own = self.own(block)
+        if self.assumed is None:
+            return self.model.response(own)
+        return replace(self.assumed, values=own.columns[self.assumed.column])
+
+    def known_response(self, block: Block) -> Response:
+        response = self.response(block)
+        assert response is not None
+        return response
+
+    def log_jacobian(self, block: Block) -> Array:
+        if self.transform is None:
+            return np.zeros(len(block))
+        response = self.known_response(block)
+        log_slope = self.transform.undo(response.values)[1]
+        return log_slope if response.censoring is None else np.where(response.censoring, 0.0, log_slope)
+
+
+Sides = tuple[Side, Side]
+
+
+def both_columns(first: Block, second: Block) -> Block:
+    blocks = zip(PREFIXES, (first, second), strict=True)
+    return replace(first, columns={p + name: v for p, block in blocks for name, v in block.columns.items()})
+
+
+def rows_for(sides: Sides) -> int:
+    """How many rows to evaluate both models on at once."""
+    return min(side.model.block_rows for side in sides)
+
+
+def differences_and_scores(sides: Sides, block: Block) -> Array:
+    """Each row's log-likelihood ratio, then its scores in the first model and in the second."""
+    first, second = (side.model.evaluate(side.theta[None], side.own(block), 1) for side in sides)
+    ratio = first.loglik - second.loglik
+    if any(side.transform for side in sides):
+        ratio += sides[0].log_jacobian(block) - sides[1].log_jacobian(block)
+    return np.concatenate([ratio, first.scores[0], second.scores[0]])

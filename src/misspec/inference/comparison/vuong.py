@@ -1,0 +1,232 @@
+"""`compare`: work out how two models relate, and apply the test that is valid for them."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.core.arrays import Array, Seed
+from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice
+from misspec.inference import wchi2
+from misspec.inference.comparison.boundary import boundary_test
+from misspec.inference.comparison.moments import Moments, moments_of
+from misspec.inference.comparison.nested import lone_clusters_error, nested_tests, robust_covariance
+from misspec.inference.comparison.nesting import find_nesting
+from misspec.inference.comparison.pair import Pair, paired
+from misspec.inference.comparison.results import Comparison, RatioTest
+from misspec.inference.comparison.shi import DRAWS, shi_test
+from misspec.inference.fit import Fit
+from misspec.inference.laws import critical_value, probability, two_sided_pvalue
+from misspec.io.table import Notes
+
+METHODS = ("auto", "shi", "two_step", "vuong", "robust_lr", "wilks")
+_SUITED = {
+    "non-nested": ("auto", "shi", "two_step", "vuong"),
+    "nested": ("auto", "robust_lr", "wilks"),
+    "boundary": ("auto",),
+}
+N_SIMULATIONS = 199
+MOST_SIMULATIONS = 1_000_000
+LEAST_ALPHA = 10 / DRAWS
+ROUNDING = 1e-7
+"""Log-likelihoods of one observation that differ by less than this are the same."""
+MOST_LONE_PARAMETERS = 2
+"""Each parameter that rests on one cluster overfits it unpenalised. So few cannot make a test reject."""
+
+
+def compare(
+    first: Fit,
+    second: Fit,
+    *,
+    method: str = "auto",
+    nested: bool | str | None = None,
+    alpha: float = 0.05,
+    common_rows: bool = False,
+    names: Sequence[str] | None = None,
+    n_simulations: int | None = None,
+    rng: Seed = 0,
+    executor: Any = None,
+) -> Comparison:
+    """Test which of two models of the same observations is closer to the truth. Neither need be right.
+
+    Parameters
+    ----------
+    method
+        "auto" is Shi's test, or for nested models the robust likelihood ratio. The classical procedures
+        are "two_step" and "vuong", or for nested models "robust_lr" (its large-sample form) and "wilks".
+    nested
+        By default nesting is detected. Declare it with True, with the restriction as text such as "b = 1",
+        or with "boundary" if the smaller model lies on a bound of the larger. False rules it out.
+    alpha
+        The level of the verdict. Intervals have confidence 1 - `alpha`.
+    common_rows
+        If the fits dropped different rows, refit both on those they share.
+    names
+        What to call the two models.
+    n_simulations, rng, executor
+        For a model on the other's boundary: how many data sets to simulate, their seed, and where to work.
+    """
+    require_fits([first, second])
+    require_choice("method", method, METHODS)
+    if not isinstance(nested, bool | str | None):
+        raise SpecificationError('nested must be True, False, "boundary" or a restriction such as "b = 0".')
+    if names is not None and (isinstance(names, str) or len(names) != 2):
+        raise SpecificationError('names must name both models, as in names=("old", "new").')
+    n_simulations = simulations_for(n_simulations, checked_level(alpha))
+    own, other = map(str, names or (first.model, second.model))
+
+    pair = paired(first, second, common_rows)
+    logliks = np.array([fit.estimate.loglik for fit in pair.fits]) + pair.log_jacobians()
+    moments = moments_of(pair, float(logliks[0] - logliks[1]))
+    result = Comparison(
+        pair,
+        (own, other),
+        "identical",
+        RatioTest("No test", 0.0, 1.0),
+        None,
+        alpha,
+        moments.lr,
+        moments.variance / moments.n_units,
+        moments.weights,
+        _criteria(pair, logliks, moments),
+        lags=moments.lags,
+        notes=_notes(pair, moments),
+    )
+    if _are_identical(pair, moments):
+        return result
+
+    nesting = find_nesting(pair, nested)
+    relation = "non-nested" if nesting is None else "boundary" if nesting.on_boundary else "nested"
+    _require_suited(method, relation)
+    result = replace(result, relation=relation, larger=None if nesting is None else nesting.larger)
+    if nesting is None:
+        return _non_nested(result, moments, method)
+    if nesting.on_boundary:
+        return _decided(result, boundary_test(pair, moments, nesting.larger, n_simulations, rng, executor))
+    default, robust_lr, wilks = nested_tests(pair, moments, nesting)
+    result = replace(result, variance_test=_variance_test(moments), robust_lr=robust_lr, wilks=wilks)
+    return _decided(result, {"robust_lr": robust_lr, "wilks": wilks}.get(method, default))
+
+
+def require_fits(fits: Sequence[Any]) -> None:
+    for fit in fits:
+        if not isinstance(fit, Fit):
+            raise SpecificationError(
+                f"Only fits can be compared, not a {type(fit).__name__}. Call fit first."
+            )
+
+
+def checked_level(alpha: float) -> float:
+    if probability("alpha", alpha) < LEAST_ALPHA or alpha > 0.5:
+        raise SpecificationError(f"alpha must be from {LEAST_ALPHA:.2g} to 0.5, but it is {alpha}.")
+    return alpha
+
+
+def simulations_for(given: int | None, level: float) -> int:
+    """Enough simulations that a p-value can fall below `level`."""
+    if given is None:
+        return max(N_SIMULATIONS, math.ceil(2 / level) - 1)
+    if not isinstance(given, numbers.Integral) or (given + 1) * level < 1:
+        raise SpecificationError(
+            f"n_simulations must be a whole number of at least {math.ceil(1 / level) - 1} for the test to be "
+            f"able to reject, but it is {given!r}."
+        )
+    if given > MOST_SIMULATIONS:
+        raise LimitError(f"n_simulations is {given:,}, and the limit is {MOST_SIMULATIONS:,}.")
+    return int(given)
+
+
+def winner(result: Comparison, test: RatioTest) -> int:
+    """The model that is closer if the test rejects."""
+    return int(test.statistic < 0) if result.larger is None else result.larger
+
+
+def _decided(result: Comparison, test: RatioTest) -> Comparison:
+    return replace(result, test=test, preferred=winner(result, test) if test.pvalue <= result.alpha else None)
+
+
+def _non_nested(result: Comparison, moments: Moments, method: str) -> Comparison:
+    _require_few_lone_parameters(result.pair)
+    error = math.sqrt(moments.variance)
+    z = moments.lr / error
+    variance_test, shi = _variance_test(moments), shi_test(moments, result.alpha)
+    vuong = RatioTest("Vuong's z", z, float(two_sided_pvalue(z)))
+    two_step = RatioTest("Vuong's two-step test", z, max(variance_test.pvalue, vuong.pvalue))
+
+    table = result.criteria.to_numpy(copy=True)
+    difference, margin = table[:, 2], 2 * error * critical_value(1 - result.alpha, moments.df)
+    table[:, 3:] = np.column_stack([difference - margin, difference + margin, -difference / (2 * error)])
+    criteria = pd.DataFrame(table, result.criteria.index, result.criteria.columns)
+    result = replace(
+        result, criteria=criteria, variance_test=variance_test, vuong=vuong, two_step=two_step, shi=shi
+    )
+    return _decided(result, {"vuong": vuong, "two_step": two_step}.get(method, shi))
+
+
+def _variance_test(moments: Moments) -> RatioTest:
+    weights = moments.weights**2
+    pvalue = float(wchi2.sf(moments.variance, weights))
+    return RatioTest("Vuong's variance test", moments.variance, pvalue, weights=weights)
+
+
+def _criteria(pair: Pair, logliks: Array, moments: Moments) -> pd.DataFrame:
+    sizes = np.array([len(fit.names) for fit in pair.fits])
+    penalties = moments.penalties + np.array([fit.is_held.sum() for fit in pair.fits])
+    values = np.array([2 * sizes, sizes * math.log(pair.sample.nobs), 2 * penalties]) - 2 * logliks
+    table = np.column_stack([values, values[:, 0] - values[:, 1], np.full((3, 3), np.nan)])
+    return pd.DataFrame(
+        table, ["aic", "bic", "tic"], ["first", "second", "difference", "lower", "upper", "z"]
+    )
+
+
+def _are_identical(pair: Pair, moments: Moments) -> bool:
+    nobs = pair.sample.nobs
+    rounding = ROUNDING * max(pair.fits[0].estimate.row_unit, abs(pair.fits[0].estimate.loglik) / nobs)
+    if moments.variance > nobs * rounding**2:
+        return False
+    if abs(moments.lr) > nobs * rounding:
+        raise InferenceError(
+            "The log-likelihoods differ by the same amount in every unit, "
+            f"{moments.lr / moments.n_units:.4g}, so there is no variance to test it by. Check that neither "
+            "likelihood lacks a constant."
+        )
+    return True
+
+
+def _require_suited(method: str, relation: str) -> None:
+    if method not in _SUITED[relation]:
+        how = "nested on a boundary" if relation == "boundary" else relation
+        raise InferenceError(
+            f"The models are {how}, and there the method {method!r} is not valid. Use "
+            f"{listing(map(repr, _SUITED[relation])).replace(' and ', ' or ')}, or set nested if they relate "
+            "otherwise."
+        )
+
+
+def _require_few_lone_parameters(pair: Pair) -> None:
+    if not pair.sample.cluster_names:
+        return
+    alone = [robust_covariance(fit, None).alone for fit in pair.fits]
+    counts = [
+        0 if a is None else np.sum(a * f.estimate.hessian) for a, f in zip(alone, pair.fits, strict=True)
+    ]
+    if round(abs(counts[0] - counts[1])) > MOST_LONE_PARAMETERS:
+        raise lone_clusters_error(pair.fits[int(np.argmax(counts))])
+
+
+def _notes(pair: Pair, moments: Moments) -> Notes:
+    notes = list(pair.notes)
+    for fit in pair.fits:
+        if fit.boundary:
+            notes.append(
+                f"{listing(fit.boundary)} was estimated on its boundary, which left {fit.model} to compare."
+            )
+    if any(fit.covariance.lags != moments.lags for fit in pair.fits):
+        notes.append(f"The fits allow for serial dependence differently. Both get {moments.lags} lags here.")
+    if pair.sample.weight_name:
+        notes.append(f"The sampling weights {pair.sample.weight_name} are scaled to mean 1.")
+    return tuple(notes)

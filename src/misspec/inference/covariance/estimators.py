@@ -1,0 +1,262 @@
+"""Covariances of an estimate, each with the reference law for its tests."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block, product
+from misspec.core.matrices import is_definite, scaled_inverse, unit_scale
+from misspec.core.products import gram
+from misspec.core.terms import weighted
+from misspec.errors import InferenceError, listing, require_choice, row_listing
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.sums import score_weights
+from misspec.estimation.units import sandwiches
+from misspec.inference.covariance.hac import HAC, long_run_sum
+from misspec.inference.covariance.jackknife import ALONE, jackknife
+from misspec.inference.covariance.satterthwaite import Freedom
+
+FEW_CLUSTERS = 15
+NO_VARIATION = 1e-14
+"""A variance below this share of the classical one, in the log-likelihood's units, is rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance of theta, in the model's working basis."""
+
+    name: str
+    description: str
+    matrix: Array
+    df: float = math.inf
+    """The degrees of freedom of t tests. Infinity means the normal law."""
+    freedoms: tuple[Freedom, ...] = ()
+    """For each way of clustering, what lowers `df` for an estimate that rests on few units."""
+    most_restrictions: float = math.inf
+    alone: Array | None = None
+    """The part of the inverse Hessian in directions that rest on one unit. They have no robust error."""
+    lags: int | None = None
+    notes: tuple[str, ...] = ()
+
+    def dfs(self, rows: Array) -> Array:
+        """The degrees of freedom of each contrast on theta."""
+        return np.min(
+            [np.full(len(rows), self.df), *(freedom.each(rows) for freedom in self.freedoms)], axis=0
+        )
+
+    def joint_df(self, rows: Array) -> float:
+        return min([self.df, *(freedom.joint(rows) for freedom in self.freedoms)])
+
+    def wald_df(self, rows: Array) -> float:
+        """A quadratic form inverts the covariance, so it also suffers from long tails in the scores."""
+        return min([self.joint_df(rows), *(freedom.observed(rows) for freedom in self.freedoms)])
+
+
+def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
+    if estimate.sample.cluster_names and estimate.sample.n_units < 2:
+        raise InferenceError(
+            f"All rows are in one cluster of {estimate.sample.cluster_names[0]}, and two are needed."
+        )
+    if not isinstance(choice, HAC):
+        require_choice("covariance", choice, _BY_NAME)
+    if not len(estimate.theta):
+        return Covariance("none", "none, as every parameter is on a bound", np.empty((0, 0)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
+    if _is_rounding(estimate, found.matrix):
+        unit = "cluster" if estimate.sample.cluster_names else "observation"
+        raise InferenceError(
+            f"There are no robust errors, because the model fits every {unit} exactly, to within rounding. "
+            f"Check that the response varies and is not in tiny units, and that each {unit} does not have "
+            "its own terms."
+        )
+    return found
+
+
+def _is_rounding(estimate: Estimate, matrix: Array) -> bool:
+    """Whether a covariance is no more than the rounding of theta, or of the scores, would give."""
+    of_theta = estimate.hessian.diagonal() @ np.spacing(estimate.theta) ** 2
+    return bool(np.sum(matrix * estimate.hessian) < of_theta + NO_VARIATION * estimate.row_unit)
+
+
+def _jackknife(estimate: Estimate) -> Covariance:
+    sample = estimate.sample
+    if len(sample.cluster_names) == 2:
+        return _two_way(estimate, _jackknife)
+    matrix, alone, has_heavy_units = jackknife(estimate)
+    df = sample.n_units - (1 if sample.cluster_names else len(matrix))
+    freedoms = (Freedom(estimate, df),) * has_heavy_units
+    result = Covariance("jackknife", "jackknife", matrix, df, freedoms, df, alone)
+    if not sample.cluster_names:
+        return result
+    return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
+
+
+def _sandwich(estimate: Estimate) -> Covariance:
+    sample = estimate.sample
+    if len(sample.cluster_names) == 2:
+        return _two_way(estimate, _sandwich)
+    result = _with_lone_directions(estimate, "sandwich", plain_sandwich(estimate))
+    if not sample.cluster_names:
+        return result
+    return _clustered(estimate, replace(result, matrix=result.matrix * sample.n_units / (sample.n_units - 1)))
+
+
+def plain_sandwich(estimate: Estimate) -> Array:
+    """A^-1 B A^-1 / n, with no small-sample factor."""
+    bread, meat = estimate.inverse_hessian[None], estimate.outer[None]
+    return sandwiches(estimate.model, estimate.sample, estimate.theta[None], bread, meat)[0]
+
+
+def _with_lone_directions(estimate: Estimate, name: str, matrix: Array) -> Covariance:
+    """A direction that rests on one unit has no score, so only a singular meat calls for finding them."""
+    meat = estimate.hessian @ matrix @ estimate.hessian
+    if not np.isfinite(meat).all():
+        raise InferenceError(
+            "The scores overflow, so there are no robust errors. Look for extreme values in the data or the "
+            "offset. If this is a score test, the hypothesis is too far from the data: use wald."
+        )
+    alone = jackknife(estimate).alone if _is_singular(meat, estimate) else None
+    return Covariance(name, name, matrix, alone=alone)
+
+
+def _is_singular(meat: Array, estimate: Estimate) -> bool:
+    scale = unit_scale(estimate.hessian)
+    scaled = meat * np.outer(scale, scale)
+    return not is_definite(scaled - 1e-12 * np.trace(scaled) * np.eye(len(scale)))
+
+
+def _clustered(estimate: Estimate, result: Covariance) -> Covariance:
+    count, name = estimate.sample.n_units, estimate.sample.cluster_names[0]
+    notes: tuple[str, ...] = ()
+    if count < FEW_CLUSTERS:
+        trust = (
+            "rough"
+            if math.isfinite(result.df)
+            else "too small and tests too eager; the jackknife does better"
+        )
+        notes = (f"With so few clusters ({count} of {name}), the standard errors are {trust}.",)
+    description = f"{result.name}, {count:,} clusters of {name}"
+    return replace(result, description=description, most_restrictions=count - 1, notes=notes)
+
+
+def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> Covariance:
+    first, second, both = (
+        one_way(replace(estimate, sample=estimate.sample.clustered_by(way))) for way in range(3)
+    )
+    matrix, notes = first.matrix + second.matrix - both.matrix, first.notes + second.notes
+    root = estimate.hessian @ estimate.inverse_root
+    values, vectors = np.linalg.eigh(root.T @ matrix @ root)  # in a basis where units do not matter
+    if values[0] < -1e-12 * values[-1]:
+        back = estimate.inverse_root @ vectors
+        matrix = (back * np.maximum(values, 0)) @ back.T
+        notes += ("The two-way covariance had negative eigenvalues, which were set to zero.",)
+    alone = [part.alone for part in (first, second) if part.alone is not None]
+    return replace(
+        first,
+        description=f"{first.description} and {second.description.partition(', ')[2]}",
+        matrix=matrix,
+        df=min(first.df, second.df),
+        freedoms=first.freedoms + second.freedoms,
+        most_restrictions=min(first.most_restrictions, second.most_restrictions),
+        alone=np.sum(alone, axis=0) if alone else None,
+        notes=notes,
+    )
+
+
+def _hessian(estimate: Estimate) -> Covariance:
+    return Covariance(
+        "hessian", "inverse Hessian", estimate.inverse_hessian, notes=_classical_notes(estimate)
+    )
+
+
+def _opg(estimate: Estimate) -> Covariance:
+    if len(estimate.sample.cluster_names) == 2 or _is_singular(estimate.outer, estimate):
+        raise InferenceError(
+            "The outer product of the scores has no inverse here: that needs more independent units than "
+            "parameters, and no parameter that rests on one unit. Use another covariance."
+        )
+    matrix = scaled_inverse(estimate.outer)
+    return Covariance("opg", "outer product of scores", matrix, notes=_classical_notes(estimate))
+
+
+def _classical_notes(estimate: Estimate) -> tuple[str, ...]:
+    if estimate.sample.weight_name:
+        return ("These errors ignore the sampling design, and take the weights scaled to mean 1.",)
+    return ("These errors are valid only if the model is right.",)
+
+
+def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
+    """Each row's score is divided by (1 - h)^(power / 2), where h is its hat value."""
+    model, sample = estimate.model, estimate.sample
+    if sample.cluster_names:
+        raise InferenceError(
+            f"{name} treats rows as independent. With clusters use 'jackknife' or 'sandwich'."
+        )
+
+    def sandwich(block: Block) -> tuple[Array, list[Array], list[int]]:
+        terms = model.evaluate(estimate.theta[None], block)
+        if (found := terms.leverage(estimate.hessian, block.weights)) is None:
+            raise InferenceError(
+                f"{name} is for models with a single regression. Use 'jackknife', its general form."
+            )
+        hat, n_coefficients = found
+        weights = product(score_weights(block), (1 - hat) ** -power)
+        return (
+            gram(estimate.inverse_hessian @ terms.scores[0], weights),
+            [block.rows[hat > 1 - ALONE]],
+            [n_coefficients],
+        )
+
+    total, lone_rows, (n_coefficients, *_) = sample.total(sandwich, model.block_rows)
+    if power and len(rows := np.concatenate(lone_rows)):
+        alone = jackknife(estimate).alone
+        shares = lone_shares(model.basis, 0 * total if alone is None else alone, estimate.inverse_hessian)
+        terms = listing(term for term, share in zip(model.names, shares, strict=True) if share > ALONE)
+        raise InferenceError(
+            f"{name} is undefined, because the leverage is 1 in {row_listing(rows)}, on which "
+            f"{terms or 'the fit'} rests alone. Use 'jackknife', which gives errors for the other "
+            "parameters, or remove the term."
+        )
+    df = sample.nobs - n_coefficients
+    return replace(_with_lone_directions(estimate, name, total if power else total * sample.nobs / df), df=df)
+
+
+def _hac(estimate: Estimate, choice: HAC) -> Covariance:
+    root = estimate.inverse_root  # in this basis, rows that count for little keep their digits
+
+    def scores(block: Block) -> Array:
+        each = estimate.model.evaluate(estimate.theta[None], block, 1).scores[0]
+        return weighted(root.T @ each, block.weights)
+
+    meat, lags = long_run_sum(estimate.sample, scores, choice.lags, estimate.model.block_rows)
+    return replace(
+        _with_lone_directions(estimate, "hac", root @ meat @ root.T),
+        description=f"HAC with {lags} Bartlett lags",
+        lags=lags,
+    )
+
+
+def variances(rows: Array, matrix: Array) -> Array:
+    """The variance of each linear combination of theta in `rows`."""
+    return np.vecdot(rows @ matrix, rows)
+
+
+def lone_shares(rows: Array, alone: Array, inverse_hessian: Array) -> Array:
+    """The share of each combination's classical variance that rests on a single unit."""
+    return variances(rows, alone) / variances(rows, inverse_hessian)
+
+
+_BY_NAME: dict[str, Callable[[Estimate], Covariance]] = {
+    "jackknife": _jackknife,
+    "sandwich": _sandwich,
+    "hessian": _hessian,
+    "opg": _opg,
+    "hc1": lambda estimate: _hc(estimate, "hc1", 0),
+    "hc2": lambda estimate: _hc(estimate, "hc2", 1),
+    "hc3": lambda estimate: _hc(estimate, "hc3", 2),
+    "hac": lambda estimate: _hac(estimate, HAC()),
+}

@@ -1,0 +1,88 @@
+"""Long-run variances of serially dependent rows, with Bartlett weights and no prewhitening."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.matrices import unit_scale
+from misspec.core.products import gram
+from misspec.core.sample import Sample
+from misspec.errors import InferenceError, SpecificationError
+
+Series = Callable[[Block], Array]
+"""Gives m series of mean zero for a block's rows, shape (m, n)."""
+
+
+@dataclass(frozen=True)
+class HAC:
+    """A covariance for rows in time order. Lag j has weight 1 - j / (lags + 1).
+
+    Without `lags`, Andrews' (1991) rule chooses them from the scores' first autocorrelations.
+    """
+
+    lags: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.lags is not None and (not isinstance(self.lags, numbers.Integral) or self.lags < 0):
+            raise SpecificationError(f"lags must be a whole number, zero or more, but it is {self.lags!r}.")
+
+
+def long_run_sum(sample: Sample, series: Series, lags: int | None, block_rows: int) -> tuple[Array, int]:
+    """The weighted sum of products of the series at all lags, and the number of lags."""
+    if sample.cluster_names or sample.has_counts:
+        raise InferenceError(
+            "HAC needs one row per period, in time order, so it cannot go with clusters or frequency "
+            "weights. Use one or the other."
+        )
+    if lags is None:
+        lags = _automatic_lags(sample, series, block_rows)
+    if lags >= sample.n_rows:
+        raise InferenceError(f"HAC has {lags:,} lags but there are only {sample.n_rows:,} rows. Use fewer.")
+    return sample.total(lambda block: _Stretch.of(series(block), lags), block_rows).total, lags
+
+
+def _automatic_lags(sample: Sample, series: Series, block_rows: int) -> int:
+    plain, with_one = (long_run_sum(sample, series, lags, block_rows)[0] for lags in (0, 1))
+    both = np.outer(unit_scale(plain), unit_scale(plain))
+    ratios = np.linalg.pinv(plain * both, hermitian=True) @ ((with_one - plain) * both)
+    rho = np.clip(np.linalg.eigvals(ratios).real, -0.97, 0.97)  # eigenvalues do not depend on the basis
+    bandwidth = 1.1447 * (np.mean((2 * rho / (1 - rho**2)) ** 2) * sample.n_rows) ** (1 / 3)
+    return int(min(bandwidth, sample.n_rows // 4))
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretch:
+    """The sum within consecutive rows, with their first and last few so that stretches can be joined."""
+
+    total: Array
+    head: Array
+    tail: Array
+    lags: int
+
+    @classmethod
+    def of(cls, values: Array, lags: int) -> "_Stretch":
+        return cls(_bartlett(values, lags), values[:, :lags].copy(), _last(values, lags).copy(), lags)
+
+    def __add__(self, later: "_Stretch") -> "_Stretch":
+        lags = self.lags
+        joint = _bartlett(np.hstack([self.tail, later.head]), lags)
+        across = joint - _bartlett(self.tail, lags) - _bartlett(later.head, lags)
+        head, tail = (
+            np.hstack([self.head, later.head])[:, :lags],
+            _last(np.hstack([self.tail, later.tail]), lags),
+        )
+        return _Stretch(self.total + later.total + across, head, tail, lags)
+
+
+def _bartlett(values: Array, lags: int) -> Array:
+    """Two rows j apart share lags + 1 - j windows of length lags + 1, so one product does every lag."""
+    running = np.cumsum(np.pad(values, ((0, 0), (lags + 1, lags))), axis=1)
+    return gram(running[:, lags + 1 :] - running[:, : -lags - 1]) / (lags + 1)
+
+
+def _last(values: Array, count: int) -> Array:
+    return values[:, max(values.shape[1] - count, 0) :]

@@ -1,0 +1,166 @@
+"""Degrees of freedom for estimates that rest on few units, such as the effect of three treated clusters.
+
+The jackknife variance of a contrast c is a sum of one squared term per unit. If the model is right, unit i's
+term has variance c' M_i c and covariance -c' M_i nA M_j c with unit j's, where M_i = (nA - H_i)^-1 - (nA)^-1.
+Satterthwaite's rule turns those into degrees of freedom. A joint test matches a Wishart matrix instead.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.terms import leverages_of, weighted
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.units import Units, total_over_units
+from misspec.inference.covariance.jackknife import (
+    ALONE,
+    HEAVY,
+    MOST_CELLS,
+    MOST_NONCONCAVE_LEVERAGE,
+    cluster_block_rows,
+    gains,
+)
+
+HEAVIEST = 23
+"""Covariances count only between units that each hold over one part in this many of the variance."""
+CREDIT = 1.5
+"""The jackknife errs high where units are few. That is worth this factor on the degrees of freedom."""
+MATTERS = 0.04
+"""The nominal degrees of freedom stand unless restrictions / df rises by this, about a point of level."""
+
+
+class _Heavy(NamedTuple):
+    """Some units' leverages (U, r) and their directions (U, k, r), and how often each unit occurs."""
+
+    leverages: Array
+    vectors: Array
+    counts: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Freedom:
+    """Methods take contrasts on theta. The pass over the rows waits until one is called."""
+
+    estimate: Estimate
+    nominal: float
+
+    def each(self, rows: Array) -> Array:
+        """The degrees of freedom of each contrast's t test."""
+        if self._heavy is None:
+            return np.full(len(rows), self.nominal)
+        whitened = rows @ self.estimate.inverse_root
+        whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), 1e-300)
+        cells = self._heavy.leverages.size + HEAVIEST * self._heavy.vectors[0].size
+        chunks = np.array_split(whitened[..., None], min(1 + len(rows) * cells // MOST_CELLS, len(rows)))
+        return self._df(np.concatenate([_noise(self._heavy, spans) for spans in chunks]) / CREDIT, 1)
+
+    def joint(self, rows: Array) -> float:
+        """The same for the joint test of all the contrasts."""
+        if self._heavy is None:
+            return self.nominal
+        span, sizes, _ = np.linalg.svd((rows @ self.estimate.inverse_root).T, full_matrices=False)
+        span = span[:, sizes > 1e-10 * sizes[0]]
+        return float(self._df(_noise(self._heavy, span[None]) / CREDIT, span.shape[1])[0])
+
+    def observed(self, rows: Array) -> float:
+        """Satterthwaite's rule on the units' own pulls on several contrasts. Long tails make it low."""
+        estimate, model = self.estimate, self.estimate.model
+        pull = rows @ estimate.inverse_hessian
+        values, vectors = np.linalg.eigh(pull @ estimate.outer @ pull.T)
+        kept = values > 1e-10 * values[-1]
+        if (q := int(kept.sum())) < 2:
+            return self.nominal
+        whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ pull
+
+        def pulls(block: Block, units: Units) -> tuple[Array]:
+            return (units.sum(whitened @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
+
+        def fourth_powers(pulls: Array, counts: Array | None) -> float:
+            return float(weighted(np.sum(pulls**2, axis=0) ** 2, counts).sum())
+
+        total = total_over_units(estimate.sample, pulls, fourth_powers, model.block_rows)
+        return float(self._df(np.array((total - q / estimate.sample.n_units) / (q * (q + 1))), q))
+
+    def _df(self, noise: Array, restrictions: int) -> Array:
+        matters = restrictions * (noise - 1 / self.nominal) > MATTERS
+        return np.where(matters, 1 / np.maximum(noise, 1e-300), self.nominal)
+
+    @functools.cached_property
+    def _heavy(self) -> _Heavy | None:
+        estimate = self.estimate
+        model, sample, theta = estimate.model, estimate.sample, estimate.theta[None]
+        inverse, root = estimate.inverse_hessian, estimate.inverse_root
+
+        def of_rows(block: Block) -> list[_Heavy]:
+            terms = model.evaluate(theta, block)
+            rows = np.flatnonzero(weighted(terms.traces(inverse[None, None])[0, 0], block.weights) > HEAVY)
+            counts = np.ones(len(rows)) if block.counts is None else block.counts[rows]
+            return [_kept(*terms.leverages(root, block.weights, rows), counts)] if len(rows) else []
+
+        def hessians(block: Block, units: Units) -> tuple[Array]:
+            each = model.evaluate(theta, block).hessians(units.weights, units.starts, units.ends)
+            return (np.moveaxis(each, 0, -1),)
+
+        def of_clusters(hessians: Array, counts: Array | None) -> list[_Heavy]:
+            each = np.moveaxis(hessians, -1, 0)
+            heavy = each[each.reshape(len(each), -1) @ inverse.ravel() > HEAVY]
+            return [_kept(*leverages_of(heavy, root), np.ones(len(heavy)))] if len(heavy) else []
+
+        if sample.cluster_names:
+            pieces = total_over_units(sample, hessians, of_clusters, cluster_block_rows(estimate))
+        else:
+            pieces = sample.total(of_rows, model.block_rows)
+        return _joined(pieces) if pieces else None
+
+
+def _noise(heavy: _Heavy, spans: Array) -> Array:
+    """One over the degrees of freedom, for m sets of q orthonormal contrasts: shape (m, k, q)."""
+    leverages, vectors, counts = heavy
+    (m, _, q), gain = spans.shape, gains(leverages)[..., None]
+    # Shape (m, U, r, q).
+    along = (spans.mT.reshape(m * q, -1) @ vectors).reshape(len(vectors), m, q, -1).transpose(1, 0, 3, 2)
+    held, inflated = (
+        (along * (counts[:, None, None] * each)).reshape(m, -1, q).mT @ along.reshape(m, -1, q)
+        for each in (leverages[..., None], gain)
+    )
+    # The other units hold the rest. With negative curvature left out, that could seem less than nothing.
+    rest, turn = np.linalg.eigh(np.eye(q) - held)
+    mean = inflated + (turn * np.maximum(rest, 0)[:, None]) @ turn.mT
+    along = (along.reshape(m, -1, q) @ np.linalg.inv(np.linalg.cholesky(mean)).mT).reshape(along.shape)
+    roots = along * np.sqrt(gain)
+    own = _moments(roots.mT @ roots if q <= roots.shape[2] else roots @ roots.mT)
+
+    shares = np.sum(roots**2, axis=(2, 3)) / q
+    top = np.argsort(-shares, axis=1)[:, : np.sum(shares > 1 / HEAVIEST, axis=1).max()]
+    along *= (shares > 1 / HEAVIEST)[..., None, None]
+    pulls = vectors[top] @ np.take_along_axis(along * gain, top[..., None, None], axis=1)  # (m, top, k, q)
+    pairs = counts[top][:, :, None] * (counts[top][:, None] - np.eye(top.shape[1]))
+    shared = np.sum(pairs * _moments(pulls.mT[:, :, None] @ pulls[:, None]), axis=(1, 2))
+    return (own @ counts + shared) / (q * (q + 1))
+
+
+def _moments(matrices: Array) -> Array:
+    """tr(S S) + tr(S)^2: what a covariance S between two units' terms adds to the variance of their sum."""
+    return np.sum(matrices * matrices.mT, axis=(-2, -1)) + np.trace(matrices, axis1=-2, axis2=-1) ** 2
+
+
+def _joined(pieces: list[_Heavy]) -> _Heavy:
+    rank = max(piece.leverages.shape[1] for piece in pieces)
+
+    def widened(values: Array) -> Array:
+        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, rank - values.shape[-1])])
+
+    each = [(widened(leverages), widened(vectors), counts) for leverages, vectors, counts in pieces]
+    return _Heavy(*map(np.concatenate, zip(*each, strict=True)))
+
+
+def _kept(leverages: Array, vectors: Array, counts: Array) -> _Heavy:
+    """Drop negative curvature, and the directions that a unit has to itself, which have no error at all."""
+    leverages = np.where((leverages < 0) | (np.abs(1 - leverages) < ALONE), 0.0, leverages)
+    leverages = np.where(leverages > 1, MOST_NONCONCAVE_LEVERAGE, leverages)
+    used = leverages.max(axis=0) >= min(1e-3 * HEAVY, leverages.max())
+    return _Heavy(leverages[:, used], vectors[..., used], counts)

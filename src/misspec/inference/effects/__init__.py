@@ -1,0 +1,1 @@
+"""What a fit expects of the response, and how that changes with the variables."""

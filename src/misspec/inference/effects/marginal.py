@@ -1,0 +1,232 @@
+"""Predictions, average marginal effects and contrasts, with the fit's own robust errors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
+from misspec.inference.covariance.estimators import lone_shares, variances
+from misspec.inference.covariance.jackknife import ALONE
+from misspec.inference.effects.contrasts import chosen_effects
+from misspec.inference.effects.population import Population
+from misspec.inference.fit import Fit
+from misspec.inference.hypotheses.delta import Delta
+from misspec.inference.laws import critical_value, probability
+from misspec.models.regression.means import Change, Mean, MeanOfRows
+from misspec.models.regression.variables import Variables
+from misspec.result import Plottable
+
+STATISTICS = ("estimate", "se", "lower", "upper")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Effects(Delta, Plottable):
+    """Effects on the expected response, averaged over rows.
+
+    A slope has its variable's name, a contrast is "g[b - a]", and a rise of 10 is "x[+10]". For a response of
+    levels there is one of each for every level's probability, named "LEVEL:x".
+    """
+
+    model: str
+    averaged_over: str
+    notes: tuple[str, ...] = ()
+
+    view = "effects"
+    exported = ("model", *Delta.exported, "averaged_over", "notes")
+
+
+def predict(
+    fit: Fit,
+    data: Any = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    average: bool = False,
+    weights: Any = None,
+    confidence_level: float = 0.95,
+) -> pd.DataFrame:
+    """The expected response in each row: its `estimate`, `se`, and an interval from `lower` to `upper`.
+
+    For a multinomial or ordered response, each of the four has a column for every level's probability.
+
+    Parameters
+    ----------
+    data
+        The rows to predict, by default those of the fit. A row with a missing value gets NaN.
+    at
+        Values to give some variables in every row.
+    average, weights
+        Give the average over the rows, as one row. `weights` are as in `marginal_effects`.
+    """
+    mean, level = _mean_of(fit), probability("confidence_level", confidence_level)
+    _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
+    is_as_fitted = data is None and not at
+    population = None if is_as_fitted else _population(fit, mean, data, at, weights, average)
+    sample = fit.estimate.sample if population is None else population.sample
+
+    def rows_of(block: Block) -> MeanOfRows:
+        return mean.on(block if population is None else population.read(block)[1])
+
+    def summed(block: Block) -> tuple[Array, float]:
+        return rows_of(block).total(Change(), block.row_weights), block.row_weights.sum()
+
+    def each_row(block: Block) -> tuple[list[Array], list[Array]]:
+        return [block.rows], [_intervals(fit, rows_of(block), level)]
+
+    if average:
+        total = np.divide(*sample.total(summed, mean.block_rows))
+        value, (error, margin) = total[:, :1], _errors_and_margins(fit, total[:, None, 1:], level)
+        limits = _limits(mean, value, margin, logs=mean.model.family.discrete)
+        return _frame(mean, np.stack([value, error, *limits]), pd.Index(["average"]))
+    positions, pieces = sample.total(each_row, mean.block_rows)
+    frame = _frame(mean, np.concatenate(pieces, axis=-1), pd.Index(np.concatenate(positions))).sort_index()
+    if population is not None and population.n_given is not None:
+        frame = frame.reindex(range(population.n_given))
+    return frame if sample.index is None else frame.set_axis(sample.index[frame.index])
+
+
+def _frame(mean: Mean, values: Array, index: pd.Index) -> pd.DataFrame:
+    columns = pd.MultiIndex.from_product([STATISTICS, mean.levels]) if mean.levels else STATISTICS
+    return pd.DataFrame(values.reshape(-1, len(index)).T, index, columns)
+
+
+def _intervals(fit: Fit, rows: MeanOfRows, level: float) -> Array:
+    """Shape (4, L, n). Intervals are made on a scale on which they cannot leave the mean's range."""
+    value, slopes = rows.value(rows.predictors), rows.slopes(rows.predictors)
+    if rows.mean.levels or len(rows.mean.model.slices) > 1:
+        error, margin = _errors_and_margins(fit, rows.gradients(slopes), level)
+        return np.stack([value, error, *_limits(rows.mean, value, margin, logs=True)])
+    own = slopes.get(0, np.zeros_like(value))
+    relative = {j: np.where(own == 0, 0.0, slope / own) for j, slope in slopes.items()}
+    on_predictor = rows.gradients(relative | {0: np.ones_like(value)})
+    error, margin = _errors_and_margins(fit, on_predictor, level)
+    first, *others = rows.predictors
+    ends = [rows.value([first + sign * margin, *others]) for sign in (-1, 1)]
+    return np.stack([value, error * np.abs(own), np.minimum(*ends), np.maximum(*ends)])
+
+
+def _limits(mean: Mean, value: Array, margin: Array, logs: bool) -> list[Array]:
+    """Symmetric in the log-odds of a probability, the log of a positive mean if `logs`, or else the mean."""
+    plain = [value - margin, value + margin]
+    with np.errstate(all="ignore"):
+        if mean.levels or mean.model.family.response == "binary":
+            limits = [expit(logit(value) + sign * margin / (value * (1 - value))) for sign in (-1, 1)]
+        else:
+            limits = [
+                value * np.exp(sign * margin / np.where(logs & (value > 0), value, np.nan))
+                for sign in (-1, 1)
+            ]
+    return list(np.where(np.isnan(limits), plain, limits))
+
+
+def marginal_effects(
+    fit: Fit,
+    variables: str | Sequence[str] | Mapping[str, Any] | None = None,
+    *,
+    data: Any = None,
+    at: Mapping[str, Any] | None = None,
+    weights: Any = None,
+) -> Effects:
+    """The average effect of each original variable on the expected response, through every term it enters.
+
+    Parameters
+    ----------
+    variables
+        Which ones, by default all in the formula. A number gets its slope, and a category or a 0/1 variable
+        gets contrasts with its reference. A dict chooses for each: "slope", a rise such as 10, or a list of
+        values whose first is the reference.
+    data
+        The rows to average over, by default those of the fit, with its weights.
+    at
+        Values to give some variables in every row.
+    weights
+        For the rows of `data`. By default they are in the column that weighted the fit, if there is one.
+    """
+    mean = _mean_of(fit)
+    population = _population(fit, mean, data, at, weights, is_averaged=True)
+    effects = chosen_effects(population, _typical(fit, population), variables, mean.block_rows)
+
+    def of_block(block: Block) -> tuple[Array, float]:
+        columns, encoded = population.read(block)
+        rows, weights = mean.on(encoded), block.row_weights
+        return np.concatenate([effect.totals(rows, columns, weights) for effect in effects]), weights.sum()
+
+    averages = np.divide(*population.sample.total(of_block, mean.block_rows)).swapaxes(0, 1)
+    values, gradients = np.hsplit(averages.reshape(-1, averages.shape[-1]), [1])
+    prefixes = [f"{level}:" for level in mean.levels] or [""]
+    labels = [prefix + label for prefix in prefixes for effect in effects for label in effect.labels]
+    if not (np.abs(averages) < 1e100).all():  # their variances have to be finite too
+        raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
+    errors, dfs = _errors_and_dfs(fit, gradients)
+    matrix = gradients @ fit.covariance.matrix @ gradients.T + 0 * np.outer(errors, errors)  # keeps the NaNs
+    return Effects(
+        pd.Series(values[:, 0], labels, name="estimate"),
+        pd.Series(errors, labels, name="se"),
+        pd.Series(dfs, labels, name="df", dtype=float),
+        pd.DataFrame(matrix, labels, labels),
+        fit.covariance.description,
+        fit.model,
+        _description(population),
+        (*filter(None, (effect.note for effect in effects)), *population.notes),
+    )
+
+
+def _mean_of(fit: Fit) -> Mean:
+    if not isinstance(fit, Fit):
+        raise SpecificationError(
+            f"The first argument must be one fit, not a {type(fit).__name__}. Of a stack, pass one of its "
+            "fits."
+        )
+    return Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
+
+
+def _population(fit: Fit, mean: Mean, data: Any, at: Any, weights: Any, is_averaged: bool) -> Population:
+    variables, at = Variables(mean.model), {} if at is None else at
+    if weights is not None and (data is None or not is_averaged):
+        raise SpecificationError("weights are for averages over the rows of data. Remove them.")
+    if data is None:
+        return Population.fitted(fit, variables, at)
+    return Population.given(
+        data, variables, at, weights, fit.estimate.sample.weight_name if is_averaged else None
+    )
+
+
+def _typical(fit: Fit, population: Population) -> Population:
+    """What kind a variable is, and its scale, are best judged on the fitted rows."""
+    if population.n_given is None or fit.estimate.sample.is_streamed:
+        return population
+    try:
+        return Population.fitted(fit, population.variables, {})
+    except (MisspecError, OSError):
+        return population
+
+
+def _description(population: Population) -> str:
+    sample = population.sample
+    text = f"the {sample.nobs:,} rows {'of the fit' if population.n_given is None else 'given'}"
+    weighted = f", weighted by {sample.weight_name}" if sample.weight_name else ""
+    held = listing(f"{name} = {value}" for name, value in population.at.items())
+    return text.replace("the 1 rows", "the one row") + weighted + (held and f", with {held}")
+
+
+def _errors_and_dfs(fit: Fit, gradients: Array) -> tuple[Array, Array]:
+    """Standard errors from gradients in theta. One that rests on a single unit is NaN."""
+    size = np.abs(gradients).max(axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        unit = np.where(size > 0, gradients / size, 0.0)  # so that squares neither overflow nor vanish
+        errors = size[..., 0] * np.sqrt(np.maximum(variances(unit, fit.covariance.matrix), 0))
+        if fit.covariance.alone is not None:
+            errors[lone_shares(unit, fit.covariance.alone, fit.estimate.inverse_hessian) > ALONE] = np.nan
+    dfs = fit.covariance.dfs(np.nan_to_num(unit).reshape(-1, unit.shape[-1]))
+    return errors, dfs.reshape(errors.shape)
+
+
+def _errors_and_margins(fit: Fit, gradients: Array, level: float) -> tuple[Array, Array]:
+    errors, dfs = _errors_and_dfs(fit, gradients)
+    distinct, places = np.unique(dfs, return_inverse=True)  # most are the same, and a quantile is slow
+    return errors, errors * critical_value(level, distinct)[places].reshape(dfs.shape)

@@ -1,0 +1,125 @@
+"""The rows that predictions and effects are made for, with their original columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from misspec.core.blocks import Block, source_key
+from misspec.core.sample import Sample
+from misspec.core.stream import Streamed
+from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
+from misspec.formula.dates import read_as_days
+from misspec.inference.fit import Fit
+from misspec.io.rows import Sampling, select_rows
+from misspec.io.table import Columns, as_table
+from misspec.models.regression.variables import Variables
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The sample's blocks hold each variable under its `source_key`."""
+
+    variables: Variables
+    sample: Sample
+    at: Mapping[str, Any]
+    """The values at which some variables are held in every row."""
+    n_given: int | None = None
+    """How many rows the user gave, complete or not. None means that these are the fitted rows."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def fitted(cls, fit: Fit, variables: Variables, at: Mapping[str, Any]) -> Self:
+        """A fit keeps only its design, so the columns are read again from the user's data."""
+        _check(variables, at)
+        sample = fit.estimate.sample
+        if isinstance(sample, Streamed):
+            return cls(variables, sample.with_sources(variables.names), at)
+        if fit.data is None:
+            raise InferenceError("The fitted rows are not in memory. Pass the rows to use as data.")
+        columns = as_table(fit.data).read(variables.names, variables.encoder.formula.categories)[0]
+        try:
+            return cls(variables, sample.map(lambda block: _with_sources(block, columns)), at)
+        except IndexError as error:
+            raise _changed() from error
+
+    @classmethod
+    def given(
+        cls, data: Any, variables: Variables, at: Mapping[str, Any], weights: Any, fitted_weights: str | None
+    ) -> Self:
+        """Without `weights`, the rows are weighted by the column `fitted_weights` if they have it."""
+        _check(variables, at)
+        table = as_table(_broadcast(data) if isinstance(data, Mapping) else data)
+        sampling = Sampling(
+            weights=fitted_weights if weights is None and fitted_weights in table.names else weights
+        )
+        names = [name for name in variables.names if name not in at]
+        labels = [name for name in names if variables.encoder.dtypes[name].name == "category"]
+        as_labels = variables.encoder.formula.categories.union(labels)
+        columns, notes = table.read([*names, *sampling.names()], as_labels)
+        for name in read_as_days(names, notes) - variables.encoder.dates:
+            raise DataError(f"{name} did not hold dates when the model was fitted, but now does. Convert it.")
+        any_column = columns or table.fetch(table.names[:1], table.names[:1])[0]
+        count = len(next(iter(any_column.values()), [0]))
+        position = max(columns, key=len, default="") + " "  # no column's name; it may be the only column
+        numbered = replace(as_table({**columns, position: np.arange(count)}), index=table.index)
+        rows = select_rows(numbered, [*names, position], sampling, names)
+        sample = rows.with_columns({source_key(name): rows.columns[name] for name in names})
+        return cls(variables, sample, at, count, (*notes, *rows.notes))
+
+    def read(self, block: Block) -> tuple[Columns, Block]:
+        """A block's variables, and the block with the designs that they make."""
+        variables = self.variables
+        names = [name for name in variables.names if source_key(name) in block.columns]
+        columns = {name: variables.as_fitted(name, block.columns[source_key(name)]) for name in names}
+        if self.n_given is None:
+            self._require_unchanged(columns, block)
+            if not self.at:
+                return columns, block
+        columns |= {name: variables.constant(name, value, len(block)) for name, value in self.at.items()}
+        for redundancy in variables.encoder.redundancies:
+            redundancy.require_estimable(columns, block.rows, "The prediction")
+        return columns, replace(block, columns=variables.encoder.encode(columns, block.rows))
+
+    def _require_unchanged(self, columns: Columns, block: Block) -> None:
+        try:
+            again = self.variables.encoder.encode(columns, block.rows)
+        except DataError as error:
+            raise _changed() from error
+        for name, values in again.items():
+            if not np.abs(values - block.columns[name]).max() <= 1e-4 * np.abs(values).max():
+                raise _changed()
+
+
+def _with_sources(block: Block, columns: Columns) -> Block:
+    sources = {source_key(name): values[block.rows] for name, values in columns.items()}
+    return replace(block, columns={**block.columns, **sources})
+
+
+def _broadcast(data: Mapping[str, Any]) -> Mapping[str, Any]:
+    """In a dict, a single value stands for every row."""
+    length = max((len(values) for values in data.values() if not pd.api.types.is_scalar(values)), default=1)
+    return {
+        name: [values] * length if pd.api.types.is_scalar(values) else values for name, values in data.items()
+    }
+
+
+def _check(variables: Variables, at: Mapping[str, Any]) -> None:
+    variables.require_row_by_row()
+    if not isinstance(at, Mapping):
+        raise SpecificationError('at must map variables to values, as in {"age": 40}.')
+    for name in at:
+        require_variable(variables, name)
+
+
+def require_variable(variables: Variables, name: str) -> None:
+    if name not in variables.names:
+        raise SpecificationError(
+            f"The model has no variable {name!r}. {suggestion(str(name), variables.names)}"
+        )
+
+
+def _changed() -> DataError:
+    return DataError("The data have changed since the fit. Fit again, or pass the rows to use as data.")

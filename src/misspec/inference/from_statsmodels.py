@@ -1,0 +1,118 @@
+"""`from_statsmodels`: give an existing fit every procedure that it can support."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from misspec.errors import EstimationError, SpecificationError
+from misspec.estimation.estimate import Estimate, estimate
+from misspec.estimation.sums import total_loglik
+from misspec.inference.covariance.estimators import covariance
+from misspec.inference.covariance.hac import HAC
+from misspec.inference.fit import Fit
+from misspec.models.statsmodels.binding import Conversion, convert
+from misspec.models.statsmodels.clusters import given_clusters, kept_clusters
+from misspec.models.statsmodels.rows import FittedRows
+
+NOTICEABLE_GAIN = 1e-3
+"""In log-likelihood: the estimates move by about 0.05 standard errors."""
+INDEPENDENT = ("nonrobust", "hc0", "hc1", "hc2", "hc3", "fixed scale", "fixed_scale")
+"""statsmodels' covariance types for independent rows, in lower case."""
+CLUSTERED = ("cluster", "cluster-crv3", "cluster-jk")
+"""Its types for one-way or two-way clusters."""
+
+
+def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any = None) -> Fit:
+    """A statsmodels fit as a `Fit`, once the two log-likelihoods are seen to agree.
+
+    It keeps the result's rows, offset, weights, clusters and HAC lags, and finishes the maximisation.
+
+    Parameters
+    ----------
+    result
+        What `fit()` returned for OLS, WLS, GLM, a discrete model, or any model with `loglikeobs`.
+    cov
+        As in `fit`. By default it is the jackknife, or HAC if the result used that.
+    cluster
+        A column of the formula's data, a Series, which is matched to the rows by label, or an array in
+        the order of the fitted rows. A list of two gives two-way clusters.
+    """
+    _require_plain_likelihood(result)
+    kind = str(getattr(result, "cov_type", "nonrobust")).lower()
+    rows = FittedRows.of(result.model)
+    if cluster is not None:
+        clusters = given_clusters(cluster, rows)
+    else:
+        clusters = kept_clusters(result.cov_kwds["groups"], rows) if kind in CLUSTERED else []
+    conversion = convert(result, rows, clusters)
+    bound = conversion.bound
+    notes = bound.notes
+    if kind not in (*INDEPENDENT, *CLUSTERED):
+        if cov is None and cluster is None:
+            cov = _serial_covariance(result, kind, len(rows))
+        else:
+            notes = (f"The result's {result.cov_type} covariance is replaced, as asked.", *notes)
+    try:
+        found = estimate(bound.model, bound.sample, conversion.start)
+    except EstimationError:
+        if conversion.is_black_box:
+            raise
+        found = estimate(bound.model, bound.sample)  # a search that begins at infinity cannot see the drift
+    notes = (*_notes(result, conversion, found), *notes)
+    return Fit(found, covariance(found, cov or "jackknife"), notes, conversion.data)
+
+
+def _require_plain_likelihood(result: Any) -> None:
+    lineage = {kind.__name__ for kind in type(getattr(result, "_results", result)).__mro__}
+    if not hasattr(result, "model") or not hasattr(result, "params") or isinstance(result, Fit):
+        raise SpecificationError(
+            "from_statsmodels needs the result of a statsmodels model's fit(), not a "
+            f"{type(result).__name__}."
+        )
+    is_penalised = any(name.startswith(("L1", "Regularized")) for name in lineage)
+    if is_penalised or hasattr(result.model, "penal") or getattr(result, "regularized", False):
+        raise SpecificationError(
+            "This fit is penalised, so it is not a maximum of the likelihood and these errors and tests "
+            "would not be valid. Fit the model without a penalty."
+        )
+    if hasattr(result, "constraints") or hasattr(result, "keep_index"):
+        raise SpecificationError(
+            "This fit is constrained. Convert the fit without constraints, and test them with ms.wald."
+        )
+    if result.model.endog is None:
+        raise SpecificationError("The result's data were removed. Fit it again, without remove_data().")
+
+
+def _serial_covariance(result: Any, kind: str, n_rows: int) -> HAC:
+    """Dependence between rows that the result allowed for is kept or refused, and never dropped unasked."""
+    if kind != "hac":
+        remedy = {
+            "hac-panel": "Pass its groups as cluster, which allows any dependence within each.",
+            "hac-groupsum": "Pass its periods as cluster, if different periods are independent.",
+        }.get(kind, "Pass cluster or cov, to say how the rows depend on each other.")
+        raise SpecificationError(f"There is no covariance like {result.cov_type!r} here. {remedy}")
+    lags = result.cov_kwds["maxlags"]
+    if lags is None:
+        lags = int(4 * (n_rows / 100) ** (2 / 9))  # statsmodels' rule
+    bartlett = 1 - np.arange(lags + 1) / (lags + 1)
+    if not np.allclose(result.cov_kwds["weights_func"](lags)[: lags + 1], bartlett):
+        raise SpecificationError(
+            f"The result's HAC kernel is not Bartlett's, which is the only one here. Pass cov=ms.HAC({lags}) "
+            "to use that."
+        )
+    return HAC(lags)
+
+
+def _notes(result: Any, conversion: Conversion, found: Estimate) -> Iterator[str]:
+    bound = conversion.bound
+    how = "numerical derivatives of its" if conversion.is_black_box else "the same"
+    yield f"Converted from statsmodels' {type(result.model).__name__}, with {how} log-likelihood."
+    if bound.sample.weight_name:
+        yield (
+            "The weights are taken as sampling weights. That leaves the coefficients and their robust errors "
+            "as they were, but not the log-likelihood."
+        )
+    start = conversion.start if found.boundary else conversion.start_with_scale_of(found.theta)
+    if (gain := found.loglik - total_loglik(bound.model, bound.sample, start[None])[0]) > NOTICEABLE_GAIN:
+        yield f"statsmodels had stopped short of the maximum, by {gain:.3g} in log-likelihood."

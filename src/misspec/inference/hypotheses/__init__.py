@@ -1,0 +1,1 @@
+"""Tests and intervals for the parameters and for functions of them."""

@@ -1,0 +1,86 @@
+"""Errors and intervals for functions of the parameters, by the delta method."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from misspec.inference.estimates import Estimates
+from misspec.inference.hypotheses.quantities import quantities
+from misspec.inference.hypotheses.single_index import Curve, curves_of
+from misspec.inference.laws import critical_value, two_sided_pvalue
+from misspec.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Delta(Result):
+    """Estimates of functions of the parameters.
+
+    One that rests on a single unit, or on a parameter on its bound, has NaN for its error.
+    """
+
+    params: pd.Series
+    se: pd.Series
+    df: pd.Series
+    vcov: pd.DataFrame
+    covariance: str
+    _: KW_ONLY
+    curves: Mapping[int, Curve] = field(default_factory=dict)
+    """By their places, those that are functions of one linear contrast."""
+    held: tuple[str, ...] = ()
+    """The parameters on a bound that are involved."""
+
+    view = "hypotheses"
+    exported: ClassVar[tuple[str, ...]] = ("params", "se", "null", "pvalues", "vcov", "df", "covariance")
+
+    @property
+    def null(self) -> pd.Series:
+        """The value that each p-value tests: 0, or for a function of one contrast, its value at 0."""
+        values = np.zeros(len(self.params))
+        for place, curve in self._tested_curves.items():
+            values[place] = curve.null
+        return pd.Series(values, self.params.index, name="null")
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided tests that each has its `null` value."""
+        distances = self.params.to_numpy(copy=True)
+        for place, curve in self._tested_curves.items():
+            distances[place] = curve.estimate
+        return pd.Series(two_sided_pvalue(distances / self.se, self.df), self.params.index, name="pvalue")
+
+    def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        """Intervals that are symmetric, or for a function of one contrast, the image of its interval."""
+        margins = critical_value(confidence_level, self.df.to_numpy()) * self.se.to_numpy()
+        ends = self.params.to_numpy()[:, None] + np.outer(margins, [-1, 1])
+        for place, curve in self.curves.items():
+            ends[place] = curve.image(-margins[place], margins[place])
+        return pd.DataFrame(ends, self.params.index, ["lower", "upper"])
+
+    @property
+    def _tested_curves(self) -> dict[int, Curve]:
+        return {place: curve for place, curve in self.curves.items() if curve.null is not None}
+
+
+def delta(fit: Estimates, quantity: Any) -> Delta:
+    """Estimate functions of the parameters, with the fit's own covariance.
+
+    `quantity` is text such as "a / b" or "exp(a)", a list or dict of such texts, a matrix of linear
+    combinations, or a Python function of `params`. A monotone function of one linear contrast, such as
+    "exp(a - b)", takes that contrast's interval and test.
+    """
+    found = quantities(fit, quantity)
+    contrasts = np.where(np.c_[found.on_bound], 0.0, found.contrasts)
+    errors, dfs = fit.errors_and_dfs(contrasts)
+    involved = [part for part, _ in fit.on_theta(contrasts)] or fit.parts
+    return Delta(
+        pd.Series(found.values, found.labels, name="estimate"),
+        pd.Series(errors, found.labels, name="se"),
+        pd.Series(dfs, found.labels, name="df"),
+        pd.DataFrame(fit.covariance_of(contrasts, errors), found.labels, found.labels),
+        " and ".join(dict.fromkeys(part.covariance.description for part in involved)),
+        curves=curves_of(fit, replace(found, contrasts=contrasts)),
+        held=found.held,
+    )

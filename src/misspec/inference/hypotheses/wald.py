@@ -1,0 +1,171 @@
+"""Wald tests of hypotheses about the parameters (Golden 1995, eq. 19)."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.errors import SpecificationError, listing
+from misspec.inference.estimates import Estimates
+from misspec.inference.hypotheses.quantities import Quantities, restrictions
+from misspec.inference.hypotheses.single_index import solved
+from misspec.inference.laws import chi2_pvalue, f_pvalue
+from misspec.result import Result
+
+MANY_GROUPS = 4 / 3
+"""Welch's rule is too hopeful for many groups of few clusters. Simulation set this allowance."""
+
+Hypothesis = str | Sequence[str] | Callable[..., Any] | Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HypothesisTest(Result):
+    """A test of restrictions on the parameters. If the covariance cannot support it, `reason` says why."""
+
+    method: str
+    hypothesis: str
+    df: int
+    """The number of independent restrictions."""
+    covariance: str
+    n_units: int
+    chi2: float | None = None
+    """The quadratic form W."""
+    statistic: float | None = None
+    """The F statistic if there is a `df_denominator`, and otherwise W."""
+    df_denominator: float | None = None
+    pvalue: float | None = None
+    reason: str | None = None
+
+    view = "hypotheses"
+    exported = (
+        "method",
+        "hypothesis",
+        "statistic",
+        "df",
+        "df_denominator",
+        "pvalue",
+        "chi2",
+        "covariance",
+        "reason",
+    )
+
+
+def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
+    """Test restrictions on the parameters of a fit or a stack, with the fit's own covariance.
+
+    Parameters
+    ----------
+    hypothesis
+        Text such as "a = b = 0, 2*c + d = 1" or "a / b = 1"; a matrix S, to test S params = `values`;
+        or a function of the parameters, to test that it equals `values`. Nonlinear ones use the delta method.
+    values
+        The right-hand sides for a matrix or function. They are zero by default.
+    """
+    tested = solved(fit, restrictions(fit, hypothesis, values))
+    if decided := decided_by_bounds(fit, "Wald test", tested):
+        return decided
+    contrasts, distances = independent_rows(fit, tested)
+    return joint_test(fit, "Wald test", ", ".join(tested.labels), contrasts, distances)
+
+
+def decided_by_bounds(fit: Estimates, method: str, tested: Quantities) -> HypothesisTest | None:
+    """The result, if parameters on a bound leave no covariance to test by.
+
+    Restrictions that those parameters meet exactly are no evidence, and the rest are tested given that.
+    """
+    is_met = ~tested.contrasts.any(axis=1) & (tested.values == 0)
+    if not np.any(tested.on_bound & ~is_met) and not is_met.all():
+        return None
+    covariance = listing(dict.fromkeys(part.cov for part in fit.parts))
+    n_units = sum(part.estimate.sample.n_units for part in fit.parts)
+    test = HypothesisTest(method, ", ".join(tested.labels), len(is_met), covariance, n_units)
+    if is_met.all():
+        return replace(test, chi2=0.0, statistic=0.0, pvalue=1.0)
+    return replace(
+        test,
+        reason=f"The hypothesis rests on {listing(tested.held)}, estimated on a bound with no standard "
+        "error. Leave that part out, or fit the model under the hypothesis and use compare.",
+    )
+
+
+def independent_rows(fit: Estimates, tested: Quantities) -> tuple[Array, Array]:
+    """Equivalent restrictions with none redundant, whose classical covariance is the identity."""
+    is_free = tested.contrasts.any(axis=1)
+    contrasts, distances = tested.contrasts[is_free], tested.values[is_free]
+    size = np.abs(np.hstack([rows for _, rows in fit.on_theta(contrasts)])).max(axis=1)
+    contrasts, distances = contrasts / size[:, None], distances / size
+    # The rank is a fact about the user's own rows. Their correlation in the fit must not change it.
+    columns = np.abs(contrasts).max(axis=0)
+    plain = contrasts[:, columns > 0] / columns[columns > 0]
+    norms = np.linalg.norm(plain, axis=1)
+    left, singular, _ = np.linalg.svd(plain / norms[:, None])
+    rank = int(np.count_nonzero(singular > 1e-10 * singular[0]))
+    if rank < len(contrasts):
+        values = np.where(fit.is_held, 0.0, fit.values)
+        magnitude = np.linalg.norm((np.abs(contrasts) @ np.abs(values) + np.abs(distances)) / norms)
+        if np.linalg.norm(left[:, rank:].T @ (distances / norms)) > 1e-9 * magnitude:
+            given = f", with {listing(tested.held)} on a bound" if tested.held else ""
+            raise SpecificationError(
+                f"The restrictions {listing(tested.labels)} contradict each other{given}. Remove one."
+            )
+        mix = left[:, :rank].T / norms
+        contrasts, distances = mix @ contrasts, mix @ distances
+    whitened = np.hstack([rows @ part.estimate.inverse_root for part, rows in fit.on_theta(contrasts)])
+    mix = np.linalg.inv(np.linalg.qr(whitened.T).R.T)
+    return mix @ contrasts, mix @ distances
+
+
+def joint_test(
+    fit: Estimates, method: str, hypothesis: str, contrasts: Array, distances: Array
+) -> HypothesisTest:
+    """Refer d' V^-1 d to its law, where V is the covariance of `independent_rows`."""
+    q = len(contrasts)
+    involved = list(fit.on_theta(contrasts))
+    covariances = [part.covariance for part, _ in involved]
+    pieces = fit.covariances(contrasts)
+    total = np.sum(pieces, axis=0)
+    described = listing(
+        dict.fromkeys(c.description if len(covariances) == 1 else c.name for c in covariances)
+    )
+    n_units = sum(part.estimate.sample.n_units for part, _ in involved)
+
+    def result(**numbers: Any) -> HypothesisTest:
+        return HypothesisTest(method, hypothesis, q, described, n_units, **numbers)
+
+    if q > (most := sum(c.most_restrictions for c in covariances)):
+        units = "clusters" if involved[0][0].n_clusters else "observations"
+        return result(
+            reason=f"There are too few {units} for {q} restrictions: this covariance ({described}) can "
+            f"support at most {most:g}. Test fewer at once."
+        )
+    spectrum = np.linalg.eigvalsh(total)
+    if np.isnan(fit.errors(contrasts)).any() or spectrum[0] <= 1e-12 * spectrum[-1]:
+        return result(
+            reason="The covariance is singular for this hypothesis: part of it rests on a single unit, or on "
+            "units that do not vary. Leave that part out."
+        )
+
+    chi2 = float(distances @ np.linalg.solve(total, distances))
+    # Welch's degrees of freedom for a matrix (Krishnamoorthy and Yu 2004). One fit keeps its own.
+    shares = [np.linalg.solve(total, piece) for piece in pieces]
+    dfs = [part.covariance.wald_df(rows) for part, rows in involved]
+    noise = sum((np.sum(s * s.T) + np.trace(s) ** 2) / df for s, df in zip(shares, dfs, strict=True))
+    noise *= MANY_GROUPS if len(dfs) > 2 else 1
+    df = dfs[0] if len(dfs) == 1 else q * (q + 1) / noise if noise else math.inf
+    if math.isinf(df):
+        return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))
+    denominator = df - q + 1 if any(c.name == "jackknife" for c in covariances) else df  # Hotelling's T^2
+    if denominator <= 0:
+        return result(
+            reason=f"Too few units inform these {q} restrictions to test them jointly. Test fewer at once."
+        )
+    statistic = float(chi2 * denominator / (df * q))
+    return result(
+        chi2=chi2,
+        statistic=statistic,
+        df_denominator=float(denominator),
+        pvalue=f_pvalue(statistic, q, denominator),
+    )

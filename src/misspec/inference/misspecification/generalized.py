@@ -1,0 +1,217 @@
+"""`gimt`: any one generalized information matrix test."""
+
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from misspec.core.arrays import Array, Seed
+from misspec.core.products import gram
+from misspec.core.sample import Sample
+from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
+from misspec.estimation.replicates import seed_sequence
+from misspec.inference.fit import Fit
+from misspec.inference.laws import chi2_pvalue, f_pvalue
+from misspec.inference.misspecification import multipliers, simulation
+from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.hypotheses import TESTS, Test, selection_test, user_test
+from misspec.inference.misspecification.information import Information, fitted_information, information
+from misspec.inference.misspecification.redundancy import adjusted
+from misspec.inference.misspecification.results import (
+    DISTRIBUTION_NULL,
+    GIMT,
+    NOT_TESTABLE,
+    equality_null,
+    require_fit,
+)
+from misspec.inference.misspecification.statistic import VARIANCES, Hypothesis, Statistic, quadratic_form
+from misspec.models.quadratic_forms import Matrices
+
+MOST_COMPONENTS = 500
+MOST_CELLS = 2**23
+"""In the derivatives of s for one data set."""
+BATCH_CELLS = 2**20
+SIMULATION_WORK = 200_000
+CLOSE_EIGENVALUES = 4.0
+"""In standard errors of a log eigenvalue, taken as sqrt(2 / n)."""
+
+
+def gimt(
+    fit: Fit,
+    test: Any = "classical",
+    *,
+    variance: str = "analytic",
+    n_simulations: int | None = None,
+    n_resamples: int = 100,
+    rng: Seed = 0,
+    executor: Any = None,
+) -> GIMT:
+    """Test that s(A, B) = 0, where A is minus the mean Hessian and B the mean outer product of the scores.
+
+    Parameters
+    ----------
+    fit
+        The result of `fit`.
+    test
+        "classical", "fisher_spectra", "gaic", "log_gaic", "log_gaic_ratio", "composite_gaic",
+        "composite_log_gaic", "log_det", "trace", "log_trace", "log_eigenspectrum" or "generalized_variance".
+        Or a selection matrix, whose rows weight the lower triangle of B - A. Or a function s(A, B), written
+        in jax.numpy, that is zero when A = B.
+    variance
+        "analytic" (third derivatives), "lancaster_chesher" (a regression on the scores), "bootstrap" or
+        "model" (the expectation under the fit).
+    n_simulations
+        Calibrate the p-value with exactly this many simulated data sets. By default there are up to 199.
+        With 0, only the statistic and its asymptotic p-value are computed.
+    n_resamples
+        For the bootstrap variance.
+    rng
+        A seed or generator.
+    executor
+        A Dask client or `concurrent.futures` executor to run on.
+    """
+    require_fit(fit)
+    estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
+    name, chosen = _chosen(test, len(estimate.theta))
+    require_choice("variance", variance, VARIANCES)
+    if n_simulations is not None and n_simulations != 0:
+        n_simulations = simulation.checked_count(n_simulations)
+    if (reason := simulation.obstacle(fit)) and (variance == "model" or n_simulations):
+        raise InferenceError(f"{reason} Use a variance other than 'model', and leave n_simulations out.")
+
+    with np.errstate(all="ignore"):
+        sums = fitted_information(estimate)
+        found = adjusted(Hypothesis(chosen, estimate), sums)
+        own = Hypothesis(replace(chosen, is_invariant=chosen.is_invariant and name != "classical"), estimate)
+        untested = GIMT(
+            *(fit.model, None, 0, None, NOT_TESTABLE, equality_null(fit), estimate.notes, 0),
+            *(name, variance, own.expand(sums.a, sums.b).value[0], None),
+        )
+        if found is None:
+            return untested
+        grouping = Grouping.of(fit, estimate)
+        statistic = Statistic(found[0], variance, grouping, n_resamples)
+        seeds = seed_sequence(rng).spawn(2)
+        result = _with_statistic(untested, statistic, sums, found[1], np.random.default_rng(seeds[0]))
+        if n_simulations == 0:
+            return result
+        is_slow = simulation.work(fit) > SIMULATION_WORK and not simulation.is_wide(fit)
+        if reason or (n_simulations is None and is_slow):
+            return _by_multipliers(result, statistic, sums, seeds[1])
+        return _by_simulation(result, statistic, n_simulations, seeds[1])
+
+
+def _chosen(test: Any, k: int) -> tuple[str, Test]:
+    if isinstance(test, str):
+        require_choice("test", test, TESTS)
+        name, chosen = test, TESTS[test]
+    elif callable(test):
+        name, chosen = str(getattr(test, "__name__", "function")), user_test(test, k)
+    else:
+        name, chosen = "selection", selection_test(test, k)
+    if (size := chosen.components(k)) > (most := max(min(MOST_COMPONENTS, MOST_CELLS // k**2), 2)):
+        raise LimitError(
+            f"With {k:,} parameters the {name} test has {size:,} components, and the limit is {most:,}. "
+            "Use ms.check, or a test with one component such as 'log_gaic'."
+        )
+    return name, chosen
+
+
+def _with_statistic(
+    result: GIMT, statistic: Statistic, sums: Information, is_regular: bool, rng: np.random.Generator
+) -> GIMT:
+    hypothesis, grouping = statistic.hypothesis, statistic.grouping
+    estimate, notes = hypothesis.estimate, result.notes
+    assert hypothesis.combinations is not None
+    df = len(hypothesis.combinations)
+    needed = df + 2 if grouping.count < estimate.sample.nobs else df + len(estimate.theta) + 1
+    if statistic.variance != "model" and grouping.count < needed:
+        remedy = "Use ms.check, or a test with one component such as 'log_gaic'" if df > 1 else "Add data"
+        raise InferenceError(
+            f"There are only {grouping.count:,} independent {grouping.name}, and the variance of the "
+            f"{result.test} test needs {needed:,}. {remedy}."
+        )
+    if statistic.variance == "bootstrap":
+        if not isinstance(statistic.n_resamples, numbers.Integral) or statistic.n_resamples < 2 * df + 10:
+            raise SpecificationError(
+                f"The bootstrap variance of {df} components needs n_resamples of at least {2 * df + 10}."
+            )
+        deviations = statistic.resampled_deviations(estimate, rng)
+        value = quadratic_form(hypothesis.expand(sums.a, sums.b).value, gram(deviations.T)[None])[0]
+        count = len(deviations)
+        asymptotic = f_pvalue(value * (count - df) / (df * (count - 1)), df, count - df)
+        if failed := statistic.n_resamples - count:
+            notes += (f"Resamples with no interior maximum were left out ({failed:,} of them).",)
+        if estimate.sample.is_streamed:
+            notes += ("The rows are streamed, so the resamples have Poisson weights.",)
+    else:
+        value = statistic.of(estimate.sample, estimate.theta[None], sums, rng)[0]
+        asymptotic = chi2_pvalue(value, df)
+    if not np.isfinite(value):
+        raise InferenceError(
+            f"The {statistic.variance} variance of the {result.test} test could not be computed for this "
+            "fit. Use another variance, or ms.check."
+        )
+    if not is_regular:
+        notes += (
+            "This statistic has no chi-square law at any sample size, so it has no asymptotic p-value.",
+        )
+    if result.test == "log_eigenspectrum":
+        gaps = np.diff(np.log(np.linalg.eigvalsh(hypothesis.frame.T @ sums.a[0] @ hypothesis.frame)))
+        if (gaps < CLOSE_EIGENVALUES * np.sqrt(2 / estimate.sample.nobs)).any():
+            notes += ("A has eigenvalues that are close, which makes the asymptotic p-value unreliable.",)
+    return replace(
+        result,
+        statistic=float(value),
+        df=df,
+        asymptotic_pvalue=asymptotic if is_regular else None,
+        method="not calibrated",
+        notes=notes,
+    )
+
+
+def _by_simulation(result: GIMT, statistic: Statistic, count: int | None, rng: Seed) -> GIMT:
+    estimate = simulation.written_out(statistic.hypothesis.estimate)
+    k = len(estimate.theta)
+
+    def measure(sample: Sample, theta: Array, generator: np.random.Generator) -> Array:
+        return statistic.of(sample, theta, information(estimate.model, sample, theta), generator)[:, None]
+
+    draws = simulation.calibrate(
+        estimate,
+        np.array([[result.statistic]]),
+        measure,
+        lambda found: simulation.rank_pvalue(found[:, 0]),
+        count=count or simulation.SIMULATIONS,
+        may_stop=count is None,
+        rng=rng,
+        widest=max(BATCH_CELLS // (statistic.hypothesis.test.components(k) * k * max(k, 64)), 1),
+    )
+    return replace(
+        result,
+        pvalue=draws.pvalue,
+        method=draws.method,
+        null=DISTRIBUTION_NULL.format(estimate.model.observations),
+        n_simulations=len(draws),
+        notes=(*result.notes, *draws.notes),
+    )
+
+
+def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: Seed) -> GIMT:
+    """W has no usable law here, so the components' first-order parts are tested one at a time."""
+    whole = replace(statistic.hypothesis, combinations=None)
+    frame, slopes = np.linalg.inv(whole.estimate.inverse_root), whole.null_slopes(sums.a)
+    sizes = np.linalg.norm(frame @ slopes[0] @ frame.T, axis=(1, 2))
+    if result.asymptotic_pvalue is None and not (result.test in TESTS and (sizes > 0).all()):
+        raise InferenceError(
+            "Without simulation only a function that is linear in B - A near A = B can be calibrated, and "
+            "this one is not. Use ms.check, or a named test."
+        )
+    probes = Matrices(slopes[:, sizes > 0] / sizes[sizes > 0, None, None])
+    evidence = multipliers.multiplier_tests(
+        statistic.grouping, [probes], lambda each: probes.of(each.b - each.a), sums, rng
+    )
+    pvalues = evidence.pvalues[~np.isnan(evidence.pvalues)]
+    method = multipliers.describe(statistic.grouping) + ", for the strongest component" * (len(pvalues) > 1)
+    return replace(result, pvalue=multipliers.simes(pvalues) if len(pvalues) else 1.0, method=method)

@@ -1,0 +1,265 @@
+"""`check`: the recommended misspecification test."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from misspec.core.arrays import Array, Seed
+from misspec.core.sample import Sample
+from misspec.errors import InferenceError, SpecificationError, require_choice
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.replicates import seed_sequence
+from misspec.inference.fit import Fit
+from misspec.inference.misspecification import location, multipliers, simulation
+from misspec.inference.misspecification.components import Studentised, can_studentise
+from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.information import (
+    Information,
+    Readings,
+    fitted_information,
+    information,
+)
+from misspec.inference.misspecification.location import Findings
+from misspec.inference.misspecification.results import (
+    DISTRIBUTION_NULL,
+    LEVEL,
+    NOT_TESTABLE,
+    Check,
+    equality_null,
+    require_fit,
+)
+
+METHODS = ("auto", "simulation", "chi-square", "multipliers")
+SATURATED = 1e-7
+CHI_SQUARE_FROM = 5000
+CHI_SQUARE_WORK = 10**9
+"""The most rows times squared entries of D."""
+MOST_ROUGHNESS = 0.05
+SIMULATION_WORK = 10_000
+FEW_SIMULATIONS = 59
+
+Component = tuple[float, float, float]
+"""A statistic, its degrees of freedom (NaN if it has none) and its own p-value."""
+
+
+class Outcome(NamedTuple):
+    components: dict[str, Component]
+    pvalue: float | None
+    method: str
+    null: str
+    entries: Findings
+    parameters: Findings
+    n_simulations: int = 0
+    notes: tuple[str, ...] = ()
+
+
+def check(
+    fit: Fit, *, method: str = "auto", n_simulations: int | None = None, rng: Seed = 0, executor: Any = None
+) -> Check:
+    """Test whether a model is misspecified, and say where.
+
+    A correct model has A = B, where A is minus the mean Hessian and B the mean outer product of the scores.
+    The test combines several measures of B - A that do not depend on units.
+
+    Parameters
+    ----------
+    fit
+        The result of `fit`.
+    method
+        "simulation" ranks the data among refitted draws from the fit. "chi-square" uses the model's own
+        variance on a large sample. "multipliers" needs no simulator, and allows for clusters, weights and
+        HAC. "auto" takes the first that is both valid and quick.
+    n_simulations
+        Simulate exactly this many data sets. By default there are up to 199, and fewer once the p-value is
+        plainly large.
+    rng
+        A seed or generator.
+    executor
+        A Dask client or `concurrent.futures` executor to run on.
+    """
+    require_fit(fit)
+    require_choice("method", method, METHODS)
+    if n_simulations is not None:
+        if method not in ("auto", "simulation"):
+            raise SpecificationError(f"The method {method!r} does not simulate. Remove n_simulations.")
+        method, n_simulations = "simulation", simulation.checked_count(n_simulations)
+    if method in ("simulation", "chi-square") and (reason := simulation.obstacle(fit)):
+        raise InferenceError(f"{reason} Use the method 'multipliers'.")
+
+    estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
+    with np.errstate(all="ignore"):
+        sums = fitted_information(estimate)
+        checker = _Checker(fit, Readings(estimate), sums, seed_sequence(rng))
+        return checker.result(checker.outcome(method, n_simulations))
+
+
+@dataclass(frozen=True, eq=False)
+class _Checker:
+    fit: Fit
+    readings: Readings
+    sums: Information
+    seed: np.random.SeedSequence
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.readings.estimate
+
+    @functools.cached_property
+    def grouping(self) -> Grouping:
+        return Grouping.of(self.fit, self.estimate)
+
+    def outcome(self, method: str, count: int | None) -> Outcome:
+        if np.abs(self.readings.whitened(self.sums)[0]).max() < SATURATED:
+            return self._not_testable()
+        if method != "auto":
+            routes = {"chi-square": self._by_chi_square, "multipliers": self._by_multipliers}
+            return routes[method]() if method in routes else self._by_simulation(count)
+        if simulation.obstacle(self.fit):
+            return self._by_multipliers()
+        n, k = self.fit.nobs, len(self.estimate.theta)
+        has_variance = can_studentise(self.estimate)
+        if has_variance and CHI_SQUARE_FROM <= n <= CHI_SQUARE_WORK / max(k * (k + 1) / 2, 50) ** 2:
+            try:
+                return self._by_chi_square()
+            except InferenceError:
+                pass
+        if simulation.work(self.fit) <= SIMULATION_WORK:
+            return self._by_simulation()
+        if simulation.is_wide(self.fit):
+            return self._by_simulation(most=FEW_SIMULATIONS)
+        return self._by_multipliers()
+
+    def _by_simulation(self, count: int | None = None, most: int = simulation.SIMULATIONS) -> Outcome:
+        estimate, readings = simulation.written_out(self.estimate), self.readings
+        is_studentised = can_studentise(estimate)
+
+        def statistics(sample: Sample, theta: Array, sums: Information) -> tuple[dict[str, Array], Array]:
+            difference, turn = readings.whitened(sums)
+            values = readings.read(difference, turn)
+            if not is_studentised:
+                return {"spectrum": np.sum(difference**2, axis=(1, 2))}, values
+            entries = Studentised.of(estimate, sample, theta, sums)
+            return entries.statistics() | {"trend": entries.trend()}, values
+
+        def measure(sample: Sample, theta: Array, _: np.random.Generator) -> Array:
+            own, values = statistics(sample, theta, information(estimate.model, sample, theta))
+            return np.column_stack([*own.values(), values])
+
+        own, values = statistics(estimate.sample, estimate.theta[None], self.sums)
+        width = len(own)
+
+        def components(found: Array) -> dict[str, Array]:
+            ranked = dict(zip(own, found[:, :width].T, strict=True))
+            if is_studentised:
+                return ranked
+            squares = location.pooled_z(found[:, width : width + 1 + len(estimate.theta)]) ** 2
+            return ranked | {"gaic": squares[:, 0], "trend": squares[:, 1:].max(axis=1)}
+
+        def pvalue(found: Array) -> float:
+            return simulation.rank_pvalue(simulation.combined(np.column_stack([*components(found).values()])))
+
+        observed = np.column_stack([*own.values(), values])
+        draws = simulation.calibrate(
+            estimate, observed, measure, pvalue, count=count or most, may_stop=count is None, rng=self.seed
+        )
+        df = self._studentised(estimate).df() if is_studentised else {}
+        values = draws.statistics[:, width:]
+        return Outcome(
+            {
+                name: (column[0], df.get(name, np.nan), simulation.rank_pvalue(column))
+                for name, column in components(draws.statistics).items()
+            },
+            draws.pvalue,
+            draws.method,
+            DISTRIBUTION_NULL.format(estimate.model.observations),
+            location.among_simulations(values[:, readings.entries]),
+            location.among_simulations(location.error_ratios(values[:, readings.parameters])),
+            len(draws),
+            draws.notes,
+        )
+
+    def _studentised(self, estimate: Estimate) -> Studentised:
+        return Studentised.of(estimate, estimate.sample, estimate.theta[None], self.sums)
+
+    def _by_chi_square(self) -> Outcome:
+        if not can_studentise(self.estimate):
+            raise InferenceError(
+                "The chi-square method needs the model's variance in closed form, which only the gaussian, "
+                "poisson and binary families with at most 12 parameters have. Use the method 'auto'."
+            )
+        estimate = simulation.written_out(self.estimate)
+        entries = self._studentised(estimate)
+        if not entries.roughness(estimate, np.random.default_rng(self.seed)) <= MOST_ROUGHNESS:
+            raise InferenceError(
+                "The chi-square law does not hold here, as the statistics rest on too few of the rows. "
+                "Use the method 'simulation'."
+            )
+        df = entries.df()
+        components: dict[str, Component] = {
+            name: (value[0], df[name], special.chdtrc(df[name], value[0]))
+            for name, value in entries.statistics().items()
+            if df.get(name)
+        }
+        return self._by_multipliers()._replace(
+            components=components,
+            pvalue=multipliers.simes([p for *_, p in components.values()]),
+            method="chi-square laws, with the variance under the model",
+            null=DISTRIBUTION_NULL.format(estimate.model.observations),
+        )
+
+    def _by_multipliers(self) -> Outcome:
+        readings, grouping = self.readings, self.grouping
+        evidence = multipliers.multiplier_tests(
+            grouping, readings.probes(), readings.values, self.sums, self.seed
+        )
+        entries = location.from_multipliers(evidence, readings.entries)
+        if np.isnan(entries.z).all():
+            return self._not_testable()
+        components = {"entry": (np.nanmax(entries.z**2), np.nan, np.nanmin(entries.pvalues))}
+        if not np.isnan(evidence.z[0]):
+            components["gaic"] = (evidence.z[0] ** 2, 1, evidence.pvalues[0])
+        return Outcome(
+            components,
+            multipliers.simes([p for *_, p in components.values()]),
+            multipliers.describe(grouping),
+            equality_null(self.fit),
+            entries,
+            location.from_multipliers(evidence, readings.parameters),
+        )
+
+    def _not_testable(self) -> Outcome:
+        sizes = len(self.readings.pairs[0]), len(self.estimate.theta)
+        entries, parameters = (Findings(*np.full((4, size), np.nan)) for size in sizes)
+        return Outcome({}, None, NOT_TESTABLE, equality_null(self.fit), entries, parameters)
+
+    def result(self, outcome: Outcome) -> Check:
+        difference, turn = self.readings.whitened(self.sums)
+        values = self.readings.read(difference, turn)[0]
+        rows = np.reshape(list(outcome.components.values()), (-1, 3))
+        strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
+        is_rejected = outcome.pvalue is not None and outcome.pvalue <= LEVEL
+        spectrum = 1 + np.linalg.eigvalsh(difference[0])
+        cause = (
+            location.cause_of(self.grouping, self.readings, outcome.entries, spectrum)
+            if is_rejected
+            else None
+        )
+        return Check(
+            self.fit.model,
+            None if strongest is None else float(strongest[0]),
+            None if strongest is None or np.isnan(strongest[1]) else int(strongest[1]),
+            outcome.pvalue,
+            outcome.method,
+            outcome.null,
+            (*outcome.notes, *self.estimate.notes),
+            outcome.n_simulations,
+            pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
+            location.parameter_table(self.readings, values, outcome.parameters),
+            location.direction_table(self.readings, values, outcome.entries),
+            spectrum,
+            *(cause or ()),
+        )

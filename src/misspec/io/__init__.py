@@ -1,0 +1,1 @@
+"""Tables, files and folders become typed columns, by one route."""

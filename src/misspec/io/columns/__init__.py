@@ -1,0 +1,1 @@
+"""What a column holds: numbers, labels or dates, decided once from the cells of any source."""

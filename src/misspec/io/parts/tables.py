@@ -1,0 +1,63 @@
+"""Tables that come in parts. They can be streamed, or read whole like any other."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from misspec.core.executors import Workers
+from misspec.io.parts.joining import Joined, join_parts
+from misspec.io.read_options import Files, ReadOptions
+from misspec.io.table import Table
+
+Join = Callable[[Sequence[str], Collection[str]], Joined]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DividedTable(Table):
+    join: Join
+    is_large: Callable[[int], bool] = lambda n_columns: True
+
+    def to_stream(self, n_columns: int) -> Self | None:
+        return self if self.is_large(n_columns) else None
+
+    def joined(self, names: Sequence[str], as_labels: Collection[str]) -> Joined:
+        self.require(names)
+        return self.join(names, as_labels)
+
+
+def divided_table(data: Any) -> Table:
+    if isinstance(data, Files):
+        return _of_files(data.paths, data.options)
+    from misspec.io.parts.dask import client_for, partitions
+
+    def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
+        executor = client_for()
+        return join_parts(partitions(data, names, executor), names, as_labels, Workers(executor))
+
+    return DividedTable(tuple(map(str, data.columns)), lambda *request: join(*request).whole(), join=join)
+
+
+def _of_files(data: Any, options: ReadOptions) -> Table:
+    from misspec.io.files import open_file
+    from misspec.io.parts.folder import Folder, is_too_large
+    from misspec.io.parts.paths import names_several_files
+
+    def joiner(folder: Callable[[], Folder]) -> Join:
+        def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
+            files = folder()
+            joined = join_parts(files.spooled(), names, as_labels, Workers(Workers().current()))
+            return replace(joined, notes=(*files.notes, *joined.notes))
+
+        return join
+
+    if isinstance(data, list | tuple) or names_several_files(data):
+        files = Folder.of(data if isinstance(data, list | tuple) else [data], options)
+        join = joiner(lambda: files)
+        return DividedTable(files.names, lambda *request: join(*request).whole(), join=join)
+    file = open_file(data, options)
+    return DividedTable(
+        file.names,
+        lambda names, as_labels: file.read(names, as_labels=as_labels),
+        join=joiner(lambda: Folder.of([data], options)),
+        is_large=lambda n_columns: is_too_large(data, file, n_columns),
+    )

@@ -1,0 +1,1 @@
+"""Users' functions, traced, differentiated and compiled by JAX."""

@@ -1,0 +1,160 @@
+"""A log-likelihood that can only be called, such as one written in NumPy, differentiated numerically."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.comparable import Response
+from misspec.core.model import Model
+from misspec.core.sample import Sample
+from misspec.core.terms import DenseTerms
+from misspec.errors import IdentificationError, LimitError, listing
+
+STEP = 1e-3
+THIRD_STEP = 1e-2
+MOST_CELLS = 200_000_000
+FLAT = 1e-14
+"""The least eigenvalue of the scores' correlations that is more than the error of their differences."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BlackBox(Model):
+    """Reads the block's row positions, and its column of responses."""
+
+    source: Any
+    """Has `loglikeobs(params)`, which gives every row's log-likelihood at once, and the responses `endog`."""
+    column: str
+    is_discrete: bool | None
+    """Whether the likelihood is a probability mass, if that is known."""
+    param_names: tuple[str, ...]
+    params: Array
+    """Near the maximum."""
+    axes: Array
+
+    cannot_simulate = "The model has no simulator. Write it as an ms.Likelihood, which can have one."
+
+    @property
+    def description(self) -> str:
+        return f"{type(self.source).__name__}: {self.column}"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.param_names
+
+    @property
+    def basis(self) -> Array:
+        return self.axes
+
+    @property
+    def block_rows(self) -> int:
+        return len(self.source.endog)
+
+    @classmethod
+    def around(
+        cls, source: Any, is_discrete: bool | None, names: tuple[str, ...], params: Array, rows: Block
+    ) -> Self:
+        """The model in a basis where one step suits every direction, whatever the parameters' units."""
+        if len(rows) * len(names) ** 2 > MOST_CELLS:
+            raise LimitError(
+                f"Numerical derivatives of {len(names):,} parameters are limited to "
+                f"{MOST_CELLS // len(names) ** 2:,} rows. Write the model as an ms.Likelihood."
+            )
+        sizes = np.where(params == 0, 1.0, np.abs(params))
+        (column,) = rows.columns
+        model = cls(source, column, is_discrete, names, params, np.diag(sizes))
+        with np.errstate(all="ignore"):
+            for _ in range(2):
+                model = replace(model, axes=model.axes * model._axis_scales(rows))
+            return replace(model, axes=model.axes @ model._rotation(rows))
+
+    def _axis_scales(self, rows: Block) -> Array:
+        """Such that a unit step changes a typical row by about 1, and no row by very much more."""
+        at, theta = self._on(rows), self.start(None)
+        centre, scales = at(theta), []
+        for axis in np.eye(len(self.names)):
+            up, down = (at(theta + sign * STEP * axis) for sign in (1, -1))
+            effect = ((up - down) / (2 * STEP)) ** 2 + np.abs(up + down - 2 * centre) / STEP**2
+            size = max(effect.mean(), effect.max() / 100)
+            scales.append(1e-3 if not np.isfinite(size) else 1e6 if size < 1e-12 else size**-0.5)
+        return np.array(scales)
+
+    def _rotation(self, rows: Block) -> Array:
+        """Stretches the directions in which correlated parameters trade off."""
+        terms = self.evaluate(self.start(None)[None], rows)
+        if not np.isfinite(hessian := terms.hessian()[0] / len(rows)).all():
+            return np.eye(len(self.names))
+        values, vectors = np.linalg.eigh(terms.outer()[0] / len(rows))
+        curvatures = np.abs(np.sum(vectors * (hessian @ vectors), axis=0))
+        if (flat := (values < FLAT * values[-1]) & (curvatures < 1e-4 / len(rows) ** 0.5)).any():
+            involved = np.abs(vectors[:, flat]).max(axis=1) > 0.01
+            raise IdentificationError(
+                f"The model is not identified: the likelihood is flat in "
+                f"{listing(itertools.compress(self.names, involved))}. Remove or fix a parameter."
+            )
+        stretched = vectors / np.sqrt(values + curvatures)
+        steepest = np.abs(terms.traces(np.einsum("jm,lm->mjl", stretched, stretched)[None])[0]).max(axis=1)
+        return stretched / np.sqrt(np.maximum(steepest / 100, 1))
+
+    def start(self, sample: Sample | None) -> Array:
+        return np.linalg.solve(self.basis, self.params)
+
+    def batch_size(self, n_rows: int) -> int:
+        return min(super().batch_size(n_rows), 8)
+
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
+        each = [self._derivatives(member, block, order) for member in theta]
+        return DenseTerms(
+            tuple(map(np.stack, zip(*each, strict=True))), functools.partial(self._third, theta, block)
+        )
+
+    def response(self, block: Block) -> Response | None:
+        if self.is_discrete is None:
+            return None
+        return Response(
+            self.column, block.columns[self.column], self.is_discrete, (self.column,), self.column
+        )
+
+    def _on(self, block: Block) -> Callable[[Array], Array]:
+        """From theta to the block's log-likelihoods. Other responses than the fitted ones need a copy."""
+        source, rows, responses = self.source, block.rows, block.columns[self.column]
+        if not np.array_equal(responses, source.endog[rows]):
+            source = copy.copy(source)
+            for name, values in vars(self.source).items():
+                if isinstance(values, np.ndarray) and values.shape[:1] == (len(self.source.endog),):
+                    setattr(source, name, values[rows])
+            source.endog, rows = responses, np.arange(len(rows))
+        return lambda theta: np.asarray(source.loglikeobs(self.basis @ theta), dtype=float)[rows]
+
+    def _derivatives(self, theta: Array, block: Block, order: int) -> list[Array]:
+        """Central differences: of fourth order for the scores, and of second order for H_i."""
+        at = self._on(block)
+        centre, steps = at(theta), STEP * np.eye(len(theta))
+        if order == 0:
+            return [centre]
+        up, down, far_up, far_down = (
+            np.stack([at(theta + times * step) for step in steps]) for times in (1, -1, 2, -2)
+        )
+        scores = (8 * (up - down) - (far_up - far_down)) / (12 * STEP)
+        if order == 1:
+            return [centre, scores]
+        bends = up + down - 2 * centre
+        hessians = np.empty((len(theta), *scores.shape))
+        np.einsum("jjn->jn", hessians)[:] = -bends / STEP**2
+        for j, m in itertools.combinations(range(len(theta)), 2):
+            both = sum(at(theta + sign * (steps[j] + steps[m])) - centre for sign in (1, -1))
+            hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / (2 * STEP**2)
+        return [centre, scores, hessians]
+
+    def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
+        def along(step: Array) -> Array:
+            up, down = (self.evaluate(theta + sign * step, block).hessian(weights) for sign in (1, -1))
+            return (up - down) / (2 * THIRD_STEP)
+
+        return np.stack([along(step) for step in THIRD_STEP * np.eye(theta.shape[1])], axis=-1)
