@@ -79,7 +79,7 @@ def test_frequency_weights_repeat_rows(cov, cluster):
 def test_block_size_and_threads_change_nothing(monkeypatch, options):
     data = simulate(4, 500)
     whole = ms.fit("y ~ x + z", data, "negbin", weights="w", **options).conf_int()
-    monkeypatch.setattr(Regression, "block_rows", 17)
+    monkeypatch.setattr(Regression, "_rows_for", lambda self, batch: 17)
     with ms.threads(3):
         np.testing.assert_allclose(
             ms.fit("y ~ x + z", data, "negbin", weights="w", **options).conf_int(), whole, rtol=1e-9

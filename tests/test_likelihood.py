@@ -346,8 +346,8 @@ def test_a_changed_rule_for_derivatives_is_not_served_from_the_cache(data):
 
 def test_there_is_no_advice_for_an_unknown_problem(data):
     model = ms.fit(COUNTS, data).estimate.model
-    assert model.hint("no maximum") == ""
-    assert "start values" in model.hint("convergence")
+    assert model.hints.advice.get("no maximum", "") == ""
+    assert "start values" in model.hints.advice.get("convergence", "")
 
 
 def test_a_fit_survives_pickling(data):

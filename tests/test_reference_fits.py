@@ -38,7 +38,7 @@ def test_estimates_and_errors(entry):
     assert fit.nobs == entry["nobs"]
     assert fit.loglik == pytest.approx(entry["loglik"], rel=1e-9)
     # The reference leaves sampling weights unscaled, which the classical errors must not depend on.
-    scale = fit.estimate.sample.weight_scale
+    scale = fit.estimate.sample.sampling.weight_scale
     for name, expected in entry["se"].items():
         if name.startswith("cluster"):
             cluster = name.partition("_")[2] or entry["options"]["cluster"]

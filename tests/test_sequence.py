@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import log_softmax
 
 import misspec as ms
-from misspec.io.rows import Sampling
+from misspec.io.rows import SamplingColumns
 from misspec.models.sequence import steps as stretches
 
 REFERENCE = reference("sequence")
@@ -34,7 +34,7 @@ def into(targets):
 
 
 def bound(model, data):
-    found = model.bind(data, Sampling())
+    found = model.bind(data, SamplingColumns())
     return found.model, found.sample.table
 
 

@@ -192,7 +192,9 @@ def test_the_terms_are_formulaics(start, middle, end):
 def test_one_module_imports_formulaic_and_gets_the_tree_that_it_expects():
     source = HERE.parent / "src"
     importing = re.compile(r"^\s*(from|import) formulaic", re.M)
-    assert [p.name for p in source.rglob("*.py") if importing.search(p.read_text("utf-8"))] == ["library.py"]
+    assert [p.name for p in source.rglob("*.py") if importing.search(p.read_text("utf-8"))] == [
+        "formulaic_api.py"
+    ]
     y, a, one, dot = ((symbol, []) for symbol in "ya1.")
     parts = [("-", [("+", [one, ("in", [a, dot])]), one]), ("+", [one, a])]
     assert library.parse_operators("y ~ a %in% . + 0 | a") == ("~", [y, ("|", parts)])

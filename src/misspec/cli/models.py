@@ -48,7 +48,7 @@ class ModelFile:
         return f"{self.path}:{self.name}"
 
     def load(self) -> Any:
-        from misspec.core.model import Specification
+        from misspec.models.specification import Specification
 
         defined = self._run()
         models = [

@@ -1,13 +1,11 @@
 """A transposed design whose dummies are held as codes, so that a category costs as much as one column."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.formula.design import Design
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +78,6 @@ class Coded:
             for own in self.codes:
                 total += padded.take(own * (other.k + 1) + others)
         return total
-
-
-def stored_design(design: Design, arrays: Mapping[str, Array], part: int) -> Array | Coded:
-    """The transposed design of a part of the formula, from the arrays that were encoded for it."""
-    plain = arrays[f"x{part}"].T
-    if not design.coded:
-        return plain
-    return Coded(plain, design.plain_places, arrays[f"codes{part}"].T, len(design.names))
 
 
 def _padded(matrix: Array, axis: int) -> Array:

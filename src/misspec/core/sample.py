@@ -11,6 +11,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.executors import Workers, capacity, run_tasks
+from misspec.core.sampling import Sampling
 from misspec.core.threads import in_parallel
 from misspec.errors import InferenceError
 
@@ -27,14 +28,9 @@ class Sample:
 
     table: Block
     """All the rows as one block."""
-    cluster_names: tuple[str, ...] = ()
-    weight_name: str | None = None
-    weight_scale: float = 1.0
-    """The mean of the user's sampling weights, by which they were divided."""
+    sampling: Sampling = field(default_factory=Sampling)
     index: pd.Index | None = None
     """The labels of the user's rows, where the data had any."""
-    cluster_labels: Any = None
-    """The id that each code of the first kind of cluster stands for."""
     workers: Workers = field(default_factory=Workers)
 
     is_streamed: ClassVar[bool] = False
@@ -88,11 +84,11 @@ class Sample:
     def subset(self, choose: Callable[[Block], Block]) -> Self:
         """The rows that `choose` keeps, with their weights scaled to mean 1 again."""
         chosen = self.map(choose)
-        if self.weight_name is None:
+        if self.sampling.weights is None:
             return chosen
         mean = chosen.total(lambda block: np.sum(np.asarray(block.multiplier)), 2**16) / chosen.nobs
         rescaled = chosen.map(lambda block: replace(block, weights=block.weights / mean))
-        return replace(rescaled, weight_scale=self.weight_scale * mean)
+        return rescaled.with_sampling(weight_scale=self.sampling.weight_scale * mean)
 
     def edit(self, function: Callable[[Block], None], block_rows: int) -> Self:
         """Like `map`, for a function that overwrites a block's arrays and so needs no second copy."""
@@ -116,10 +112,12 @@ class Sample:
             assert block.clusters is not None
             return replace(block, clusters=block.clusters[:, way : way + 1]).sorted_by_cluster()
 
-        name = (*self.cluster_names, " and ".join(self.cluster_names))[way]
-        return replace(
-            self.map(regroup), cluster_names=(name,), cluster_labels=None if way else self.cluster_labels
-        )
+        name = (*self.sampling.clusters, " and ".join(self.sampling.clusters))[way]
+        labels = None if way else self.sampling.cluster_labels
+        return self.map(regroup).with_sampling(clusters=(name,), cluster_labels=labels)
+
+    def with_sampling(self, **changes: Any) -> Self:
+        return replace(self, sampling=replace(self.sampling, **changes))
 
     def beside(self, other: "Sample", combine: Callable[[Block, Block], Block]) -> "Sample":
         """The sample of `combine(own, others)` for blocks of the same rows, which both samples must have."""

@@ -268,7 +268,8 @@ def outline(sample: Sample) -> Sample:
     """The sample's description and size, with no rows."""
     if isinstance(sample, Streamed) and sample.stream.locate is _not_in_memory:
         return sample
-    return Streamed(**description(sample, index=None, cluster_labels=None), counted=census_of(sample))
+    described = description(sample.with_sampling(cluster_labels=None), index=None)
+    return Streamed(**described, counted=census_of(sample))
 
 
 def in_blocks_of(most: int) -> Step:

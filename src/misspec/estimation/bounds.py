@@ -86,8 +86,10 @@ class Subspace(Coordinates):
 
 def coordinates_of(model: Model) -> Coordinates:
     if model.bounds is None or not (bounded := np.isfinite(model.bounds).any(axis=0)).any():
-        return Coordinates(model.step_limits)
-    limits = np.where(bounded, BOUNDED_STEP, np.inf if model.step_limits is None else model.step_limits)
+        return Coordinates(model.hints.step_limits)
+    limits = np.where(
+        bounded, BOUNDED_STEP, np.inf if model.hints.step_limits is None else model.hints.step_limits
+    )
     return BoundedCoordinates(limits, *model.bounds)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.capabilities import HasRemarks
 from misspec.core.matrices import scaled_inverse, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
@@ -109,6 +110,6 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         boundary = {**reduced.boundary, **rest.boundary}
         return replace(rest, boundary=boundary, notes=(reduced.note, *rest.notes), unreduced=model)
     hessian = ascent.sums.hessian[0]
-    notes = model.remarks(hessian, sample.nobs)
+    notes = model.remarks(hessian, sample.nobs) if isinstance(model, HasRemarks) else ()
     loglik, unit = float(ascent.sums.loglik[0]), float(ascent.unit[0])
     return Estimate(model, sample, ascent.theta[0], loglik, hessian, notes=notes, unit=unit)

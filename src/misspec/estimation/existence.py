@@ -7,8 +7,9 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import Reduced, Reducible
 from misspec.core.matrices import is_definite, unit_scale
-from misspec.core.model import Model, Reduced
+from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
 from misspec.errors import (
@@ -69,7 +70,8 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
         for direction in surface.possible_drifts(weak, ascent.step[0] if status is Status.DRIFTING else None):
             if surface.is_drift(direction):
                 moving = surface.moving(direction)
-                if (reduced := model.reduced(theta, moving)) and reduced.is_reached(sample):
+                reduced = model.reduced(theta, moving) if isinstance(model, Reducible) else None
+                if reduced and reduced.is_reached(sample):
                     return reduced
                 raise _no_maximum(model, moving, surface.rows_gaining(direction))
         if status is Status.DRIFTING and not weak.size:  # a maximum so flat that Newton's method crawls to it
@@ -123,7 +125,7 @@ class _Surface:
     def _after(self, total: Callable[[Model, Sample, Array], Array], moves: Array) -> Array:
         """A total over the rows after each move, a row of `moves`."""
         theta = self.coordinates.to_theta(self.point + moves)
-        batches = np.array_split(theta, -(-len(theta) // self.model.batch_size(self.sample.n_rows)))
+        batches = np.array_split(theta, -(-len(theta) // self.model.hints.batch_size(self.sample.n_rows)))
         return np.concatenate([total(self.model, self.sample, batch) for batch in batches])
 
     def flat_directions(self) -> Array:
@@ -136,7 +138,7 @@ class _Surface:
         A dummy for a single row has no score either, but is a proper bowl.
         """
         if (
-            not self._scoreless(self.sample.thinned(self.model.pilot_rows or GLIMPSE_ROWS)).size
+            not self._scoreless(self.sample.thinned(self.model.hints.pilot_rows or GLIMPSE_ROWS)).size
             or not (weak := self._scoreless(self.sample)).size
         ):
             return np.empty((len(self.point), 0))
@@ -191,7 +193,7 @@ def _no_maximum(model: Model, moving: dict[str, float], rows: Array) -> Estimati
     if not len(rows):
         return EstimationError(
             f"There is no maximum: the likelihood keeps rising as {where} to the end of its range. "
-            + (model.hint("no maximum") or "Remove or fix that part of the model.")
+            + (model.hints.advice.get("no maximum") or "Remove or fix that part of the model.")
         )
     return SeparationError(
         f"Separation: there is no finite estimate, because the likelihood keeps rising as {where} without "
@@ -217,7 +219,7 @@ def _no_convergence(model: Model, moving: dict[str, float], ascent: Ascent) -> C
         f"The search did not converge. It stopped at {where}, with log-likelihood "
         f"{ascent.sums.loglik[0]:.6g}. The likelihood may have no maximum, as when the model fits the data "
         "exactly, or it may not be smooth. "
-        f"{model.hint('convergence')}".strip()
+        f"{model.hints.advice.get('convergence', '')}".strip()
     )
 
 
@@ -231,5 +233,7 @@ def _non_finite(model: Model, sample: Sample, theta: Array) -> EstimationError:
         ("log-likelihood is", values) if len(values) else ("log-likelihood's derivatives are", derivatives)
     )
     where = f"in {row_listing(rows)}" if len(rows) else "when added up"
-    advice = model.hint("non-finite") or "Look for extreme values in those rows, or rescale the data."
+    advice = (
+        model.hints.advice.get("non-finite") or "Look for extreme values in those rows, or rescale the data."
+    )
     return EstimationError(f"At the start values the {what} not finite {where}. {advice}")

@@ -42,7 +42,7 @@ class LoglikUnits:
         """It takes a pass over the rows, so only a search that seems to have no maximum asks for it."""
 
         def least(block: Block) -> list[float]:
-            units = self.model.loglik_units(block) * block.row_weights
+            units = self.model.hints.loglik_units(block) * block.row_weights
             return [float(np.min(units, where=units > 0, initial=np.inf))]
 
-        return min(self.sample.total(least, self.model.block_rows))
+        return min(self.sample.total(least, self.model.hints.block_rows))

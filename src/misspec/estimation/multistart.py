@@ -153,14 +153,14 @@ def _is_level(loglik: float, top: Estimate) -> bool:
 
 def _table(model: Model, maxima: list[tuple[Estimate, int]]) -> pd.DataFrame:
     def line(found: Estimate, count: int) -> list[float]:
-        return [found.loglik * found.sample.weight_scale, count, *found.params_at(found.theta)]
+        return [found.loglik * found.sample.sampling.weight_scale, count, *found.params_at(found.theta)]
 
     return pd.DataFrame(itertools.starmap(line, maxima), columns=["loglik", "starts", *model.names])
 
 
 def _notes(maxima: list[tuple[Estimate, int]], failures: list[_Failure]) -> Iterator[str]:
     (best, hits), others = maxima[0], [each for each, _ in maxima[1:]]
-    total, scale = sum(count for _, count in maxima) + len(failures), best.sample.weight_scale
+    total, scale = sum(count for _, count in maxima) + len(failures), best.sample.sampling.weight_scale
     yield f"{hits:,} of {total:,} starts reached this maximum{'' if others else ', and none found another'}."
     if twins := sum(_is_level(each.loglik, best) for each in others):
         yield (
@@ -174,4 +174,4 @@ def _notes(maxima: list[tuple[Estimate, int]], failures: list[_Failure]) -> Iter
         note = f"{len(failures):,} start{'s' * (len(failures) > 1)} reached no maximum."
         if higher:
             note += f" {len(higher):,} climbed higher than this fit, so it is only local: {higher[0].error}"
-        yield note.removesuffix(best.model.hint("convergence")).strip()
+        yield note.removesuffix(best.model.hints.advice.get("convergence", "")).strip()

@@ -31,7 +31,7 @@ def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> 
         own = np.random.default_rng([int(keys[0]), stretch.rows[0] // STRETCH])
         return replace(stretch, counts=own.poisson(stretch.counts, (size, len(stretch))) * 1.0)
 
-    if sample.cluster_names:
+    if sample.sampling.clusters:
         return sample.redrawn(of_clusters)
     if sample.has_counts:
         return sample.redrawn(of_repeats, aligned=True)

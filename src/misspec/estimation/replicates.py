@@ -8,6 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
+from misspec.core.capabilities import simulator_of
 from misspec.core.executors import run_tasks, using
 from misspec.core.sample import Sample
 from misspec.core.stream import STRETCH, Streamed
@@ -36,7 +37,7 @@ def batch_size(estimate: Estimate) -> int:
     """How many data sets to refit at once. A long stream takes many, since each batch reads it anew."""
     sample = estimate.sample
     is_long_stream = sample.is_streamed and sample.n_rows > WIDE_BATCHES_FROM
-    return estimate.model.batch_size(2**12 if is_long_stream else sample.n_rows)
+    return estimate.model.hints.batch_size(2**12 if is_long_stream else sample.n_rows)
 
 
 def over_batches(
@@ -71,7 +72,7 @@ def over_batches(
 
 def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
     """Draw the sample's units with replacement, `size` times over."""
-    if len(sample.cluster_names) > 1:
+    if len(sample.sampling.clusters) > 1:
         raise InferenceError(
             "Rows clustered two ways have no independent units to resample. Cluster one way."
         )
@@ -122,9 +123,9 @@ def expanded(estimate: Estimate) -> Estimate:
 
 def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample:
     """Draw `size` new responses for each row of an `expanded` estimate, keeping all else fixed."""
-    model, sample = estimate.model, estimate.sample
+    model, sample = simulator_of(estimate.model), estimate.sample
     assert not sample.has_counts
-    if sample.cluster_names:
+    if sample.sampling.clusters:
         raise InferenceError(
             "The model would simulate independent rows, but these are clustered. Resample the clusters "
             "instead."

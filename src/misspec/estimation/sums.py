@@ -41,7 +41,7 @@ def total_terms(
         block = block if members is None else block.members(members)
         return function(model.evaluate(theta, block, order), block)
 
-    return sample.total(of_block, model.rows_for(len(theta if members is None else members)))
+    return sample.total(of_block, model.hints.rows_for(len(theta if members is None else members)))
 
 
 def loglik_sums(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Sums:

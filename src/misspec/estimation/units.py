@@ -101,7 +101,7 @@ def sandwiches(model: Model, sample: Sample, theta: Array, bread: Array, meat: A
 
 def score_products(model: Model, sample: Sample, theta: Array, turn: Array | None = None) -> Array:
     """The sum over units of g g', for a batch of parameters: shape (R, k, k). `turn` multiplies each g."""
-    if not sample.cluster_names and turn is None:
+    if not sample.sampling.clusters and turn is None:
         return total_terms(
             model, sample, theta, lambda terms, block: terms.outer(score_weights(block)), order=1
         )
@@ -110,7 +110,7 @@ def score_products(model: Model, sample: Sample, theta: Array, turn: Array | Non
         sums = units.sum(model.evaluate(theta, block, 1).scores)
         return (sums if turn is None else turn @ sums,)
 
-    return total_over_units(sample, scores, gram, model.rows_for(len(theta)))
+    return total_over_units(sample, scores, gram, model.hints.rows_for(len(theta)))
 
 
 @dataclass(frozen=True)

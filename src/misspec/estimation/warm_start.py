@@ -19,13 +19,15 @@ SECANT_PASSES = 12
 
 def approach(model: Model, sample: Sample, start: Array) -> Array:
     """Take the early steps from each start, and keep the best. On a large sample, use a small part of it."""
-    if model.has_exact_start:
+    if model.hints.has_exact_start:
         return start
-    size = model.pilot_rows or max(int(min(PILOT_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000)
-    is_large = sample.n_rows >= max(0 if model.pilot_rows else PILOT_FROM, 5 * size)
+    size = model.hints.pilot_rows or max(
+        int(min(PILOT_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000
+    )
+    is_large = sample.n_rows >= max(0 if model.hints.pilot_rows else PILOT_FROM, 5 * size)
     is_costly = sample.n_rows * len(start) ** 2 >= SECANT_FROM
-    by_secant = is_costly and model.has_cheap_gradient and not sample.is_streamed
-    starts = np.vstack([start, model.other_starts(start)])
+    by_secant = is_costly and model.hints.has_cheap_gradient and not sample.is_streamed
+    starts = np.vstack([start, *model.hints.other_starts(start)])
     if len(starts) == 1 and not is_large and not by_secant:
         return start
     pilot = sample.thinned(size) if is_large else sample

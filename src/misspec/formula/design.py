@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.dummies import Coded
 from misspec.core.threads import for_cells
 from misspec.errors import LimitError
 from misspec.formula.evaluation import State, evaluate
@@ -221,3 +222,11 @@ def _merged(pieces: list[Piece]) -> list[Piece]:
         else:
             merged.append(piece)
     return merged
+
+
+def stored_design(design: Design, arrays: Mapping[str, Array], part: int) -> Array | Coded:
+    """The transposed design of a part of the formula, from the arrays that were encoded for it."""
+    plain = arrays[f"x{part}"].T
+    if not design.coded:
+        return plain
+    return Coded(plain, design.plain_places, arrays[f"codes{part}"].T, len(design.names))

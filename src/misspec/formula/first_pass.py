@@ -13,6 +13,7 @@ from misspec.core.blocks import Block, join
 from misspec.core.cluster_sizes import IdCounts
 from misspec.core.executors import Workers
 from misspec.core.sample import Sample, add_up
+from misspec.core.sampling import Sampling
 from misspec.core.stream import Census, Encoding, Stream, Streamed, in_blocks_of, rank
 from misspec.errors import InferenceError, SpecificationError
 from misspec.formula.evaluation import State, evaluate
@@ -28,7 +29,7 @@ from misspec.io.rows import (
     Dropped,
     Encode,
     Rows,
-    Sampling,
+    SamplingColumns,
     as_weights,
     complete,
     one_cluster,
@@ -68,7 +69,7 @@ class StreamedRows(Rows):
 def survey(
     table: DividedTable,
     names: Sequence[str],
-    sampling: Sampling,
+    sampling: SamplingColumns,
     as_labels: Collection[str],
     factors: Sequence[Factor],
     distinct: Collection[Factor],
@@ -105,7 +106,9 @@ def survey(
     groups = pd.Index(list(pd.factorize(shown.columns[roles["by"]], sort=True)[1])) if by else None
     sample = _sample(roles, found, dropped.n_kept, groups, stream, joined.workers)
     if (dtype := joined.levels.get(roles.get("cluster", ""))) is not None:
-        sample = replace(sample, cluster_labels=np.asarray(dtype.categories)[sample.cluster_labels])
+        sample = sample.with_sampling(
+            cluster_labels=np.asarray(dtype.categories)[sample.sampling.cluster_labels]
+        )
     relevel = functools.partial(_with_levels, levels)
     sample = replace(sample, stream=sample.stream.map(relevel))
     shown, state = _learnt(relevel(shown), factors, distinct, sample.stream, joined.workers)
@@ -116,7 +119,7 @@ def survey(
     )
 
 
-def _named_roles(sampling: Sampling) -> dict[str, str]:
+def _named_roles(sampling: SamplingColumns) -> dict[str, str]:
     for role, source in sampling.roles().items():
         if not isinstance(source, str):
             raise SpecificationError(f"With streamed data, {role} must be the name of a column. Add one.")
@@ -223,10 +226,7 @@ def _sample(
         census = replace(census, cluster_sizes=sizes, n_spanning=found.clusters.runs - len(sizes))
     attach = functools.partial(_with_units, roles, scale, indexes, groups)
     return Streamed(
-        cluster_names=ways,
-        weight_name=roles.get("weights"),
-        weight_scale=scale,
-        cluster_labels=np.asarray(indexes[0]) if ways else None,
+        sampling=Sampling(ways, np.asarray(indexes[0]) if ways else None, roles.get("weights"), scale),
         workers=workers,
         stream=stream.map(attach),
         counted=[census],

@@ -91,12 +91,12 @@ class Fit(Estimates):
     @property
     def n_clusters(self) -> int | None:
         """With two-way clusters, the number of the first kind."""
-        return self.estimate.sample.n_units if self.estimate.sample.cluster_names else None
+        return self.estimate.sample.n_units if self.estimate.sample.sampling.clusters else None
 
     @property
     def loglik(self) -> float:
         """The maximised log-likelihood. Sampling weights enter as given."""
-        return self.estimate.loglik * self.estimate.sample.weight_scale
+        return self.estimate.loglik * self.estimate.sample.sampling.weight_scale
 
     @property
     def aic(self) -> float:
@@ -121,7 +121,7 @@ class Fit(Estimates):
     def notes(self) -> tuple[str, ...]:
         """Rows dropped, how columns were read, and anything else to know before using the numbers."""
         notes = [*self.estimate.notes, *self.covariance.notes]
-        unit = "cluster" if self.estimate.sample.cluster_names else "observation"
+        unit = "cluster" if self.estimate.sample.sampling.clusters else "observation"
         if missing := list(itertools.compress(self.names, np.isnan(self._errors) & ~self.is_held)):
             notes.append(
                 f"There is no standard error for {listing(missing)}: each rests on a single {unit}, "
@@ -133,8 +133,6 @@ class Fit(Estimates):
                 f"A few {unit}s carry most of the information on some estimates, so these have fewer degrees "
                 f"of freedom: {laws}."
             )
-        if self.estimate.sample.weight_name:
-            notes.append(
-                f"Sampling weights {self.estimate.sample.weight_name}; AIC, BIC and TIC scale them to mean 1."
-            )
+        if weights := self.estimate.sample.sampling.weights:
+            notes.append(f"Sampling weights {weights}; AIC, BIC and TIC scale them to mean 1.")
         return (*notes, *self.data_notes)

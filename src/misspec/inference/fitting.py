@@ -10,7 +10,6 @@ import numpy as np
 from misspec.core.arrays import Seed
 from misspec.core.blocks import Block
 from misspec.core.executors import using
-from misspec.core.model import Bound, Specification
 from misspec.core.sample import Sample
 from misspec.core.threads import serial_blas
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
@@ -20,10 +19,11 @@ from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
 from misspec.io.read_options import with_options
-from misspec.io.rows import GROUP, Sampling
+from misspec.io.rows import GROUP, SamplingColumns
 from misspec.io.table import Notes
 from misspec.models.families import Family
 from misspec.models.regression import FormulaModel
+from misspec.models.specification import Bound, Specification
 
 WIDE = 500
 
@@ -106,7 +106,7 @@ def fit(  # type: ignore[misc]
     specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
     data = with_options(data, sheet, encoding)
     with using(executor), serial_blas:
-        bound = specification.bind(data, Sampling(cluster, weights, freq_weights, by))
+        bound = specification.bind(data, SamplingColumns(cluster, weights, freq_weights, by))
     bound = replace(bound, sample=bound.sample.on(executor))
 
     def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
@@ -150,10 +150,12 @@ def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack
 
         name, sample = str(group).removesuffix(".0"), bound.sample.subset(own_rows)
         clusters_seen += sample.n_units
-        if sample.cluster_names and (clusters_seen > bound.sample.n_units or len(sample.cluster_names) > 1):
+        if sample.sampling.clusters and (
+            clusters_seen > bound.sample.n_units or len(sample.sampling.clusters) > 1
+        ):
             raise InferenceError(
-                f"Clusters of {listing(sample.cluster_names)} span the groups of {by}, so the groups are not "
-                f"independent. Fit one model with the terms interacted with C({by})."
+                f"Clusters of {listing(sample.sampling.clusters)} span the groups of {by}, so the groups are "
+                f"not independent. Fit one model with the terms interacted with C({by})."
             )
         try:
             fits[name] = fit_to(sample)

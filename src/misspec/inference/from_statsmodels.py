@@ -108,7 +108,7 @@ def _notes(result: Any, conversion: Conversion, found: Estimate) -> Iterator[str
     bound = conversion.bound
     how = "numerical derivatives of its" if conversion.is_black_box else "the same"
     yield f"Converted from statsmodels' {type(result.model).__name__}, with {how} log-likelihood."
-    if bound.sample.weight_name:
+    if bound.sample.sampling.weights:
         yield (
             "The weights are taken as sampling weights. That leaves the coefficients and their robust errors "
             "as they were, but not the log-likelihood."

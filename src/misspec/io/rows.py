@@ -12,6 +12,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.counts import is_whole
 from misspec.core.sample import Sample
+from misspec.core.sampling import Sampling
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.formula.transforms import learn_in_memory
 from misspec.io.columns.conversion import EXACT_INTEGERS
@@ -27,8 +28,8 @@ Encode = Callable[[Columns, Array], Mapping[str, Array]]
 
 
 @dataclass(frozen=True, eq=False)
-class Sampling:
-    """How the rows were sampled. Each entry is a column's name, or an array with a value per row."""
+class SamplingColumns:
+    """Where to find how the rows were sampled: each a column's name, or an array with a value per row."""
 
     cluster: Any = None
     weights: Any = None
@@ -82,7 +83,7 @@ class Rows:
 def scan_rows(
     table: Table,
     names: Sequence[str],
-    sampling: Sampling,
+    sampling: SamplingColumns,
     as_labels: Collection[str] = (),
     factors: Sequence[Any] = (),
     distinct: Collection[Any] = (),
@@ -105,12 +106,12 @@ def preview(table: Table, name: str) -> Column:
     if divided := table.to_stream(len(table.names)):
         from misspec.formula.first_pass import survey
 
-        return survey(divided, [name], Sampling(), (), (), ()).columns[name]
+        return survey(divided, [name], SamplingColumns(), (), (), ()).columns[name]
     return table.read([name])[0][name]
 
 
 def select_rows(
-    table: Table, names: Sequence[str], sampling: Sampling, as_labels: Collection[str] = ()
+    table: Table, names: Sequence[str], sampling: SamplingColumns, as_labels: Collection[str] = ()
 ) -> Rows:
     """Read `names`, and drop every row that lacks a value, an id or a weight, or has weight zero."""
     roles = sampling.roles()
@@ -262,7 +263,9 @@ def _sample(
     if "by" in values:
         columns[GROUP], groups = pd.factorize(values["by"], sort=True)
     block = Block(columns, positions, weights, counts, np.column_stack(codes) if codes else None)
-    sample = Sample(block, tuple(title[role] for role in ways), title.get("weights"), scale, index, ids)
+    sample = Sample(
+        block, Sampling(tuple(title[role] for role in ways), ids, title.get("weights"), scale), index
+    )
     return sample, tuple(groups)
 
 

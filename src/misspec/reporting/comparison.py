@@ -31,10 +31,10 @@ def summarise(result: Comparison | RatioTest) -> Summary:
 def size_of(result: Comparison) -> str:
     sample = result.pair.sample
     size = f"{result.nobs:,} {result.fits[0].estimate.model.observations}"
-    if len(sample.cluster_names) == 2:
-        return f"{size}, clustered by {' and '.join(sample.cluster_names)}"
-    if sample.cluster_names:
-        return f"{size} in {result.n_clusters:,} clusters of {sample.cluster_names[0]}"
+    if len(sample.sampling.clusters) == 2:
+        return f"{size}, clustered by {' and '.join(sample.sampling.clusters)}"
+    if sample.sampling.clusters:
+        return f"{size} in {result.n_clusters:,} clusters of {sample.sampling.clusters[0]}"
     return size if result.lags is None else f"{size}, with long-run variances of {result.lags} Bartlett lags"
 
 
@@ -133,8 +133,8 @@ def _label(ax: Any, result: Comparison, label: Any, place: int, value: float, la
     sample = result.pair.sample
     is_left = value > 0
     before = np.count_nonzero(labelled < place if is_left else labelled > place)
-    if sample.cluster_names:
-        text = f"{sample.cluster_names[0]} {label}"
+    if sample.sampling.clusters:
+        text = f"{sample.sampling.clusters[0]} {label}"
     else:
         text = f"data row {label + 1:,}" if sample.index is None else f"index {label}"
     ax.annotate(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.core.capabilities import HasLinearPredictors
 from misspec.errors import LimitError, SpecificationError, require_choice
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
@@ -133,7 +134,13 @@ def plot_height(n_terms: int) -> float:
 
 def effects(result: Estimates) -> list[str]:
     """The parameters to show first: not intercepts, cutpoints or spreads, unless there is nothing else."""
-    is_effect = [fit.estimate.specified.is_effect(name) for fit in result.parts for name in fit.names]
+    is_effect: list[bool] = []
+    for model in (fit.estimate.specified for fit in result.parts):
+        is_effect += (
+            map(model.is_effect, model.names)
+            if isinstance(model, HasLinearPredictors)
+            else [True] * len(model.names)
+        )
     return list(itertools.compress(result.names, is_effect)) or list(result.names)
 
 

@@ -37,7 +37,7 @@ def _independence(fit: Fit) -> str:
     rows = fit.estimate.model.observations
     if fit.covariance.lags is not None:
         return f"{rows} far apart in time are independent"
-    if clusters := fit.estimate.sample.cluster_names:
+    if clusters := fit.estimate.sample.sampling.clusters:
         return f"{rows} that differ in {listing(clusters)} are independent"
     return f"the {rows} are independent"
 

@@ -59,7 +59,7 @@ def _estimation(report: "Report") -> Iterator[str]:
         f"The model ({fit.model}) was fitted to {report.fit.nobs:,} {fit.estimate.model.observations} by "
         f"maximum likelihood{groups}."
     )
-    if weights := fit.estimate.sample.weight_name:
+    if weights := fit.estimate.sample.sampling.weights:
         yield f"The likelihood was weighted by {weights}."
     described = fit.cov if groups else fit_view.errors(fit)
     if fit_view.is_robust(fit):
@@ -77,7 +77,7 @@ def _sources(fit: Fit) -> Iterator[str]:
         yield "MacKinnon and White 1985"
     if fit.covariance.lags is not None:
         yield "Newey and West 1987"
-    if len(fit.estimate.sample.cluster_names) == 2:
+    if len(fit.estimate.sample.sampling.clusters) == 2:
         yield "Cameron, Gelbach and Miller 2011"
 
 

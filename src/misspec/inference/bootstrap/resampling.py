@@ -9,6 +9,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import cannot_simulate
 from misspec.core.matrices import scaled_inverse
 from misspec.core.progress import progress
 from misspec.core.sample import Sample
@@ -54,8 +55,8 @@ class Resampling:
             return cls(estimate, method, _block_length(estimate.sample, block_length, lags), count, seed)
         if block_length is not None:
             raise SpecificationError(f"block_length is for the method 'blocks', not {method!r}. Remove one.")
-        if method == "model" and estimate.model.cannot_simulate:
-            raise InferenceError(f"{estimate.model.cannot_simulate} Or resample, with the method 'units'.")
+        if method == "model" and (reason := cannot_simulate(estimate.model)):
+            raise InferenceError(f"{reason} Or resample, with the method 'units'.")
         return cls(expanded(estimate) if method == "model" else estimate, method, 1, count, seed)
 
     @property
@@ -66,8 +67,8 @@ class Resampling:
         kind = "Poisson-weight resamples" if sample.is_streamed else "resamples"
         if self.method == "blocks":
             return f"{kind} of moving blocks of {self.block_length:,} rows"
-        if sample.cluster_names:
-            return f"{kind} of the clusters of {sample.cluster_names[0]}"
+        if sample.sampling.clusters:
+            return f"{kind} of the clusters of {sample.sampling.clusters[0]}"
         return f"{kind} of the {self.estimate.model.observations}"
 
     def refits(self, executor: Any) -> Refits:
@@ -102,7 +103,7 @@ class Resampling:
         pull = contrasts @ estimate.basis @ estimate.inverse_hessian
         if self.method == "blocks":
             runs = sample.map(lambda block: replace(block, clusters=block.rows[:, None] // self.block_length))
-            sample = replace(runs, cluster_names=("block",))
+            sample = runs.with_sampling(clusters=("block",))
 
         def influence(block: Block, units: Units) -> tuple[Array]:
             return (units.sum(pull @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
@@ -110,7 +111,7 @@ class Resampling:
         def moments(pulls: Array, counts: Array | None) -> Array:
             return weighted_sum(np.vstack([pulls**2, pulls**3])[None], counts).reshape(2, -1)
 
-        return total_over_units(sample, influence, moments, model.block_rows)
+        return total_over_units(sample, influence, moments, model.hints.block_rows)
 
     def _over_refits(
         self, function: Callable[[Sample, Refits], Outcome], executor: Any = None
@@ -133,7 +134,7 @@ class Resampling:
 
 def _block_length(sample: Sample, given: int | None, lags: int | None) -> int:
     """Blocks of lags + 1 rows weight the autocovariances just as the HAC covariance does."""
-    if sample.cluster_names or sample.has_counts:
+    if sample.sampling.clusters or sample.has_counts:
         raise InferenceError(
             "Blocks need one row per period, with no clusters or frequency weights. Resample 'units'."
         )

@@ -37,12 +37,12 @@ def numberings(first: Sample, second: Sample) -> Iterator[Array | None]:
 def side_by_side(first: Sample, second: Sample, numbering: Array | None) -> Sample:
     """The sample with the columns of both."""
     second = _renumbered(second, numbering)
-    if len(first.cluster_names) != len(second.cluster_names):
+    if len(first.sampling.clusters) != len(second.sampling.clusters):
         raise _different_clusters(first, second)
     if first.n_rows != second.n_rows or not (first.is_streamed or second.is_streamed):
         _require_same_rows(*_rows_used(first, second))
     clusters_error = _different_clusters(first, second)
-    if first.cluster_names and first.n_units != second.n_units and len(first.cluster_names) == 1:
+    if first.sampling.clusters and first.n_units != second.n_units and len(first.sampling.clusters) == 1:
         raise clusters_error
 
     def combine(own: Block, other: Block) -> Block:
@@ -130,7 +130,7 @@ def _require_same_rows(own: Array, other: Array) -> None:
 
 def _different_clusters(first: Sample, second: Sample) -> InferenceError:
     own, other = (
-        f"by {listing(s.cluster_names)}" if s.cluster_names else "not at all" for s in (first, second)
+        f"by {listing(s.sampling.clusters)}" if s.sampling.clusters else "not at all" for s in (first, second)
     )
     return InferenceError(
         f"The fits have different clusters: the first is clustered {own} and the second {other}. "

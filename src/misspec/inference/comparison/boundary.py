@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.progress import progress
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError
@@ -32,7 +33,7 @@ def boundary_test(
     pair: Pair, moments: Moments, larger: int, n_simulations: int, rng: Seed, executor: Any
 ) -> SimulatedTest:
     large, small = pair.sides[larger], pair.sides[1 - larger]
-    if reason := "Its response is transformed." if pair.has_jacobian else small.model.cannot_simulate:
+    if reason := "Its response is transformed." if pair.has_jacobian else cannot_simulate(small.model):
         raise InferenceError(
             f"{small.model.description} is on the boundary of {large.model.description}, so the test must "
             f"simulate from it. {reason}"
@@ -41,7 +42,9 @@ def boundary_test(
     enough = PRECISION * max(observed / 2, 0.01)
     # Simulated responses depend neither on each other nor on the weights, as real ones may. Dividing the
     # ratio by its standard error gives a statistic whose law is the same either way.
-    is_studentised = bool(pair.sample.cluster_names or pair.sample.weight_name) or moments.lags is not None
+    is_studentised = (
+        bool(pair.sample.sampling.clusters or pair.sample.sampling.weights) or moments.lags is not None
+    )
     if is_studentised:
         observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * PRECISION
     sample = _rows_to_simulate(pair.sample)
@@ -49,7 +52,7 @@ def boundary_test(
     renamed = {responses[0].column: responses[1].column} if responses[0] and responses[1] else {}
 
     def statistics(generator: np.random.Generator, size: int) -> Array:
-        draws = small.model.simulate(small.theta, small.own(sample.table), generator, size)
+        draws = simulator_of(small.model).simulate(small.theta, small.own(sample.table), generator, size)
         inner = _batch(sample, small, draws)
         outer = _batch(sample, large, {renamed.get(name, name): values for name, values in draws.items()})
         members = np.arange(size)
@@ -63,7 +66,7 @@ def boundary_test(
         )
         return np.where(gain == 0, 0, gain / np.sqrt(variance))
 
-    most = min(side.model.batch_size(sample.n_rows) for side in pair.sides)
+    most = min(side.model.hints.batch_size(sample.n_rows) for side in pair.sides)
     batches = over_batches(statistics, n_simulations, most, rng, sample, executor)
     simulated = np.concatenate(list(progress(batches, -(-n_simulations // most), "Simulating")))
     beyond = int(np.count_nonzero(~(simulated < observed)))  # a refit that failed counts against rejection
@@ -80,7 +83,7 @@ def boundary_test(
 def _rows_to_simulate(sample: Sample) -> Sample:
     """At most `MOST_ROWS` observations in memory, with each repeat of a row written out."""
     thinned = sample.thinned(MOST_ROWS)
-    if len(sample.cluster_names) == 2:
+    if len(sample.sampling.clusters) == 2:
         thinned = min((thinned.clustered_by(way) for way in range(2)), key=lambda way: way.n_units)
     if (counts := thinned.table.counts) is None:
         return thinned

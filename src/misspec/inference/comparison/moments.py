@@ -44,14 +44,14 @@ class Moments:
 def moments_of(pair: Pair, lr: float) -> Moments:
     sample, sides = pair.sample, pair.sides
     lags = max((f.covariance.lags for f in pair.fits if f.covariance.lags is not None), default=None)
-    df: float = sample.n_units - 1 if sample.cluster_names else math.inf
+    df: float = sample.n_units - 1 if sample.sampling.clusters else math.inf
     k, both = len(sides[0].theta), sum(len(side.theta) for side in sides)
     roots = np.zeros((both, both))
     roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
     if lags is not None:
         products, noise, inflation = _long_run_products(sample, sides, lr, lags), 0.0, 1.0
         df = 1.5 * sample.n_rows / (lags + 1)  # the equivalent degrees of freedom of Bartlett's window
-    elif len(sample.cluster_names) == 2:
+    elif len(sample.sampling.clusters) == 2:
         ways = [sample.clustered_by(way) for way in range(3)]
         each, noises, inflations = zip(*(_unit_products(way, sides, lr, roots) for way in ways), strict=True)
         (first, second, crossed), noise, inflation = each, max(noises), max(inflations)
@@ -85,7 +85,7 @@ def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
 
 def _unit_products(sample: Sample, sides: Sides, lr: float, roots: Array) -> tuple[Array, float, float]:
     """The units' sum of v v', where v is the centred ratio and both scores; `noise`; and `inflation`."""
-    n, is_clustered = sample.n_units, bool(sample.cluster_names)
+    n, is_clustered = sample.n_units, bool(sample.sampling.clusters)
     halves = np.repeat([0.5, -0.5], [len(side.theta) for side in sides])
 
     def measure(block: Block, units: Units) -> tuple[Array]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import LinearForm
+from misspec.core.capabilities import HasLinearPredictors, HasSettings, LinearForm
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.errors import SpecificationError, listing
@@ -100,7 +100,9 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
         return pair.sample.total(function, rows_for(sides))
 
     totals = [glimpsed] if len(pair.glimpse) == pair.sample.n_rows else [glimpsed, in_full]
-    outer, inner = (side.model.linear_form(side.own(pair.glimpse)) for side in sides)
+    outer, inner = (
+        _form(side, pair.glimpse) if isinstance(side.model, HasLinearPredictors) else None for side in sides
+    )
 
     def proposals() -> Iterator[_Embedding]:
         if spanned is not None:
@@ -153,7 +155,8 @@ def _by_designs(sides: Sides, total: Total) -> _Embedding | None:
 
 def _by_names(large: Side, small: Side) -> _Embedding:
     """Parameters of one name are the same, and the others are 0 unless the smaller model fixes them."""
-    names, fixed = large.model.names, small.model.fixed
+    names = large.model.names
+    fixed = small.model.fixed if isinstance(small.model, HasSettings) else {}
     same = np.array([[name == other for other in small.model.names] for name in names], dtype=float)
     held = np.array([0.0 if name in small.model.names else fixed.get(name, 0.0) for name in names])
     solution = np.linalg.solve(large.model.basis, np.column_stack([same @ small.model.basis, held]))
@@ -205,9 +208,8 @@ def _solved(products: Array, cross: Array) -> Array:
 
 
 def _form(side: Side, block: Block) -> LinearForm:
-    form = side.model.linear_form(side.own(block))
-    assert form is not None
-    return form
+    assert isinstance(side.model, HasLinearPredictors)
+    return side.model.linear_form(side.own(block))
 
 
 def _larger_first(pair: Pair, larger: int) -> Sides:

@@ -60,7 +60,7 @@ def total_probability(side: Side, glimpse: Block, column: str, discrete: bool) -
 
     repeated = block.take(np.repeat(rows, grid.shape[1]))
     moved = replace(repeated, columns={**repeated.columns, column: grid.ravel().astype(values.dtype)})
-    pieces = moved.split(min(max(len(block), 512), side.model.block_rows))
+    pieces = moved.split(min(max(len(block), 512), side.model.hints.block_rows))
     with np.errstate(all="ignore"):
         loglik = np.concatenate([side.model.evaluate(side.theta[None], b, 0).loglik[0] for b in pieces])
         mass = np.nan_to_num(np.exp(loglik).reshape(grid.shape) * widths, posinf=1e100)

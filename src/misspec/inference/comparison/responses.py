@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import Response
+from misspec.core.capabilities import Response
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, listing, row_listing
 from misspec.inference.comparison.alignment import ROWS_AT_ONCE, is_one_to_one

@@ -150,8 +150,8 @@ class Comparison(Plottable):
         """What each row or cluster adds to `lr`. A row of frequency weight m counts m times."""
         sample = self.pair.sample
         keys, ratios, counts = unit_ratios(self.pair)
-        if sample.cluster_names:
-            labels, name = sample.cluster_labels, sample.cluster_names[0]
+        if sample.sampling.clusters:
+            labels, name = sample.sampling.cluster_labels, sample.sampling.clusters[0]
         else:
             labels, name = sample.index, None
         index = pd.Index(keys if labels is None else labels.take(keys))

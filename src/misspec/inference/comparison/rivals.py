@@ -6,7 +6,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import Response
+from misspec.core.capabilities import HasResponse, Response
 from misspec.core.model import Model
 from misspec.inference.comparison.jacobian import Transform
 
@@ -33,7 +33,7 @@ class Side:
     def response(self, block: Block) -> Response | None:
         own = self.own(block)
         if self.assumed is None:
-            return self.model.response(own)
+            return self.model.response(own) if isinstance(self.model, HasResponse) else None
         return replace(self.assumed, values=own.columns[self.assumed.column])
 
     def known_response(self, block: Block) -> Response:
@@ -59,7 +59,7 @@ def both_columns(first: Block, second: Block) -> Block:
 
 def rows_for(sides: Sides) -> int:
     """How many rows to evaluate both models on at once."""
-    return min(side.model.block_rows for side in sides)
+    return min(side.model.hints.block_rows for side in sides)
 
 
 def differences_and_scores(sides: Sides, block: Block) -> Array:

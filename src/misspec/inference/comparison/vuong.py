@@ -208,7 +208,7 @@ def _require_suited(method: str, relation: str) -> None:
 
 
 def _require_few_lone_parameters(pair: Pair) -> None:
-    if not pair.sample.cluster_names:
+    if not pair.sample.sampling.clusters:
         return
     alone = [robust_covariance(fit, None).alone for fit in pair.fits]
     counts = [
@@ -227,6 +227,6 @@ def _notes(pair: Pair, moments: Moments) -> Notes:
             )
     if any(fit.covariance.lags != moments.lags for fit in pair.fits):
         notes.append(f"The fits allow for serial dependence differently. Both get {moments.lags} lags here.")
-    if pair.sample.weight_name:
-        notes.append(f"The sampling weights {pair.sample.weight_name} are scaled to mean 1.")
+    if pair.sample.sampling.weights:
+        notes.append(f"The sampling weights {pair.sample.sampling.weights} are scaled to mean 1.")
     return tuple(notes)

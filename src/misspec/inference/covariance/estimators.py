@@ -56,9 +56,9 @@ class Covariance:
 
 
 def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
-    if estimate.sample.cluster_names and estimate.sample.n_units < 2:
+    if estimate.sample.sampling.clusters and estimate.sample.n_units < 2:
         raise InferenceError(
-            f"All rows are in one cluster of {estimate.sample.cluster_names[0]}, and two are needed."
+            f"All rows are in one cluster of {estimate.sample.sampling.clusters[0]}, and two are needed."
         )
     if not isinstance(choice, HAC):
         require_choice("covariance", choice, _BY_NAME)
@@ -67,7 +67,7 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
     with np.errstate(over="ignore", invalid="ignore"):
         found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
     if _is_rounding(estimate, found.matrix):
-        unit = "cluster" if estimate.sample.cluster_names else "observation"
+        unit = "cluster" if estimate.sample.sampling.clusters else "observation"
         raise InferenceError(
             f"There are no robust errors, because the model fits every {unit} exactly, to within rounding. "
             f"Check that the response varies and is not in tiny units, and that each {unit} does not have "
@@ -84,23 +84,23 @@ def _is_rounding(estimate: Estimate, matrix: Array) -> bool:
 
 def _jackknife(estimate: Estimate) -> Covariance:
     sample = estimate.sample
-    if len(sample.cluster_names) == 2:
+    if len(sample.sampling.clusters) == 2:
         return _two_way(estimate, _jackknife)
     matrix, alone, has_heavy_units = jackknife(estimate)
-    df = sample.n_units - (1 if sample.cluster_names else len(matrix))
+    df = sample.n_units - (1 if sample.sampling.clusters else len(matrix))
     freedoms = (Freedom(estimate, df),) * has_heavy_units
     result = Covariance("jackknife", "jackknife", matrix, df, freedoms, df, alone)
-    if not sample.cluster_names:
+    if not sample.sampling.clusters:
         return result
     return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
 
 
 def _sandwich(estimate: Estimate) -> Covariance:
     sample = estimate.sample
-    if len(sample.cluster_names) == 2:
+    if len(sample.sampling.clusters) == 2:
         return _two_way(estimate, _sandwich)
     result = _with_lone_directions(estimate, "sandwich", plain_sandwich(estimate))
-    if not sample.cluster_names:
+    if not sample.sampling.clusters:
         return result
     return _clustered(estimate, replace(result, matrix=result.matrix * sample.n_units / (sample.n_units - 1)))
 
@@ -130,7 +130,7 @@ def _is_singular(meat: Array, estimate: Estimate) -> bool:
 
 
 def _clustered(estimate: Estimate, result: Covariance) -> Covariance:
-    count, name = estimate.sample.n_units, estimate.sample.cluster_names[0]
+    count, name = estimate.sample.n_units, estimate.sample.sampling.clusters[0]
     notes: tuple[str, ...] = ()
     if count < FEW_CLUSTERS:
         trust = (
@@ -174,7 +174,7 @@ def _hessian(estimate: Estimate) -> Covariance:
 
 
 def _opg(estimate: Estimate) -> Covariance:
-    if len(estimate.sample.cluster_names) == 2 or _is_singular(estimate.outer, estimate):
+    if len(estimate.sample.sampling.clusters) == 2 or _is_singular(estimate.outer, estimate):
         raise InferenceError(
             "The outer product of the scores has no inverse here: that needs more independent units than "
             "parameters, and no parameter that rests on one unit. Use another covariance."
@@ -184,7 +184,7 @@ def _opg(estimate: Estimate) -> Covariance:
 
 
 def _classical_notes(estimate: Estimate) -> tuple[str, ...]:
-    if estimate.sample.weight_name:
+    if estimate.sample.sampling.weights:
         return ("These errors ignore the sampling design, and take the weights scaled to mean 1.",)
     return ("These errors are valid only if the model is right.",)
 
@@ -192,7 +192,7 @@ def _classical_notes(estimate: Estimate) -> tuple[str, ...]:
 def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
     """Each row's score is divided by (1 - h)^(power / 2), where h is its hat value."""
     model, sample = estimate.model, estimate.sample
-    if sample.cluster_names:
+    if sample.sampling.clusters:
         raise InferenceError(
             f"{name} treats rows as independent. With clusters use 'jackknife' or 'sandwich'."
         )
@@ -211,7 +211,7 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
             [n_coefficients],
         )
 
-    total, lone_rows, (n_coefficients, *_) = sample.total(sandwich, model.block_rows)
+    total, lone_rows, (n_coefficients, *_) = sample.total(sandwich, model.hints.block_rows)
     if power and len(rows := np.concatenate(lone_rows)):
         alone = jackknife(estimate).alone
         shares = lone_shares(model.basis, 0 * total if alone is None else alone, estimate.inverse_hessian)
@@ -232,7 +232,7 @@ def _hac(estimate: Estimate, choice: HAC) -> Covariance:
         each = estimate.model.evaluate(estimate.theta[None], block, 1).scores[0]
         return weighted(root.T @ each, block.weights)
 
-    meat, lags = long_run_sum(estimate.sample, scores, choice.lags, estimate.model.block_rows)
+    meat, lags = long_run_sum(estimate.sample, scores, choice.lags, estimate.model.hints.block_rows)
     return replace(
         _with_lone_directions(estimate, "hac", root @ meat @ root.T),
         description=f"HAC with {lags} Bartlett lags",

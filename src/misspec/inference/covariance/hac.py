@@ -33,7 +33,7 @@ class HAC:
 
 def long_run_sum(sample: Sample, series: Series, lags: int | None, block_rows: int) -> tuple[Array, int]:
     """The weighted sum of products of the series at all lags, and the number of lags."""
-    if sample.cluster_names or sample.has_counts:
+    if sample.sampling.clusters or sample.has_counts:
         raise InferenceError(
             "HAC needs one row per period, in time order, so it cannot go with clusters or frequency "
             "weights. Use one or the other."

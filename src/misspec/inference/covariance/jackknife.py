@@ -61,10 +61,10 @@ def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
             exact = _exact_steps(scores[:, units].T @ root, *leverages_of(hessians[units], root), None)
         return light, exact, int(np.count_nonzero(leverage > HEAVY))
 
-    if sample.cluster_names:
+    if sample.sampling.clusters:
         light, exact, n_heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))
     else:
-        light, exact, n_heavy = sample.total(of_rows, model.block_rows)
+        light, exact, n_heavy = sample.total(of_rows, model.hints.block_rows)
     steps, alone = np.broadcast_to(exact, (2, k, k))
     matrix = root @ steps @ root.T
     if not one_by_one:
@@ -79,7 +79,7 @@ def cluster_block_rows(estimate: Estimate) -> int:
     sizes = estimate.sample.cluster_sizes
     assert sizes is not None
     most_units = max(MOST_CELLS // len(estimate.theta) ** 2, 1)
-    return min(estimate.model.block_rows, int(most_units * np.quantile(sizes[sizes > 0], 0.1)))
+    return min(estimate.model.hints.block_rows, int(most_units * np.quantile(sizes[sizes > 0], 0.1)))
 
 
 def gains(leverages: Array) -> Array:

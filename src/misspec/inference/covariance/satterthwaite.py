@@ -82,7 +82,7 @@ class Freedom:
         def fourth_powers(pulls: Array, counts: Array | None) -> float:
             return float(weighted(np.sum(pulls**2, axis=0) ** 2, counts).sum())
 
-        total = total_over_units(estimate.sample, pulls, fourth_powers, model.block_rows)
+        total = total_over_units(estimate.sample, pulls, fourth_powers, model.hints.block_rows)
         return float(self._df(np.array((total - q / estimate.sample.n_units) / (q * (q + 1))), q))
 
     def _df(self, noise: Array, restrictions: int) -> Array:
@@ -110,10 +110,10 @@ class Freedom:
             heavy = each[each.reshape(len(each), -1) @ inverse.ravel() > HEAVY]
             return [_kept(*leverages_of(heavy, root), np.ones(len(heavy)))] if len(heavy) else []
 
-        if sample.cluster_names:
+        if sample.sampling.clusters:
             pieces = total_over_units(sample, hessians, of_clusters, cluster_block_rows(estimate))
         else:
-            pieces = sample.total(of_rows, model.block_rows)
+            pieces = sample.total(of_rows, model.hints.block_rows)
         return _joined(pieces) if pieces else None
 
 

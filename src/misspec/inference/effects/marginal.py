@@ -192,7 +192,7 @@ def _population(fit: Fit, mean: Mean, data: Any, at: Any, weights: Any, is_avera
     if data is None:
         return Population.fitted(fit, variables, at)
     return Population.given(
-        data, variables, at, weights, fit.estimate.sample.weight_name if is_averaged else None
+        data, variables, at, weights, fit.estimate.sample.sampling.weights if is_averaged else None
     )
 
 
@@ -209,7 +209,7 @@ def _typical(fit: Fit, population: Population) -> Population:
 def _description(population: Population) -> str:
     sample = population.sample
     text = f"the {sample.nobs:,} rows {'of the fit' if population.n_given is None else 'given'}"
-    weighted = f", weighted by {sample.weight_name}" if sample.weight_name else ""
+    weighted = f", weighted by {sample.sampling.weights}" if sample.sampling.weights else ""
     held = listing(f"{name} = {value}" for name, value in population.at.items())
     return text.replace("the 1 rows", "the one row") + weighted + (held and f", with {held}")
 

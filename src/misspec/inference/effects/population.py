@@ -13,7 +13,7 @@ from misspec.core.stream import Streamed
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.formula.dates import read_as_days
 from misspec.inference.fit import Fit
-from misspec.io.rows import Sampling, select_rows
+from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Columns, as_table
 from misspec.models.regression.variables import Variables
 
@@ -52,7 +52,7 @@ class Population:
         """Without `weights`, the rows are weighted by the column `fitted_weights` if they have it."""
         _check(variables, at)
         table = as_table(_broadcast(data) if isinstance(data, Mapping) else data)
-        sampling = Sampling(
+        sampling = SamplingColumns(
             weights=fitted_weights if weights is None and fitted_weights in table.names else weights
         )
         names = [name for name in variables.names if name not in at]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from misspec.core.capabilities import HasLinearPredictors
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates
 from misspec.inference.hypotheses.wald import Hypothesis, HypothesisTest, wald
@@ -25,7 +26,8 @@ def between_groups(stack: Stack, parameters: str | Sequence[str] | None = None) 
         raise SpecificationError('between_groups takes the result of ms.stack or of ms.fit(..., by="group").')
     shared = [name for name in stack.parts[0].names if all(name in fit.names for fit in stack.parts)]
     if parameters is None:
-        left_out = {name for fit in stack.parts for name in fit.estimate.model.dispersions}
+        models = [fit.estimate.model for fit in stack.parts]
+        left_out = {name for m in models if isinstance(m, HasLinearPredictors) for name in m.dispersions}
         left_out |= {name for fit in stack.parts for name in itertools.compress(fit.names, fit.is_held)}
         parameters = [name for name in shared if name not in left_out]
     tested = [parameters] if isinstance(parameters, str) else list(parameters)

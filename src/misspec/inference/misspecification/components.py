@@ -106,7 +106,7 @@ class Studentised:
 
 def _rows(estimate: Estimate, batch: int, pairs: Pairs) -> int:
     """Few enough that all products of the entries fit in the cache, for one matrix product per batch."""
-    return min(estimate.model.rows_for(batch), max(2**20 // len(pairs) ** 2, 256))
+    return min(estimate.model.hints.rows_for(batch), max(2**20 // len(pairs) ** 2, 256))
 
 
 def _contrasts(estimate: Estimate, pairs: Pairs, theta: Array, sums: Information) -> dict[str, Array]:

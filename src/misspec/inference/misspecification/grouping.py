@@ -36,7 +36,9 @@ class Grouping:
     def samples(self) -> list[Sample]:
         """Two-way clusters are grouped each way. Adding both variances errs on the safe side."""
         sample = self.estimate.sample
-        return [sample.clustered_by(way) for way in (0, 1)] if len(sample.cluster_names) == 2 else [sample]
+        return (
+            [sample.clustered_by(way) for way in (0, 1)] if len(sample.sampling.clusters) == 2 else [sample]
+        )
 
     @functools.cached_property
     def count(self) -> int:
@@ -48,7 +50,7 @@ class Grouping:
     def name(self) -> str:
         if self.run:
             return f"runs of {self.run:,} rows"
-        return "clusters" if self.estimate.sample.cluster_names else self.estimate.model.observations
+        return "clusters" if self.estimate.sample.sampling.clusters else self.estimate.model.observations
 
     def labels(self, block: Block) -> Array:
         if self.run:

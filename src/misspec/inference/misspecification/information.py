@@ -47,14 +47,14 @@ def information(model: Model, sample: Sample, theta: Array) -> Information:
 def fitted_information(estimate: Estimate) -> Information:
     """That of the fit itself, which saves a pass over a large sample if its units are unweighted rows."""
     sample = estimate.sample
-    if sample.cluster_names or sample.weight_name or sample.n_rows < REUSE_FROM:
+    if sample.sampling.clusters or sample.sampling.weights or sample.n_rows < REUSE_FROM:
         return information(estimate.model, sample, estimate.theta[None])
     return Information(estimate.hessian[None], estimate.outer[None], np.zeros((1, len(estimate.theta))))
 
 
 def rows_per_block(model: Model, batch: int, width: int) -> int:
     """How many rows to take at once when each has `width` values in each data set of a batch."""
-    return min(model.rows_for(batch), max(BLOCK_CELLS // (batch * width), 256))
+    return min(model.hints.rows_for(batch), max(BLOCK_CELLS // (batch * width), 256))
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,7 +105,7 @@ def multiplier_tests(
 def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
     """The gradient in theta of each tr(L D). A share of a large sample will do: noise only adds variance."""
     model, sample = estimate.model, estimate.sample
-    is_even = not (sample.has_counts or sample.weight_name)
+    is_even = not (sample.has_counts or sample.sampling.weights)
     surplus = max(sample.n_rows // (SLOPE_ROWS + 50 * len(estimate.theta)), 1)
     halvings = min(surplus.bit_length() - 1, 16) if is_even else 0
 
@@ -153,7 +153,7 @@ def _bias(
         return 0.0
     count = int(np.clip(BIAS_WORK // (sample.n_rows * (k**2 + 100)), 2, 32))
     keys = seed_sequence(rng).generate_state(2, np.uint64)
-    are_rows = grouping.run is None and not sample.cluster_names
+    are_rows = grouping.run is None and not sample.sampling.clusters
 
     def nudges(block: Block) -> Array:
         signs = weighted(
@@ -166,7 +166,7 @@ def _bias(
     def gradients(block: Block) -> Array:
         return model.evaluate(estimate.theta[None], block, 1).gradient(nudges(block))
 
-    steps = sample.total(gradients, model.rows_for(count)) @ estimate.inverse_hessian
+    steps = sample.total(gradients, model.hints.rows_for(count)) @ estimate.inverse_hessian
     theta = estimate.theta + np.vstack([steps, -steps])
 
     def nudged(block: Block) -> Information:
@@ -174,7 +174,7 @@ def _bias(
         weights = np.vstack([change, -change]) + block.row_weights
         return Information.of(model.evaluate(theta, block), weights)
 
-    sums = Information(*sample.total(nudged, max(model.rows_for(len(theta)) // 4, 64)))
+    sums = Information(*sample.total(nudged, max(model.hints.rows_for(len(theta)) // 4, 64)))
     return ((read(sums) + sums.gradient @ pull.T).mean(axis=0) - observed) / NUDGE**2
 
 

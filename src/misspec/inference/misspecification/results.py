@@ -85,7 +85,7 @@ def require_fit(fit: object) -> None:
 def equality_null(fit: Fit) -> str:
     """The null hypothesis of a test that does not simulate."""
     sample = fit.estimate.sample
-    where = " in the population that the weights stand for" if sample.weight_name else ""
-    allowed = ", whatever the dependence within clusters" if sample.cluster_names else ""
+    where = " in the population that the weights stand for" if sample.sampling.weights else ""
+    allowed = ", whatever the dependence within clusters" if sample.sampling.clusters else ""
     allowed = allowed if fit.covariance.lags is None else ", whatever the dependence of nearby rows"
     return f"the model is right for one observation at a time{where}, so that A = B{allowed}"

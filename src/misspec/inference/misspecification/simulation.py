@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.progress import progress
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
@@ -54,15 +55,17 @@ class Simulations:
 def obstacle(fit: Fit) -> str | None:
     """Why data simulated from the fit would not be like the fit's own, or None."""
     sample = fit.estimate.sample
-    if sample.cluster_names:
+    if sample.sampling.clusters:
         return "The model would simulate independent rows, but these are clustered."
     if fit.covariance.lags is not None:
         return "The model would simulate independent rows, but these are serially dependent."
-    if sample.weight_name:
+    if sample.sampling.weights:
         return "The model cannot simulate the sampling that the weights stand for."
-    if sample.is_streamed and sample.n_rows > HELD_ROWS and not fit.estimate.model.simulates_rows_alone:
+    if reason := cannot_simulate(model := fit.estimate.model):
+        return reason
+    if sample.is_streamed and sample.n_rows > HELD_ROWS and not simulator_of(model).simulates_rows_alone:
         return "The model simulates from all the rows at once, but these are streamed."
-    return fit.estimate.model.cannot_simulate
+    return None
 
 
 def work(fit: Fit) -> float:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from misspec.errors import DataError, listing
 from misspec.io.columns.spelling import MISSING_CODES, bare, decimal_mark, tidy
-from misspec.io.files import summary_rows as summaries
+from misspec.io.files import summary_rows
 from misspec.io.files.cells import Row, filled, is_word, mostly_numbers
 from misspec.io.files.header import count_titles, extra_rows, names_below_headings, names_within_groups
 from misspec.io.files.source import NoRows, Scan, Source
@@ -180,7 +180,9 @@ class Grid(Source):
         def scan(columns: list[int]) -> Iterator[pa.Table]:
             return self.all_tables(Scan(columns, columns))
 
-        found = summaries.find(summaries.Table(first, last, scan, self.is_large, self.habits.decimal or "."))
+        found = summary_rows.find(
+            summary_rows.Table(first, last, scan, self.is_large, self.habits.decimal or ".")
+        )
         if found.positions and not found.is_sure:
             raise DataError(
                 f"{self.at(self._line_of(found.positions[0]))} looks like a row of summaries, "

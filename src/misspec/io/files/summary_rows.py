@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from misspec.errors import listing
 from misspec.io.columns import spelling
-from misspec.io.files import summary_statistics as arithmetic
+from misspec.io.files import summary_statistics
 from misspec.io.files.cells import Column, Row, is_word, mostly_numbers, shape
 from misspec.io.files.summary_statistics import Totals
 
@@ -99,7 +99,7 @@ def _in_long_table(table: Table, first: Array, last: Array, parts: Iterable[Arra
         return inside
     most = _most_rows(table.last)
     if table.is_large and not (
-        arithmetic.are_outsized(
+        summary_statistics.are_outsized(
             np.vstack([first[:1], last[-most:]]), np.vstack([first[1:], last[:-most]])
         ).any()
         or _best_block(table.last, last, tolerance=_ROUGH).evidence >= _WORTH_A_PASS
@@ -108,8 +108,11 @@ def _in_long_table(table: Table, first: Array, last: Array, parts: Iterable[Arra
     above = Totals.of_all_but(most, parts)
     top = first[0]
     rest = above.sum + np.nansum(last[-most:], axis=0) - top
-    width = np.fmin(arithmetic.room(top, first[1]), arithmetic.sparseness(first[:1], first))
-    if arithmetic.agreement(top, arithmetic.last_digit(first[:1]), rest, width, _EXACT).sum() >= _SURE:
+    width = np.fmin(summary_statistics.room(top, first[1]), summary_statistics.sparseness(first[:1], first))
+    if (
+        summary_statistics.agreement(top, summary_statistics.last_digit(first[:1]), rest, width, _EXACT).sum()
+        >= _SURE
+    ):
         return Found([0], True, "with totals of the rows below")
     return _best_block(table.last, last, above).found(range(above.rows + most))
 
@@ -133,7 +136,7 @@ def _subtotals(rows: list[Row], values: Array, is_whole: bool) -> Found:
     """Sums or means below their groups, or else above them. Those above are sure if they reach the top."""
     for step in (1, -1) if is_whole else (1,):
         for name in "totals", "means":
-            chain = arithmetic.subtotals(values[::step], name == "means", _EXACT)
+            chain = summary_statistics.subtotals(values[::step], name == "means", _EXACT)
             evidence = sum(chain.values())
             positions = sorted(row if step == 1 else len(rows) - 1 - row for row in chain)
             if evidence < _SURE / 2:
@@ -201,9 +204,9 @@ class _Ending(NamedTuple):
         cells = values[-size:]
         return cls(
             cells,
-            arithmetic.last_digit(cells),
-            arithmetic.sparseness(cells, values),
-            arithmetic.ties(cells, values) > 1,
+            summary_statistics.last_digit(cells),
+            summary_statistics.sparseness(cells, values),
+            summary_statistics.ties(cells, values) > 1,
             (surprises * (once | ~words)).max(axis=1),
             labels.any(axis=1),
             for_numbers.any(axis=1),
@@ -254,12 +257,12 @@ def _agreement(
 
     has_label = block.has_label[:, None]
     expected = np.stack(list(statistics.values()))[:, None]
-    width = np.fmin(block.sparseness, arithmetic.room(block.cells, previous))
+    width = np.fmin(block.sparseness, summary_statistics.room(block.cells, previous))
     # Only these are worth taking roughly. The rest must be right but for rounding.
     tolerances = np.where(has_label, _ROUGH, tolerance)
     is_rough = among("standard deviations") & (tolerances == _ROUGH)
     tolerances = tolerances * (among("totals", "means", "medians") | is_rough)
-    evidence = arithmetic.agreement(block.cells, block.units, expected, width, tolerances)
+    evidence = summary_statistics.agreement(block.cells, block.units, expected, width, tolerances)
     if not is_set_apart:
         is_weak = block.is_common | (evidence < 0).any(axis=2, keepdims=True)
         is_void = among(*_QUARTILES) | (among("medians", *_EXTREMES) & is_weak)

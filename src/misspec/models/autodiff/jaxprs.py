@@ -12,8 +12,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.optional_jax import float64, load_jax
-from misspec.models.autodiff import host_calls
-from misspec.models.autodiff import safe_derivatives as guards
+from misspec.models.autodiff import host_calls, safe_derivatives
 
 Rule = Callable[[Any], Callable[..., Any] | None]
 """Given an equation, a function of its inputs to put in its place, or None to leave it."""
@@ -272,8 +271,8 @@ def _guard(equation: Any) -> Callable[..., Any] | None:
         return None
     if equation.primitive.name == "custom_jvp_call" and not _calls_python(equation):
         name = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
-        return guards.guarded_special(name.lstrip("_"), len(equation.invars))
-    return guards.guarded(equation.primitive.name, _operation(equation))
+        return safe_derivatives.guarded_special(name.lstrip("_"), len(equation.invars))
+    return safe_derivatives.guarded(equation.primitive.name, _operation(equation))
 
 
 def _operation(equation: Any) -> Callable[..., Any]:

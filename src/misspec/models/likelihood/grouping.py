@@ -8,7 +8,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.sample import Sample
 from misspec.errors import DataError, LimitError, SpecificationError, row_listing
-from misspec.io.rows import GROUP, Sampling, select_rows
+from misspec.io.rows import GROUP, SamplingColumns, select_rows
 from misspec.io.table import Table
 from misspec.models.likelihood.row import PRESENT
 
@@ -25,7 +25,7 @@ class Grouping:
 
     @classmethod
     def of(cls, table: Table, name: str) -> "Grouping":
-        rows = select_rows(table, [name], Sampling(), as_labels=[name])
+        rows = select_rows(table, [name], SamplingColumns(), as_labels=[name])
         if rows.columns[name].ndim != 1:
             raise DataError(f"The group {name!r} must have one value for each row.")
         codes = pd.Series(pd.factorize(rows.columns[name])[0])

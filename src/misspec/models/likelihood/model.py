@@ -10,9 +10,9 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import Response
+from misspec.core.capabilities import Reduced, Response
 from misspec.core.frozen import Frozen
-from misspec.core.model import Model, Reduced
+from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.models.autodiff.compiling import padded_length
@@ -63,6 +63,22 @@ class UserModel(Model):
         return self.program.parameters.lower[self.free], self.program.parameters.upper[self.free]
 
     @functools.cached_property
+    def hints(self) -> SolverHints:
+        return SolverHints(
+            rows_for=self._rows_for,
+            batch_size=self._batch_size,
+            # In a small problem, the scores come from the same compiled code as the Hessians.
+            has_cheap_gradient=self.n_rows * len(self.values) ** 2 > CHEAP_CELLS,
+            advice=_ADVICE,
+        )
+
+    def _rows_for(self, batch: int) -> int:
+        return self.block_rows
+
+    def _batch_size(self, n_rows: int) -> int:
+        return dense_batch_size(len(self.names), min(n_rows, self.block_rows))
+
+    @functools.cached_property
     def block_rows(self) -> int:
         k, width = len(self.values), sum(math.prod(kind.shape) for kind in self.program.columns.values())
         cells = k * max(k, width)
@@ -73,10 +89,7 @@ class UserModel(Model):
     def _usual_length(self) -> int:
         return padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))
 
-    @property
-    def has_cheap_gradient(self) -> bool:
-        """In a small problem, the scores come from the same compiled code as the Hessians."""
-        return self.n_rows * len(self.values) ** 2 > CHEAP_CELLS
+    simulates_rows_alone = True
 
     @property
     def cannot_simulate(self) -> str | None:
@@ -104,15 +117,14 @@ class UserModel(Model):
         parameters[:, self.free] = theta
         length = min(max(padded_length(len(block)), self._usual_length), max(self.block_rows, len(block)))
         is_batch = len(theta) > FEW_MEMBERS or bool(block.draws)
-        is_whole = not (is_batch or self.has_cheap_gradient)
+        is_whole = not (is_batch or self.hints.has_cheap_gradient)
         columns = {name: block.columns[name] for name in self.program.columns}
         return UserTerms(
             self.program, parameters, self.free, columns, block.draws, len(block), length, is_whole, is_batch
         )
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
-        if self.simulator is None:
-            return super().simulate(theta, block, rng, size)
+        assert self.simulator is not None
         draws = []
         for _ in range(size):  # each draw gets its own copies, which the simulator is free to overwrite
             p = NamedParameters(self.program.parameters.unpack(self._with(theta)))
@@ -192,11 +204,8 @@ class UserModel(Model):
         name, is_discrete = self.declared
         return Response(name, block.columns[name], is_discrete, (name,), column=name)
 
-    def hint(self, problem: str) -> str:
-        return _HINTS.get(problem, "")
 
-
-_HINTS = {
+_ADVICE = {
     "non-finite": (
         "Choose start values and bounds at which every row is possible. If x can be 0, write "
         "jax.scipy.special.xlogy(x, y) for x * log(y). If only the derivatives fail, look for jnp.where "

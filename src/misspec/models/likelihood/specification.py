@@ -9,16 +9,16 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
-from misspec.core.model import Bound
 from misspec.errors import SpecificationError, listing
 from misspec.formula.factors import require_finite, with_levels
-from misspec.io.rows import Sampling, preview, scan_rows, select_rows
+from misspec.io.rows import SamplingColumns, preview, scan_rows, select_rows
 from misspec.io.table import Column, Columns, Table, as_table
 from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.parameters import Parameters
 from misspec.models.likelihood.row import PRESENT
 from misspec.models.likelihood.tracing import ColumnType, Program, trace
+from misspec.models.specification import Bound
 
 
 class Likelihood:
@@ -74,7 +74,7 @@ class Likelihood:
     def __repr__(self) -> str:
         return f"Likelihood {self.name}, with parameters {listing(self.parameters.names)}"
 
-    def bind(self, data: Any, sampling: Sampling) -> Bound:
+    def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         table = as_table(data)
         grouping = None if self.group is None else Grouping.of(table, self.group)
         program = self._traced(table, grouping)

@@ -8,9 +8,9 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.counts import as_counts
-from misspec.core.dummies import Coded, stored_design
+from misspec.core.dummies import Coded
 from misspec.errors import DataError
-from misspec.formula.design import Design
+from misspec.formula.design import Design, stored_design
 from misspec.formula.evaluation import State
 from misspec.formula.expression import Factor
 from misspec.formula.factors import evaluate_column, with_levels

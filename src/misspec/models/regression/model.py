@@ -8,8 +8,8 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import LinearForm, Response
-from misspec.core.model import Model, Reduced
+from misspec.core.capabilities import LinearForm, Reduced, Response
+from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
 from misspec.core.sample import Sample
 from misspec.models.families import Family
@@ -70,28 +70,19 @@ class Regression(Model):
             return np.vstack([basis[1:count], -intercept, basis[count:] - intercept])
         return basis
 
-    @property
-    def block_rows(self) -> int:
-        return min(rows_per_block(self.encoder, len(self.names)), self._most_cells)
-
-    @property
-    def _most_cells(self) -> int:
-        """Each pair of linear predictors has a derivative in every cell, and so has each triple."""
-        return max(DERIVATIVE_CELLS // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
-
-    @property
-    def has_cheap_gradient(self) -> bool:
-        return not self.family.uses_jax
-
-    @property
-    def has_exact_start(self) -> bool:
-        return self.family.least_squares
-
-    @property
-    def step_limits(self) -> Array | None:
-        if not self.family.auxiliary:
-            return None
-        return np.where(np.arange(len(self.names)) < self.slices[-1].stop, np.inf, AUXILIARY_STEP)
+    @functools.cached_property
+    def hints(self) -> SolverHints:
+        family = self.family
+        is_auxiliary = np.arange(len(self.names)) >= self.slices[-1].stop
+        return SolverHints(
+            rows_for=self._rows_for,
+            batch_size=self._batch_size,
+            step_limits=np.where(is_auxiliary, AUXILIARY_STEP, np.inf) if family.auxiliary else None,
+            has_exact_start=family.least_squares,
+            has_cheap_gradient=not family.uses_jax,
+            loglik_units=self._loglik_units,
+            advice={"no maximum": family.advice},
+        )
 
     @property
     def cannot_simulate(self) -> str | None:
@@ -103,12 +94,15 @@ class Regression(Model):
     def simulates_rows_alone(self) -> bool:
         return "event" not in self.family.columns
 
-    def batch_size(self, n_rows: int) -> int:
+    def _batch_size(self, n_rows: int) -> int:
         by_rows = int(np.clip(2**19 // n_rows, 16, 128))
         return max(min(by_rows, 2**23 // n_rows, 2**21 // len(self.names) ** 2), 1)
 
-    def rows_for(self, batch: int) -> int:
-        return min(self.block_rows, max(BATCH_CELLS // batch, 256), max(self._most_cells // batch, 16))
+    def _rows_for(self, batch: int) -> int:
+        """Each pair of linear predictors has a derivative in every cell, and so has each triple."""
+        cells = max(DERIVATIVE_CELLS // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
+        most = rows_per_block(self.encoder, len(self.names))
+        return min(most, max(BATCH_CELLS // batch, 256), max(cells // batch, 16))
 
     def stored(self, block: Block) -> list[Stored]:
         """The transposed design of each linear predictor."""
@@ -136,8 +130,7 @@ class Regression(Model):
         )
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
-        if self.family.simulate is None:
-            return super().simulate(theta, block, rng, size)
+        assert self.family.simulate is not None
         predictors = [
             np.broadcast_to(value, (size, len(block))) for value in self.predictors(theta[None], block)
         ]
@@ -149,7 +142,7 @@ class Regression(Model):
     def start(self, sample: Sample) -> Array:
         return start_values(self, sample)
 
-    def loglik_units(self, block: Block) -> Array | float:
+    def _loglik_units(self, block: Block) -> Array | float:
         return block.columns["y"] if self.is_quasi else np.inf if self.family.uses_jax else 1.0
 
     def response(self, block: Block) -> Response:
@@ -178,9 +171,6 @@ class Regression(Model):
         intercepts = [f"{prefix}Intercept" for prefix in parts if not self.family.cutpoint]
         return name not in (*intercepts, *self.family.auxiliary, self.family.cutpoint)
 
-    def hint(self, problem: str) -> str:
-        return self.family.advice if problem == "no maximum" else ""
-
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
         for name, limit in self.family.limits.items():
             rest = replace(self, family=limit.on_parts(len(self.encoder.designs)))
@@ -205,5 +195,6 @@ class Regression(Model):
         """Whether the predictor with this prefix is as good as minus infinity in every row."""
         j = [start for start, _ in self.family.parts].index(prefix)
         return not sample.total(
-            lambda block: np.count_nonzero(self.predictors(theta[None], block)[j] > VANISHED), self.block_rows
+            lambda block: np.count_nonzero(self.predictors(theta[None], block)[j] > VANISHED),
+            self.hints.block_rows,
         )

@@ -11,7 +11,6 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.counts import is_whole
-from misspec.core.model import Bound
 from misspec.core.sample import Sample
 from misspec.errors import IdentificationError, SpecificationError, listing
 from misspec.formula.dates import labels_as_days, read_as_days
@@ -21,7 +20,7 @@ from misspec.formula.factors import evaluate_column, require_known_labels
 from misspec.formula.parser import Formula, parse_expression, parse_formula
 from misspec.formula.transforms import depends_on_other_rows
 from misspec.io.columns.levels import numbers_behind
-from misspec.io.rows import Rows, Sampling, scan_rows
+from misspec.io.rows import Rows, SamplingColumns, scan_rows
 from misspec.io.table import Columns, as_table
 from misspec.models.families import Family, find_family
 from misspec.models.regression.aliasing import without_redundant_columns
@@ -31,6 +30,7 @@ from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, column_options, completed, given_options
 from misspec.models.regression.outcomes import level_names, read_outcomes
 from misspec.models.regression.standardise import NullSpace, learn_standardiser
+from misspec.models.specification import Bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class FormulaModel:
     right: float | None = None
     levels: Sequence[Any] | None = None
 
-    def bind(self, data: Any, sampling: Sampling) -> Bound:
+    def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         choice, table = find_family(self.family), as_table(data)
         options = {name: value for name, value in vars(self).items() if name not in ("formula", "family")}
         given = given_options(choice, options, table.names)

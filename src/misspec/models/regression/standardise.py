@@ -8,12 +8,12 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.dummies import Coded, stored_design
+from misspec.core.dummies import Coded
 from misspec.core.matrices import Triangle, is_definite
 from misspec.core.products import cross_product, gram
 from misspec.core.sample import Sample
 from misspec.errors import LimitError
-from misspec.formula.design import Design
+from misspec.formula.design import Design, stored_design
 from misspec.formula.factors import LARGEST
 
 GLIMPSE_ROWS = 2000

@@ -45,7 +45,7 @@ def _least_squares(model: "Regression", sample: Sample, rough: Array) -> Array:
         products = cross_product(x, x, np.atleast_2d(1.0 if weights is None else weights))[0]
         return products, column_sums(x, pull[None])[0], residual @ pull
 
-    products, pull, squares = sample.total(sums, model.block_rows)
+    products, pull, squares = sample.total(sums, model.hints.block_rows)
     step = _solve(products, pull)
     variance = max(squares - step @ pull, 1e-12 * squares) / sample.nobs
     return np.append(rough[:-1] + step, 0.5 * np.log(variance or 1.0))
@@ -61,7 +61,7 @@ def _level_counts(model: "Regression", block: Block) -> Array:
 
 
 def _require_every_level(model: "Regression", sample: Sample) -> None:
-    counts = sample.total(lambda block: _level_counts(model, block), model.block_rows)
+    counts = sample.total(lambda block: _level_counts(model, block), model.hints.block_rows)
     if empty := [repr(level) for level, count in zip(model.family.levels, counts, strict=True) if not count]:
         raise DataError(
             f"{model.encoder.formula.response.expr} is never {listing(empty)} in these rows, and an empty "

@@ -8,8 +8,8 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import Response
-from misspec.core.model import Model, Reduced
+from misspec.core.capabilities import Reduced, Response
+from misspec.core.model import Model, SolverHints
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, weighted_sum
 from misspec.errors import DataError, IdentificationError, SeparationError, listing
@@ -45,6 +45,7 @@ class DigraphModel(Model):
 
     observations = "sequences"
     cannot_simulate = None
+    simulates_rows_alone = True
 
     @property
     def description(self) -> str:
@@ -77,8 +78,17 @@ class DigraphModel(Model):
         return self._laid_out(-np.inf, 0.0, -np.inf), self._laid_out(np.inf, upper, np.inf)
 
     @functools.cached_property
-    def step_limits(self) -> Array | None:
-        return self._laid_out(np.inf, np.inf, MU_STEP) if self.design.mu is None else None
+    def hints(self) -> SolverHints:
+        estimates_mu = self.design.mu is None
+        advice = "Fix mu at a number, or remove a digraph." if estimates_mu else ""
+        return SolverHints(
+            rows_for=self._rows_for,
+            batch_size=self._batch_size,
+            step_limits=self._laid_out(np.inf, np.inf, MU_STEP) if estimates_mu else None,
+            pilot_rows=self._rows_with(PILOT_STEPS) if self._table is None else None,
+            other_starts=self._other_starts,
+            advice=dict.fromkeys(("non-finite", "convergence", "no maximum"), advice),
+        )
 
     def _laid_out(self, terms: Array | float, length: float, mu: float) -> Array:
         rest = [length] * (self.length is not None) + [mu] * (self.design.mu is None)
@@ -99,11 +109,7 @@ class DigraphModel(Model):
     def _cells(self) -> int:
         return len(self.names) * self.design.n_states
 
-    @property
-    def block_rows(self) -> int:
-        return self.rows_for(1)
-
-    def rows_for(self, batch: int) -> int:
+    def _rows_for(self, batch: int) -> int:
         k = len(self.names)
         if self._table is None:
             return self.walk_rows(batch)
@@ -114,14 +120,10 @@ class DigraphModel(Model):
         per_step = batch * max(self._cells, len(self.names) ** 2)
         return max(int(MOST_KEPT_CELLS / (per_step * np.clip(self.mean_length, 1, 64))), 32 // batch, 2)
 
-    def batch_size(self, n_rows: int) -> int:
+    def _batch_size(self, n_rows: int) -> int:
         if self._table is None:
             return int(np.clip(2**12 // self._cells, 1, 32))
         return int(np.clip(2**20 // max(self._table.size, n_rows * self.mean_length), 1, 150))
-
-    @property
-    def pilot_rows(self) -> int | None:
-        return self._rows_with(PILOT_STEPS) if self._table is None else None
 
     def _rows_with(self, steps: int) -> int:
         return int(steps / max(self.mean_length, 0.1)) + 1
@@ -139,9 +141,8 @@ class DigraphModel(Model):
         length = self.length.start(steps / count, most / count) if self.length else 0.0
         return self._laid_out(0.0, length, 0.0)
 
-    def other_starts(self, start: Array) -> Array:
-        mus = OTHER_MUS if self.design.mu is None else ()
-        return np.array([[*start[:-1], mu] for mu in mus]).reshape(-1, len(start))
+    def _other_starts(self, start: Array) -> list[Array]:
+        return [np.append(start[:-1], mu) for mu in OTHER_MUS] if self.design.mu is None else []
 
     def _idle(self, sample: Sample) -> list[str]:
         """The terms with a combination that never favours one open state over another.
@@ -305,6 +306,3 @@ class DigraphModel(Model):
                 "mu.",
             )
         return (f"The maximum exists, and is unique by Theorem 3: the least eigenvalue of A is {least:.3g}.",)
-
-    def hint(self, problem: str) -> str:
-        return "Fix mu at a number, or remove a digraph." if self.design.mu is None else ""

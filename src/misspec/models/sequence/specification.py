@@ -11,9 +11,8 @@ import pandas as pd
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
-from misspec.core.model import Bound
 from misspec.errors import DataError, LimitError, SpecificationError, suggestion
-from misspec.io.rows import Sampling, select_rows
+from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Notes, as_column, as_table
 from misspec.models.sequence.digraphs import Pending, as_feature, as_links, state_values
 from misspec.models.sequence.edges import finite_numbers
@@ -23,6 +22,7 @@ from misspec.models.sequence.model import DigraphModel
 from misspec.models.sequence.reading import Layout, read_sequences
 from misspec.models.sequence.sequences import MOST_PADDED_CELLS, Sequences
 from misspec.models.sequence.states import CODE, as_states, lengths_of, quoted
+from misspec.models.specification import Bound
 
 USUAL_MU = 0.5
 MOST_TERMS = 200
@@ -116,7 +116,7 @@ class SequenceModel:
             return np.full(size, 1 / size)
         return state_values(start, self._states, "start")
 
-    def bind(self, data: Any, sampling: Sampling) -> Bound:
+    def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         sequences = read_sequences(data, self._states, self._layout)
         model, block, notes = self._joined(sequences)
         visits = np.bincount(sequences.codes + 1, minlength=len(self._states) + 1)[1:]
@@ -128,7 +128,7 @@ class SequenceModel:
         if "cluster 2" in given:
             given["cluster"] = [given["cluster"], given.pop("cluster 2")]
         table = replace(as_table({"(sequence)": block.rows, **named}), index=sequences.index)
-        rows = select_rows(table, ["(sequence)"], Sampling(**given))
+        rows = select_rows(table, ["(sequence)"], SamplingColumns(**given))
         kept = block if len(rows.positions) == len(block) else block.take(rows.positions)
         dropped = (note.replace(" row", " sequence", 1) for note in rows.notes)
         return Bound(model, rows.with_columns(kept.columns), (*notes, *dropped), rows.groups)

@@ -12,11 +12,11 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.model import Bound
 from misspec.errors import MisspecError, SpecificationError
-from misspec.io.rows import Sampling, select_rows
+from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import as_table
 from misspec.models.regression import FormulaModel
+from misspec.models.specification import Bound
 from misspec.models.statsmodels.clusters import Ids
 from misspec.models.statsmodels.numerical import BlackBox
 from misspec.models.statsmodels.rows import ROUNDING, FittedRows, column_holding, is_same
@@ -73,7 +73,7 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
             trials=None if translation.trials is None else _column_for(data, "trials", translation.trials),
             levels=translation.levels,
         )
-        sampling = Sampling(_cluster_names(data, clusters), **_weight_names(model, data))
+        sampling = SamplingColumns(_cluster_names(data, clusters), **_weight_names(model, data))
         bound = specification.bind(data, sampling)
         if set(bound.model.names) != set(params):
             raise _disagreement()
@@ -181,7 +181,7 @@ def _require_agreement(bound: Bound, theta: Array, expected: Array) -> None:
         loglik = bound.model.evaluate(theta[None], block, 0).loglik[0]
         return np.abs(loglik - expected[block.rows]).sum(), np.abs(expected[block.rows]).sum()
 
-    difference, size = bound.sample.total(gap, bound.model.rows_for(1))
+    difference, size = bound.sample.total(gap, bound.model.hints.rows_for(1))
     if not difference <= AGREEMENT * (size + bound.sample.n_rows):
         raise _disagreement()
 
@@ -216,7 +216,7 @@ def _as_black_box(result: Any, fitted: FittedRows, clusters: Ids) -> Conversion:
     names = names if len(set(names)) == len(params) else tuple(f"par{j}" for j in range(len(params)))
     response = _response_name(model)
     ids = pd.DataFrame({response: np.nan}, range(len(each)))  # which keeps that name for the response
-    sampling = Sampling(_cluster_names(ids, clusters))
+    sampling = SamplingColumns(_cluster_names(ids, clusters))
     rows = select_rows(as_table({**ids, response: model.endog}), [response], sampling)
     sample = replace(rows.with_columns(rows.columns), index=fitted.labels)
     lineage = {kind.__name__ for kind in type(model).__mro__}

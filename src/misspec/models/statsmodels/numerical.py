@@ -11,8 +11,8 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.comparable import Response
-from misspec.core.model import Model
+from misspec.core.capabilities import Response
+from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms
 from misspec.errors import IdentificationError, LimitError, listing
@@ -38,8 +38,6 @@ class BlackBox(Model):
     """Near the maximum."""
     axes: Array
 
-    cannot_simulate = "The model has no simulator. Write it as an ms.Likelihood, which can have one."
-
     @property
     def description(self) -> str:
         return f"{type(self.source).__name__}: {self.column}"
@@ -53,8 +51,12 @@ class BlackBox(Model):
         return self.axes
 
     @property
-    def block_rows(self) -> int:
-        return len(self.source.endog)
+    def hints(self) -> SolverHints:
+        n_rows, k = len(self.source.endog), len(self.names)
+        return SolverHints(
+            rows_for=lambda batch: n_rows,
+            batch_size=lambda rows: min(dense_batch_size(k, min(rows, n_rows)), 8),
+        )
 
     @classmethod
     def around(
@@ -104,9 +106,6 @@ class BlackBox(Model):
 
     def start(self, sample: Sample | None) -> Array:
         return np.linalg.solve(self.basis, self.params)
-
-    def batch_size(self, n_rows: int) -> int:
-        return min(super().batch_size(n_rows), 8)
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
         each = [self._derivatives(member, block, order) for member in theta]

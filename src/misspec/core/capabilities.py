@@ -1,0 +1,127 @@
+"""What only some models can do. A procedure asks for a capability, and never for a kind of model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.model import Model
+from misspec.core.sample import Sample
+from misspec.errors import InferenceError
+
+
+@runtime_checkable
+class Simulator(Protocol):
+    @property
+    def cannot_simulate(self) -> str | None:
+        """Why this one of its kind has nothing to draw from, or None."""
+
+    @property
+    def simulates_rows_alone(self) -> bool:
+        """Whether each row is drawn without regard to the others, so that any block will do."""
+
+    def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
+        """`size` new responses for each row at one `theta`, as a block's `draws`."""
+
+
+def cannot_simulate(model: Model) -> str | None:
+    if isinstance(model, Simulator):
+        return model.cannot_simulate
+    return "The model has no simulator. Write it as an ms.Likelihood, which can have one."
+
+
+def simulator_of(model: Model) -> Simulator:
+    if reason := cannot_simulate(model):
+        raise InferenceError(reason)
+    assert isinstance(model, Simulator)
+    return model
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """What remains of a model whose maximum is on the boundary of its parameters."""
+
+    model: Model
+    boundary: Mapping[str, float]
+    """The parameters that were removed, and the limits they reached."""
+    note: str
+    is_reached: Callable[[Sample], bool] = lambda sample: True
+    """Whether every row is at the limit. If only some are, there is no estimate."""
+
+
+@runtime_checkable
+class Reducible(Protocol):
+    def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
+        """The model left when the `moving` parameters, each going up (+1) or down (-1), reach a limit.
+
+        None means that they run to infinity with no model there, so that no estimate exists.
+        """
+
+
+@runtime_checkable
+class HasRemarks(Protocol):
+    def remarks(self, hessian: Array, nobs: int) -> tuple[str, ...]:
+        """What theory has to say about a regular maximum with this Hessian."""
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """What the log-likelihoods of a block are log-probabilities, or log-densities, of."""
+
+    name: str
+    """As the user wrote it, such as "log(y)"."""
+    values: Array
+    discrete: bool
+    """Whether the likelihood is a probability mass."""
+    variables: tuple[str, ...]
+    """The columns of the user's table that it is made from."""
+    column: str = "y"
+    """The block column that holds it."""
+    censoring: Array | None = None
+    """-1 or 1 where the row says only that the response is below or above its value, and else 0."""
+    given: str = ""
+    """What the likelihood conditions on and a rival might not, such as "their lengths"."""
+    is_quasi: bool = False
+    """Whether some values cannot come from the model's distribution."""
+
+
+@runtime_checkable
+class HasResponse(Protocol):
+    def response(self, block: Block) -> Response | None:
+        """None leaves it among the block's columns, unnamed."""
+
+
+@dataclass(frozen=True, eq=False)
+class LinearForm:
+    """How a model depends on theta, whose first entries are the coefficients of each design in turn."""
+
+    designs: Sequence[Array]
+    """For each linear predictor, its transposed design matrix."""
+    offset: Array | None
+    """What is added to the first predictor."""
+    law: str
+    limits: frozenset[str]
+    """The laws that this one tends to as some parameters go to infinity."""
+
+
+@runtime_checkable
+class HasLinearPredictors(Protocol):
+    @property
+    def dispersions(self) -> tuple[str, ...]:
+        """The parameters that only set the spread of the response."""
+
+    def is_effect(self, name: str) -> bool:
+        """Whether a parameter is one to show first, as an intercept, a cutpoint or a spread is not."""
+
+    def linear_form(self, block: Block) -> LinearForm:
+        """The designs, which show which models lie inside this one."""
+
+
+@runtime_checkable
+class HasSettings(Protocol):
+    @property
+    def fixed(self) -> Mapping[str, float]:
+        """Settings that a larger model might estimate, with their values here."""
