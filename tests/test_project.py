@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 
+import networkx
 import pytest
 from conftest import HERE
 
@@ -33,6 +34,24 @@ def test_a_layer_imports_none_above_it(layer):
     assert paths
     assert [
         (path.name, name) for path in paths for name in imported_modules(path) if name.startswith(above)
+    ] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    source = ROOT / "src"
+    paths = {
+        ".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in source.rglob("*.py")
+    }
+    imports = networkx.DiGraph(
+        (module, name if name in paths else name.rpartition(".")[0])
+        for module, path in paths.items()
+        for name in imported_modules(path)
+    )
+    assert imports.has_edge("misspec.inference.fitting", "misspec.inference.fit")
+    assert [
+        sorted(cycle) for cycle in networkx.strongly_connected_components(imports) if len(cycle) > 1
     ] == []
 
 

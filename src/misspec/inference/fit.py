@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from misspec.core.sampling import Sampling
 from misspec.errors import InferenceError, listing
 from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.estimators import Covariance, covariance, variances
@@ -44,6 +45,11 @@ class Fit(Estimates):
         from misspec.inference.effects.marginal import predict
 
         return predict(self, data, **options)
+
+    @property
+    def sampling(self) -> Sampling:
+        """The sample's weights and clusters, with the order in time that the covariance allows for."""
+        return replace(self.estimate.sample.sampling, lags=self.covariance.lags)
 
     def require_free_parameter(self) -> None:
         if self.is_held.all():
