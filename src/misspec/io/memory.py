@@ -1,5 +1,6 @@
 """A column that the user holds in memory, by the same route as a column of a file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import pyarrow as pa
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, first_line
+from misspec.io.columns.conversion import EXACT_INTEGERS
 from misspec.io.columns.decision import evidence_of
 from misspec.io.columns.floats import widened
-from misspec.io.columns.stored import cells_of, declared
+from misspec.io.columns.stored import categories_in, cells_of, declared
 from misspec.io.columns.tally import Heading
 
 # What pandas calls the levels that need no conversion.
@@ -29,6 +31,27 @@ def typed(values: Any, name: str, as_labels: bool) -> tuple[Any, tuple[str, ...]
     cells = column_cells(values, name)
     reader, notes = evidence_of(Heading(name, as_labels), cells).decision()
     return reader.convert(cells), notes
+
+
+def check_ids(ids: Any, name: str) -> None:
+    if isinstance(ids, np.ndarray) and ids.dtype.kind == "f" and (abs(ids) >= EXACT_INTEGERS).any():
+        raise DataError(
+            f"The ids in {name!r} are floats with too many digits, so different ids may have become one. "
+            "Read them again as integers or text, or pass the file's path as the data."
+        )
+
+
+def arrow_names(table: pa.Table) -> tuple[str, ...]:
+    """An Arrow table's columns, without the one in which pandas keeps an index that has no name."""
+    return tuple(name for name in table.column_names if not name.startswith("__index_level_"))
+
+
+def arrow_columns(table: pa.Table, names: Sequence[str]) -> dict[str, Any]:
+    """A category goes by way of pandas, where the order of its levels is the user's own."""
+    columns = {name: table[name] for name in names}
+    for name in categories_in(table.schema).intersection(names):
+        columns[name] = pd.arrays.ArrowExtensionArray(declared(table[name], is_category=True))
+    return columns
 
 
 def column_cells(values: Any, name: str) -> pa.ChunkedArray:

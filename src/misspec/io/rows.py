@@ -15,9 +15,8 @@ from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.formula.transforms import learn_in_memory
-from misspec.io.columns.conversion import EXACT_INTEGERS
 from misspec.io.columns.levels import numbers_behind
-from misspec.io.memory import typed
+from misspec.io.memory import check_ids, typed
 from misspec.io.table import Column, Columns, Notes, Table, unmasked
 
 GROUP = "(group)"
@@ -185,7 +184,7 @@ def complete(
             places = np.arange(n_rows) if positions is None else positions
             keep &= _checked_weights(columns[name], name, role, keep, places) != 0
         else:
-            _check_ids(columns[name], name)
+            check_ids(columns[name], name)
     return keep, Dropped(n_rows, n_complete, int(np.count_nonzero(keep)), counts)
 
 
@@ -205,14 +204,6 @@ def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: p
             f"but it has shape {values.shape}.{two_at_most}"
         )
     return values
-
-
-def _check_ids(ids: Column, name: str) -> None:
-    if isinstance(ids, np.ndarray) and ids.dtype.kind == "f" and (abs(ids) >= EXACT_INTEGERS).any():
-        raise DataError(
-            f"The ids in {name!r} are floats with too many digits, so different ids may have become one. "
-            "Read them again as integers or text, or pass the file's path as the data."
-        )
 
 
 def as_weights(values: Any) -> Any:

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, listing, suggestion
 from misspec.io.columns.conversion import EXACT_INTEGERS
-from misspec.io.columns.stored import categories_in, declared
-from misspec.io.memory import typed, unwrapped
+from misspec.io.memory import arrow_columns, arrow_names, typed, unwrapped
 from misspec.io.read_options import Files, ReadOptions, names_files
 
 if TYPE_CHECKING:
@@ -86,7 +84,7 @@ def as_table(data: Any) -> Table:
             lambda names, _: (data.lazy().select(_polars_columns(data, names)).collect().to_dict(), ()),
         )
     if library == "pyarrow" and hasattr(data, "column_names"):
-        return _arrow_table(data)
+        return Table(arrow_names(data), lambda names, _: (arrow_columns(data, names), ()))
     if isinstance(data, pd.DataFrame):
         return _keyed_table(data, list(data.columns), data.index)
     if isinstance(data, Mapping):
@@ -109,17 +107,6 @@ def _polars_columns(data: Any, names: Sequence[str]) -> Any:
 def _keyed_table(data: Any, keys: Sequence[Any], index: pd.Index | None = None) -> Table:
     key_of = {str(key): key for key in keys}
     return Table(tuple(map(str, keys)), lambda names, _: ({n: data[key_of[n]] for n in names}, ()), index)
-
-
-def _arrow_table(data: pa.Table) -> Table:
-    categories = categories_in(data.schema)
-
-    def column(name: str) -> Any:
-        """A category goes by way of pandas, where the order of its levels is the user's own."""
-        cells = data[name]
-        return pd.arrays.ArrowExtensionArray(declared(cells, True)) if name in categories else cells
-
-    return Table(tuple(data.column_names), lambda names, _: ({name: column(name) for name in names}, ()))
 
 
 def as_column(values: Any, name: str, as_labels: bool = False) -> Column:
