@@ -1,11 +1,13 @@
 """Covariances against their definitions, computed the slow way."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.scipy.stats import gamma, norm
 from scipy import stats
 
 import misspec as ms
@@ -136,3 +138,28 @@ def test_information_criteria():
     np.testing.assert_allclose(
         [fit.aic, fit.bic, fit.tic], [theirs.aic, theirs.bic, 2 * (penalty - theirs.llf)]
     )
+
+
+@pytest.mark.parametrize("cluster", [None, "g"])
+def test_a_density_has_the_same_errors_built_in_or_written_by_a_user(cluster):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=40)
+    data = {"x": x, "y": np.exp(0.2 * x + rng.normal(size=40) / 2), "g": np.arange(40) % 10}
+
+    def line(p, row):
+        return norm.logpdf(row["y"], p["a"] + p["b"] * row["x"], p["s"])
+
+    densities = {
+        "gaussian": lambda y, mean, s: norm.logpdf(y, mean, jnp.exp(s)),
+        "gamma": lambda y, eta, s: gamma.logpdf(y, jnp.exp(s), scale=jnp.exp(eta - s)),
+    }
+    for name, density in densities.items():
+        own, built_in = (
+            ms.fit("y ~ x", data, family, cluster=cluster)
+            for family in (ms.Family("own", density, auxiliary=("s",)), name)
+        )
+        np.testing.assert_allclose([own.se, own.dfs], [built_in.se, built_in.dfs], rtol=1e-6)
+    own = ms.fit(ms.Likelihood(line, {"a": 0.0, "b": 0.0, "s": ms.positive()}), data, cluster=cluster)
+    for family in ("gaussian", "tobit"):
+        built_in = ms.fit("y ~ x", data, family, cluster=cluster)
+        np.testing.assert_allclose([own.se[:2], own.dfs[:2]], [built_in.se[:2], built_in.dfs[:2]], rtol=1e-6)

@@ -136,6 +136,7 @@ def test_reports_from_several_threads_are_the_same_and_leave_the_settings_as_the
 
 def test_each_thread_gets_a_figure_of_its_own(fit):
     matplotlib.use("agg")
+    pyplot.close("all")
     with ThreadPoolExecutor(8) as pool:
         drawn = list(pool.map(lambda _: fit.plot(), range(16)))
     assert len({ax.figure.number for ax in drawn}) == 16

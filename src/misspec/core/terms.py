@@ -5,7 +5,7 @@ and H_i is minus its Hessian. Weights are None, or have shape (n,) or (R, n).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,8 +53,11 @@ class Terms(ABC):
     def trace_gradient(self, matrices: Array, weights: Array | None = None) -> Array:
         """The gradient in theta of the weighted sum of `traces`, shape (R, m, k). Needs third derivatives."""
 
-    # The rest serve leave-one-out covariances, and take a batch of one. They may drop the part of H_i
-    # that joins two groups of parameters, where leaving a unit out moves each group regardless of the other.
+    # The rest serve leave-one-out covariances, and take a batch of one.
+
+    @abstractmethod
+    def uncoupled(self, scales: Sequence[int]) -> "Terms":
+        """The terms without the entries of H_i that join each of these parameters to the others."""
 
     @abstractmethod
     def hessians(self, weights: Array | None, starts: Array, ends: Array) -> Array:
@@ -112,6 +115,12 @@ class DenseTerms(Terms):
     def trace_gradient(self, matrices: Array, weights: Array | None = None) -> Array:
         third = self.third(weights)
         return matrices.reshape(*matrices.shape[:2], -1) @ third.reshape(len(third), -1, third.shape[-1])
+
+    def uncoupled(self, scales: Sequence[int]) -> "DenseTerms":
+        loglik, scores, hessians = self.derivatives
+        is_free = ~np.isin(np.arange(scores.shape[1]), scales)
+        is_kept = np.outer(is_free, is_free) | np.eye(len(is_free), dtype=bool)
+        return DenseTerms((loglik, scores, hessians * is_kept[..., None]), self.third)
 
     def hessians(self, weights: Array | None, starts: Array, ends: Array) -> Array:
         each = np.moveaxis(self.derivatives[2][0], -1, 0)

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.core.capabilities import HasRemarks
 from misspec.core.matrices import scaled_inverse, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.terms import Terms
 from misspec.errors import IdentificationError
 from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import search_from
+from misspec.estimation.scales import scale_parameters
 from misspec.estimation.sums import total_loglik
 from misspec.estimation.units import score_products
 from misspec.estimation.warm_start import approach
@@ -79,6 +82,15 @@ class Estimate:
     def outer(self) -> Array:
         """The sum over units of g g': n B."""
         return score_products(self.model, self.sample, self.theta[None])[0]
+
+    @functools.cached_property
+    def scales(self) -> list[int]:
+        return scale_parameters(self.model, self.sample, self.theta, self.hessian)
+
+    def leave_out_terms(self, block: Block) -> Terms:
+        """The terms for a Newton step that leaves a unit out. A scale's step must not disturb the others'."""
+        terms = self.model.evaluate(self.theta[None], block)
+        return terms.uncoupled(self.scales) if self.scales else terms
 
     @property
     def row_unit(self) -> float:

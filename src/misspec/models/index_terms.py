@@ -6,7 +6,7 @@ The family is differentiated in those predictors alone. Everything else is a mat
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,7 +25,8 @@ class IndexTerms(Terms):
     density: Callable[[], Array]
     partials: Iterator[Partials]
     """Yields the first, second and third derivatives of the log-density, each only when asked."""
-    orthogonal: bool = False
+    scales: frozenset[int] = frozenset()
+    """The predictors that leave-one-out steps keep apart from the others."""
     known: list[Partials] = field(default_factory=list)
 
     def derivative(self, order: int) -> Partials:
@@ -90,6 +91,12 @@ class IndexTerms(Terms):
                         copies(j, m) * (weighted(third[key], weights)[:, None] * forms) @ x.T
                     )
         return gradient
+
+    def uncoupled(self, scales: Sequence[int]) -> "IndexTerms":
+        alone = (
+            j for j, place in enumerate(self.slices) if len(self.stored[j]) == 1 and place.start in scales
+        )
+        return replace(self, scales=frozenset(alone))
 
     def hessians(self, weights: Array | None, starts: Array, ends: Array) -> Array:
         k, n = self.slices[-1].stop, self.designs[0].shape[1]
@@ -158,7 +165,9 @@ class IndexTerms(Terms):
     def _curvature(self, weights: Array | None) -> Partials:
         second = self.derivative(2)
         return {
-            key: -weighted(second[key], weights) for key in second if key[0] == key[1] or not self.orthogonal
+            key: -weighted(second[key], weights)
+            for key in second
+            if key[0] == key[1] or self.scales.isdisjoint(key)
         }
 
     def _spread(self, values: Sequence[Array]) -> Array:

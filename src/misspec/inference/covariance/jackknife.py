@@ -35,11 +35,11 @@ class Jackknife(NamedTuple):
 def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
     """Units of low leverage are summed before the Hessian is undone, unless that loses their digits."""
     model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
-    theta, k = estimate.theta[None], len(estimate.theta)
-    root = estimate.inverse_root
+    root, k = estimate.inverse_root, len(estimate.theta)
+    _ = estimate.scales  # found here, since a worker is not sent the rows
 
     def of_rows(block: Block) -> tuple[Array, Array | float, int]:
-        terms = model.evaluate(theta, block)
+        terms = estimate.leave_out_terms(block)
         light, leverage = terms.inflated_outer(inverse, block.weights, block.counts)
         exact: Array | float = 0.0
         if len(rows := np.flatnonzero(np.isinf(leverage) | one_by_one)):
@@ -49,7 +49,7 @@ def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
         return light, exact, int(np.count_nonzero(leverage > HEAVY))
 
     def measure(block: Block, units: Units) -> tuple[Array, Array]:
-        terms = model.evaluate(theta, block)
+        terms = estimate.leave_out_terms(block)
         hessians = terms.hessians(units.weights, units.starts, units.ends)
         return units.sum(terms.scores[0]), np.moveaxis(hessians, 0, -1)
 

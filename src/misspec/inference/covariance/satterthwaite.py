@@ -92,17 +92,17 @@ class Freedom:
     @functools.cached_property
     def _heavy(self) -> _Heavy | None:
         estimate = self.estimate
-        model, sample, theta = estimate.model, estimate.sample, estimate.theta[None]
+        model, sample = estimate.model, estimate.sample
         inverse, root = estimate.inverse_hessian, estimate.inverse_root
 
         def of_rows(block: Block) -> list[_Heavy]:
-            terms = model.evaluate(theta, block)
+            terms = estimate.leave_out_terms(block)
             rows = np.flatnonzero(weighted(terms.traces(inverse[None, None])[0, 0], block.weights) > HEAVY)
             counts = np.ones(len(rows)) if block.counts is None else block.counts[rows]
             return [_kept(*terms.leverages(root, block.weights, rows), counts)] if len(rows) else []
 
         def hessians(block: Block, units: Units) -> tuple[Array]:
-            each = model.evaluate(theta, block).hessians(units.weights, units.starts, units.ends)
+            each = estimate.leave_out_terms(block).hessians(units.weights, units.starts, units.ends)
             return (np.moveaxis(each, 0, -1),)
 
         def of_clusters(hessians: Array, counts: Array | None) -> list[_Heavy]:

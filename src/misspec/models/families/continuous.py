@@ -75,7 +75,6 @@ GAUSSIAN = Family(
     uses_jax=False,
     derivatives=gaussian_derivatives,
     least_squares=True,
-    orthogonal=True,
 )
 
 GAMMA = Family(
@@ -89,7 +88,6 @@ GAMMA = Family(
     valid=lambda y: y > 0,
     support="above zero (the poisson family also fits a log link, and allows zeros)",
     uses_jax=False,
-    orthogonal=True,
 )
 
 BETA = Family(

@@ -73,8 +73,6 @@ class Family:
     """A shortcut that yields all the derivatives, order by order, without the log-density."""
     least_squares: bool = False
     """Whether the estimate is the least-squares fit, followed by the log of its residuals' spread."""
-    orthogonal: bool = False
-    """Whether the coefficients' estimate is the same at every value of the auxiliary parameters."""
 
     def __post_init__(self) -> None:
         if isinstance(self.auxiliary, str) or isinstance(self.columns, str):
@@ -134,16 +132,14 @@ class Family:
         """The terms of a block."""
         if self.derivatives is not None:
             partials = self.derivatives(y, *predictors, **extras)
-            return IndexTerms(
-                designs, lambda: self.logpdf(y, *predictors, **extras), partials, self.orthogonal
-            )
+            return IndexTerms(designs, lambda: self.logpdf(y, *predictors, **extras), partials)
         if isinstance(self.logpdf, LogDensity):
             expansion = self.logpdf.expansion(y, predictors, extras, order)
         else:
             variables = [Jet.variable(value, j) for j, value in enumerate(predictors)]
             expansion = _expansion(self.logpdf(y, *variables, **extras), len(variables))
         density = next(expansion)
-        return IndexTerms(designs, lambda: density, expansion, self.orthogonal)
+        return IndexTerms(designs, lambda: density, expansion)
 
 
 @dataclass(frozen=True, eq=False)

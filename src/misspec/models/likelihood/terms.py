@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +76,9 @@ class UserTerms(Terms):
 
     def trace_gradient(self, matrices: Array, weights: Array | None = None) -> Array:
         return DenseTerms((), self._third).trace_gradient(matrices, weights)
+
+    def uncoupled(self, scales: Sequence[int]) -> DenseTerms:
+        return self._dense.uncoupled(scales)
 
     def hessians(self, weights: Array | None, starts: Array, ends: Array) -> Array:
         return self._dense.hessians(weights, starts, ends)

@@ -39,7 +39,6 @@ def glm_family(theirs: Any) -> Family:
         guess=lambda y, trials=1: [np.full(len(y), theirs.link(np.mean(y / trials)))],
         discrete=law.discrete,
         uses_jax=False,
-        orthogonal=True,
     )
 
 
