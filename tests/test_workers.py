@@ -297,6 +297,29 @@ def is_alive(process):
     return False
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers are not forked")
+def test_forked_workers_refuse_work_that_needs_jax_and_do_the_rest():
+    script = """
+import concurrent.futures, multiprocessing, jax.numpy as jnp, numpy as np, misspec as ms
+data = {"y": np.random.default_rng(0).normal(size=200)}
+centre = jnp.zeros(1)
+model = ms.Likelihood(lambda p, row: -((row["y"] - p["a"]) ** 2), {"a": 1.0})
+with_array = ms.Likelihood(lambda p, row: -((row["y"] - centre[0] - p["a"]) ** 2), {"a": 1.0})
+fits = ms.fit(model, data), ms.fit(with_array, data), ms.fit("y ~ 1", data, "gaussian")
+works = [lambda pool, fit=fit: ms.bootstrap(fit, 40, executor=pool) for fit in fits]
+works.append(lambda pool: ms.study(lambda rng: ms.fit(model, data), tests=lambda fit: 0.5, executor=pool))
+with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+    for work in works:
+        try:
+            work(pool)
+            print("done")
+        except ms.MisspecError as error:
+            print("spawn" if 'get_context("spawn")' in str(error) else error)
+"""
+    with started("-c", script) as process:
+        assert process.communicate(timeout=90)[0].split() == ["spawn", "spawn", "done", "spawn"]
+
+
 def test_ctrl_c_stops_the_command_and_frees_the_workers(client, files):
     before = tasks_run(client).sum()
     options = "--family=poisson", "--bootstrap=200000", "--scheduler", client.scheduler.address
@@ -337,13 +360,13 @@ def test_killing_a_worker_in_mid_run_changes_nothing(client, monkeypatch):
     table = dask.dataframe.from_pandas(visits(), npartitions=4)
     pids, submit, submitted, killed = client.run(os.getpid), client.submit, [], []
 
+    def holders():
+        return [worker for key, workers in client.who_has().items() if "convert" in key for worker in workers]
+
     def submit_and_kill(*task, **options):
         submitted.append(future := submit(*task, **options))
         if len(submitted) == 20:
-            held = [
-                address for key, owners in client.who_has().items() if "convert" in key for address in owners
-            ]
-            killed.append(psutil.Process(pids[held[0]]))
+            killed.append(psutil.Process(pids[wait_for(holders)[0]]))
             killed[0].kill()
         return future
 

@@ -1,6 +1,7 @@
 """The one door to JAX, which is slow to import and has no build for some machines."""
 
 import contextlib
+import os
 import sys
 from typing import Any
 
@@ -13,8 +14,29 @@ NO_JAX = (
 )
 """What to do where JAX cannot be imported."""
 
+_is_inherited = False
+"""Whether this process was forked from one that had JAX, whose threads a fork does not copy."""
+
+
+def _after_fork() -> None:
+    global _is_inherited
+    _is_inherited = "jax" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_after_fork)
+
 
 def load_jax() -> Any:
+    if _is_inherited:
+        raise SpecificationError(
+            "This work needs JAX, which would hang in a forked process. Start the workers by spawning, as in "
+            'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")), or leave executor out.'
+        )
+    return _imported_jax()
+
+
+def _imported_jax() -> Any:
     try:
         import jax
     except (ImportError, RuntimeError) as error:  # the second if jaxlib does not suit JAX or the processor
@@ -24,7 +46,7 @@ def load_jax() -> Any:
 
 def loaded_jax() -> Any:
     """JAX if something has imported it, and else None."""
-    return load_jax() if sys.modules.get("jax") else None
+    return _imported_jax() if sys.modules.get("jax") else None
 
 
 def float64() -> contextlib.AbstractContextManager[Any]:
