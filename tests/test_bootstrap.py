@@ -9,8 +9,9 @@ import pytest
 from scipy import stats
 
 import misspec as ms
+from misspec.core.resampling import block_resampled, resampled
 from misspec.estimation.refit import refit
-from misspec.estimation.replicates import block_resampled, resampled, simulated
+from misspec.estimation.replicates import simulated
 
 MODELS = {
     "gaussian": "y ~ x + z",

@@ -14,9 +14,10 @@ from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 
 import misspec as ms
+from misspec.core.resampling import resampled
 from misspec.estimation.estimate import estimate
 from misspec.estimation.refit import refit
-from misspec.estimation.replicates import resampled, simulated
+from misspec.estimation.replicates import simulated
 from misspec.models.likelihood import model as user_model
 
 N = 240

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import misspec as ms
-from misspec.io.table import as_table
+from misspec.io.data import as_table
 
 N = 120
 RNG = np.random.default_rng(0)

@@ -19,7 +19,7 @@ from scipy import special
 import misspec as ms
 from misspec.core import cluster_sizes as tallies
 from misspec.core import stream
-from misspec.estimation.replicates import block_resampled, resampled
+from misspec.core.resampling import block_resampled, resampled
 from misspec.formula import first_pass as survey
 from misspec.formula import representatives as witnesses
 from misspec.io.parts import disk_cache as spool

@@ -144,8 +144,8 @@ class Job:
 
 
 def table_of(files: Sequence[Path], reading: Reading) -> Any:
+    from misspec.io.data import as_table
     from misspec.io.read_options import with_options
-    from misspec.io.table import as_table
 
     paths = str(files[0]) if len(files) == 1 else files
     return as_table(with_options(paths, reading.sheet, reading.encoding))

@@ -17,8 +17,8 @@ from misspec.errors import IdentificationError
 from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import search_from
 from misspec.estimation.scales import scale_parameters
+from misspec.estimation.score_products import score_products
 from misspec.estimation.sums import total_loglik
-from misspec.estimation.units import score_products
 from misspec.estimation.warm_start import approach
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from misspec.core.arrays import Array, Seed
 from misspec.core.model import Model
 from misspec.core.progress import progress
+from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.threads import in_parallel
 from misspec.errors import EstimationError, LimitError, SpecificationError, listing, suggestion
@@ -18,7 +19,6 @@ from misspec.estimation.bounds import coordinates_of, inside_bounds
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Status, maximise
-from misspec.estimation.replicates import seed_sequence
 from misspec.estimation.sums import loglik_sums, total_loglik, total_terms
 
 Starts: TypeAlias = int | Sequence[Mapping[str, Any]]

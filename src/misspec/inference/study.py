@@ -14,9 +14,9 @@ import pandas as pd
 from misspec.core.arrays import Array, Seed
 from misspec.core.executors import run_tasks
 from misspec.core.progress import progress
+from misspec.core.resampling import seed_sequence
 from misspec.core.threads import threads
 from misspec.errors import DataError, EstimationError, InferenceError, MisspecError, SpecificationError
-from misspec.estimation.replicates import seed_sequence
 from misspec.inference.laws import probability
 from misspec.inference.misspecification import check, gimt
 from misspec.result import Plottable

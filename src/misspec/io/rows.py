@@ -17,6 +17,7 @@ from misspec.errors import DataError, SpecificationError, listing, row_listing
 from misspec.formula.transforms import learn_in_memory
 from misspec.io.columns.levels import numbers_behind
 from misspec.io.memory import check_ids, typed
+from misspec.io.parts.tables import is_streamed
 from misspec.io.table import Column, Columns, Notes, Table, unmasked
 
 GROUP = "(group)"
@@ -92,20 +93,20 @@ def scan_rows(
     Those show every level of the columns and of the formula's `factors`, and every value of the `distinct`
     factors. So levels and types may be learnt from them, but not counts or sums.
     """
-    if (divided := table.to_stream(len({*names, *sampling.names()}))) is None:
+    if not is_streamed(table, len({*names, *sampling.names()})):
         rows = select_rows(table, names, sampling, as_labels)
         return replace(rows, state=learn_in_memory(factors, rows.columns, rows.sample.table.counts))
     from misspec.formula.first_pass import survey
 
-    return survey(divided, names, sampling, as_labels, factors, distinct)
+    return survey(table, names, sampling, as_labels, factors, distinct)
 
 
 def preview(table: Table, name: str) -> Column:
     """Values that show a column's type, shape and levels, and whether it is whole."""
-    if divided := table.to_stream(len(table.names)):
+    if is_streamed(table, len(table.names)):
         from misspec.formula.first_pass import survey
 
-        return survey(divided, [name], SamplingColumns(), (), (), ()).columns[name]
+        return survey(table, [name], SamplingColumns(), (), (), ()).columns[name]
     return table.read([name])[0][name]
 
 

@@ -1,9 +1,9 @@
-"""Whatever the user passes as data, as named columns of numbers or labels."""
+"""A table: named columns of numbers or labels."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.errors import DataError, listing, suggestion
 from misspec.io.columns.conversion import EXACT_INTEGERS
-from misspec.io.memory import arrow_columns, arrow_names, typed, unwrapped
-from misspec.io.read_options import Files, ReadOptions, names_files
-
-if TYPE_CHECKING:
-    from misspec.io.parts.tables import DividedTable
+from misspec.io.memory import typed, unwrapped
 
 Column: TypeAlias = Array | pd.Categorical
 """Numbers, with the row on the first axis and NaN for missing, or labels."""
@@ -31,10 +27,6 @@ class Table:
     names: tuple[str, ...]
     fetch: Callable[[Sequence[str], Collection[str]], tuple[Mapping[str, Any], Notes]]
     index: pd.Index | None = None
-
-    def to_stream(self, n_columns: int) -> "DividedTable | None":
-        """The table in its parts, if so many columns should be streamed and not held in memory."""
-        return None
 
     def require(self, names: Sequence[str]) -> None:
         counts = Counter(self.names)
@@ -66,47 +58,6 @@ class Table:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
             raise DataError(f"The columns must have the same number of rows, but {lengths}.")
         return columns, tuple(dict.fromkeys(notes))
-
-
-def as_table(data: Any) -> Table:
-    """Accept a pandas, polars, Arrow or Dask table, a dict of arrays, or a file, folder, pattern or list."""
-    if isinstance(data, Table):
-        return data
-    library = type(data).__module__.partition(".")[0]
-    data = Files(data, ReadOptions()) if names_files(data) else data
-    if isinstance(data, Files) or (library == "dask" and hasattr(data, "columns")):
-        from misspec.io.parts.tables import divided_table
-
-        return divided_table(data)
-    if library == "polars" and hasattr(data, "collect_schema"):
-        return Table(
-            tuple(data.collect_schema().names()),
-            lambda names, _: (data.lazy().select(_polars_columns(data, names)).collect().to_dict(), ()),
-        )
-    if library == "pyarrow" and hasattr(data, "column_names"):
-        return Table(arrow_names(data), lambda names, _: (arrow_columns(data, names), ()))
-    if isinstance(data, pd.DataFrame):
-        return _keyed_table(data, list(data.columns), data.index)
-    if isinstance(data, Mapping):
-        return _keyed_table(data, list(data))
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return _keyed_table(data, data.dtype.names)
-    raise DataError(
-        f"Cannot use a {type(data).__name__} as data. "
-        "Pass a pandas, polars, Arrow or Dask table, a dict of arrays, or the path of a file or folder."
-    )
-
-
-def _polars_columns(data: Any, names: Sequence[str]) -> Any:
-    """Select by position, because polars reads a name such as ^a$ as a pattern."""
-    import polars
-
-    return polars.nth([data.collect_schema().names().index(name) for name in names])
-
-
-def _keyed_table(data: Any, keys: Sequence[Any], index: pd.Index | None = None) -> Table:
-    key_of = {str(key): key for key in keys}
-    return Table(tuple(map(str, keys)), lambda names, _: ({n: data[key_of[n]] for n in names}, ()), index)
 
 
 def as_column(values: Any, name: str, as_labels: bool = False) -> Column:

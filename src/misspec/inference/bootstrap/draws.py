@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.resampling import seed_sequence
 from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
-from misspec.estimation.replicates import seed_sequence
 from misspec.inference.bootstrap import intervals
 from misspec.inference.bootstrap.resampling import Resampling
 from misspec.inference.bootstrap.validity import Validity, validity

@@ -12,21 +12,16 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import cannot_simulate
 from misspec.core.matrices import scaled_inverse
 from misspec.core.progress import progress
+from misspec.core.resampling import block_resampled, over_batches, resampled
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted_sum
+from misspec.core.units import Units, total_over_units
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import Refits, refit
-from misspec.estimation.replicates import (
-    batch_size,
-    block_resampled,
-    expanded,
-    over_batches,
-    resampled,
-    simulated,
-)
+from misspec.estimation.replicates import batch_size, expanded, simulated
+from misspec.estimation.score_products import sandwiches, score_products
 from misspec.estimation.sums import loglik_sums
-from misspec.estimation.units import Units, sandwiches, score_products, total_over_units
 from misspec.inference.covariance.estimators import plain_sandwich
 from misspec.inference.fit import Fit
 

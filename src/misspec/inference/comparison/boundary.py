@@ -12,11 +12,11 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.progress import progress
+from misspec.core.resampling import over_batches
 from misspec.core.sample import Sample
+from misspec.core.units import Units
 from misspec.errors import InferenceError
 from misspec.estimation.newton import maximise
-from misspec.estimation.replicates import over_batches
-from misspec.estimation.units import Units
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.nested import ratio_statistic
 from misspec.inference.comparison.pair import Pair

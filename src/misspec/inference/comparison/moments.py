@@ -10,7 +10,7 @@ from misspec.core.blocks import Block
 from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
-from misspec.estimation.units import Units, total_over_units
+from misspec.core.units import Units, total_over_units
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Sides, differences_and_scores, rows_for
 from misspec.inference.covariance.hac import long_run_sum

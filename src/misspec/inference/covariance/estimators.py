@@ -13,8 +13,8 @@ from misspec.core.products import gram
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.score_products import sandwiches
 from misspec.estimation.sums import score_weights
-from misspec.estimation.units import sandwiches
 from misspec.inference.covariance.hac import HAC, long_run_sum
 from misspec.inference.covariance.jackknife import ALONE, jackknife
 from misspec.inference.covariance.satterthwaite import Freedom

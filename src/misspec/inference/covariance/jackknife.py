@@ -12,8 +12,8 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import has_cancelled
 from misspec.core.products import gram
 from misspec.core.terms import inflate, leverages_of
+from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.units import Units, total_over_units
 
 MOST_CELLS = 2**21
 ALONE = 1e-8

@@ -14,8 +14,8 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.terms import leverages_of, weighted
+from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.units import Units, total_over_units
 from misspec.inference.covariance.jackknife import (
     ALONE,
     HEAVY,

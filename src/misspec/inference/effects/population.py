@@ -13,8 +13,9 @@ from misspec.core.stream import Streamed
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.formula.dates import read_as_days
 from misspec.inference.fit import Fit
+from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
-from misspec.io.table import Columns, as_table
+from misspec.io.table import Columns
 from misspec.models.regression.variables import Variables
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.products import gram
+from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
-from misspec.estimation.replicates import seed_sequence
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.inference.misspecification import multipliers, simulation

@@ -10,8 +10,8 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample, Sum, add_up
 from misspec.core.terms import weighted
+from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.units import Units, total_over_units
 from misspec.inference.fit import Fit
 
 RUN_PER_LAG = 3

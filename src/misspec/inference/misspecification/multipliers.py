@@ -14,12 +14,12 @@ from scipy import special
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
+from misspec.core.poisson_weights import hashes
+from misspec.core.resampling import seed_sequence
 from misspec.core.sample import add_up
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.poisson_weights import hashes
-from misspec.estimation.replicates import seed_sequence
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.models.quadratic_forms import Probes, contraction, contraction_gradient

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.replicates import seed_sequence
 from misspec.inference.fit import Fit
 from misspec.inference.misspecification import location, multipliers, simulation
 from misspec.inference.misspecification.components import Studentised, can_studentise

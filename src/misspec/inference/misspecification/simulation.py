@@ -10,11 +10,12 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.progress import progress
+from misspec.core.resampling import over_batches, seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
-from misspec.estimation.replicates import batch_size, expanded, over_batches, seed_sequence, simulated
+from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.inference.fit import Fit
 
 SIMULATIONS = 199

@@ -9,17 +9,11 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
+from misspec.core.resampling import block_resampled, over_batches, resampled
 from misspec.core.sample import Sample, add_up
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
-from misspec.estimation.replicates import (
-    batch_size,
-    block_resampled,
-    expanded,
-    over_batches,
-    resampled,
-    simulated,
-)
+from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.hypotheses import Expansion, Test
 from misspec.inference.misspecification.information import Information, information, rows_per_block

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, TypeGuard
 
 from misspec.core.executors import Workers
 from misspec.io.parts.joining import Joined, join_parts
@@ -16,9 +16,7 @@ Join = Callable[[Sequence[str], Collection[str]], Joined]
 class DividedTable(Table):
     join: Join
     is_large: Callable[[int], bool] = lambda n_columns: True
-
-    def to_stream(self, n_columns: int) -> Self | None:
-        return self if self.is_large(n_columns) else None
+    """Whether so many of its columns should be streamed and not held in memory."""
 
     def joined(self, names: Sequence[str], as_labels: Collection[str]) -> Joined:
         self.require(names)
@@ -61,3 +59,7 @@ def _of_files(data: Any, options: ReadOptions) -> Table:
         join=joiner(lambda: Folder.of([data], options)),
         is_large=lambda n_columns: is_too_large(data, file, n_columns),
     )
+
+
+def is_streamed(table: Table, n_columns: int) -> TypeGuard[DividedTable]:
+    return isinstance(table, DividedTable) and table.is_large(n_columns)

@@ -20,8 +20,9 @@ from misspec.formula.factors import evaluate_column, require_known_labels
 from misspec.formula.parser import Formula, parse_expression, parse_formula
 from misspec.formula.transforms import depends_on_other_rows
 from misspec.io.columns.levels import numbers_behind
+from misspec.io.data import as_table
 from misspec.io.rows import Rows, SamplingColumns, scan_rows
-from misspec.io.table import Columns, as_table
+from misspec.io.table import Columns
 from misspec.models.families import Family, find_family
 from misspec.models.regression.aliasing import without_redundant_columns
 from misspec.models.regression.censoring import censoring_notes

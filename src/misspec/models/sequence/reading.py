@@ -11,7 +11,8 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, listing, row_listing
-from misspec.io.table import Column, Notes, Table, as_table
+from misspec.io.data import as_table
+from misspec.io.table import Column, Notes, Table
 from misspec.models.sequence.sequences import Sequences, Study, name_of
 from misspec.models.sequence.states import Labels, quoted, typed
 

@@ -12,8 +12,9 @@ import pandas as pd
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.errors import DataError, LimitError, SpecificationError, suggestion
+from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
-from misspec.io.table import Notes, as_column, as_table
+from misspec.io.table import Notes, as_column
 from misspec.models.sequence.digraphs import Pending, as_feature, as_links, state_values
 from misspec.models.sequence.edges import finite_numbers
 from misspec.models.sequence.lengths import Binomial, LengthLaw, Poisson, TruncatedPoisson

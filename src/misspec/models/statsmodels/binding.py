@@ -13,8 +13,8 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.errors import MisspecError, SpecificationError
+from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
-from misspec.io.table import as_table
 from misspec.models.regression import FormulaModel
 from misspec.models.specification import Bound
 from misspec.models.statsmodels.clusters import Ids
