@@ -147,7 +147,7 @@ def test_a_density_has_the_same_errors_built_in_or_written_by_a_user(cluster):
     data = {"x": x, "y": np.exp(0.2 * x + rng.normal(size=40) / 2), "g": np.arange(40) % 10}
 
     def line(p, row):
-        return norm.logpdf(row["y"], p["a"] + p["b"] * row["x"], p["s"])
+        return norm.logpdf(row["y"], p["a"] + p["b"] * row["x"], jnp.exp(p["s"]))
 
     densities = {
         "gaussian": lambda y, mean, s: norm.logpdf(y, mean, jnp.exp(s)),
@@ -159,7 +159,7 @@ def test_a_density_has_the_same_errors_built_in_or_written_by_a_user(cluster):
             for family in (ms.Family("own", density, auxiliary=("s",)), name)
         )
         np.testing.assert_allclose([own.se, own.dfs], [built_in.se, built_in.dfs], rtol=1e-6)
-    own = ms.fit(ms.Likelihood(line, {"a": 0.0, "b": 0.0, "s": ms.positive()}), data, cluster=cluster)
+    own = ms.fit(ms.Likelihood(line, {"a": 0.0, "b": 0.0, "s": 0.0}), data, cluster=cluster)
     for family in ("gaussian", "tobit"):
         built_in = ms.fit("y ~ x", data, family, cluster=cluster)
-        np.testing.assert_allclose([own.se[:2], own.dfs[:2]], [built_in.se[:2], built_in.dfs[:2]], rtol=1e-6)
+        np.testing.assert_allclose([own.se, own.dfs], [built_in.se, built_in.dfs], rtol=1e-6)

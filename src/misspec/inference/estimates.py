@@ -3,20 +3,21 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.errors import SpecificationError
-from misspec.inference.covariance.estimators import NO_VARIATION, lone_shares, variances
-from misspec.inference.covariance.jackknife import ALONE
+from misspec.core.sampling import Sampling
+from misspec.errors import InferenceError, SpecificationError
+from misspec.estimation.estimate import Estimate
+from misspec.inference.covariance.degrees_of_freedom import welch_df
+from misspec.inference.covariance.estimators import NO_VARIATION, Covariance, lone_shares, variances
+from misspec.inference.covariance.jackknife import FULL_LEVERAGE
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Plottable
-
-if TYPE_CHECKING:
-    from misspec.inference.fit import Fit
 
 
 class Estimates(Plottable, ABC):
@@ -28,7 +29,7 @@ class Estimates(Plottable, ABC):
 
     @property
     @abstractmethod
-    def parts(self) -> Sequence["Fit"]:
+    def parts(self) -> Sequence["Fitted"]:
         """The independent fits whose parameters these are, in order."""
 
     @functools.cached_property
@@ -73,7 +74,7 @@ class Estimates(Plottable, ABC):
         margin = critical_value(confidence_level, self._dfs) * self._errors
         return pd.DataFrame({"lower": self.values - margin, "upper": self.values + margin}, index=self._index)
 
-    def on_theta(self, contrasts: Array) -> Iterator[tuple["Fit", Array]]:
+    def on_theta(self, contrasts: Array) -> Iterator[tuple["Fitted", Array]]:
         """Each fit that the contrasts involve, with their weights on its theta."""
         start = 0
         for fit in self.parts:
@@ -98,16 +99,16 @@ class Estimates(Plottable, ABC):
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
                 alone[used] += lone_shares(rows[used], fit.covariance.alone, fit.estimate.inverse_hessian)
-        is_missing = (alone > ALONE) | (variance <= NO_VARIATION * classical)
+        is_missing = (alone > FULL_LEVERAGE) | (variance <= NO_VARIATION * classical)
         return np.sqrt(np.where(is_missing, np.nan, variance))
 
     def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
         """With each error, the degrees of freedom of its t test. Across fits they follow Welch's rule."""
-        errors, noise = self.errors(contrasts), np.zeros(len(contrasts))
+        errors, involved = self.errors(contrasts), list(self.on_theta(contrasts))
         with np.errstate(divide="ignore", invalid="ignore"):
-            for fit, rows in self.on_theta(contrasts):
-                noise += (variances(rows, fit.covariance.matrix) / errors**2) ** 2 / fit.covariance.dfs(rows)
-            return errors, np.where(noise > 0, 1 / noise, np.inf)
+            shares = [variances(rows, fit.covariance.matrix) / errors**2 for fit, rows in involved]
+            dfs = welch_df(shares, [fit.covariance.dfs(rows) for fit, rows in involved])
+        return errors, np.broadcast_to(dfs, errors.shape)
 
     @functools.cached_property
     def _errors(self) -> Array:
@@ -127,6 +128,56 @@ class Estimates(Plottable, ABC):
 
     def _series(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, index=self._index.view(), name=name, copy=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted(Estimates):
+    """One estimate with its covariance: all that tests and effects need of a `Fit`."""
+
+    estimate: Estimate
+    covariance: Covariance
+    data_notes: tuple[str, ...] = ()
+    data: Any = None
+    """What the user passed as data, for procedures that need its original columns."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.estimate.names
+
+    @property
+    def parts(self) -> Sequence["Fitted"]:
+        return (self,)
+
+    @property
+    def model(self) -> str:
+        return self.estimate.model.description
+
+    @property
+    def cov(self) -> str:
+        return self.covariance.name
+
+    @property
+    def classical_se(self) -> pd.Series:
+        """The errors that most software prints, which are valid only if the model is right."""
+        errors = np.sqrt(variances(self.estimate.basis, self.estimate.inverse_hessian))
+        return self._series(np.where(self.is_held, np.nan, errors), "se")
+
+    @functools.cached_property
+    def inflation(self) -> float:
+        """The mean ratio of this covariance to the classical one, over all directions."""
+        return float(np.sum(self.covariance.matrix * self.estimate.hessian)) / len(self.estimate.theta)
+
+    @property
+    def sampling(self) -> Sampling:
+        """The sample's weights and clusters, with the order in time that the covariance allows for."""
+        return replace(self.estimate.sample.sampling, lags=self.covariance.lags)
+
+    def require_free_parameter(self) -> None:
+        if self.is_held.all():
+            raise InferenceError(
+                f"Every parameter of {self.model} is on a bound, so there is no error to check or resample. "
+                "Widen the bounds, or pool these rows with others."
+            )
 
 
 def require_estimates(fit: object) -> Estimates:

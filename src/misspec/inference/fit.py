@@ -1,6 +1,5 @@
 """A fitted model."""
 
-import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -10,23 +9,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from misspec.core.sampling import Sampling
-from misspec.errors import InferenceError, listing
-from misspec.estimation.estimate import Estimate
-from misspec.inference.covariance.estimators import Covariance, covariance, variances
+from misspec.errors import listing
+from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC
-from misspec.inference.estimates import Estimates
+from misspec.inference.effects.marginal import predict
+from misspec.inference.estimates import Fitted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Estimates):
+class Fit(Fitted):
     """Estimates with standard errors that stay valid when the model is wrong."""
 
-    estimate: Estimate
-    covariance: Covariance
-    data_notes: tuple[str, ...] = ()
-    data: Any = None
-    """What the user passed as data, for procedures that need its original columns."""
     maxima: pd.DataFrame | None = None
     """With `starts`, each distinct local maximum that was found, the highest first."""
 
@@ -42,53 +35,16 @@ class Fit(Estimates):
 
     def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
         """The expected response with robust intervals. See `misspec.predict`."""
-        from misspec.inference.effects.marginal import predict
-
         return predict(self, data, **options)
-
-    @property
-    def sampling(self) -> Sampling:
-        """The sample's weights and clusters, with the order in time that the covariance allows for."""
-        return replace(self.estimate.sample.sampling, lags=self.covariance.lags)
-
-    def require_free_parameter(self) -> None:
-        if self.is_held.all():
-            raise InferenceError(
-                f"Every parameter of {self.model} is on a bound, so there is no error to check or resample. "
-                "Widen the bounds, or pool these rows with others."
-            )
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.estimate.names
 
     @property
     def parts(self) -> Sequence["Fit"]:
         return (self,)
 
     @property
-    def model(self) -> str:
-        return self.estimate.model.description
-
-    @property
-    def cov(self) -> str:
-        return self.covariance.name
-
-    @property
     def df(self) -> float:
         """The nominal degrees of freedom, which `dfs` can lower. Infinity means the normal law."""
-        return self.covariance.df
-
-    @property
-    def classical_se(self) -> pd.Series:
-        """The errors that most software prints, which are valid only if the model is right."""
-        errors = np.sqrt(variances(self.estimate.basis, self.estimate.inverse_hessian))
-        return self._series(np.where(self.is_held, np.nan, errors), "se")
-
-    @functools.cached_property
-    def inflation(self) -> float:
-        """The mean ratio of this covariance to the classical one, over all directions."""
-        return float(np.sum(self.covariance.matrix * self.estimate.hessian)) / len(self.estimate.theta)
+        return self.covariance.df.nominal
 
     @property
     def nobs(self) -> int:
@@ -97,12 +53,12 @@ class Fit(Estimates):
     @property
     def n_clusters(self) -> int | None:
         """With two-way clusters, the number of the first kind."""
-        return self.estimate.sample.n_units if self.estimate.sample.sampling.clusters else None
+        return self.estimate.sample.n_units if self.sampling.clusters else None
 
     @property
     def loglik(self) -> float:
         """The maximised log-likelihood. Sampling weights enter as given."""
-        return self.estimate.loglik * self.estimate.sample.sampling.weight_scale
+        return self.estimate.loglik * self.sampling.weight_scale
 
     @property
     def aic(self) -> float:
@@ -127,7 +83,7 @@ class Fit(Estimates):
     def notes(self) -> tuple[str, ...]:
         """Rows dropped, how columns were read, and anything else to know before using the numbers."""
         notes = [*self.estimate.notes, *self.covariance.notes]
-        unit = "cluster" if self.estimate.sample.sampling.clusters else "observation"
+        unit = self.sampling.unit
         if missing := list(itertools.compress(self.names, np.isnan(self._errors) & ~self.is_held)):
             notes.append(
                 f"There is no standard error for {listing(missing)}: each rests on a single {unit}, "
@@ -139,6 +95,6 @@ class Fit(Estimates):
                 f"A few {unit}s carry most of the information on some estimates, so these have fewer degrees "
                 f"of freedom: {laws}."
             )
-        if weights := self.estimate.sample.sampling.weights:
+        if weights := self.sampling.weights:
             notes.append(f"Sampling weights {weights}; AIC, BIC and TIC scale them to mean 1.")
         return (*notes, *self.data_notes)

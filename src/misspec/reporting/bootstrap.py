@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from misspec.inference.bootstrap import Bootstrap
-from misspec.inference.bootstrap.validity import TOLERANCE
+from misspec.inference.calibration import AGREEING_ERROR_RATIO
 from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, axes
 from misspec.reporting.summary import Summary, Table, number
 
@@ -32,8 +32,8 @@ def summarise(result: Bootstrap) -> Summary:
     check = result.validity
     notes = [
         "The gap is the root mean square difference from the bootstrap's sorted log eigenvalues. Monte Carlo "
-        f"error alone gives about {check.noise:.2f}. Errors agree if they are within {TOLERANCE - 1:.0%} of "
-        "the bootstrap's, for each parameter and each axis of B against A."
+        f"error alone gives about {check.noise:.2f}. Errors agree if they are within "
+        f"{AGREEING_ERROR_RATIO - 1:.0%} of the bootstrap's, for each parameter and each axis of B against A."
     ]
     if result.n_failed:
         notes.insert(0, f"{result.n_failed:,} resamples had no interior maximum, and were left out.")

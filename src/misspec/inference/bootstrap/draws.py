@@ -14,6 +14,7 @@ from misspec.errors import InferenceError, LimitError, SpecificationError, requi
 from misspec.inference.bootstrap import intervals
 from misspec.inference.bootstrap.resampling import Resampling
 from misspec.inference.bootstrap.validity import Validity, validity
+from misspec.inference.calibration import MOST_FAILED_RESAMPLE_SHARE
 from misspec.inference.covariance.estimators import variances
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.quantities import Quantities, gradients, parameters, quantities
@@ -22,10 +23,11 @@ from misspec.inference.laws import probability
 from misspec.result import Plottable
 
 FEWEST_RESAMPLES = 20
-MOST_CELLS = 200_000_000
-MOST_FAILED = 0.025
-"""Failures tend to be the extreme resamples, so this share could be a whole tail of a 95% interval."""
+"""With fewer, a standard error would be mostly noise."""
+MOST_DRAWN_VALUES = 200_000_000
+"""The limit on resamples times parameters."""
 INTERVALS = ("studentized", "bca", "percentile")
+"""The methods of `conf_int`."""
 
 
 def bootstrap(
@@ -49,7 +51,7 @@ def bootstrap(
     executor
         A Dask client or `concurrent.futures` executor to refit on. By default it is the fit's, or threads.
     """
-    most = MOST_CELLS // len(require_estimates(fit).names)
+    most = MOST_DRAWN_VALUES // len(require_estimates(fit).names)
     if not isinstance(n_resamples, int | np.integer) or n_resamples < FEWEST_RESAMPLES:
         raise SpecificationError(
             f"n_resamples must be a whole number, at least {FEWEST_RESAMPLES}, not {n_resamples!r}."
@@ -104,7 +106,7 @@ class Bootstrap(Plottable):
     def reason(self) -> str | None:
         """Why there are no errors or intervals, if there are none."""
         if (
-            1 - self.converged.mean(axis=1).min() <= MOST_FAILED
+            1 - self.converged.mean(axis=1).min() <= MOST_FAILED_RESAMPLE_SHARE
             and len(self.thetas[0]) >= FEWEST_RESAMPLES / 2
         ):
             return None
@@ -157,7 +159,7 @@ class Bootstrap(Plottable):
         """The sandwich correlation of each pair of estimates, with its percentile interval."""
         tail, labels = self._tail(confidence_level), np.array(self.target.labels, dtype=object)
         first, second = np.triu_indices(len(labels), 1)
-        if not 0 < len(first) * self.n_resamples <= MOST_CELLS / 4:
+        if not 0 < len(first) * self.n_resamples <= MOST_DRAWN_VALUES / 4:
             raise SpecificationError(
                 "Correlations need two or more estimates, and not thousands. Choose with `of`."
             )

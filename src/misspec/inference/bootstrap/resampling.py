@@ -23,7 +23,7 @@ from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.estimation.score_products import sandwiches, score_products
 from misspec.estimation.sums import loglik_sums
 from misspec.inference.covariance.estimators import plain_sandwich
-from misspec.inference.fit import Fit
+from misspec.inference.estimates import Fitted
 
 Outcome = TypeVar("Outcome")
 
@@ -40,7 +40,12 @@ class Resampling:
 
     @classmethod
     def of(
-        cls, fit: Fit, method: str | None, block_length: int | None, count: int, seed: np.random.SeedSequence
+        cls,
+        fit: Fitted,
+        method: str | None,
+        block_length: int | None,
+        count: int,
+        seed: np.random.SeedSequence,
     ) -> "Resampling":
         fit.require_free_parameter()
         estimate, lags = fit.estimate, fit.covariance.lags

@@ -10,12 +10,12 @@ from scipy.special import ndtri
 
 from misspec.core.arrays import Array
 from misspec.errors import InferenceError
+from misspec.inference.calibration import AGREEING_ERROR_RATIO
 from misspec.inference.covariance.estimators import covariance, variances
-from misspec.inference.fit import Fit
+from misspec.inference.estimates import Fitted
 
-TOLERANCE = 1.15
-"""Errors within this factor of the bootstrap's agree with it. It moves a 95% interval to 91% or 97.6%."""
 LABELS = {"hessian": "A^-1", "opg": "B^-1"}
+"""The classical covariances, as the paper writes them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Validity:
     verdict: str
 
 
-def validity(fits: Sequence[Fit], thetas: Sequence[Array]) -> Validity:
+def validity(fits: Sequence[Fitted], thetas: Sequence[Array]) -> Validity:
     """Independent fits have a block-diagonal covariance, so their eigenvalues are pooled."""
     each = [_candidates(fit) for fit in fits]
     names = [name for name in each[0] if all(name in found for found in each)]
@@ -55,7 +55,7 @@ def validity(fits: Sequence[Fit], thetas: Sequence[Array]) -> Validity:
     return Validity(table, agreement, noise, _verdict(agreement, names[0]))
 
 
-def _candidates(fit: Fit) -> dict[str, Array]:
+def _candidates(fit: Fitted) -> dict[str, Array]:
     """The fit's own covariance first, then the paper's three."""
     found = {LABELS.get(fit.cov, fit.cov): fit.covariance.matrix}
     for name in ("sandwich", "hessian", "opg"):
@@ -64,7 +64,7 @@ def _candidates(fit: Fit) -> dict[str, Array]:
     return found
 
 
-def _eigenvalues(fit: Fit, matrix: Array) -> Array:
+def _eigenvalues(fit: Fitted, matrix: Array) -> Array:
     """Taken from a square root, since the terms' units can differ by many powers of ten. Zeros become NaN."""
     root = fit.estimate.inverse_root
     whiten = fit.estimate.hessian @ root
@@ -82,17 +82,19 @@ def _gap(first: Array, second: Array) -> float:
     return float(np.sqrt(np.mean(np.log(first[both] / second[both]) ** 2)))
 
 
-def _agreement(fits: Sequence[Fit], matrices: Sequence[Array], thetas: Sequence[Array]) -> dict[str, object]:
+def _agreement(
+    fits: Sequence[Fitted], matrices: Sequence[Array], thetas: Sequence[Array]
+) -> dict[str, object]:
     """Compare errors along directions fixed before the draws, so that each has a known Monte Carlo error."""
     log_ratios, errors = np.hstack(list(map(_log_ratios, fits, matrices, thetas)))
-    size, limit = np.abs(log_ratios), np.log(TOLERANCE)
+    size, limit = np.abs(log_ratios), np.log(AGREEING_ERROR_RATIO)
     differs = (size + ndtri(0.025 / len(size)) * errors > limit).any()
     agrees = (size + ndtri(0.95) * errors < limit).all()  # all must pass, so no allowance for their number
     lowest, highest = np.exp([log_ratios.min(), log_ratios.max()])
     return {"lowest": lowest, "highest": highest, "agrees": False if differs else True if agrees else None}
 
 
-def _log_ratios(fit: Fit, matrix: Array, theta: Array) -> Array:
+def _log_ratios(fit: Fitted, matrix: Array, theta: Array) -> Array:
     """For each parameter and each axis of B against A: log(error / bootstrap error), and its own error."""
     estimate = fit.estimate
     root = estimate.inverse_root
@@ -110,8 +112,9 @@ def _verdict(agreement: pd.DataFrame, own: str) -> str:
     ratios = f"they are {lowest:.2f} to {highest:.2f} times the bootstrap's"
     if agrees is None:
         return (
-            f"These resamples cannot tell whether the {own} errors are within {TOLERANCE - 1:.0%} of the "
-            f"bootstrap's: {ratios}, give or take Monte Carlo error. More resamples may settle it."
+            f"These resamples cannot tell whether the {own} errors are within "
+            f"{AGREEING_ERROR_RATIO - 1:.0%} of the bootstrap's: {ratios}, give or take Monte Carlo error. "
+            "More resamples may settle it."
         )
     if agrees:
         return (

@@ -13,7 +13,7 @@ from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import RatioTest
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.hac import HAC
-from misspec.inference.covariance.jackknife import ALONE
+from misspec.inference.covariance.jackknife import FULL_LEVERAGE
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue
 
@@ -45,11 +45,11 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
     matrix = rows @ covariance.matrix @ rows.T
     if covariance.alone is not None:
         lone = rows @ covariance.alone @ rows.T
-        if fit.n_clusters and np.trace(lone) > ALONE:
+        if fit.n_clusters and np.trace(lone) > FULL_LEVERAGE:
             raise lone_clusters_error(fit)
         matrix += lone * fit.inflation  # a term for one row has no robust error, so it gets a typical one
     weights = np.linalg.eigvalsh(matrix)
-    noise_df = min(covariance.joint_df(rows), moments.df)
+    noise_df = min(covariance.df.joint(rows), moments.df)
     test = RatioTest("Robust likelihood ratio", statistic, _tail(statistic, weights, noise_df), df, weights)
     return test, large_sample, wilks
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.score_products import sandwiches
 from misspec.estimation.sums import score_weights
+from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, residual_df
 from misspec.inference.covariance.hac import HAC, long_run_sum
-from misspec.inference.covariance.jackknife import ALONE, jackknife
-from misspec.inference.covariance.satterthwaite import Freedom
+from misspec.inference.covariance.jackknife import FULL_LEVERAGE, jackknife
+from misspec.inference.covariance.satterthwaite import Satterthwaite
 
 FEW_CLUSTERS = 15
+"""With fewer, a note warns that the errors are rough."""
 NO_VARIATION = 1e-14
 """A variance below this share of the classical one, in the log-likelihood's units, is rounding."""
 
@@ -31,10 +33,7 @@ class Covariance:
     name: str
     description: str
     matrix: Array
-    df: float = math.inf
-    """The degrees of freedom of t tests. Infinity means the normal law."""
-    freedoms: tuple[Freedom, ...] = ()
-    """For each way of clustering, what lowers `df` for an estimate that rests on few units."""
+    df: DegreesOfFreedom = field(default_factory=DegreesOfFreedom)
     most_restrictions: float = math.inf
     alone: Array | None = None
     """The part of the inverse Hessian in directions that rest on one unit. They have no robust error."""
@@ -43,16 +42,7 @@ class Covariance:
 
     def dfs(self, rows: Array) -> Array:
         """The degrees of freedom of each contrast on theta."""
-        return np.min(
-            [np.full(len(rows), self.df), *(freedom.each(rows) for freedom in self.freedoms)], axis=0
-        )
-
-    def joint_df(self, rows: Array) -> float:
-        return min([self.df, *(freedom.joint(rows) for freedom in self.freedoms)])
-
-    def wald_df(self, rows: Array) -> float:
-        """A quadratic form inverts the covariance, so it also suffers from long tails in the scores."""
-        return min([self.joint_df(rows), *(freedom.observed(rows) for freedom in self.freedoms)])
+        return self.df.each(rows)
 
 
 def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
@@ -67,7 +57,7 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
     with np.errstate(over="ignore", invalid="ignore"):
         found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
     if _is_rounding(estimate, found.matrix):
-        unit = "cluster" if estimate.sample.sampling.clusters else "observation"
+        unit = estimate.sample.sampling.unit
         raise InferenceError(
             f"There are no robust errors, because the model fits every {unit} exactly, to within rounding. "
             f"Check that the response varies and is not in tiny units, and that each {unit} does not have "
@@ -84,12 +74,14 @@ def _is_rounding(estimate: Estimate, matrix: Array) -> bool:
 
 def _jackknife(estimate: Estimate) -> Covariance:
     sample = estimate.sample
-    if len(sample.sampling.clusters) == 2:
+    if sample.sampling.is_two_way:
         return _two_way(estimate, _jackknife)
-    matrix, alone, has_heavy_units = jackknife(estimate)
-    df = sample.n_units - (1 if sample.sampling.clusters else len(matrix))
-    freedoms = (Freedom(estimate, df),) * has_heavy_units
-    result = Covariance("jackknife", "jackknife", matrix, df, freedoms, df, alone)
+    matrix, alone, has_high_leverage = jackknife(estimate)
+    df = residual_df(sample, len(matrix))
+    corrections = [Satterthwaite(estimate, df)] if has_high_leverage else []
+    result = Covariance(
+        "jackknife", "jackknife", matrix, DegreesOfFreedom(df, corrections), most_restrictions=df, alone=alone
+    )
     if not sample.sampling.clusters:
         return result
     return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
@@ -97,7 +89,7 @@ def _jackknife(estimate: Estimate) -> Covariance:
 
 def _sandwich(estimate: Estimate) -> Covariance:
     sample = estimate.sample
-    if len(sample.sampling.clusters) == 2:
+    if sample.sampling.is_two_way:
         return _two_way(estimate, _sandwich)
     result = _with_lone_directions(estimate, "sandwich", plain_sandwich(estimate))
     if not sample.sampling.clusters:
@@ -133,11 +125,8 @@ def _clustered(estimate: Estimate, result: Covariance) -> Covariance:
     count, name = estimate.sample.n_units, estimate.sample.sampling.clusters[0]
     notes: tuple[str, ...] = ()
     if count < FEW_CLUSTERS:
-        trust = (
-            "rough"
-            if math.isfinite(result.df)
-            else "too small and tests too eager; the jackknife does better"
-        )
+        is_jackknife = result.name == "jackknife"
+        trust = "rough" if is_jackknife else "too small and tests too eager; the jackknife does better"
         notes = (f"With so few clusters ({count} of {name}), the standard errors are {trust}.",)
     description = f"{result.name}, {count:,} clusters of {name}"
     return replace(result, description=description, most_restrictions=count - 1, notes=notes)
@@ -159,8 +148,7 @@ def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> C
         first,
         description=f"{first.description} and {second.description.partition(', ')[2]}",
         matrix=matrix,
-        df=min(first.df, second.df),
-        freedoms=first.freedoms + second.freedoms,
+        df=first.df.two_way(second.df),
         most_restrictions=min(first.most_restrictions, second.most_restrictions),
         alone=np.sum(alone, axis=0) if alone else None,
         notes=notes,
@@ -174,7 +162,7 @@ def _hessian(estimate: Estimate) -> Covariance:
 
 
 def _opg(estimate: Estimate) -> Covariance:
-    if len(estimate.sample.sampling.clusters) == 2 or _is_singular(estimate.outer, estimate):
+    if estimate.sample.sampling.is_two_way or _is_singular(estimate.outer, estimate):
         raise InferenceError(
             "The outer product of the scores has no inverse here: that needs more independent units than "
             "parameters, and no parameter that rests on one unit. Use another covariance."
@@ -207,7 +195,7 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
         weights = product(score_weights(block), (1 - hat) ** -power)
         return (
             gram(estimate.inverse_hessian @ terms.scores[0], weights),
-            [block.rows[hat > 1 - ALONE]],
+            [block.rows[hat > 1 - FULL_LEVERAGE]],
             [n_coefficients],
         )
 
@@ -215,14 +203,17 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
     if power and len(rows := np.concatenate(lone_rows)):
         alone = jackknife(estimate).alone
         shares = lone_shares(model.basis, 0 * total if alone is None else alone, estimate.inverse_hessian)
-        terms = listing(term for term, share in zip(model.names, shares, strict=True) if share > ALONE)
+        terms = listing(
+            term for term, share in zip(model.names, shares, strict=True) if share > FULL_LEVERAGE
+        )
         raise InferenceError(
             f"{name} is undefined, because the leverage is 1 in {row_listing(rows)}, on which "
             f"{terms or 'the fit'} rests alone. Use 'jackknife', which gives errors for the other "
             "parameters, or remove the term."
         )
-    df = sample.nobs - n_coefficients
-    return replace(_with_lone_directions(estimate, name, total if power else total * sample.nobs / df), df=df)
+    df = residual_df(sample, n_coefficients)
+    matrix = total if power else total * sample.nobs / df
+    return replace(_with_lone_directions(estimate, name, matrix), df=DegreesOfFreedom(df))
 
 
 def _hac(estimate: Estimate, choice: HAC) -> Covariance:

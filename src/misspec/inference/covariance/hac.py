@@ -12,6 +12,11 @@ from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
+from misspec.inference.calibration import (
+    BARTLETT_BANDWIDTH_FACTOR,
+    MOST_AUTOCORRELATION,
+    ROWS_PER_AUTOMATIC_LAG,
+)
 
 Series = Callable[[Block], Array]
 """Gives m series of mean zero for a block's rows, shape (m, n)."""
@@ -42,21 +47,24 @@ def long_run_sum(sample: Sample, series: Series, lags: int | None, block_rows: i
         lags = _automatic_lags(sample, series, block_rows)
     if lags >= sample.n_rows:
         raise InferenceError(f"HAC has {lags:,} lags but there are only {sample.n_rows:,} rows. Use fewer.")
-    return sample.total(lambda block: _Stretch.of(series(block), lags), block_rows).total, lags
+    return sample.total(lambda block: _Segment.of(series(block), lags), block_rows).total, lags
 
 
 def _automatic_lags(sample: Sample, series: Series, block_rows: int) -> int:
     plain, with_one = (long_run_sum(sample, series, lags, block_rows)[0] for lags in (0, 1))
     both = np.outer(unit_scale(plain), unit_scale(plain))
     ratios = np.linalg.pinv(plain * both, hermitian=True) @ ((with_one - plain) * both)
-    rho = np.clip(np.linalg.eigvals(ratios).real, -0.97, 0.97)  # eigenvalues do not depend on the basis
-    bandwidth = 1.1447 * (np.mean((2 * rho / (1 - rho**2)) ** 2) * sample.n_rows) ** (1 / 3)
-    return int(min(bandwidth, sample.n_rows // 4))
+    autocorrelations = np.linalg.eigvals(ratios).real  # these do not depend on the basis
+    rho = np.clip(autocorrelations, -MOST_AUTOCORRELATION, MOST_AUTOCORRELATION)
+    bandwidth = BARTLETT_BANDWIDTH_FACTOR * (np.mean((2 * rho / (1 - rho**2)) ** 2) * sample.n_rows) ** (
+        1 / 3
+    )
+    return int(min(bandwidth, sample.n_rows // ROWS_PER_AUTOMATIC_LAG))
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretch:
-    """The sum within consecutive rows, with their first and last few so that stretches can be joined."""
+class _Segment:
+    """The sum within consecutive rows, with their first and last few so that segments can be joined."""
 
     total: Array
     head: Array
@@ -64,10 +72,10 @@ class _Stretch:
     lags: int
 
     @classmethod
-    def of(cls, values: Array, lags: int) -> "_Stretch":
+    def of(cls, values: Array, lags: int) -> "_Segment":
         return cls(_bartlett(values, lags), values[:, :lags].copy(), _last(values, lags).copy(), lags)
 
-    def __add__(self, later: "_Stretch") -> "_Stretch":
+    def __add__(self, later: "_Segment") -> "_Segment":
         lags = self.lags
         joint = _bartlett(np.hstack([self.tail, later.head]), lags)
         across = joint - _bartlett(self.tail, lags) - _bartlett(later.head, lags)
@@ -75,7 +83,7 @@ class _Stretch:
             np.hstack([self.head, later.head])[:, :lags],
             _last(np.hstack([self.tail, later.tail]), lags),
         )
-        return _Stretch(self.total + later.total + across, head, tail, lags)
+        return _Segment(self.total + later.total + across, head, tail, lags)
 
 
 def _bartlett(values: Array, lags: int) -> Array:

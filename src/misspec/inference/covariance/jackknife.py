@@ -14,14 +14,12 @@ from misspec.core.products import gram
 from misspec.core.terms import inflate, leverages_of
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
+from misspec.inference.calibration import HIGH_LEVERAGE, MOST_NONCONCAVE_LEVERAGE
 
-MOST_CELLS = 2**21
-ALONE = 1e-8
+UNIT_HESSIAN_CELLS = 2**21
+"""How many entries of the units' own Hessians to hold at once, so that they fit in the cache."""
+FULL_LEVERAGE = 1e-8
 """Within this of leverage 1, the unit is all that informs a direction."""
-HEAVY = 0.02
-"""Units of less leverage are too small a part of any variance to make it noisy."""
-MOST_NONCONCAVE_LEVERAGE = 0.8
-"""Where the likelihood is not concave, one step can overshoot without limit. This caps the inflation at 5."""
 
 
 class Jackknife(NamedTuple):
@@ -29,7 +27,7 @@ class Jackknife(NamedTuple):
     """The sum of d d'."""
     alone: Array | None
     """The part of (nA)^-1 that lies in directions resting on a single unit, if there are any."""
-    has_heavy_units: bool
+    has_high_leverage: bool
 
 
 def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
@@ -46,7 +44,7 @@ def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
             scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
             counts = None if block.counts is None else block.counts[rows]
             exact = _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
-        return light, exact, int(np.count_nonzero(leverage > HEAVY))
+        return light, exact, int(np.count_nonzero(leverage > HIGH_LEVERAGE))
 
     def measure(block: Block, units: Units) -> tuple[Array, Array]:
         terms = estimate.leave_out_terms(block)
@@ -59,7 +57,7 @@ def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
         exact: Array | float = 0.0
         if len(units := np.flatnonzero(np.isinf(leverage) | one_by_one)):
             exact = _exact_steps(scores[:, units].T @ root, *leverages_of(hessians[units], root), None)
-        return light, exact, int(np.count_nonzero(leverage > HEAVY))
+        return light, exact, int(np.count_nonzero(leverage > HIGH_LEVERAGE))
 
     if sample.sampling.clusters:
         light, exact, n_heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))
@@ -78,7 +76,7 @@ def cluster_block_rows(estimate: Estimate) -> int:
     """Few enough rows that a Hessian for each cluster of a block fits in the cache."""
     sizes = estimate.sample.cluster_sizes
     assert sizes is not None
-    most_units = max(MOST_CELLS // len(estimate.theta) ** 2, 1)
+    most_units = max(UNIT_HESSIAN_CELLS // len(estimate.theta) ** 2, 1)
     return min(estimate.model.hints.block_rows, int(most_units * np.quantile(sizes[sizes > 0], 0.1)))
 
 
@@ -89,8 +87,8 @@ def gains(leverages: Array) -> Array:
 
 def _exact_steps(scores: Array, leverages: Array, vectors: Array, counts: Array | None) -> Array:
     """In the basis where nA is the identity, the sums of d d' and of the projections on lone directions."""
-    alone = np.abs(1 - leverages) < ALONE
-    concave = (leverages[:, :1] > -ALONE) & (leverages[:, -1:] < 1 + ALONE)
+    alone = np.abs(1 - leverages) < FULL_LEVERAGE
+    concave = (leverages[:, :1] > -FULL_LEVERAGE) & (leverages[:, -1:] < 1 + FULL_LEVERAGE)
     capped = np.where(concave, leverages, np.minimum(leverages, MOST_NONCONCAVE_LEVERAGE))
     along = np.where(alone, -1.0, gains(capped)) * (scores[:, None] @ vectors)[:, 0]
     steps = scores + (vectors @ along[..., None])[..., 0]

@@ -16,24 +16,22 @@ from misspec.core.blocks import Block
 from misspec.core.terms import leverages_of, weighted
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
-from misspec.inference.covariance.jackknife import (
-    ALONE,
-    HEAVY,
-    MOST_CELLS,
+from misspec.inference.calibration import (
+    HIGH_LEVERAGE,
+    MOST_COVARYING_UNITS,
     MOST_NONCONCAVE_LEVERAGE,
+    NEGLIGIBLE_DF_NOISE,
+    SATTERTHWAITE_DF_FACTOR,
+)
+from misspec.inference.covariance.jackknife import (
+    FULL_LEVERAGE,
+    UNIT_HESSIAN_CELLS,
     cluster_block_rows,
     gains,
 )
 
-HEAVIEST = 23
-"""Covariances count only between units that each hold over one part in this many of the variance."""
-CREDIT = 1.5
-"""The jackknife errs high where units are few. That is worth this factor on the degrees of freedom."""
-MATTERS = 0.04
-"""The nominal degrees of freedom stand unless restrictions / df rises by this, about a point of level."""
 
-
-class _Heavy(NamedTuple):
+class _Leverages(NamedTuple):
     """Some units' leverages (U, r) and their directions (U, k, r), and how often each unit occurs."""
 
     leverages: Array
@@ -42,7 +40,7 @@ class _Heavy(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Freedom:
+class Satterthwaite:
     """Methods take contrasts on theta. The pass over the rows waits until one is called."""
 
     estimate: Estimate
@@ -50,21 +48,31 @@ class Freedom:
 
     def each(self, rows: Array) -> Array:
         """The degrees of freedom of each contrast's t test."""
-        if self._heavy is None:
+        if self._high_leverage is None:
             return np.full(len(rows), self.nominal)
         whitened = rows @ self.estimate.inverse_root
         whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), 1e-300)
-        cells = self._heavy.leverages.size + HEAVIEST * self._heavy.vectors[0].size
-        chunks = np.array_split(whitened[..., None], min(1 + len(rows) * cells // MOST_CELLS, len(rows)))
-        return self._df(np.concatenate([_noise(self._heavy, spans) for spans in chunks]) / CREDIT, 1)
+        cells = (
+            self._high_leverage.leverages.size + MOST_COVARYING_UNITS * self._high_leverage.vectors[0].size
+        )
+        chunks = np.array_split(
+            whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
+        )
+        return self._df(
+            np.concatenate([_noise(self._high_leverage, spans) for spans in chunks])
+            / SATTERTHWAITE_DF_FACTOR,
+            1,
+        )
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
-        if self._heavy is None:
+        if self._high_leverage is None:
             return self.nominal
         span, sizes, _ = np.linalg.svd((rows @ self.estimate.inverse_root).T, full_matrices=False)
         span = span[:, sizes > 1e-10 * sizes[0]]
-        return float(self._df(_noise(self._heavy, span[None]) / CREDIT, span.shape[1])[0])
+        return float(
+            self._df(_noise(self._high_leverage, span[None]) / SATTERTHWAITE_DF_FACTOR, span.shape[1])[0]
+        )
 
     def observed(self, rows: Array) -> float:
         """Satterthwaite's rule on the units' own pulls on several contrasts. Long tails make it low."""
@@ -86,18 +94,20 @@ class Freedom:
         return float(self._df(np.array((total - q / estimate.sample.n_units) / (q * (q + 1))), q))
 
     def _df(self, noise: Array, restrictions: int) -> Array:
-        matters = restrictions * (noise - 1 / self.nominal) > MATTERS
+        matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
         return np.where(matters, 1 / np.maximum(noise, 1e-300), self.nominal)
 
     @functools.cached_property
-    def _heavy(self) -> _Heavy | None:
+    def _high_leverage(self) -> _Leverages | None:
         estimate = self.estimate
         model, sample = estimate.model, estimate.sample
         inverse, root = estimate.inverse_hessian, estimate.inverse_root
 
-        def of_rows(block: Block) -> list[_Heavy]:
+        def of_rows(block: Block) -> list[_Leverages]:
             terms = estimate.leave_out_terms(block)
-            rows = np.flatnonzero(weighted(terms.traces(inverse[None, None])[0, 0], block.weights) > HEAVY)
+            rows = np.flatnonzero(
+                weighted(terms.traces(inverse[None, None])[0, 0], block.weights) > HIGH_LEVERAGE
+            )
             counts = np.ones(len(rows)) if block.counts is None else block.counts[rows]
             return [_kept(*terms.leverages(root, block.weights, rows), counts)] if len(rows) else []
 
@@ -105,9 +115,9 @@ class Freedom:
             each = estimate.leave_out_terms(block).hessians(units.weights, units.starts, units.ends)
             return (np.moveaxis(each, 0, -1),)
 
-        def of_clusters(hessians: Array, counts: Array | None) -> list[_Heavy]:
+        def of_clusters(hessians: Array, counts: Array | None) -> list[_Leverages]:
             each = np.moveaxis(hessians, -1, 0)
-            heavy = each[each.reshape(len(each), -1) @ inverse.ravel() > HEAVY]
+            heavy = each[each.reshape(len(each), -1) @ inverse.ravel() > HIGH_LEVERAGE]
             return [_kept(*leverages_of(heavy, root), np.ones(len(heavy)))] if len(heavy) else []
 
         if sample.sampling.clusters:
@@ -117,7 +127,7 @@ class Freedom:
         return _joined(pieces) if pieces else None
 
 
-def _noise(heavy: _Heavy, spans: Array) -> Array:
+def _noise(heavy: _Leverages, spans: Array) -> Array:
     """One over the degrees of freedom, for m sets of q orthonormal contrasts: shape (m, k, q)."""
     leverages, vectors, counts = heavy
     (m, _, q), gain = spans.shape, gains(leverages)[..., None]
@@ -135,8 +145,8 @@ def _noise(heavy: _Heavy, spans: Array) -> Array:
     own = _moments(roots.mT @ roots if q <= roots.shape[2] else roots @ roots.mT)
 
     shares = np.sum(roots**2, axis=(2, 3)) / q
-    top = np.argsort(-shares, axis=1)[:, : np.sum(shares > 1 / HEAVIEST, axis=1).max()]
-    along *= (shares > 1 / HEAVIEST)[..., None, None]
+    top = np.argsort(-shares, axis=1)[:, : np.sum(shares > 1 / MOST_COVARYING_UNITS, axis=1).max()]
+    along *= (shares > 1 / MOST_COVARYING_UNITS)[..., None, None]
     pulls = vectors[top] @ np.take_along_axis(along * gain, top[..., None, None], axis=1)  # (m, top, k, q)
     pairs = counts[top][:, :, None] * (counts[top][:, None] - np.eye(top.shape[1]))
     shared = np.sum(pairs * _moments(pulls.mT[:, :, None] @ pulls[:, None]), axis=(1, 2))
@@ -148,19 +158,19 @@ def _moments(matrices: Array) -> Array:
     return np.sum(matrices * matrices.mT, axis=(-2, -1)) + np.trace(matrices, axis1=-2, axis2=-1) ** 2
 
 
-def _joined(pieces: list[_Heavy]) -> _Heavy:
+def _joined(pieces: list[_Leverages]) -> _Leverages:
     rank = max(piece.leverages.shape[1] for piece in pieces)
 
     def widened(values: Array) -> Array:
         return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, rank - values.shape[-1])])
 
     each = [(widened(leverages), widened(vectors), counts) for leverages, vectors, counts in pieces]
-    return _Heavy(*map(np.concatenate, zip(*each, strict=True)))
+    return _Leverages(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def _kept(leverages: Array, vectors: Array, counts: Array) -> _Heavy:
+def _kept(leverages: Array, vectors: Array, counts: Array) -> _Leverages:
     """Drop negative curvature, and the directions that a unit has to itself, which have no error at all."""
-    leverages = np.where((leverages < 0) | (np.abs(1 - leverages) < ALONE), 0.0, leverages)
+    leverages = np.where((leverages < 0) | (np.abs(1 - leverages) < FULL_LEVERAGE), 0.0, leverages)
     leverages = np.where(leverages > 1, MOST_NONCONCAVE_LEVERAGE, leverages)
-    used = leverages.max(axis=0) >= min(1e-3 * HEAVY, leverages.max())
-    return _Heavy(leverages[:, used], vectors[..., used], counts)
+    used = leverages.max(axis=0) >= min(1e-3 * HIGH_LEVERAGE, leverages.max())
+    return _Leverages(leverages[:, used], vectors[..., used], counts)

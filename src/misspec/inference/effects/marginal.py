@@ -12,10 +12,10 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
 from misspec.inference.covariance.estimators import lone_shares, variances
-from misspec.inference.covariance.jackknife import ALONE
+from misspec.inference.covariance.jackknife import FULL_LEVERAGE
 from misspec.inference.effects.contrasts import chosen_effects
 from misspec.inference.effects.population import Population
-from misspec.inference.fit import Fit
+from misspec.inference.estimates import Fitted
 from misspec.inference.hypotheses.delta import Delta
 from misspec.inference.laws import critical_value, probability
 from misspec.models.regression.means import Change, Mean, MeanOfRows
@@ -42,7 +42,7 @@ class Effects(Delta, Plottable):
 
 
 def predict(
-    fit: Fit,
+    fit: Fitted,
     data: Any = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -95,7 +95,7 @@ def _frame(mean: Mean, values: Array, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(values.reshape(-1, len(index)).T, index, columns)
 
 
-def _intervals(fit: Fit, rows: MeanOfRows, level: float) -> Array:
+def _intervals(fit: Fitted, rows: MeanOfRows, level: float) -> Array:
     """Shape (4, L, n). Intervals are made on a scale on which they cannot leave the mean's range."""
     value, slopes = rows.value(rows.predictors), rows.slopes(rows.predictors)
     if rows.mean.levels or len(rows.mean.model.slices) > 1:
@@ -125,7 +125,7 @@ def _limits(mean: Mean, value: Array, margin: Array, logs: bool) -> list[Array]:
 
 
 def marginal_effects(
-    fit: Fit,
+    fit: Fitted,
     variables: str | Sequence[str] | Mapping[str, Any] | None = None,
     *,
     data: Any = None,
@@ -176,8 +176,8 @@ def marginal_effects(
     )
 
 
-def _mean_of(fit: Fit) -> Mean:
-    if not isinstance(fit, Fit):
+def _mean_of(fit: Fitted) -> Mean:
+    if not isinstance(fit, Fitted):
         raise SpecificationError(
             f"The first argument must be one fit, not a {type(fit).__name__}. Of a stack, pass one of its "
             "fits."
@@ -185,7 +185,7 @@ def _mean_of(fit: Fit) -> Mean:
     return Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
 
 
-def _population(fit: Fit, mean: Mean, data: Any, at: Any, weights: Any, is_averaged: bool) -> Population:
+def _population(fit: Fitted, mean: Mean, data: Any, at: Any, weights: Any, is_averaged: bool) -> Population:
     variables, at = Variables(mean.model), {} if at is None else at
     if weights is not None and (data is None or not is_averaged):
         raise SpecificationError("weights are for averages over the rows of data. Remove them.")
@@ -196,7 +196,7 @@ def _population(fit: Fit, mean: Mean, data: Any, at: Any, weights: Any, is_avera
     )
 
 
-def _typical(fit: Fit, population: Population) -> Population:
+def _typical(fit: Fitted, population: Population) -> Population:
     """What kind a variable is, and its scale, are best judged on the fitted rows."""
     if population.n_given is None or fit.estimate.sample.is_streamed:
         return population
@@ -214,19 +214,21 @@ def _description(population: Population) -> str:
     return text.replace("the 1 rows", "the one row") + weighted + (held and f", with {held}")
 
 
-def _errors_and_dfs(fit: Fit, gradients: Array) -> tuple[Array, Array]:
+def _errors_and_dfs(fit: Fitted, gradients: Array) -> tuple[Array, Array]:
     """Standard errors from gradients in theta. One that rests on a single unit is NaN."""
     size = np.abs(gradients).max(axis=-1, keepdims=True)
     with np.errstate(all="ignore"):
         unit = np.where(size > 0, gradients / size, 0.0)  # so that squares neither overflow nor vanish
         errors = size[..., 0] * np.sqrt(np.maximum(variances(unit, fit.covariance.matrix), 0))
         if fit.covariance.alone is not None:
-            errors[lone_shares(unit, fit.covariance.alone, fit.estimate.inverse_hessian) > ALONE] = np.nan
+            errors[lone_shares(unit, fit.covariance.alone, fit.estimate.inverse_hessian) > FULL_LEVERAGE] = (
+                np.nan
+            )
     dfs = fit.covariance.dfs(np.nan_to_num(unit).reshape(-1, unit.shape[-1]))
     return errors, dfs.reshape(errors.shape)
 
 
-def _errors_and_margins(fit: Fit, gradients: Array, level: float) -> tuple[Array, Array]:
+def _errors_and_margins(fit: Fitted, gradients: Array, level: float) -> tuple[Array, Array]:
     errors, dfs = _errors_and_dfs(fit, gradients)
     distinct, places = np.unique(dfs, return_inverse=True)  # most are the same, and a quantile is slow
     return errors, errors * critical_value(level, distinct)[places].reshape(dfs.shape)

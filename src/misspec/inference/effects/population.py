@@ -12,7 +12,7 @@ from misspec.core.sample import Sample
 from misspec.core.stream import Streamed
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.formula.dates import read_as_days
-from misspec.inference.fit import Fit
+from misspec.inference.estimates import Fitted
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Columns
@@ -32,7 +32,7 @@ class Population:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def fitted(cls, fit: Fit, variables: Variables, at: Mapping[str, Any]) -> Self:
+    def fitted(cls, fit: Fitted, variables: Variables, at: Mapping[str, Any]) -> Self:
         """A fit keeps only its design, so the columns are read again from the user's data."""
         _check(variables, at)
         sample = fit.estimate.sample

@@ -9,14 +9,12 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError, listing
+from misspec.inference.covariance.degrees_of_freedom import hotelling_df, joint_welch_df
 from misspec.inference.estimates import Estimates
 from misspec.inference.hypotheses.quantities import Quantities, restrictions
 from misspec.inference.hypotheses.single_index import solved
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.result import Result
-
-MANY_GROUPS = 4 / 3
-"""Welch's rule is too hopeful for many groups of few clusters. Simulation set this allowance."""
 
 Hypothesis = str | Sequence[str] | Callable[..., Any] | Any
 
@@ -136,7 +134,7 @@ def joint_test(
         return HypothesisTest(method, hypothesis, q, described, n_units, **numbers)
 
     if q > (most := sum(c.most_restrictions for c in covariances)):
-        units = "clusters" if involved[0][0].n_clusters else "observations"
+        units = f"{involved[0][0].sampling.unit}s"
         return result(
             reason=f"There are too few {units} for {q} restrictions: this covariance ({described}) can "
             f"support at most {most:g}. Test fewer at once."
@@ -149,15 +147,10 @@ def joint_test(
         )
 
     chi2 = float(distances @ np.linalg.solve(total, distances))
-    # Welch's degrees of freedom for a matrix (Krishnamoorthy and Yu 2004). One fit keeps its own.
-    shares = [np.linalg.solve(total, piece) for piece in pieces]
-    dfs = [part.covariance.wald_df(rows) for part, rows in involved]
-    noise = sum((np.sum(s * s.T) + np.trace(s) ** 2) / df for s, df in zip(shares, dfs, strict=True))
-    noise *= MANY_GROUPS if len(dfs) > 2 else 1
-    df = dfs[0] if len(dfs) == 1 else q * (q + 1) / noise if noise else math.inf
+    df = joint_welch_df(pieces, [part.covariance.df.wald(rows) for part, rows in involved])
     if math.isinf(df):
         return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))
-    denominator = df - q + 1 if any(c.name == "jackknife" for c in covariances) else df  # Hotelling's T^2
+    denominator = hotelling_df(df, q) if any(c.name == "jackknife" for c in covariances) else df
     if denominator <= 0:
         return result(
             reason=f"Too few units inform these {q} restrictions to test them jointly. Test fewer at once."
