@@ -11,7 +11,9 @@ Stored = Array | Coded
 """A transposed design matrix, shape (k, n)."""
 
 LONG_CELLS = 2**14
+"""From this size, a product is worth arranging so that BLAS does least work."""
 MOST_PAIR_CELLS = 2**22
+"""The limit on memory for the products of all pairs of columns."""
 GIL_HELD_UP_TO = 500
 """NumPy's matmul holds the interpreter's lock, stalling the other threads, if its result is this small."""
 

@@ -14,8 +14,11 @@ from misspec.core.arrays import Array
 from misspec.core.products import gram
 
 LIGHT_LEVERAGE = 0.5
+"""Below this, iterating finds a unit's leave-out step quicker than solving for it."""
 MOST_SWEEPS = 12
+"""A unit that has not settled after so many iterations is solved for."""
 LOW_RANK_FROM = 48
+"""From this many parameters, it pays to find only the few directions that a unit touches."""
 
 
 class Terms(ABC):

@@ -61,7 +61,24 @@ class Stack(Estimates):
 def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
     """Join fits to independent samples, so that `wald` can compare their parameters.
 
-    A sequence of fits is named g1, g2 and so on.
+    Parameters
+    ----------
+    fits
+        A dict of fits by the names of their groups, or a list, which is named g1, g2 and so on.
+
+    Returns
+    -------
+    Stack
+        Its parameters are named "group.parameter".
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> young = ms.fit("y ~ 1", {"y": [3, 5, 4, 6, 7]}, "poisson")
+    >>> old = ms.fit("y ~ 1", {"y": [1, 3, 2, 2, 4]}, "poisson")
+    >>> both = ms.stack({"young": young, "old": old})
+    >>> round(ms.wald(both, "young.Intercept = old.Intercept").pvalue, 3)
+    0.037
     """
     fits = fits if isinstance(fits, Mapping | Sequence) else [fits]
     pairs = fits.items() if isinstance(fits, Mapping) else ((f"g{i + 1}", fit) for i, fit in enumerate(fits))

@@ -1,6 +1,6 @@
 """Run the procedures that follow a fit, so that one that refuses costs the user nothing else."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,25 @@ from misspec.inference.stack import Stack
 from misspec.reporting.summary import Summary
 from misspec.reporting.tables import by_family
 from misspec.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """The results behind a report. For a stack, `check` and `bootstrap` are dicts by group."""
+
+    title: str
+    fits: Mapping[str, Fit | Stack]
+    check: Any
+    comparison: Any
+    bootstrap: Any
+    seed: int
+    wald: Sequence[Result] = ()
+    subtitle: str | None = None
+
+    @property
+    def fit(self) -> Fit | Stack:
+        """The model that the report is about. Any others are its rivals."""
+        return next(iter(self.fits.values()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,6 +10,7 @@ from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, axes
 from misspec.reporting.summary import Summary, Table, number
 
 FEWEST_FOR_INTERVALS = 39
+"""Fewer resamples have none in the tails of a 95% interval."""
 STYLES: dict[str, dict[str, Any]] = {
     "sandwich": {"color": BLUE, "marker": "s", "label": "sandwich"},
     "A^-1": {"color": ORANGE, "marker": "^", "label": "$A^{-1}$ (classical)"},
@@ -23,6 +24,7 @@ STYLES: dict[str, dict[str, Any]] = {
         "markersize": 9,
     },
 }
+"""How each covariance's spectrum is drawn."""
 
 
 def summarise(result: Bootstrap) -> Summary:

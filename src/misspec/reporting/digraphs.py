@@ -11,9 +11,13 @@ from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, RED, axes, lite
 from misspec.reporting.summary import Summary, Table, number
 
 READABLE_ARCS = 150
+"""With more edges than this, a digraph is drawn as a matrix by default."""
 MOST_ARCS = 2000
+"""The limit on edges drawn as arcs."""
 MOST_TICKS = 30
+"""The most states to name along an axis."""
 COLOURS = (BLUE, ORANGE, GREEN, RED, "#CC79A7", "#56B4E9", "#000000", GREY)
+"""One for each digraph, from Okabe and Ito's palette."""
 
 
 def summarise(result: FittedDigraphs) -> Summary:

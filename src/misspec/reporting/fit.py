@@ -18,8 +18,11 @@ from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, pvalue
 
 CLASSICAL = ("hessian", "opg")
+"""The covariances that hold only if the model is right."""
 NULL = "Each p is for a null value of 0."
+"""What a table of coefficients says of its p-values."""
 MOST_PLOTTED = 200
+"""The limit on parameters in one plot."""
 VISIBLE_SHARE = 0.015
 """An interval shorter than this share of the axis cannot be told from its marker."""
 

@@ -35,9 +35,9 @@ def _signs(rows: pd.DataFrame) -> Iterator[str]:
 
 def _independence(fit: Fit) -> str:
     rows = fit.estimate.model.observations
-    if fit.covariance.lags is not None:
+    if fit.sampling.is_serial:
         return f"{rows} far apart in time are independent"
-    if clusters := fit.estimate.sample.sampling.clusters:
+    if clusters := fit.sampling.clusters:
         return f"{rows} that differ in {listing(clusters)} are independent"
     return f"the {rows} are independent"
 

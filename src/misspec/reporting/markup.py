@@ -19,6 +19,7 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+"""The characters that LaTeX would take for commands, and how to print each."""
 
 
 def as_markdown(summary: Summary) -> str:

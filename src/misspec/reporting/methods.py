@@ -4,16 +4,13 @@ import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from misspec import __version__
 from misspec.errors import listing
 from misspec.inference.fit import Fit
 from misspec.reporting import fit as fit_view
-from misspec.reporting.analysis import Refusal, labelled
-
-if TYPE_CHECKING:
-    from misspec.reporting.report import Report
+from misspec.reporting.analysis import Analysis, Refusal, labelled
 
 REFERENCES = {
     "Cameron, Gelbach and Miller 2011": "Cameron, A. C., Gelbach, J. B. and Miller, D. L. (2011). Robust "
@@ -37,7 +34,9 @@ REFERENCES = {
     "White 1982": "White, H. (1982). Maximum likelihood estimation of misspecified models. "
     "Econometrica, 50, 1-25.",
 }
+"""The full reference for each citation that a methods paragraph may make."""
 LIBRARIES = ("NumPy", "SciPy", "pandas", "formulaic", "JAX")
+"""Those whose versions a report states."""
 
 
 @dataclass(frozen=True)
@@ -46,20 +45,20 @@ class Methods:
     references: list[str]
 
 
-def describe_methods(report: "Report") -> Methods:
+def describe_methods(report: Analysis) -> Methods:
     sentences = [*_estimation(report), *_procedures(report), _software(report.seed)]
     paragraph = " ".join(sentences)
     return Methods(paragraph, [reference for key, reference in REFERENCES.items() if key in paragraph])
 
 
-def _estimation(report: "Report") -> Iterator[str]:
+def _estimation(report: Analysis) -> Iterator[str]:
     fit = report.fit.parts[0]
     groups = " in each group separately" * (len(report.fit.parts) > 1)
     yield (
         f"The model ({fit.model}) was fitted to {report.fit.nobs:,} {fit.estimate.model.observations} by "
         f"maximum likelihood{groups}."
     )
-    if weights := fit.estimate.sample.sampling.weights:
+    if weights := fit.sampling.weights:
         yield f"The likelihood was weighted by {weights}."
     described = fit.cov if groups else fit_view.errors(fit)
     if fit_view.is_robust(fit):
@@ -75,13 +74,13 @@ def _sources(fit: Fit) -> Iterator[str]:
     yield from ("White 1982", "Golden 1995")
     if fit.cov in ("jackknife", "hc1", "hc2", "hc3"):
         yield "MacKinnon and White 1985"
-    if fit.covariance.lags is not None:
+    if fit.sampling.is_serial:
         yield "Newey and West 1987"
-    if len(fit.estimate.sample.sampling.clusters) == 2:
+    if fit.sampling.is_two_way:
         yield "Cameron, Gelbach and Miller 2011"
 
 
-def _procedures(report: "Report") -> Iterator[str]:
+def _procedures(report: Analysis) -> Iterator[str]:
     if checks := _done(report.check):
         yield (
             "Misspecification was tested with information matrix tests (White 1982; Golden et al. 2016). "

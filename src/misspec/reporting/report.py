@@ -10,10 +10,17 @@ from typing import Any
 
 import misspec as ms
 from misspec.errors import InferenceError, SpecificationError
-from misspec.inference.fit import Fit
-from misspec.inference.stack import Stack
 from misspec.reporting import fit as fit_view
-from misspec.reporting.analysis import Refusal, attempt, checked, compared, labelled, resampled, summaries
+from misspec.reporting.analysis import (
+    Analysis,
+    Refusal,
+    attempt,
+    checked,
+    compared,
+    labelled,
+    resampled,
+    summaries,
+)
 from misspec.reporting.figures import svg_source
 from misspec.reporting.html import render
 from misspec.reporting.interpretation import about_estimates
@@ -24,7 +31,9 @@ from misspec.reporting.tables import Fits, named_fits, table
 from misspec.result import Result
 
 RESAMPLES, FEWER_RESAMPLES, MANY_ROWS = 1000, 200, 100_000
-MOST_PLOTTED = 24
+"""The bootstrap's default size, and the smaller one that it has above so many rows."""
+MOST_IN_FIGURE = 24
+"""A figure of more parameters would not fit on a page."""
 
 
 @dataclass(frozen=True)
@@ -44,24 +53,10 @@ class Section:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Result):
-    """The results behind a report. For a stack, `check` and `bootstrap` are dicts by group."""
-
-    title: str
-    fits: Mapping[str, Fit | Stack]
-    check: Any
-    comparison: Any
-    bootstrap: Any
-    seed: int
-    wald: Sequence[Result] = ()
-    subtitle: str | None = None
+class Report(Analysis, Result):
+    """An analysis, written up."""
 
     exported = ("title", "answers", "fits", "wald", "check", "comparison", "bootstrap", "methods", "seed")
-
-    @property
-    def fit(self) -> Fit | Stack:
-        """The model that the report is about. Any others are its rivals."""
-        return next(iter(self.fits.values()))
 
     @property
     def answers(self) -> dict[str, list[str]]:
@@ -150,12 +145,27 @@ def report(
         The heading, which by default is the model, and a line below it.
     wald
         Hypotheses to test, each by itself.
+    check
+        Whether to test for misspecification.
     common_rows
         Compare rivals on the rows that they share, if missing values leave them with different ones.
     n_resamples
         For the bootstrap; 0 leaves it out. By default 1000, or 200 with more than 100,000 rows.
     rng
         The seed, which the report states.
+
+    Returns
+    -------
+    Report
+        The results, with `to_html()` and `save(path)`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm", "examples/randhie.csv", "poisson")
+    >>> report = ms.report(fit, "report.html", n_resamples=0)
+    >>> report.check.cause
+    'overdispersion'
     """
     named, target = named_fits(fits), None if path is None else html_path(path)
     if isinstance(rng, bool) or not hasattr(rng, "__index__") or rng < 0:
@@ -205,19 +215,23 @@ _CHECK_FIGURE = (
     "If the model were right, each ratio would be near 1, because the curvature of the likelihood (A) would "
     "equal the spread of its scores (B).",
 )
+"""A figure's alternative text and caption, as are the next three."""
 _SPECTRUM_FIGURE = (
     "Eigenspectra of the classical, robust and bootstrap covariances",
     "Each curve gives the sizes of one estimate of the covariance, direction by direction. The sample is "
     "large enough when the robust curve follows the bootstrap's.",
 )
+"""For the bootstrap."""
 _PAIR_FIGURE = (
     "Each unit's share of the difference between the two models",
     "Bars above zero favour the first model. A difference that comes from a few tall bars is fragile.",
 )
+"""For two models."""
 _RANKING_FIGURE = (
     "The models in order of Takeuchi's criterion",
     "A lower TIC means a model estimated to be closer to the truth.",
 )
+"""For three or more."""
 
 
 def _estimates(result: Report) -> Iterator[Summary | Figure]:
@@ -225,9 +239,9 @@ def _estimates(result: Report) -> Iterator[Summary | Figure]:
     caption = (
         "Each estimate with its 95% interval, and the classical interval that assumes the model is right."
     )
-    if len(names) > MOST_PLOTTED:
-        caption += f" The first {MOST_PLOTTED} of {len(names):,} are drawn, and the table has them all."
-        names = names[:MOST_PLOTTED]
+    if len(names) > MOST_IN_FIGURE:
+        caption += f" The first {MOST_IN_FIGURE} of {len(names):,} are drawn, and the table has them all."
+        names = names[:MOST_IN_FIGURE]
     source = svg_source(lambda ax: result.fit.plot(ax, terms=names), fit_view.plot_height(len(names)))
     yield Figure(source, "Estimates with robust and classical intervals", caption)
     yield replace(result.fit.summary(), title="")
@@ -235,7 +249,7 @@ def _estimates(result: Report) -> Iterator[Summary | Figure]:
 
 
 def _check(result: Report) -> Iterator[Summary | Figure]:
-    height = fit_view.plot_height(min(len(result.fit.parts[0].names), MOST_PLOTTED))
+    height = fit_view.plot_height(min(len(result.fit.parts[0].names), MOST_IN_FIGURE))
     return _evidence(result.check, *_CHECK_FIGURE, height)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from misspec.core.capabilities import HasResponse
 from misspec.errors import SpecificationError, listing
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
-from misspec.models.regression import Regression
 from misspec.reporting import fit as single
 from misspec.reporting.markup import as_latex, as_markdown
 from misspec.reporting.summary import Summary, Table, number
@@ -18,6 +18,7 @@ from misspec.reporting.text import printable
 from misspec.result import Result
 
 STAR_LEVELS = (0.05, 0.01, 0.001)
+"""An estimate gets a star for each that its p-value is under."""
 
 Fits = Fit | Stack | Sequence[Fit | Stack] | Mapping[Any, Fit | Stack]
 
@@ -64,12 +65,28 @@ def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) 
 
     Parameters
     ----------
-    fits
+    fits, *more
         A fit, several fits, or a dict of them by name. A stack gives a column for each group.
     digits
         Significant figures.
     stars
         Mark estimates whose p-value is under 0.05, 0.01 and 0.001.
+
+    Returns
+    -------
+    FitTable
+        With `to_markdown`, `to_latex`, `to_html`, `to_csv` and `to_frame`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> ms.table(fit).to_frame()[["term", "estimate"]].round(3)
+            term  estimate
+    0  Intercept     0.618
+    1        idp    -0.190
+    2     physlm     0.294
+    3      disea     0.035
     """
     if not isinstance(digits, int) or not 1 <= digits <= 17:
         raise SpecificationError(f"digits must be a whole number from 1 to 17, not {digits!r}.")
@@ -87,11 +104,11 @@ def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) 
 
 def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
     """A warning, if the criteria at the foot of the table are not on one scale."""
-    responses = {
-        (model.family.discrete, model.encoder.formula.text.partition("~")[0].strip())
-        for model in (fit.parts[0].estimate.model for fit in fits)
-        if isinstance(model, Regression)
-    }
+    responses = set()
+    for estimate in (fit.parts[0].estimate for fit in fits):
+        model, rows = estimate.model, estimate.sample.thinned(1).table
+        if isinstance(model, HasResponse) and (response := model.response(rows)):
+            responses.add((response.name, response.discrete))
     if len(responses) > 1:
         reason = "explain different responses, or one in different ways"
     elif len({fit.nobs for fit in fits}) > 1:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from misspec.reporting.summary import Summary, Table
 
 WIDTH = 100
+"""The columns of a terminal at which paragraphs are wrapped."""
 
 
 def as_text(summary: Summary) -> str:

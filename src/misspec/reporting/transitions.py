@@ -10,7 +10,9 @@ from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
 from misspec.reporting.summary import Summary, Table, number
 
 LABELLED = 4
+"""How many of the worst-fitted transitions are named in the plot."""
 MOST_VECTOR_POINTS = 5000
+"""More points than this are drawn as one image, which keeps the file small."""
 
 
 def summarise(result: Transitions) -> Summary:

@@ -39,17 +39,43 @@ def bootstrap(
     rng: Seed = 0,
     executor: Any = None,
 ) -> "Bootstrap":
-    """Refit many data sets like the sample. Each group of a stack is resampled on its own.
+    """Refit many data sets like the sample, to see whether it is large enough for the fit's errors.
 
     Parameters
     ----------
+    fit
+        A fit, or a stack, whose groups are each resampled on their own.
+    n_resamples
+        How many data sets to refit.
     method
         "units" resamples rows, sequences or clusters. "blocks" resamples runs of consecutive rows, and is
         the default for a HAC fit. "model" simulates responses from the fit, and so assumes that it is right.
     block_length
         For "blocks". By default it is the HAC lags plus one.
+    rng
+        A seed or generator.
     executor
         A Dask client or `concurrent.futures` executor to refit on. By default it is the fit's, or threads.
+
+    Returns
+    -------
+    Bootstrap
+        With `se`, `conf_int()`, the `draws`, and a `verdict` on the fit's own errors.
+
+    References
+    ----------
+    Efron, B. (1982). The jackknife, the bootstrap and other resampling plans. Philadelphia: SIAM.
+
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model. Journal of
+    Mathematical Psychology, 39, 3-20, Figure 2.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> boot = ms.bootstrap(fit, 200)
+    >>> (boot.se / fit.se).round(1).tolist()
+    [1.0, 1.0, 1.0, 1.0]
     """
     most = MOST_DRAWN_VALUES // len(require_estimates(fit).names)
     if not isinstance(n_resamples, int | np.integer) or n_resamples < FEWEST_RESAMPLES:

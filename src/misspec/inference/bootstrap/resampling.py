@@ -28,6 +28,7 @@ from misspec.inference.estimates import Fitted
 Outcome = TypeVar("Outcome")
 
 METHODS = ("units", "blocks", "model")
+"""Resample independent units or blocks of time, or simulate from the model."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,25 @@ class Conditioning(Result):
 
 
 def conditioning(fit: Fit) -> Conditioning:
-    """The condition numbers of A and B, and the direction in which each is weakest."""
+    """The condition numbers of A and B, and the direction in which each is weakest.
+
+    Parameters
+    ----------
+    fit
+        One fit.
+
+    Returns
+    -------
+    Conditioning
+        Its `scaled_condition` does not depend on the parameters' units.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> ms.conditioning(fit).scaled_condition.round().to_dict()
+    {'A': 19.0, 'B': 22.0}
+    """
     if not isinstance(fit, Fit):
         raise SpecificationError(f"conditioning takes one fit, not a {type(fit).__name__}.")
     fit.require_free_parameter()

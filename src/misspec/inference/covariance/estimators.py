@@ -251,3 +251,4 @@ _BY_NAME: dict[str, Callable[[Estimate], Covariance]] = {
     "hc3": lambda estimate: _hc(estimate, "hc3", 2),
     "hac": lambda estimate: _hac(estimate, HAC()),
 }
+"""The choices of `cov`."""

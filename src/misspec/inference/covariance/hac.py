@@ -24,9 +24,28 @@ Series = Callable[[Block], Array]
 
 @dataclass(frozen=True)
 class HAC:
-    """A covariance for rows in time order. Lag j has weight 1 - j / (lags + 1).
+    """A covariance for rows in time order, to pass as `cov`.
 
-    Without `lags`, Andrews' (1991) rule chooses them from the scores' first autocorrelations.
+    Parameters
+    ----------
+    lags
+        Lag j has weight 1 - j / (lags + 1). By default, Andrews' rule chooses the number from the scores' first
+        autocorrelations.
+
+    References
+    ----------
+    Newey, W. K. and West, K. D. (1987). A simple, positive semi-definite, heteroskedasticity and
+    autocorrelation consistent covariance matrix. Econometrica, 55, 703-708.
+
+    Andrews, D. W. K. (1991). Heteroskedasticity and autocorrelation consistent covariance matrix estimation.
+    Econometrica, 59, 817-858.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> series = {"t": range(12), "y": [1, 2, 4, 5, 4, 4, 6, 8, 9, 9, 9, 12]}
+    >>> ms.fit("y ~ t", series, "gaussian", cov=ms.HAC(2)).covariance.description
+    'HAC with 2 Bartlett lags'
     """
 
     lags: int | None = None

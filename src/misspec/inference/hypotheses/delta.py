@@ -67,9 +67,31 @@ class Delta(Result):
 def delta(fit: Estimates, quantity: Any) -> Delta:
     """Estimate functions of the parameters, with the fit's own covariance.
 
-    `quantity` is text such as "a / b" or "exp(a)", a list or dict of such texts, a matrix of linear
-    combinations, or a Python function of `params`. A monotone function of one linear contrast, such as
-    "exp(a - b)", takes that contrast's interval and test.
+    A monotone function of one linear contrast, such as "exp(a - b)", takes that contrast's interval and test.
+
+    Parameters
+    ----------
+    fit
+        A fit or a stack.
+    quantity
+        Text such as "a / b" or "exp(a)", a list or dict of such texts, a matrix of linear combinations, or a
+        Python function of `params`.
+
+    Returns
+    -------
+    Delta
+        With `params`, `se` and `conf_int()`, and `pvalues` for the values in `null`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> ratio = ms.delta(fit, {"rate ratio": "exp(idp)"})
+    >>> ratio.conf_int().round(3)
+                lower  upper
+    rate ratio  0.786   0.87
+    >>> ratio.null.to_dict()
+    {'rate ratio': 1.0}
     """
     found = quantities(fit, quantity)
     contrasts = np.where(np.c_[found.on_bound], 0.0, found.contrasts)

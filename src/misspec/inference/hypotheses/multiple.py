@@ -17,10 +17,31 @@ from misspec.result import Result
 
 
 def between_groups(stack: Stack, parameters: str | Sequence[str] | None = None) -> HypothesisTest:
-    """Test that these parameters are the same in every group.
+    """Test that parameters are the same in every group.
 
-    By default they are all that the groups share, apart from a dispersion such as `log_sigma` and any
-    that is on a bound in some group.
+    Parameters
+    ----------
+    stack
+        The result of `stack`, or of `fit` with `by`.
+    parameters
+        One name or several. By default they are all that the groups share, apart from a dispersion such as
+        `log_sigma` and any that is on a bound in some group.
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model. Journal of
+    Mathematical Psychology, 39, 3-20, eq. 21.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> groups = ms.fit("mdvis ~ physlm + disea", "examples/randhie.csv", "poisson", by="idp")
+    >>> round(ms.between_groups(groups, "disea").pvalue, 3)
+    0.49
     """
     if not isinstance(stack, Stack):
         raise SpecificationError('between_groups takes the result of ms.stack or of ms.fit(..., by="group").')
@@ -68,7 +89,36 @@ def wald_family(
     method: str = "holm",
     alpha: float = 0.05,
 ) -> WaldFamily:
-    """Test each hypothesis on its own, adjusting by "holm" or "bonferroni". Any may be a finished test."""
+    """Test several hypotheses, each on its own, and control the chance of any false rejection.
+
+    Parameters
+    ----------
+    fit
+        A fit or a stack.
+    hypotheses
+        A list, or a dict that names them. Each is as for `wald`, or is a finished test.
+    method
+        "holm" or "bonferroni".
+    alpha
+        The chance of any false rejection.
+
+    Returns
+    -------
+    WaldFamily
+        Its `table` has each p-value, raw and adjusted.
+
+    References
+    ----------
+    Holm, S. (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of
+    Statistics, 6, 65-70.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> ms.wald_family(fit, ["idp = 0", "physlm = 0.3"]).table.rejected.tolist()
+    [True, False]
+    """
     if isinstance(hypotheses, str) or not len(hypotheses):
         raise SpecificationError('wald_family takes a list of hypotheses, as in ["a = 0", "b = c"].')
     given = hypotheses.values() if isinstance(hypotheses, Mapping) else hypotheses

@@ -29,7 +29,32 @@ class ReplicationSize(Result):
 
 
 def replication_size(test: HypothesisTest, *, power: float = 0.8, alpha: float = 0.05) -> ReplicationSize:
-    """How many units a new study needs to reject a Wald test's hypothesis, if the estimates are the truth."""
+    """How many units a new study needs to reject a hypothesis, if the estimates are the truth.
+
+    Parameters
+    ----------
+    test
+        The result of `wald`.
+    power, alpha
+        Those of the new study's test.
+
+    Returns
+    -------
+    ReplicationSize
+        Its `n` is the number of independent units.
+
+    References
+    ----------
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model. Journal of
+    Mathematical Psychology, 39, 3-20, eq. 20.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> ms.replication_size(ms.wald(fit, "idp = 0")).n
+    2903
+    """
     if not isinstance(test, HypothesisTest):
         raise SpecificationError(
             'replication_size takes a test, as in ms.replication_size(ms.wald(fit, "a = 0")).'

@@ -26,9 +26,31 @@ from misspec.inference.hypotheses.wald import (
 def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
     """Test linear restrictions by the slope of the likelihood at the best fit that satisfies them.
 
-    The arguments are those of `wald`. The covariance is the sandwich, or HAC for a HAC fit. The Hessian
-    is that of the restricted or of the full fit, whichever gives the smaller statistic: in small samples the
-    first alone rejects too often in a model with a dispersion, and the second in one without.
+    The covariance is the sandwich, or HAC for a HAC fit. The Hessian is that of the restricted or of the full
+    fit, whichever gives the smaller statistic: in small samples the first alone rejects too often in a model
+    with a dispersion, and the second in one without.
+
+    Parameters
+    ----------
+    fit
+        One fit.
+    hypothesis, values
+        Linear restrictions, given as for `wald`.
+
+    Returns
+    -------
+    HypothesisTest
+
+    References
+    ----------
+    White, H. (1982). Maximum likelihood estimation of misspecified models. Econometrica, 50, 1-25.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> round(ms.score_test(fit, "physlm = 10 * disea").pvalue, 3)
+    0.151
     """
     if not isinstance(fit, Fit):
         raise SpecificationError(

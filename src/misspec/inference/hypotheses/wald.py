@@ -52,15 +52,36 @@ class HypothesisTest(Result):
 
 
 def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
-    """Test restrictions on the parameters of a fit or a stack, with the fit's own covariance.
+    """Test restrictions on the parameters, with the fit's own covariance.
 
     Parameters
     ----------
+    fit
+        A fit or a stack.
     hypothesis
-        Text such as "a = b = 0, 2*c + d = 1" or "a / b = 1"; a matrix S, to test S params = `values`;
-        or a function of the parameters, to test that it equals `values`. Nonlinear ones use the delta method.
+        Text such as "a = b = 0, 2*c + d = 1" or "a / b = 1"; a matrix S, to test S params = `values`; or a
+        function of the parameters, to test that it equals `values`. One such as "exp(a) = 2" is tested as the
+        linear restriction that it amounts to, and other nonlinear ones by the delta method.
     values
         The right-hand sides for a matrix or function. They are zero by default.
+
+    Returns
+    -------
+    HypothesisTest
+        If the covariance cannot support the test, its `pvalue` is None and its `reason` says why.
+
+    References
+    ----------
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model. Journal of
+    Mathematical Psychology, 39, 3-20, eq. 19.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + physlm + disea", "examples/randhie.csv", "poisson")
+    >>> test = ms.wald(fit, "physlm = 10 * disea")
+    >>> test.df, round(test.pvalue, 3)
+    (1, 0.154)
     """
     tested = solved(fit, restrictions(fit, hypothesis, values))
     if decided := decided_by_bounds(fit, "Wald test", tested):
