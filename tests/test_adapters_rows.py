@@ -119,6 +119,45 @@ def test_groups_that_statsmodels_took_in_the_wrong_order_are_refused(data):
     assert_same_errors(ms.from_statsmodels(result, cluster=data.site), expected)
 
 
+@pytest.mark.parametrize(
+    "groups",
+    [lambda data: data[["site", "year"]], lambda data: [data.site, data.year], lambda data: data.site.values],
+)
+def test_groups_of_any_form_in_the_wrong_order_are_refused(data, groups):
+    moved = data.sort_values("z")
+    wrong, right = (
+        smf.ols("real ~ x", moved).fit(cov_type="cluster", cov_kwds={"groups": groups(rows)})
+        for rows in (data, moved)
+    )
+    with pytest.raises(ms.DataError, match="in another order"):
+        ms.from_statsmodels(wrong)
+    assert ms.from_statsmodels(right).nobs == N
+
+
+def test_clusters_that_could_follow_either_order_are_refused(data):
+    frame = data.copy()
+    result = smf.ols("real ~ x", frame).fit()
+    frame.sort_values("z", inplace=True, ignore_index=True)
+    for cluster in (frame.site // 2, frame.site.to_numpy() // 2, (frame.site // 2).sort_values()):
+        with pytest.raises(ms.DataError, match="Add it to the data as a column"):
+            ms.from_statsmodels(result, cluster=cluster)
+    frame["pair"] = frame.site // 2
+    expected = ms.fit("real ~ x", frame, "gaussian", cluster="pair")
+    assert_same_errors(ms.from_statsmodels(result, cluster="pair"), expected)
+
+
+@pytest.mark.parametrize("cell", ["g == 'c' and times == 2", "g == 'a' and times == 1"])
+def test_an_empty_cell_is_dropped_as_in_any_fit(data, cell):
+    rows, formula = data[~data.eval(cell)], "count ~ x + g * C(times)"
+    for family, model in [
+        ("gaussian", smf.ols(formula, rows)),
+        ("poisson", smf.glm(formula, rows, family=sm.families.Poisson())),
+    ]:
+        fit, expected = ms.from_statsmodels(model.fit()), ms.fit(formula, rows, family)
+        assert_allclose(fit.params, expected.params, rtol=1e-6)
+        assert "stopped short" not in " ".join(fit.notes)
+
+
 def extend(frame):
     frame.loc["new"] = frame.iloc[1]
 
@@ -140,7 +179,8 @@ def test_rows_are_found_in_a_frame_that_has_changed(data, change, labels):
     formula, frame = "real ~ x * g + I(x**2)", data.copy()
     result, expected = smf.ols(formula, frame).fit(), ms.fit(formula, data, "gaussian", cluster="site")
     CHANGES[change](frame)
-    for cluster in ("site", frame.site, frame.site.to_numpy(), data.site, data.site.to_numpy()):
+    renamed = frame.site.astype("category"), "s" + frame.site.astype(str), frame.site.to_numpy() + 1, -data.site
+    for cluster in ("site", frame.site, frame.site.to_numpy(), data.site, data.site.to_numpy(), *renamed):
         fit = ms.from_statsmodels(result, cluster=cluster)
         assert_same_errors(fit, expected)
     pd.testing.assert_frame_equal(fit.predict(), expected.predict())
@@ -176,7 +216,7 @@ def test_rows_that_cannot_be_told_are_refused(data, formula, change):
     frame = data.copy()
     result = smf.ols(formula, frame).fit()
     change(frame)
-    for cluster in ("site", frame.site):
+    for cluster in ("site", frame.site, frame.site + 1, frame.site.to_numpy()):
         with pytest.raises(ms.DataError, match="changed since the fit"):
             ms.from_statsmodels(result, cluster=cluster)
     expected = ms.fit(formula, data, "gaussian", cluster="site")

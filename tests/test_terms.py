@@ -253,6 +253,42 @@ def dated():
     return case("r49").assign(day=lambda data: pd.to_datetime(data.day))
 
 
+def timed(zone=None):
+    data = dated()
+    return data.assign(day=(data.day + pd.to_timedelta(data.index % 3, "h")).dt.tz_localize(zone))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("day.dt.month", "day.dt.day_of_week", "day.dt.hour", "day.dt.day_name()", "day.dt.quarter > 1"),
+        "day.between('2021-02-01', '2021-03-04', inclusive='left')",
+    ],
+)
+def test_the_calendar_is_that_of_pandas(expression, stored):
+    data = timed()
+    fit = gaussian(f"y ~ day + C({expression})", stored(data))
+    expected = gaussian("y ~ day + C(v)", data.assign(v=eval(expression, {"day": data.day})))
+    assert_allclose(fit.params, expected.params, rtol=1e-6)
+    assert_allclose(fit.predict(data[:3]), expected.predict()[:3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_rounding_errors_make_no_levels(unit, stored):
+    exact = DATA.assign(k=((DATA.z % 4 + 1) * unit).round(1))
+    rough = exact.assign(k=exact.k * np.where(DATA.b, 0.1 * 3 / 0.3, 1))
+    fit, expected = gaussian("y ~ C(k)", stored(rough)), gaussian("y ~ C(k)", exact)
+    assert_allclose(fit.params, expected.params)
+    assert_allclose(fit.predict(rough), expected.predict())
+    assert_allclose(expected.predict(rough), expected.predict())
+
+
+def test_a_parameter_that_is_shown_in_backticks_is_written_so():
+    fit = gaussian("y ~ x + Intercept", DATA.rename(columns={"z": "Intercept"}))
+    difference = fit.params["`Intercept`"] - fit.params["Intercept"]
+    assert ms.delta(fit, "`Intercept` - Intercept").params.item() == pytest.approx(difference)
+
+
 def test_a_date_is_a_trend_in_days(stored):
     assert gaussian("y ~ x + day", stored(dated())).params["x"] == pytest.approx(0.5816513)  # R's lm
 
@@ -285,6 +321,11 @@ def test_a_date_can_be_written_in_a_term_and_asked_for(terms, in_days, stored):
     [
         (lambda: gaussian("y ~ day + C(day % 7)", dated()), r"write I\(day\)"),
         (lambda: gaussian("y ~ I(day > '1/2/2021')", dated()), "YYYY-MM-DD"),
+        (lambda: gaussian("y ~ C(day % 7)", timed()), r"write day\.dt\.day_of_week"),
+        (lambda: gaussian("y ~ I((day + 3) % 7 == 0)", timed()), "times of day"),
+        (lambda: gaussian("y ~ C(z.dt.month)"), "must follow a column of dates"),
+        (lambda: gaussian("y ~ C(day.dt.hour)", timed("Asia/Tokyo")), "tz_localize"),
+        (lambda: gaussian("y ~ x.between('2021-01-01', '2021-02-01')"), "x holds numbers"),
         (lambda: gaussian("y ~ I(x > '2021-01-01')", dated()), "x holds numbers"),
         (lambda: gaussian("y ~ day", dated()).predict(at={"day": "March"}), "YYYY-MM-DD"),
         (lambda: gaussian("y ~ x").predict(at={"x": "2021-01-01"}), "x held numbers"),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.io.columns.dates import days_note
+from misspec.io.columns.dates import DatesNote
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 """The one spelling of a date that a formula takes, with or without a time."""
@@ -25,9 +25,14 @@ def as_days(value: Any) -> float | None:
         return None
 
 
-def read_as_days(names: Iterable[str], notes: Collection[str]) -> frozenset[str]:
-    """Those of the columns that held dates, as the notes from reading them say."""
-    return frozenset(name for name in names if days_note(name, is_duration=False) in notes)
+def read_as_days(names: Collection[str], notes: Iterable[str]) -> dict[str, DatesNote]:
+    """Those of the columns that held dates, each with the record of how it was read."""
+    return {note.column: note for note in notes if isinstance(note, DatesNote) and note.column in names}
+
+
+def as_timestamps(days: Any) -> pd.Series:
+    """To the millisecond, which a number of days holds exactly."""
+    return pd.Series(np.round(np.asarray(days) * 86_400_000).astype("datetime64[ms]"))
 
 
 def labels_as_days(labels: pd.Categorical) -> Any:

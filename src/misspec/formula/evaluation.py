@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.errors import MisspecError, SpecificationError, listing
-from misspec.formula.dates import as_days, labels_as_days
+from misspec.formula.dates import as_days, as_timestamps, labels_as_days
 from misspec.formula.expression import Call, Constant, Factor, Lookup, Node, columns_in
 from misspec.io.columns.levels import numbers_behind
 from misspec.io.table import Columns
@@ -21,6 +21,10 @@ EQUALITIES = ("np.equal", "np.not_equal")
 """The comparisons that any labels allow."""
 COMPARISONS = (*EQUALITIES, "np.less", "np.less_equal", "np.greater", "np.greater_equal")
 """These take whole numbers as they are, since floats would merge long ids."""
+RANGES = (".between", ".clip", "np.clip")
+"""These compare a column with the two ends of a range."""
+CALENDAR = "lambda *args: args[0].dt"
+"""The first step of day.dt.month and its like."""
 LOGICAL = ("np.bitwise_and", "np.bitwise_or", "np.bitwise_xor", "np.invert")
 """The operators on conditions."""
 _KEEP_CONDITIONS = (*COMPARISONS, *LOGICAL, "np.multiply", "np.maximum", "np.minimum")
@@ -89,6 +93,11 @@ def apply(call: Call, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return list(args)
     if call.is_ufunc:
         return Constant(call.function).value(*_operands(call.numpy_name, args), **keywords)
+    if call.function == CALENDAR:
+        return as_timestamps(as_numbers(args[0])).dt
+    if call.numpy_name in RANGES and not any(map(_is_text, args[:3])):
+        args = [*map(_as_quantity, args)]
+        keywords = {name: _as_quantity(value) for name, value in keywords.items()}
     args = [*map(_as_series, args)]
     if call.function == ".isin":
         wanted = list[Any](*args[1:], *keywords.values())
@@ -165,6 +174,10 @@ def compared_values(factor: Factor) -> Iterator[tuple[str, Any, bool]]:
                     with explained(Factor(factor.expr, constant), {}):
                         values = list(constant.value) if call.function == ".isin" else [constant.value]
                     yield from ((name, value, call.numpy_name in EQUALITIES) for value in values)
+        elif call.numpy_name in RANGES and isinstance(column := call.args[0], Lookup):
+            for end in call.args[1:3]:
+                if isinstance(end, Constant):
+                    yield column.name, evaluate(Factor(factor.expr, end), {}, {}), False
 
 
 def wanted_as_labels(factor: Factor) -> Iterator[str]:
@@ -182,6 +195,6 @@ def wanted_as_labels(factor: Factor) -> Iterator[str]:
 def _level_sources(node: Node) -> Iterator[str]:
     if isinstance(node, Lookup):
         yield node.name
-    elif isinstance(node, Call) and node.numpy_name not in COMPARISONS:
+    elif isinstance(node, Call) and node.numpy_name not in (*COMPARISONS, ".between", CALENDAR):
         for argument in (*node.args, *dict(node.keywords).values()):
             yield from _level_sources(argument)

@@ -1,6 +1,6 @@
 """How the values of a factor become the columns of a design."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.counts import is_whole
 from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing, suggestion
 from misspec.formula.dates import as_days, labels_as_days
-from misspec.formula.evaluation import Category, State, compared_values, evaluate
-from misspec.formula.expression import Call, Factor
+from misspec.formula.evaluation import CALENDAR, EQUALITIES, Category, State, compared_values, evaluate
+from misspec.formula.expression import Call, Factor, Lookup, columns_in
 from misspec.formula.formulaic_api import contrast_coding
+from misspec.io.columns.dates import DatesNote
 from misspec.io.columns.levels import numbers_behind, places_in
 from misspec.io.table import Column, Columns, as_column
 
@@ -20,6 +22,8 @@ MOST_LEVELS = 5000
 """The limit on the levels of a category."""
 LARGEST = 1e50
 """Past this size, products of a few values overflow."""
+SAME_LEVEL = 2e-15
+"""A number this close, in proportion, to a decimal of 12 digits is that level, as 0.1 * 3 is 0.3."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +53,32 @@ class Coding:
         return self.contrasts[index].take(values.codes)
 
 
-def require_known_labels(factor: Factor, columns: Columns, dates: Collection[str]) -> None:
+def require_known_labels(factor: Factor, columns: Columns, dates: Mapping[str, DatesNote]) -> None:
     """A comparison with a misspelt label would be false in every row. `dates` are columns read as days."""
+
+    def holds_dates(name: str) -> bool:
+        values = columns[name]
+        return name in dates or (isinstance(values, pd.Categorical) and labels_as_days(values) is not None)
+
+    for call in factor.calls:
+        if call.function == CALENDAR:
+            name = call.args[0].name if isinstance(call.args[0], Lookup) else None
+            if name is None or not holds_dates(name):
+                raise DataError(
+                    f"In {factor.expr}, .dt must follow a column of dates. A duration, or a difference of "
+                    "dates, is already a number of days."
+                )
+            if name in dates and dates[name].zone not in (None, "UTC"):
+                raise DataError(
+                    f"{factor.expr} would be in UTC, but {name} is in {dates[name].zone}. For local times, "
+                    "replace the column by its .dt.tz_localize(None)."
+                )
+        elif call.numpy_name in ("C", ".isin", *EQUALITIES) and any(map(holds_dates, columns_in(call))):
+            _require_whole_days(Factor(factor.expr, call.args[0]), columns)
     for name, label, is_equality in compared_values(factor):
         values: Any = columns[name] if isinstance(label, str) else numbers_behind(columns[name])
         is_labels = isinstance(values, pd.Categorical)
-        if name in dates or (is_labels and labels_as_days(values) is not None):
+        if holds_dates(name):
             if isinstance(label, str) and as_days(label) is None:
                 raise DataError(f"In {factor.expr}, {name} holds dates. Write {label!r} as YYYY-MM-DD.")
         elif is_labels and is_equality and label not in values.categories:
@@ -62,6 +86,18 @@ def require_known_labels(factor: Factor, columns: Columns, dates: Collection[str
             raise DataError(f"In {factor.expr}, {label!r} is not one of the labels of {name}. {advice}")
         elif not is_labels and isinstance(label, str):
             raise DataError(f"In {factor.expr}, {name} holds numbers, so {label!r} must not be in quotes.")
+
+
+def _require_whole_days(cycle: Factor, columns: Columns) -> None:
+    """With times of day, day % 7 has a level for every hour of the week."""
+    is_arithmetic = all(call.is_ufunc for call in cycle.calls)
+    if cycle.calls and is_arithmetic and cycle.calls[-1].numpy_name == "np.remainder":
+        days = np.asarray(evaluate(cycle, columns, {}))
+        if days.max() > 1 and not is_whole(days).all():
+            raise DataError(
+                f"In {cycle.expr}, the dates have times of day, so the remainders are not whole days. For "
+                f"the day of the week, write {cycle.variables[0]}.dt.day_of_week."
+            )
 
 
 def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: State) -> Column:
@@ -189,4 +225,12 @@ def _is_labels(raw: Any) -> bool:
 
 
 def _unwrapped(values: Any) -> Any:
-    return values.data if isinstance(values, Category) else values
+    """Numbers that are to be levels lose the rounding errors of arithmetic."""
+    if not isinstance(values, Category):
+        return values
+    data = values.data
+    if not pd.api.types.is_float_dtype(data) or np.ndim(data) != 1 or (data == np.round(data)).all():
+        return data
+    codes, found = pd.factorize(np.asarray(data), use_na_sentinel=False)
+    decimals = np.array([float(f"{level:.12g}") for level in found])
+    return np.where(np.isclose(found, decimals, rtol=SAME_LEVEL, atol=0), decimals, found)[codes]

@@ -60,7 +60,7 @@ class Population:
         labels = [name for name in names if variables.encoder.dtypes[name].name == "category"]
         as_labels = variables.encoder.formula.categories.union(labels)
         columns, notes = table.read([*names, *sampling.names()], as_labels)
-        for name in read_as_days(names, notes) - variables.encoder.dates:
+        for name in read_as_days(names, notes).keys() - variables.encoder.dates:
             raise DataError(f"{name} did not hold dates when the model was fitted, but now does. Convert it.")
         any_column = columns or table.fetch(table.names[:1], table.names[:1])[0]
         count = len(next(iter(any_column.values()), [0]))

@@ -14,12 +14,19 @@ from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.hypotheses.program import FUNCTIONS
 
 _ATOM = re.compile(r"\w+|\S")
+"""A word, or any other character but a space."""
 _NUMBER = re.compile(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!\w)")
+"""A number without its sign."""
 _PREFIX = re.compile(rf"[-+(]|(?:{'|'.join(FUNCTIONS)})(?=\s*\()")
+"""What can come before an operand."""
 _INFIX = re.compile(r"\*\*|==|[-+*/^=,;)]")
+"""What can come after one."""
 _CALL = re.compile(r"\w+\s*\((?:[^()]|\([^()]*\))*\)")
+"""A name that looks like a call of a function."""
 _SYNONYMS = {"**": "^", "==": "=", ";": ","}
+"""Other spellings of operators."""
 _LOOKALIKES = str.maketrans({'"': "'", "\N{MINUS SIGN}": "-"})
+"""Characters that are taken for others."""
 
 
 class Token(NamedTuple):
@@ -84,7 +91,9 @@ class Scanner:
         if place.wants_operand and (number := _NUMBER.match(self.plain, start)):
             found.append(Token("number", start, number.end()))
         if place.wants_operand and self.plain[start] == "`":
-            found += self._names(place.atom, quoted=True)
+            # A parameter that is shown in backticks is never mistaken for the one without them.
+            ends = {name.end for name in found}
+            found += [name for name in self._names(place.atom, quoted=True) if name.end not in ends]
         return found
 
     def _names(self, first: int, quoted: bool) -> Iterator[Token]:

@@ -10,10 +10,19 @@ from misspec.io.columns.spelling import MISSING_CODES, MOST_DOSES
 from misspec.io.columns.tally import Tally
 
 
-def days_note(name: str, is_duration: bool) -> str:
+class DatesNote(str):
+    """The note that a column of dates was read as days, with the facts that a formula needs."""
+
+    column: str
+    zone: str | None
+
+
+def days_note(name: str, is_duration: bool, zone: str | None = None) -> str:
     if is_duration:
         return f"{name!r} holds durations, and was read as a number of days."
-    return f"{name!r} holds dates, and was read as a trend in days since 1970-01-01."
+    note = DatesNote(f"{name!r} holds dates, and was read as a trend in days since 1970-01-01.")
+    note.column, note.zone = name, zone
+    return note
 
 
 def as_dates(tally: Tally) -> Days | Lookup | None:

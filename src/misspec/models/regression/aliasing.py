@@ -1,14 +1,17 @@
 """Drop the columns of a design that others span, and refuse whatever would need their coefficients."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.errors import IdentificationError, InferenceError, listing, row_listing
 from misspec.formula.design import Design
 from misspec.formula.expression import Factor
+from misspec.formula.parser import MOST_COLUMNS
 from misspec.io.table import Columns
 from misspec.models.regression.standardise import NullSpace
 
@@ -73,6 +76,29 @@ def without_redundant_columns(design: Design, null: NullSpace, part: int) -> tup
     names = tuple(design.names[place] for place in dropped)
     kept = np.setdiff1d(np.arange(len(design.names)), dropped)
     return design.only(kept), Redundancy(part, names, design.only(involved), relations[involved])
+
+
+def cells_moved(design: Design, basis: Array, directions: Array) -> list[str]:
+    """The cells whose predictor changes as theta moves in some directions, if only categories take part.
+
+    Where the likelihood is flat in those directions, these are the cells that it has no rows for.
+    """
+    changes = basis @ directions
+    places = np.flatnonzero(np.abs(changes).max(axis=1) > INVOLVED * np.linalg.norm(basis, axis=1))
+    moved = design.only(places)
+    sizes = [0 if coding.levels is None else len(coding.levels) for coding in moved.codings]
+    if not sizes or not 0 < math.prod(sizes) <= MOST_COLUMNS:
+        return []
+    grid = np.indices(sizes).reshape(len(sizes), -1)
+    cells = {c.factor: pd.Categorical.from_codes(i, c.levels) for c, i in zip(moved.codings, grid, strict=True)}
+    shifts = np.zeros((grid.shape[1], directions.shape[1]))
+    for recipe, change in zip(moved.recipes, changes[places], strict=True):
+        shifts += np.outer(math.prod(recipe.columns(cells)), change)
+    sizes_of_shifts = np.abs(shifts).max(axis=1)
+    return [
+        " with ".join(f"{factor.expr} = {labels[cell]}" for factor, labels in cells.items())
+        for cell in np.flatnonzero(sizes_of_shifts > 1e-3 * sizes_of_shifts.max())
+    ]
 
 
 def _last_independent_rows(vectors: Array) -> list[int]:

@@ -38,7 +38,7 @@ class Encoder:
     """The columns that were dropped from the designs."""
     dtypes: Mapping[str, Any] = field(default_factory=dict)
     """The type of each column in the fitted rows, which for labels has their levels."""
-    dates: frozenset[str] = frozenset()
+    dates: Collection[str] = ()
     """The columns of dates that were read as days."""
     row_dependent: tuple[Factor, ...] = ()
     """The factors, such as x - x.mean(), whose value in one row depends on other rows."""

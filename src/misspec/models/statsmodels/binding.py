@@ -1,6 +1,7 @@
 """Join a statsmodels result to its data as a model, once the two log-likelihoods are seen to agree."""
 
 import contextlib
+import itertools
 import keyword
 import re
 import warnings
@@ -75,6 +76,7 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
         )
         sampling = SamplingColumns(_cluster_names(data, clusters), **_weight_names(model, data))
         bound = specification.bind(data, sampling)
+        params = _without_dropped_columns(params, bound.model)
         if set(bound.model.names) != set(params):
             raise _disagreement()
         start = np.linalg.solve(bound.model.basis, [params[name] for name in bound.model.names])
@@ -100,6 +102,20 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
         return conversion
     bound = replace(conversion.bound, notes=(BY_COLUMN, *conversion.bound.notes))
     return conversion._replace(bound=bound)
+
+
+def _without_dropped_columns(params: dict[str, float], model: Any) -> dict[str, float]:
+    """statsmodels spreads an effect over redundant columns. This moves it to those that are kept."""
+    for prefix, part in model.family.parts:
+        for redundancy in (each for each in model.encoder.redundancies if each.part == part):
+            names = [prefix + name for name in redundancy.design.names]
+            if not set(names) <= set(params):
+                raise _disagreement()
+            values, relations = np.array([params.pop(name) for name in names]), redundancy.relations
+            is_dropped = np.isin(redundancy.design.names, redundancy.dropped)
+            values -= relations @ np.linalg.solve(relations[is_dropped], values[is_dropped])
+            params.update(itertools.compress(zip(names, values, strict=True), ~is_dropped))
+    return params
 
 
 def _with_own_levels(data: pd.DataFrame, terms: str) -> pd.DataFrame:

@@ -5,27 +5,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from misspec.core.arrays import Array
 from misspec.errors import DataError, SpecificationError, suggestion
-from misspec.models.statsmodels.rows import FittedRows, by_label, column_holding
+from misspec.models.statsmodels.rows import FittedRows, by_label, look_up
 
 Ids = list[pd.Series]
 """One or two ways of clustering, each with a value for every fitted row, in the fit's order."""
 
 _PASS_AN_ARRAY = "Pass cluster as an array in the order of the fitted rows, or fit the model again."
+"""The remedy when labels cannot place the rows."""
 
 
 def kept_clusters(groups: Any, rows: FittedRows) -> Ids:
     """The groups of a result's covariance, which statsmodels took by position."""
-    ways = [pd.Series(way) for way in _ways(groups)]
-    if isinstance(groups, pd.Series) and rows.labels is not None:
+    if any(_is_misplaced(way, rows) for way in _ways(groups)):
+        raise DataError(
+            "The result's groups are those of its rows in another order, and statsmodels ignored the "
+            "labels. Pass cluster: a Series to match rows by label, or an array to match by position."
+        )
+    return [pd.Series(way) for way in _ways(groups)]
+
+
+def _is_misplaced(groups: Any, rows: FittedRows) -> bool:
+    """An array is suspect if it matches a column in the order that the rows had before they were sorted."""
+    if rows.labels is None:
+        return False
+    if isinstance(groups, pd.Series):
         places = by_label(groups.index, rows.labels, rows.was_fitted)
-        is_shuffled = places is not None and not np.array_equal(groups.iloc[places], groups)
-        if is_shuffled and column_holding(rows.frame, groups) is None:
-            raise DataError(
-                "The result's groups have the labels of its rows in another order, and statsmodels ignored "
-                "the labels. Pass cluster: a Series to match rows by label, or an array to match by position."
-            )
-    return ways
+        is_suspect = places is not None and not _group_alike(groups.iloc[places], groups)
+    elif rows.labels.dtype.kind == "i" and not rows.labels.is_monotonic_increasing:
+        is_suspect = rows.frame is not None and _is_column(groups, rows.frame.sort_index())
+    else:
+        return False
+    return is_suspect and not _is_column(groups, rows.frame)
 
 
 def given_clusters(cluster: Any, rows: FittedRows) -> Ids:
@@ -49,39 +61,65 @@ def _named(name: str, rows: FittedRows) -> pd.Series:
         hint = "Pass its values." if rows.source is None else suggestion(name, map(str, rows.source))
         raise SpecificationError(f"The fit's data have no column {name!r}. {hint}")
     if rows.frame is None:
-        raise DataError(
-            f"The data have changed since the fit, so the {name} of each fitted row cannot be told. "
-            f"{_PASS_AN_ARRAY}"
-        )
+        raise _changed(name, _PASS_AN_ARRAY)
     return rows.frame[name]
 
 
 def _aligned(values: Any, rows: FittedRows) -> pd.Series:
-    has_labels = isinstance(values, pd.Series) and rows.labels is not None
+    """If the data have moved since the fit, the values could follow their old order or their new one."""
     if np.ndim(values) != 1:
         raise _wrong_shape(values, rows)
-    values = values if isinstance(values, pd.Series | pd.Categorical) else np.asarray(values)
+    has_labels = isinstance(values, pd.Series) and rows.labels is not None
+    ids = pd.Series(values if isinstance(values, pd.Series | pd.Categorical) else np.asarray(values))
+    readings = _places_by_label(ids.index, rows) if has_labels else _places_by_position(ids, rows)
+    found = [ids.iloc[places] for places in readings if places is not None]
+    if not found and has_labels:
+        raise DataError(
+            f"cluster is a Series whose index does not match the fitted rows one to one. {_PASS_AN_ARRAY}"
+        )
+    if not found:
+        raise _wrong_shape(values, rows)
+    if len(found) == 2 and not _group_alike(*found):
+        found = [each for each in found if _is_column(each, rows.frame)]
+        if len(found) != 1:
+            raise _changed("cluster", "Add it to the data as a column and pass its name, or fit again.")
+    return found[0]
 
-    # A column of data that have moved since the fit is in their new order, whatever its labels say.
-    if has_labels and rows.source is not None:
-        if isinstance(values.name, str) and values.equals(rows.source.get(values.name)):
-            return _named(values.name, rows)
-    elif rows.frame is not None:
-        name = column_holding(rows.source, values)
-        if name is not None and column_holding(rows.frame, values) is None:
-            return rows.frame[name]
 
-    if has_labels:
-        if (places := by_label(values.index, rows.labels, rows.was_fitted)) is None:
-            raise DataError(
-                f"cluster is a Series whose index does not match the fitted rows one to one. {_PASS_AN_ARRAY}"
-            )
-        return values.iloc[places]
-    if len(values) == len(rows):
-        return pd.Series(values)
-    if len(values) == len(rows.was_fitted):
-        return pd.Series(values)[rows.was_fitted]
-    raise _wrong_shape(values, rows)
+def _places_by_label(index: pd.Index, rows: FittedRows) -> list[Array | None]:
+    """Of the fitted rows in an index: by the labels that they had at the fit, and by those of today."""
+    at_fit = by_label(index, rows.labels, rows.was_fitted)
+    if rows.source is None:
+        return [at_fit]
+    if index.equals(rows.source.index):
+        if rows.places is None:
+            raise _changed("cluster", _PASS_AN_ARRAY)
+        return [at_fit, rows.places]
+    return [at_fit, None if rows.places is None else look_up(index, rows.source.index[rows.places])]
+
+
+def _places_by_position(ids: pd.Series, rows: FittedRows) -> list[Array | None]:
+    """The same in an array, which at the fit had a value for each row that was given, or that was kept."""
+    by_length = {len(rows.was_fitted): np.flatnonzero(rows.was_fitted), len(rows): np.arange(len(rows))}
+    is_as_long_as_data = rows.source is not None and len(ids) == len(rows.source)
+    if is_as_long_as_data and rows.places is None and _is_column(ids, rows.source):
+        raise _changed("cluster", _PASS_AN_ARRAY)
+    return [by_length.get(len(ids)), rows.places if is_as_long_as_data else None]
+
+
+def _group_alike(first: Any, second: Any) -> bool:
+    """Whether two columns make the same clusters, whatever they call them."""
+    return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
+
+
+def _is_column(ids: Any, frame: pd.DataFrame | None) -> bool:
+    return frame is not None and any(_group_alike(ids, column.astype(str)) for _, column in frame.items())
+
+
+def _changed(name: str, remedy: str) -> DataError:
+    return DataError(
+        f"The data have changed since the fit, so the {name} of each fitted row cannot be told. {remedy}"
+    )
 
 
 def _wrong_shape(values: Any, rows: FittedRows) -> SpecificationError:

@@ -3,6 +3,7 @@
 A model keeps copies of its response, design and row labels, but only a reference to a formula's data.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -26,8 +27,8 @@ class FittedRows:
     """The model's copies of its response and design, by name."""
     source: pd.DataFrame | None
     """A formula's data, as they are today."""
-    frame: pd.DataFrame | None
-    """The fitted rows of `source`, in the fit's order, if they can be told."""
+    places: Array | None
+    """Where the fitted rows are in `source`, if they can be told."""
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -48,9 +49,16 @@ class FittedRows:
         kept = slice(None) if is_kept.all() else is_kept
         copies = (pd.DataFrame(copy) for copy in (data.orig_endog, data.orig_exog))
         own = {name: column.to_numpy()[kept] for copy in copies for name, column in copy.items()}
-        candidates = (source.iloc[places] for places in _placings(source, labels, was_fitted, own))
-        frame = next((rows for rows in candidates if _are_fitted_rows(rows, own, data)), None)
-        return cls(labels, was_fitted, own, source, None if frame is None else frame.set_axis(labels))
+        placings = _placings(source, labels, was_fitted, own)
+        places = next((each for each in placings if _are_fitted_rows(source.iloc[each], own, data)), None)
+        return cls(labels, was_fitted, own, source, places)
+
+    @functools.cached_property
+    def frame(self) -> pd.DataFrame | None:
+        """The fitted rows of `source`, in the fit's order."""
+        if self.source is None or self.places is None:
+            return None
+        return self.source.iloc[self.places].set_axis(self.labels)
 
     def __len__(self) -> int:
         return int(self.was_fitted.sum())
@@ -71,7 +79,7 @@ def by_label(index: pd.Index, labels: pd.Index, was_fitted: Array) -> Array | No
         return np.arange(len(labels))
     if len(index) >= len(was_fitted) and index[(places := np.flatnonzero(was_fitted))].equals(labels):
         return places
-    return _look_up(index, labels)
+    return look_up(index, labels)
 
 
 def is_same(first: Any, second: Any, tolerance: float = 0.0) -> bool:
@@ -95,7 +103,7 @@ def column_holding(frame: pd.DataFrame | None, values: Any, tolerance: float = 0
     return None
 
 
-def _look_up(index: pd.Index, keys: pd.Index) -> Array | None:
+def look_up(index: pd.Index, keys: pd.Index) -> Array | None:
     """None unless each key is there exactly once."""
     single = np.flatnonzero(~index.duplicated(keep=False))
     places = index[single].get_indexer(keys)
@@ -113,7 +121,7 @@ def _placings(
         fitted = [labels.to_flat_index(), *(own[name] for name in shared)]
         for first in (0, 1):
             index, keys = (pd.MultiIndex.from_arrays(columns[first:]) for columns in (today, fitted))
-            if keys.is_unique and (places := _look_up(index, keys)) is not None:
+            if keys.is_unique and (places := look_up(index, keys)) is not None:
                 yield places
 
 
