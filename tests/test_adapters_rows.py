@@ -179,7 +179,12 @@ def test_rows_are_found_in_a_frame_that_has_changed(data, change, labels):
     formula, frame = "real ~ x * g + I(x**2)", data.copy()
     result, expected = smf.ols(formula, frame).fit(), ms.fit(formula, data, "gaussian", cluster="site")
     CHANGES[change](frame)
-    renamed = frame.site.astype("category"), "s" + frame.site.astype(str), frame.site.to_numpy() + 1, -data.site
+    renamed = (
+        frame.site.astype("category"),
+        frame.site.astype(str),
+        frame.site.to_numpy() + 1,
+        -data.site,
+    )
     for cluster in ("site", frame.site, frame.site.to_numpy(), data.site, data.site.to_numpy(), *renamed):
         fit = ms.from_statsmodels(result, cluster=cluster)
         assert_same_errors(fit, expected)

@@ -283,6 +283,16 @@ def test_rounding_errors_make_no_levels(unit, stored):
     assert_allclose(expected.predict(rough), expected.predict())
 
 
+@pytest.mark.parametrize(("g", "b"), [("c", 1), ("a", 0), ("a", 1)])
+def test_a_cell_that_is_empty_in_part_of_the_rows_is_named(g, b):
+    is_in_cell, message = (DATA.g == g) & (DATA.b == b), rf"about g = {g} with C\(b\) = {b}, as.*Merge levels"
+    grouped = DATA.assign(half=DATA.z > 30)[~is_in_cell | (DATA.z > 30)]
+    with pytest.raises(ms.IdentificationError, match=message):
+        gaussian("y ~ x + g * C(b)", grouped, by="half")
+    with pytest.raises(ms.IdentificationError, match=message):
+        ms.fit("k ~ x + g * C(b) | x", DATA.assign(k=DATA["count"] * ~is_in_cell), "hurdle_poisson")
+
+
 def test_a_parameter_that_is_shown_in_backticks_is_written_so():
     fit = gaussian("y ~ x + Intercept", DATA.rename(columns={"z": "Intercept"}))
     difference = fit.params["`Intercept`"] - fit.params["Intercept"]

@@ -62,6 +62,12 @@ class Reducible(Protocol):
 
 
 @runtime_checkable
+class HasCells(Protocol):
+    def empty_cells(self, flat: Array) -> list[str]:
+        """The combinations of levels that explain directions, shape (k, d), in which nothing changes."""
+
+
+@runtime_checkable
 class HasRemarks(Protocol):
     def remarks(self, hessian: Array, nobs: int) -> tuple[str, ...]:
         """What theory has to say about a regular maximum with this Hessian."""

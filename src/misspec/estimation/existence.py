@@ -7,7 +7,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import Reduced, Reducible
+from misspec.core.capabilities import HasCells, Reduced, Reducible
 from misspec.core.matrices import is_definite, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
@@ -206,9 +206,15 @@ def _unidentified(model: Model, weak: Array, scale: Array) -> IdentificationErro
     change = np.abs(model.basis @ weak) / np.linalg.norm(model.basis * scale, axis=1)[:, None]
     involved = (change > 0.01 * change.max(axis=0)).any(axis=1)
     names = [name for name, is_involved in zip(model.names, involved, strict=True) if is_involved]
+    remedy = "Remove or fix a parameter, or add data that can tell them apart."
+    if isinstance(model, HasCells) and (cells := model.empty_cells(weak / np.abs(weak).max(axis=0))):
+        remedy = (
+            f"The rows say nothing about {listing(cells)}, as when a cell is empty, or has only zeros in a "
+            "hurdle model. Merge levels, remove that term, or fit a group's rows by themselves."
+        )
     return IdentificationError(
         f"The model is not identified: the likelihood is flat in {listing(names, most=12)}, so other values "
-        "fit as well. Remove or fix a parameter, or add data that can tell them apart."
+        f"fit as well. {remedy}"
     )
 
 

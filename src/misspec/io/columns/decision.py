@@ -72,7 +72,8 @@ class Evidence:
             return Decision(_reader_for(self.tally), tuple(self.tally.notes))
         reader = self.plain[0]
         if isinstance(reader, PlainDates):
-            return Decision(reader, (days_note(self.heading.name, isinstance(reader, PlainDurations)),))
+            note = days_note(self.heading.name, isinstance(reader, PlainDurations), reader.zone)
+            return Decision(reader, (note,))
         return Decision(reader, (DECIMAL_COMMAS,) * (isinstance(reader, PlainNumbers) and reader.mark == ","))
 
 

@@ -137,11 +137,14 @@ class PlainConditions:
 class PlainDates:
     """Stored dates, and those written as ISO 8601 has them with no time zone."""
 
+    zone: str | None = None
+
     def accepts(self, cells: pa.ChunkedArray) -> bool:
+        self.zone = getattr(cells.type, "tz", self.zone)
         return self._stored(cells) is not None
 
     def merge(self, other: Self) -> None:
-        pass
+        self.zone = self.zone or other.zone
 
     def convert(self, cells: pa.ChunkedArray) -> Array | None:
         stored = self._stored(cells)

@@ -86,11 +86,13 @@ def cells_moved(design: Design, basis: Array, directions: Array) -> list[str]:
     changes = basis @ directions
     places = np.flatnonzero(np.abs(changes).max(axis=1) > INVOLVED * np.linalg.norm(basis, axis=1))
     moved = design.only(places)
-    sizes = [0 if coding.levels is None else len(coding.levels) for coding in moved.codings]
+    factors = {coding.factor for coding in moved.codings}
+    levels = {coding.factor: coding.levels for coding in design.codings if coding.factor in factors}
+    sizes = [0 if each is None else len(each) for each in levels.values()]
     if not sizes or not 0 < math.prod(sizes) <= MOST_COLUMNS:
         return []
     grid = np.indices(sizes).reshape(len(sizes), -1)
-    cells = {c.factor: pd.Categorical.from_codes(i, c.levels) for c, i in zip(moved.codings, grid, strict=True)}
+    cells = {f: pd.Categorical.from_codes(codes, levels[f]) for f, codes in zip(levels, grid, strict=True)}
     shifts = np.zeros((grid.shape[1], directions.shape[1]))
     for recipe, change in zip(moved.recipes, changes[places], strict=True):
         shifts += np.outer(math.prod(recipe.columns(cells)), change)

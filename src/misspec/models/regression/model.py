@@ -15,6 +15,7 @@ from misspec.core.sample import Sample
 from misspec.models.families import Family
 from misspec.models.families.follow_up import followed_up
 from misspec.models.index_terms import IndexTerms
+from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.start_values import start_values
 
@@ -170,6 +171,13 @@ class Regression(Model):
         parts = [prefix for prefix, part in self.family.parts if self.encoder.designs[part].has_intercept]
         intercepts = [f"{prefix}Intercept" for prefix in parts if not self.family.cutpoint]
         return name not in (*intercepts, *self.family.auxiliary, self.family.cutpoint)
+
+    def empty_cells(self, flat: Array) -> list[str]:
+        designs, standardisers = self.encoder.designs, self.encoder.standardisers
+        cells = []
+        for place, (_, part) in zip(self.slices, self.family.parts, strict=True):
+            cells += cells_moved(designs[part], standardisers[part].basis, flat[place])
+        return list(dict.fromkeys(cells))
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
         for name, limit in self.family.limits.items():
