@@ -29,8 +29,8 @@ class HAC:
     Parameters
     ----------
     lags
-        Lag j has weight 1 - j / (lags + 1). By default, Andrews' rule chooses the number from the scores' first
-        autocorrelations.
+        Lag j has weight 1 - j / (lags + 1). By default, Andrews' rule chooses the number from the scores'
+        first autocorrelations.
 
     References
     ----------
