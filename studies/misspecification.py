@@ -8,7 +8,7 @@ import functools
 import designs
 import numpy as np
 from harness import options, percent, show, simulate
-from misspec.ification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT, family_fit
+from misspecification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT, family_fit
 
 import misspec as ms
 from misspec.inference.laws import chi2_pvalue

@@ -5,7 +5,7 @@ import functools
 import designs
 import numpy as np
 from harness import options, percent, show, simulate
-from misspec.ification_designs import CUBIC, family_fit, odds, rate, usual
+from misspecification_designs import CUBIC, family_fit, odds, rate, usual
 from scipy import signal, special, stats
 
 import misspec as ms
