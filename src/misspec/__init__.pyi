@@ -28,8 +28,8 @@ from .inference.hypotheses.multiple import wald_family as wald_family
 from .inference.hypotheses.sample_size import replication_size as replication_size
 from .inference.hypotheses.score import score_test as score_test
 from .inference.hypotheses.wald import wald as wald
-from .inference.misspecification import check as check
-from .inference.misspecification import gimt as gimt
+from .inference.misspecification.generalized import gimt as gimt
+from .inference.misspecification.omnibus import check as check
 from .inference.stack import Stack as Stack
 from .inference.stack import stack as stack
 from .inference.study import study as study

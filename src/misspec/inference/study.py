@@ -18,12 +18,14 @@ from misspec.core.resampling import seed_sequence
 from misspec.core.threads import threads
 from misspec.errors import DataError, EstimationError, InferenceError, MisspecError, SpecificationError
 from misspec.inference.laws import probability
-from misspec.inference.misspecification import check, gimt
+from misspec.inference.misspecification.generalized import gimt
+from misspec.inference.misspecification.omnibus import check
 from misspec.result import Plottable
 
 LEVELS = (0.01, 0.025, 0.05, 0.1)
-MOST_TASKS = 100
-"""For each process: enough to balance the work and move the progress bar."""
+"""The nominal levels that are reported by default."""
+TASKS_PER_PROCESS = 100
+"""Enough to balance the work and move the progress bar."""
 
 Process = Callable[[np.random.Generator], Any]
 
@@ -118,6 +120,20 @@ def study(
         A seed or generator. The results do not depend on the number of workers.
     executor
         A Dask client or `concurrent.futures` executor to run on.
+
+    Returns
+    -------
+    Study
+        Each run's p-values, the rejection `rates` and, with both processes, each test's `auroc`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> def null(rng):
+    ...     x = rng.normal(size=100)
+    ...     return ms.fit("y ~ x", {"x": x, "y": x + rng.normal(size=100)}, "gaussian")
+    >>> ms.study(null, n_runs=10).rates.columns.tolist()
+    ['level', 'level_se']
     """
     processes = {"null": null, "alternative": alternative}
     if not any(processes.values()) or not all(each is None or callable(each) for each in processes.values()):
@@ -135,7 +151,7 @@ def study(
     for (name, process), seed in zip(processes.items(), seed_sequence(rng).spawn(2), strict=True):
         if process is None:
             continue
-        seeds, each = seed.spawn(n_runs), -(-n_runs // MOST_TASKS)
+        seeds, each = seed.spawn(n_runs), -(-n_runs // TASKS_PER_PROCESS)
         tasks = [seeds[start : start + each] for start in range(0, n_runs, each)]
         work = functools.partial(_runs, process, list(named.values()))
         with threads(1) if executor is None else contextlib.nullcontext():

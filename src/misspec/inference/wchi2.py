@@ -12,42 +12,138 @@ from misspec.errors import InferenceError, SpecificationError
 
 __all__ = ["cdf", "isf", "logcdf", "logsf", "ppf", "sf"]
 
-_BLOCK_CELLS = 2**15  # numbers in one temporary array
-_MAX_STEPS = 500  # about 11 are usual
-_NEGLIGIBLE_LOG = -36.0
-_LOG_OVERFLOW = np.log(np.finfo(float).max) - 1e-9
+_TEMPORARY_CELLS = 2**15  # numbers in one temporary array
+_MOST_PATH_STEPS = 500  # along one path, where about 11 are usual
+_NEGLIGIBLE_LOG = -36.0  # a path ends where the log of the integrand is below this
+_LOG_OVERFLOW = np.log(np.finfo(float).max) - 1e-9  # a quantile with a larger log is infinite
 _FAR_TAIL = 1e30  # past this many times the largest weight, log sf is linear in x to all digits
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)  # the rule for each segment of a path
 
 
 def sf(x: ArrayLike, weights: ArrayLike) -> float | Array:
-    """P(Q > x): a float for a number, and an array of the same shape for an array."""
+    """P(Q > x).
+
+    Parameters
+    ----------
+    x, weights
+        Any real numbers, and the flat list of the w_j in Q = sum of w_j Z_j^2.
+
+    Returns
+    -------
+    A float for a number, and an array of the same shape for an array.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> round(ms.wchi2.sf(6, [1, 1]), 4)
+    0.0498
+    """
     return _unwrap(np.exp(logsf(x, weights)))
 
 
 def cdf(x: ArrayLike, weights: ArrayLike) -> float | Array:
-    """P(Q <= x)."""
+    """P(Q <= x).
+
+    Parameters
+    ----------
+    x, weights
+        Any real numbers, and the flat list of the w_j in Q = sum of w_j Z_j^2.
+
+    Returns
+    -------
+    A float for a number, and an array of the same shape for an array.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> round(ms.wchi2.cdf(0, [1, -1]), 4)
+    0.5
+    """
     return _unwrap(np.exp(logcdf(x, weights)))
 
 
 def logsf(x: ArrayLike, weights: ArrayLike) -> float | Array:
-    """log P(Q > x), accurate also where the probability underflows."""
+    """log P(Q > x), accurate also where the probability underflows.
+
+    Parameters
+    ----------
+    x, weights
+        Any real numbers, and the flat list of the w_j in Q = sum of w_j Z_j^2.
+
+    Returns
+    -------
+    A float for a number, and an array of the same shape for an array.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> round(ms.wchi2.logsf(5000, [1, 1]), 4)
+    -2500.0
+    """
     return _unwrap(_log_tails(_real(x, "x"), *_merge(weights))[1])
 
 
 def logcdf(x: ArrayLike, weights: ArrayLike) -> float | Array:
-    """log P(Q <= x), accurate also where the probability underflows."""
+    """log P(Q <= x), accurate also where the probability underflows.
+
+    Parameters
+    ----------
+    x, weights
+        Any real numbers, and the flat list of the w_j in Q = sum of w_j Z_j^2.
+
+    Returns
+    -------
+    A float for a number, and an array of the same shape for an array.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> round(ms.wchi2.logcdf(0, [1, -1]), 4)
+    -0.6931
+    """
     return _unwrap(_log_tails(_real(x, "x"), *_merge(weights))[0])
 
 
 def ppf(p: ArrayLike, weights: ArrayLike) -> float | Array:
-    """The x with P(Q <= x) = p."""
+    """The x with P(Q <= x) = p.
+
+    Parameters
+    ----------
+    p, weights
+        Probabilities, and the flat list of the w_j in Q = sum of w_j Z_j^2.
+
+    Returns
+    -------
+    A float for a number, and an array of the same shape for an array.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> round(ms.wchi2.ppf(0.5, [1, 1]), 4)
+    1.3863
+    """
     w, a = _merge(weights)
     return _unwrap(0.0 - _upper_quantile(_probability(p), -w, a))
 
 
 def isf(p: ArrayLike, weights: ArrayLike) -> float | Array:
-    """The x with P(Q > x) = p: the critical value of a test at level p."""
+    """The x with P(Q > x) = p: the critical value of a test at level p.
+
+    Parameters
+    ----------
+    p, weights
+        Probabilities, and the flat list of the w_j in Q = sum of w_j Z_j^2.
+
+    Returns
+    -------
+    A float for a number, and an array of the same shape for an array.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> round(ms.wchi2.isf(0.05, [1]), 4)
+    3.8415
+    """
     return _unwrap(0.0 + _upper_quantile(_probability(p), *_merge(weights)))
 
 
@@ -104,7 +200,7 @@ def _log_tails(x: Array, w: Array, a: Array) -> tuple[Array, Array]:
 
 
 def _blocks(rows: int, width: int) -> list[slice]:
-    size = max(1, _BLOCK_CELLS // width)
+    size = max(1, _TEMPORARY_CELLS // width)
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
@@ -156,7 +252,7 @@ def _downhill_paths(r: Array, a: Array, xi: Array) -> Array:
     """
     z = np.zeros(len(r), complex)
     corners = [z]
-    for step in range(_MAX_STEPS):
+    for step in range(_MOST_PATH_STEPS):
         factor = 1 - r * z[:, None]
         height = -np.log(np.abs(factor)) @ a - xi * z.real
         unfinished = ~(height + np.log1p(np.abs(z)) < _NEGLIGIBLE_LOG)

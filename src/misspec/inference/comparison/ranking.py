@@ -88,6 +88,18 @@ def rank(
         The chance of any false verdict among all the pairs.
     common_rows, n_simulations, rng, executor
         As in `compare`.
+
+    Returns
+    -------
+    Ranking
+        The `table` of models, the tests of all `pairs`, and the `contenders` that none is shown to beat.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> terms = ["idp", "disea", "lncoins"]
+    >>> ms.rank({x: ms.fit(f"mdvis ~ {x}", "examples/randhie.csv", "poisson") for x in terms}).best
+    'disea'
     """
     named = _named(fits)
     n_pairs = math.comb(len(named), 2)

@@ -55,6 +55,8 @@ def compare(
 
     Parameters
     ----------
+    first, second
+        Results of `fit`, with the same weights and clusters.
     method
         "auto" is Shi's test, or for nested models the robust likelihood ratio. The classical procedures
         are "two_step" and "vuong", or for nested models "robust_lr" (its large-sample form) and "wilks".
@@ -69,6 +71,26 @@ def compare(
         What to call the two models.
     n_simulations, rng, executor
         For a model on the other's boundary: how many data sets to simulate, their seed, and where to work.
+
+    Returns
+    -------
+    Comparison
+        The `verdict`, the `preferred` model (0, 1 or None), the `pvalue`, and the information `criteria`.
+
+    References
+    ----------
+    Vuong (1989). Likelihood ratio tests for model selection and non-nested hypotheses. Econometrica, 57(2).
+
+    Shi (2015). A nondegenerate Vuong test. Quantitative Economics, 6(1).
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> first = ms.fit("mdvis ~ disea", "examples/randhie.csv", "poisson")
+    >>> second = ms.fit("mdvis ~ idp", "examples/randhie.csv", "poisson")
+    >>> result = ms.compare(first, second)
+    >>> result.relation, result.preferred
+    ('non-nested', 0)
     """
     require_fits([first, second])
     require_choice("method", method, METHODS)

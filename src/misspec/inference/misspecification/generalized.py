@@ -1,5 +1,6 @@
 """`gimt`: any one generalized information matrix test."""
 
+import inspect
 import numbers
 from dataclasses import replace
 from typing import Any
@@ -10,31 +11,25 @@ from misspec.core.arrays import Array, Seed
 from misspec.core.products import gram
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
-from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
+from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
-from misspec.inference.misspecification import multipliers, simulation
+from misspec.inference.misspecification import TESTS, VARIANCES, multipliers, simulation
 from misspec.inference.misspecification.grouping import Grouping
-from misspec.inference.misspecification.hypotheses import TESTS, Test, selection_test, user_test
+from misspec.inference.misspecification.hypotheses import chosen_test
 from misspec.inference.misspecification.information import Information, fitted_information, information
 from misspec.inference.misspecification.redundancy import adjusted
 from misspec.inference.misspecification.results import (
     DISTRIBUTION_NULL,
     GIMT,
-    NOT_TESTABLE,
     equality_null,
     require_fit,
 )
-from misspec.inference.misspecification.statistic import VARIANCES, Hypothesis, Statistic, quadratic_form
+from misspec.inference.misspecification.statistic import Hypothesis, Statistic, quadratic_form
 from misspec.models.quadratic_forms import Matrices
 
-MOST_COMPONENTS = 500
-MOST_CELLS = 2**23
-"""In the derivatives of s for one data set."""
 BATCH_CELLS = 2**20
 SIMULATION_WORK = 200_000
-CLOSE_EIGENVALUES = 4.0
-"""In standard errors of a log eigenvalue, taken as sqrt(2 / n)."""
 
 
 def gimt(
@@ -54,10 +49,10 @@ def gimt(
     fit
         The result of `fit`.
     test
-        "classical", "fisher_spectra", "gaic", "log_gaic", "log_gaic_ratio", "composite_gaic",
-        "composite_log_gaic", "log_det", "trace", "log_trace", "log_eigenspectrum" or "generalized_variance".
-        Or a selection matrix, whose rows weight the lower triangle of B - A. Or a function s(A, B), written
-        in jax.numpy, that is zero when A = B.
+        A selection matrix, whose rows weight the lower triangle of B - A. Or a function s(A, B), written in
+        jax.numpy, that is zero when A = B. Or the name of a test, for k parameters:
+
+        {named tests}
     variance
         "analytic" (third derivatives), "lancaster_chesher" (a regression on the scores), "bootstrap" or
         "model" (the expectation under the fit).
@@ -70,10 +65,28 @@ def gimt(
         A seed or generator.
     executor
         A Dask client or `concurrent.futures` executor to run on.
+
+    Returns
+    -------
+    GIMT
+        The `statistic`, its `df`, a calibrated `pvalue`, and the `asymptotic_pvalue` of the literature.
+
+    References
+    ----------
+    Golden, Henley, White and Kashner (2016). Generalized information matrix tests for detecting model
+    misspecification. Econometrics, 4(4), 46.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ lncoins + idp", "examples/randhie.csv", "poisson")
+    >>> test = ms.gimt(fit, "log_gaic", n_simulations=19)
+    >>> test.df, test.pvalue
+    (1, 0.05)
     """
     require_fit(fit)
     estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
-    name, chosen = _chosen(test, len(estimate.theta))
+    chosen = chosen_test(test, len(estimate.theta))
     require_choice("variance", variance, VARIANCES)
     if n_simulations is not None and n_simulations != 0:
         n_simulations = simulation.checked_count(n_simulations)
@@ -83,10 +96,14 @@ def gimt(
     with np.errstate(all="ignore"):
         sums = fitted_information(estimate)
         found = adjusted(Hypothesis(chosen, estimate), sums)
-        own = Hypothesis(replace(chosen, is_invariant=chosen.is_invariant and name != "classical"), estimate)
+        own = Hypothesis(replace(chosen, is_invariant=False) if chosen.has_units else chosen, estimate)
         untested = GIMT(
-            *(fit.model, None, 0, None, NOT_TESTABLE, equality_null(fit), estimate.notes, 0),
-            *(name, variance, own.expand(sums.a, sums.b).value[0], None),
+            model=fit.model,
+            null=equality_null(fit),
+            notes=estimate.notes,
+            test=chosen.name,
+            variance=variance,
+            estimate=own.expand(sums.a, sums.b).value[0],
         )
         if found is None:
             return untested
@@ -102,20 +119,9 @@ def gimt(
         return _by_simulation(result, statistic, n_simulations, seeds[1])
 
 
-def _chosen(test: Any, k: int) -> tuple[str, Test]:
-    if isinstance(test, str):
-        require_choice("test", test, TESTS)
-        name, chosen = test, TESTS[test]
-    elif callable(test):
-        name, chosen = str(getattr(test, "__name__", "function")), user_test(test, k)
-    else:
-        name, chosen = "selection", selection_test(test, k)
-    if (size := chosen.components(k)) > (most := max(min(MOST_COMPONENTS, MOST_CELLS // k**2), 2)):
-        raise LimitError(
-            f"With {k:,} parameters the {name} test has {size:,} components, and the limit is {most:,}. "
-            "Use ms.check, or a test with one component such as 'log_gaic'."
-        )
-    return name, chosen
+gimt.__doc__ = inspect.cleandoc(gimt.__doc__ or "").replace(
+    "{named tests}", "\n    ".join(f'- "{name}": {test.description}.' for name, test in TESTS.items())
+)
 
 
 def _with_statistic(
@@ -157,10 +163,7 @@ def _with_statistic(
         notes += (
             "This statistic has no chi-square law at any sample size, so it has no asymptotic p-value.",
         )
-    if result.test == "log_eigenspectrum":
-        gaps = np.diff(np.log(np.linalg.eigvalsh(hypothesis.frame.T @ sums.a[0] @ hypothesis.frame)))
-        if (gaps < CLOSE_EIGENVALUES * np.sqrt(2 / estimate.sample.nobs)).any():
-            notes += ("A has eigenvalues that are close, which makes the asymptotic p-value unreliable.",)
+    notes += hypothesis.test.cautions(hypothesis.frame.T @ sums.a[0] @ hypothesis.frame, estimate.sample.nobs)
     return replace(
         result,
         statistic=float(value),
@@ -203,7 +206,7 @@ def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: 
     whole = replace(statistic.hypothesis, combinations=None)
     frame, slopes = np.linalg.inv(whole.estimate.inverse_root), whole.null_slopes(sums.a)
     sizes = np.linalg.norm(frame @ slopes[0] @ frame.T, axis=(1, 2))
-    if result.asymptotic_pvalue is None and not (result.test in TESTS and (sizes > 0).all()):
+    if result.asymptotic_pvalue is None and not (whole.test in TESTS.values() and (sizes > 0).all()):
         raise InferenceError(
             "Without simulation only a function that is linear in B - A near A = B can be calibrated, and "
             "this one is not. Use ms.check, or a named test."

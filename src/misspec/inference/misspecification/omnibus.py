@@ -14,7 +14,7 @@ from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
-from misspec.inference.misspecification import location, multipliers, simulation
+from misspec.inference.misspecification import METHODS, location, multipliers, simulation
 from misspec.inference.misspecification.components import Studentised, can_studentise
 from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import (
@@ -33,7 +33,6 @@ from misspec.inference.misspecification.results import (
     require_fit,
 )
 
-METHODS = ("auto", "simulation", "chi-square", "multipliers")
 SATURATED = 1e-7
 CHI_SQUARE_FROM = 5000
 CHI_SQUARE_WORK = 10**9
@@ -80,6 +79,23 @@ def check(
         A seed or generator.
     executor
         A Dask client or `concurrent.futures` executor to run on.
+
+    Returns
+    -------
+    Check
+        The `pvalue` and `verdict`, the likely `cause`, and the `parameters` whose errors are affected.
+
+    References
+    ----------
+    White (1982). Maximum likelihood estimation of misspecified models. Econometrica, 50(1), 1-25.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ lncoins + idp + disea", "examples/randhie.csv", "poisson")
+    >>> result = ms.check(fit)
+    >>> result.rejected, result.cause
+    (True, 'overdispersion')
     """
     require_fit(fit)
     require_choice("method", method, METHODS)
@@ -249,17 +265,18 @@ class _Checker:
             else None
         )
         return Check(
-            self.fit.model,
-            None if strongest is None else float(strongest[0]),
-            None if strongest is None or np.isnan(strongest[1]) else int(strongest[1]),
-            outcome.pvalue,
-            outcome.method,
-            outcome.null,
-            (*outcome.notes, *self.estimate.notes),
-            outcome.n_simulations,
-            pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
-            location.parameter_table(self.readings, values, outcome.parameters),
-            location.direction_table(self.readings, values, outcome.entries),
-            spectrum,
-            *(cause or ()),
+            model=self.fit.model,
+            statistic=None if strongest is None else float(strongest[0]),
+            df=None if strongest is None or np.isnan(strongest[1]) else int(strongest[1]),
+            pvalue=outcome.pvalue,
+            method=outcome.method,
+            null=outcome.null,
+            notes=(*outcome.notes, *self.estimate.notes),
+            n_simulations=outcome.n_simulations,
+            components=pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
+            parameters=location.parameter_table(self.readings, values, outcome.parameters),
+            directions=location.direction_table(self.readings, values, outcome.entries),
+            spectrum=spectrum,
+            cause=cause.name if cause else None,
+            remedy=cause.remedy if cause else None,
         )

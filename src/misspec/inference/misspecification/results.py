@@ -10,22 +10,25 @@ from misspec.inference.fit import Fit
 from misspec.result import Plottable, Result
 
 LEVEL = 0.05
+"""Of the verdict, and of the limits for each parameter."""
 NOT_TESTABLE = "not testable"
+"""The method of a test whose statistic is zero whatever the data."""
 DISTRIBUTION_NULL = "the {} are independent, and each has exactly the distribution that the model gives it"
+"""The null hypothesis of a test that simulates, or uses the variance under the model."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MisspecificationTest(Result):
     model: str
-    statistic: float | None
-    df: int | None
-    pvalue: float | None
+    statistic: float | None = None
+    df: int | None = None
+    pvalue: float | None = None
     """None if the model is not testable."""
-    method: str
+    method: str = NOT_TESTABLE
     """Where the p-value comes from."""
     null: str
     notes: tuple[str, ...]
-    n_simulations: int
+    n_simulations: int = 0
     """How many simulated data sets the p-value rests on."""
 
     @property
@@ -42,7 +45,7 @@ class MisspecificationTest(Result):
 _SHARED = ("model", "verdict", "rejected", "statistic", "df", "pvalue", "method", "null", "n_simulations")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Check(MisspecificationTest, Plottable):
     """`statistic` and `df` are those of the strongest component. `pvalue` allows for having chosen it."""
 
@@ -62,13 +65,13 @@ class Check(MisspecificationTest, Plottable):
     exported = (*_SHARED, "cause", "remedy", "components", "parameters", "directions", "spectrum", "notes")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GIMT(MisspecificationTest):
     test: str
     variance: str
     estimate: Array
     """The value of s(A, B), which tends to zero in a correct model."""
-    asymptotic_pvalue: float | None
+    asymptotic_pvalue: float | None = None
     """From the chi-square law, or F with the bootstrap variance. None where no sample size makes it right."""
 
     view = "gimt"

@@ -14,13 +14,12 @@ from misspec.core.sample import Sample, add_up
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
+from misspec.inference.misspecification.expansions import Expansion, Test
 from misspec.inference.misspecification.grouping import Grouping
-from misspec.inference.misspecification.hypotheses import Expansion, Test
 from misspec.inference.misspecification.information import Information, information, rows_per_block
 from misspec.models.null_moments import has_null_moments, null_moments
 from misspec.models.quadratic_forms import Matrices, contraction, contraction_gradient
 
-VARIANCES = ("analytic", "lancaster_chesher", "bootstrap", "model")
 MODEL_DRAWS = 40_000
 """About how many responses are drawn to find the model's variance, where it has no closed form."""
 
