@@ -14,7 +14,7 @@ from jax.scipy import stats
 from jax.scipy.special import gammaln
 
 from misspec.models.autodiff.compiling import run_jax
-from misspec.models.families import FAMILIES, Family, special
+from misspec.models.families import FAMILIES, built_in, special
 from misspec.models.families.follow_up import followed_up
 from misspec.models.families.jets import Jet
 
@@ -103,8 +103,8 @@ each_family = pytest.mark.parametrize("name", FAMILIES)
 
 
 def built(name):
-    family = FAMILIES[name]
-    return family if isinstance(family, Family) else family.build(**SETTINGS[name])
+    family = built_in(name)
+    return family.traits.build(**SETTINGS[name]) if name in SETTINGS else family
 
 
 def arguments(family, rng, batch, n):
@@ -263,7 +263,7 @@ def test_far_predictors_leave_everything_finite(name, far):
 def test_a_vanishing_dispersion_gives_the_limit(name):
     family, rng = built(name), np.random.default_rng(4)
     (*linear, _), _ = arguments(family, rng, 1, 200)
-    limit = family.limits["log_alpha"]
+    limit = family.traits.limits["log_alpha"]
     y = draw(limit, rng, linear, {})
     loglik, partials = expansion(family, y, [*linear, np.full((1, 1), -35.0)], {})
     limit_loglik, limit_partials = expansion(limit, y, linear, {})

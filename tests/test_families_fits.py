@@ -271,7 +271,7 @@ def test_a_users_family_gets_what_a_built_in_one_does():
         (lambda y, eta, spread: eta, {}, "arguments must be y, each linear predictor"),
         (lambda y, eta: jnp.stack([y, eta]), {}, "one number for one observation"),
         (lambda y, eta, spread: eta, {"auxiliary": "spread"}, "tuples of names"),
-        (lambda y, eta, size: eta, {"columns": ("size",)}, "can be 'trials' and 'event', not size"),
+        (lambda y, eta, size: eta, {"columns": ("size",)}, "needs size. Give its column"),
     ],
 )
 def test_mistakes_in_a_users_family(logpdf, options, message):

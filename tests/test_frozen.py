@@ -19,7 +19,7 @@ from jax.scipy import stats
 from numpy.testing import assert_allclose
 
 import misspec as ms
-from misspec.models.families import FAMILIES
+from misspec.models.families import FAMILIES, built_in
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=60)
@@ -226,7 +226,7 @@ def test_a_study_on_workers_sees_the_globals_of_its_caller(pool):
 
 def test_a_built_in_family_stays_itself():
     """Closed forms are chosen by a family's identity."""
-    assert all(each.frozen() is each for each in FAMILIES.values() if isinstance(each, ms.Family))
+    assert all(each.frozen() is each for each in map(built_in, FAMILIES))
 
 
 def student(y, centre, log_scale):

@@ -200,9 +200,9 @@ def _model_keywords(models: Sequence[Model], modelling: Modelling) -> list[dict[
 
 
 def _takes(family: str, option: str) -> bool:
-    from misspec.models.families import FAMILIES
+    from misspec.models.families import FAMILIES, built_in
 
-    return family in FAMILIES and option in FAMILIES[family].options
+    return family in FAMILIES and option in built_in(family).options
 
 
 def sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`fit`: from a model and data to estimates with valid standard errors."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, overload
@@ -12,7 +13,7 @@ from misspec.core.blocks import Block
 from misspec.core.executors import using
 from misspec.core.sample import Sample
 from misspec.core.threads import serial_blas
-from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
+from misspec.errors import InferenceError, MisspecError, SpecificationError, listing, require_choice
 from misspec.estimation.multistart import Starts, from_starts
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC
@@ -21,11 +22,13 @@ from misspec.inference.stack import Stack
 from misspec.io.read_options import with_options
 from misspec.io.rows import GROUP, SamplingColumns
 from misspec.io.table import Notes
-from misspec.models.families import Family
+from misspec.models.families import FAMILIES, built_in
+from misspec.models.families.family import Family
 from misspec.models.regression import FormulaModel
 from misspec.models.specification import Bound, Specification
 
-WIDE = 500
+WIDE_MODEL_PARAMETERS = 500
+"""From this many parameters on, BLAS keeps its own threads."""
 
 
 @overload
@@ -47,17 +50,13 @@ def fit(  # type: ignore[misc]
     freq_weights: Any = None,
     by: str | None = None,
     offset: str | None = None,
-    success: Any = None,
-    trials: str | int | None = None,
-    event: str | None = None,
-    left: float | None = None,
-    right: float | None = None,
-    levels: Sequence[Any] | None = None,
+    dispersion: str | None = None,
     sheet: str | int | None = None,
     encoding: str | None = None,
     starts: Starts | None = None,
     rng: Seed = 0,
     executor: Any = None,
+    **options: Any,
 ) -> Fit | Stack:
     """Fit a model by maximum likelihood, with standard errors that stay valid if it is wrong.
 
@@ -82,16 +81,9 @@ def fit(  # type: ignore[misc]
         Fit each value of this column separately, and return the `Stack` of those fits.
     offset
         A column or expression, such as "log(t)", that is added to the linear predictor.
-    success
-        The value of a binary response that is the event.
-    trials
-        For the binomial family, the number of trials, or the column that holds it.
-    event
-        For the weibull family, the column that is 1 for a failure and 0 for a censored time.
-    left, right
-        For the tobit family, the limits at which the response is censored.
-    levels
-        The order of a multinomial or ordered response. The first is the base.
+    dispersion
+        Terms such as "x + C(g)" on which the family's dispersion parameter depends. For `log_sigma`, their
+        coefficients are named `log_sigma:Intercept`, `log_sigma:x` and so on.
     sheet
         In a workbook, the name of the sheet to read, or its number counting from 1.
     encoding
@@ -101,9 +93,27 @@ def fit(  # type: ignore[misc]
         The fit is the highest maximum found, and its `maxima` lists them all. `rng` seeds the random starts.
     executor
         A Dask client or `concurrent.futures` executor. The fit keeps it for later tests and resampling.
+    **options
+        The family's own, such as `success`, `trials`, `event`, `left`, `right` and `levels`, or the
+        `columns` of a `Family`. The name of any auxiliary parameter gives it terms, as `dispersion` does.
+
+    Returns
+    -------
+    Fit or Stack
+        The estimates and their covariance; with `by`, those of every group.
+
+    References
+    ----------
+    White, H. (1982). Maximum likelihood estimation of misspecified models. Econometrica, 50, 1-25.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp", "examples/randhie.csv", "negbin", dispersion="idp")
+    >>> fit.names
+    ('Intercept', 'idp', 'log_alpha:Intercept', 'log_alpha:idp')
     """
-    options = {"family": family, "offset": offset, "success": success, "trials": trials, "event": event}
-    specification = _specification(model, options | {"left": left, "right": right, "levels": levels})
+    specification = _specification(model, family, {"offset": offset, "dispersion": dispersion, **options})
     data = with_options(data, sheet, encoding)
     with using(executor), serial_blas:
         bound = specification.bind(data, SamplingColumns(cluster, weights, freq_weights, by))
@@ -117,23 +127,36 @@ def fit(  # type: ignore[misc]
         return fitted
 
     # Once woken, BLAS's own threads spin against ours. They pay only in factorising a wide model's matrices.
-    with serial_blas if len(bound.model.names) < WIDE else nullcontext():
+    with serial_blas if len(bound.model.names) < WIDE_MODEL_PARAMETERS else nullcontext():
         return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
 
 
-def _specification(model: Any, options: dict[str, Any]) -> Specification:
+def _specification(model: Any, family: Any, options: dict[str, Any]) -> Specification:
+    _check_keywords(family, options)
     if isinstance(model, str):
-        return FormulaModel(model, **options)
+        return FormulaModel(model, family, **options)
     if not isinstance(model, Specification):
         raise SpecificationError(
             "The model must be a formula, a Likelihood or a SequenceModel, but it is a "
             f"{type(model).__name__}. The model comes first and the data second."
         )
-    if given := [name for name, value in options.items() if value is not None]:
+    if given := [name for name, value in {"family": family, **options}.items() if value is not None]:
         raise SpecificationError(
             f"Only a formula takes {listing(given)}. Write it into the likelihood instead."
         )
     return model
+
+
+def _check_keywords(family: Any, options: dict[str, Any]) -> None:
+    """Refuse those that no family takes. Whether this one takes the rest is for the regression to say."""
+    keywords = [name for name in inspect.signature(fit).parameters if name != "options"]
+    own = family.options if isinstance(family, Family) else ()
+    if own and (taken := set(family.columns) & set(keywords)):
+        raise SpecificationError(f"fit has its own use for {listing(taken)}. Rename the family's column.")
+    for name in options:
+        if name not in (*keywords, *own):
+            others = [option for each in FAMILIES for option in built_in(each).options]
+            require_choice("option", name, [*own, *others, *keywords])
 
 
 def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack:

@@ -9,7 +9,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.model import Model
 from misspec.core.terms import weighted
-from misspec.models.families import BINARY
+from misspec.models.families.binary import BINARY
 from misspec.models.regression import Regression
 
 LINK_HANDICAP = 0.95

@@ -11,8 +11,7 @@ from misspec.core.blocks import Block
 from misspec.core.model import Model
 from misspec.core.products import cross_product
 from misspec.core.terms import weighted
-from misspec.models.families import BINARY
-from misspec.models.families.binary import binomial_logpdf
+from misspec.models.families.binary import BINARY, binomial_logpdf
 from misspec.models.families.continuous import gaussian_logpdf
 from misspec.models.families.counts import poisson_logpdf
 from misspec.models.index_terms import IndexTerms, copies
@@ -78,7 +77,7 @@ def mean_coefficients(model: Model) -> slice:
 
 
 def _formula(model: Model) -> Formula | None:
-    if not isinstance(model, Regression) or model.is_quasi:
+    if not isinstance(model, Regression) or model.is_quasi or model.family.traits.varying:
         return None
     if model.family in BINARY:
         return _binary

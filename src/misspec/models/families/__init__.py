@@ -1,27 +1,32 @@
-"""The built-in regression families, by name."""
+"""The registry of built-in families. It loads no numerical library, so the command's help can use it.
 
-from misspec.errors import SpecificationError, listing, require_choice
-from misspec.models.families.binary import BINOMIAL, CLOGLOG, LOGIT, PROBIT
-from misspec.models.families.censored import TOBIT, WEIBULL
-from misspec.models.families.continuous import BETA, GAMMA, GAUSSIAN
-from misspec.models.families.counts import NEGBIN, POISSON
-from misspec.models.families.family import Family, Template
-from misspec.models.families.levels import MULTINOMIAL, ORDERED_LOGIT
-from misspec.models.families.zeros import HURDLE_NEGBIN, HURDLE_POISSON, ZINB, ZIP
+A module of this folder declares a family by listing it in `__all__`: the constant NEGBIN is "negbin".
+"""
 
-BINARY = (LOGIT, PROBIT, CLOGLOG)
-_ALL: tuple[Family | Template, ...] = (
-    *(GAUSSIAN, GAMMA, BETA, *BINARY, BINOMIAL),
-    *(POISSON, NEGBIN, ZIP, ZINB, HURDLE_POISSON, HURDLE_NEGBIN),
-    *(MULTINOMIAL, ORDERED_LOGIT, TOBIT, WEIBULL),
-)
-FAMILIES = {family.name: family for family in _ALL}
+import ast
+import importlib
+from importlib import resources
+from typing import Any
 
 
-def find_family(family: str | Family | None) -> Family | Template:
-    if isinstance(family, Family):
-        return family
-    if family is None:
-        raise SpecificationError(f"A formula needs a family. The families are {listing(FAMILIES, most=30)}.")
-    require_choice("family", family, FAMILIES)
-    return FAMILIES[family]
+def _declared(source: str) -> list[str]:
+    """The `__all__` of a module, read without running it."""
+    for statement in ast.parse(source).body if "__all__" in source else ():
+        match statement:
+            case ast.Assign([ast.Name("__all__")], names):
+                return ast.literal_eval(names)
+    return []
+
+
+FAMILIES = {
+    constant.lower(): f"{__name__}.{file.name.removesuffix('.py')}"
+    for file in sorted(resources.files(__name__).iterdir(), key=str)
+    if file.name.endswith(".py")
+    for constant in _declared(file.read_text(encoding="utf-8"))
+}
+"""The module of each family, by the family's name."""
+
+
+def built_in(name: str) -> Any:
+    """The `Family` of this name."""
+    return getattr(importlib.import_module(FAMILIES[name]), name.upper())

@@ -1,6 +1,7 @@
 """Families for an event that happens or does not, in one trial or several."""
 
 import functools
+import numbers
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,14 @@ from scipy.special import expit, ndtr
 
 from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError
-from misspec.models.families.counts import LARGE_COUNT, is_count, log_factorial, poisson_logpdf
-from misspec.models.families.family import Family, Template
+from misspec.models.families.columns import is_count
+from misspec.models.families.counts import LARGE_COUNT, log_factorial, poisson_logpdf
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 from misspec.models.index_terms import Partials
+
+__all__ = ["BINOMIAL", "CLOGLOG", "LOGIT", "PROBIT"]
 
 MOST_TRIALS = 1e18
 """Simulation needs them as 64-bit integers."""
@@ -78,7 +82,7 @@ def _simulate_binomial(rng: np.random.Generator, eta: Array, trials: Array) -> A
     return rng.binomial(trials.astype(np.int64), expit(eta))
 
 
-def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float) -> Family:
+def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float, **traits: Any) -> Family:
     """`failure` and `success` are the predictors to guess for each outcome."""
     return Family(
         name,
@@ -88,15 +92,37 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float)
         mean=chance,
         guess=lambda y: [failure + (success - failure) * y],
         discrete=True,
-        uses_jax=False,
+        traits=Traits(summary=f"The {name} of the chance of the event is eta", **traits),
     )
 
 
-LOGIT = replace(_binary("logit", logit_logpdf, expit, -2, 2), derivatives=logit_derivatives)
+LOGIT = _binary("logit", logit_logpdf, expit, -2, 2, derivatives=logit_derivatives)
 PROBIT = _binary("probit", probit_logpdf, ndtr, -1.3, 1.3)
 CLOGLOG = _binary("cloglog", cloglog_logpdf, lambda eta: -np.expm1(-np.exp(eta)), -1.8, 1)
+BINARY = (LOGIT, PROBIT, CLOGLOG)
 
-_TRIALS_BY_ROW = Family(
+
+def binomial(trials: Any = None) -> Family:
+    """`trials` is a column or expression, or the number in every row."""
+    if trials is None:
+        raise SpecificationError(
+            "The binomial family needs trials, the column with each row's number of trials. "
+            "For one trial per row, use the logit family."
+        )
+    if not isinstance(trials, numbers.Real):
+        return BINOMIAL
+    if not (trials >= 1 and float(trials).is_integer()):
+        raise SpecificationError(f"trials must be a column, or a whole number from 1 up, not {trials:g}.")
+    fixed = {"trials": np.float64(trials)}
+    functions: dict[str, Any] = {
+        name: functools.partial(getattr(BINOMIAL, name), **fixed)
+        for name in ("logpdf", "simulate", "mean", "guess", "valid")
+    }
+    traits = replace(BINOMIAL.traits, derivatives=functools.partial(binomial_derivatives, **fixed))
+    return replace(BINOMIAL, columns=(), traits=traits, **functions)
+
+
+BINOMIAL = Family(
     "binomial",
     binomial_logpdf,
     columns=("trials",),
@@ -106,27 +132,5 @@ _TRIALS_BY_ROW = Family(
     valid=lambda y, trials: is_count(y) & (y <= trials),
     support="a whole number of successes, from 0 to the number of trials",
     discrete=True,
-    uses_jax=False,
-    derivatives=binomial_derivatives,
+    traits=Traits(summary="Log-odds eta in each trial", build=binomial, derivatives=binomial_derivatives),
 )
-
-
-def binomial(trials: str | float | None = None) -> Family:
-    """`trials` is a column or expression, or the number in every row."""
-    if trials is None:
-        raise SpecificationError(
-            "The binomial family needs trials, the column with each row's number of trials. "
-            "For one trial per row, use the logit family."
-        )
-    if isinstance(trials, str):
-        return _TRIALS_BY_ROW
-    if not (trials >= 1 and float(trials).is_integer()):
-        raise SpecificationError(f"trials must be a column, or a whole number from 1 up, not {trials:g}.")
-    functions: dict[str, Any] = {
-        name: functools.partial(getattr(_TRIALS_BY_ROW, name), trials=np.float64(trials))
-        for name in ("logpdf", "simulate", "mean", "guess", "valid", "derivatives")
-    }
-    return replace(_TRIALS_BY_ROW, columns=(), **functions)
-
-
-BINOMIAL = Template("binomial", binomial, ("offset", "trials"))

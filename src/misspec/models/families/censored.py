@@ -1,6 +1,7 @@
 """Families whose response is sometimes known only to lie beyond its recorded value."""
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,14 @@ from scipy.special import gamma, ndtr
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.models.families.continuous import GAUSSIAN, TINY
-from misspec.models.families.family import Family, Template
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
 
+__all__ = ["TOBIT", "WEIBULL"]
+
 ALL_CENSORED = "Look for a group whose rows are all censored, and remove its term or merge it with another."
+"""The advice where there is no maximum."""
 
 
 def censored(side: Array, residual: Any, log_slope: Any, log_density: Callable, log_tail: Callable) -> Any:
@@ -26,8 +30,11 @@ def censored(side: Array, residual: Any, log_slope: Any, log_density: Callable, 
     return where(side == 0, log_density(z) + log_slope, log_tail(z))
 
 
-def censoring_limits(left: float | None, right: float | None) -> tuple[float, float]:
+def _limits(left: float | None, right: float | None) -> tuple[float, float]:
     """If neither is given, left is 0."""
+    for name, limit in (("left", left), ("right", right)):
+        if limit is not None and not isinstance(limit, numbers.Real):
+            raise SpecificationError(f"{name} must be one number, the same for all rows.")
     low = (0.0 if right is None else -math.inf) if left is None else left
     high = math.inf if right is None else right
     return float(str(low)), float(str(high))  # in single precision, a limit is the decimal that was typed
@@ -35,7 +42,7 @@ def censoring_limits(left: float | None, right: float | None) -> tuple[float, fl
 
 def tobit(left: float | None = None, right: float | None = None) -> Family:
     """A gaussian response, recorded as the limit whenever it passes one."""
-    low, high = censoring_limits(left, right)
+    low, high = _limits(left, right)
     if not low < high:
         raise SpecificationError(f"left must be below right, but they are {low:g} and {high:g}.")
 
@@ -61,7 +68,8 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
             _overshoot(low, mean, sigma) - _overshoot(high, mean, sigma)
         )
 
-    limits = [f"{word} at {at:.15g}" for word, at in (("left", low), ("right", high)) if math.isfinite(at)]
+    limits = {side: at for side, at in (("left", low), ("right", high)) if math.isfinite(at)}
+    places = " and ".join(f"{side} at {at:.15g}" for side, at in limits.items()) or "nowhere"
     return Family(
         "tobit",
         logpdf,
@@ -73,9 +81,13 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
         censoring=censoring,
         valid=lambda y: (y >= low) & (y <= high),
         support=f"from left = {low:.15g} to right = {high:.15g}, with censored values recorded as the limit",
-        note=f"Censored {' and '.join(limits) or 'nowhere'}. Coefficients are for the uncensored response.",
-        advice=ALL_CENSORED,
-        uses_jax=False,
+        traits=Traits(
+            summary="Mean eta before censoring at fixed limits",
+            note=f"Censored {places}. Coefficients are for the uncensored response.",
+            advice=ALL_CENSORED,
+            build=tobit,
+            censored_at=limits,
+        ),
     )
 
 
@@ -103,6 +115,9 @@ def _guess_log_shape(y: Array, eta: Array, event: Any = None) -> list[float]:
 
 
 def weibull(event: str | None = None) -> Family:
+    which = "No time is censored; set event if some are."
+    if event is not None:
+        which = f"Times are censored where {event} is 0 or false."
     return Family(
         "weibull",
         weibull_logpdf,
@@ -115,16 +130,13 @@ def weibull(event: str | None = None) -> Family:
         censoring=None if event is None else lambda y, event: 1 - event,
         valid=lambda y, event=None: y > 0,
         support="a time above zero",
-        advice=ALL_CENSORED,
-        note="The coefficients are log time ratios, so a positive one means later failure. "
-        + (
-            "No time is censored; set event if some are."
-            if event is None
-            else f"Times are censored where {event} is 0 or false."
+        traits=Traits(
+            summary="Survival exp(-(t / exp(eta))^shape)",
+            note=f"The coefficients are log time ratios, so a positive one means later failure. {which}",
+            advice=ALL_CENSORED,
+            build=weibull,
         ),
-        uses_jax=False,
     )
 
 
-TOBIT = Template("tobit", tobit, ("offset", "left", "right"))
-WEIBULL = Template("weibull", weibull, ("offset", "event"))
+TOBIT, WEIBULL = tobit(), weibull()

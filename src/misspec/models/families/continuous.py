@@ -7,11 +7,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from misspec.core.arrays import Array
-from misspec.models.families.family import Family
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index_terms import Partials
 
+__all__ = ["BETA", "GAMMA", "GAUSSIAN"]
+
 TINY = np.finfo(float).tiny
+"""Stands in for a draw that underflows to zero."""
 
 
 def gaussian_logpdf(y: Array, mean: Any, log_sigma: Any) -> Any:
@@ -72,9 +75,12 @@ GAUSSIAN = Family(
     mean=lambda mean, log_sigma: mean,
     guess=lambda y: [y],
     guess_auxiliary=lambda y, mean: [0.5 * np.log(np.mean((y - mean) ** 2) or 1.0)],
-    uses_jax=False,
-    derivatives=gaussian_derivatives,
-    least_squares=True,
+    traits=Traits(
+        summary="Mean eta",
+        aliases=("normal", "linear", "ols"),
+        derivatives=gaussian_derivatives,
+        least_squares=True,
+    ),
 )
 
 GAMMA = Family(
@@ -87,7 +93,7 @@ GAMMA = Family(
     guess_auxiliary=lambda y, eta: [-np.log(2 * np.mean(exp_remainder(np.log(y) - eta)) or 1.0)],
     valid=lambda y: y > 0,
     support="above zero (the poisson family also fits a log link, and allows zeros)",
-    uses_jax=False,
+    traits=Traits(summary="Mean exp(eta), variance mean² / shape"),
 )
 
 BETA = Family(
@@ -100,5 +106,5 @@ BETA = Family(
     guess_auxiliary=_guess_log_precision,
     valid=lambda y: (y > 0) & (y < 1),
     support="strictly between 0 and 1",
-    uses_jax=False,
+    traits=Traits(summary="Mean expit(eta), variance mean (1 - mean) / (1 + precision)"),
 )

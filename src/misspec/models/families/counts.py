@@ -7,10 +7,13 @@ import numpy as np
 from scipy.special import gammaln
 
 from misspec.core.arrays import Array
-from misspec.models.families.family import Family
+from misspec.models.families.columns import is_count
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import Jet, value_of, where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index_terms import Partials
+
+__all__ = ["NEGBIN", "POISSON"]
 
 LARGE_COUNT = 1e5
 """From here on the usual terms of a log-probability cancel, and Loader's saddle-point form takes over."""
@@ -87,10 +90,6 @@ def by_count(function: Callable[..., Any], y: Array, *shared: Any) -> Any:
     return table.mapped(lambda values: values.take(places)) if isinstance(table, Jet) else table.take(places)
 
 
-def is_count(y: Array) -> Array:
-    return (y >= 0) & (y == np.round(y))
-
-
 def _guess_log_mean(y: Array) -> list[Array]:
     return [np.log((y + (y.mean() or 1.0)) / 2)]
 
@@ -134,8 +133,7 @@ POISSON = Family(
     valid=lambda y: y >= 0,
     support="zero or more",
     discrete=True,
-    uses_jax=False,
-    derivatives=poisson_derivatives,
+    traits=Traits(summary="Mean exp(eta)", derivatives=poisson_derivatives),
 )
 
 NEGBIN = Family(
@@ -149,6 +147,9 @@ NEGBIN = Family(
     valid=is_count,
     support="a whole number, zero or more (the poisson family also fits other amounts)",
     discrete=True,
-    limits={"log_alpha": POISSON},
-    uses_jax=False,
+    traits=Traits(
+        summary="Mean exp(eta), variance mean + alpha mean²",
+        aliases=("negative_binomial",),
+        limits={"log_alpha": POISSON},
+    ),
 )

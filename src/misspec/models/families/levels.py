@@ -10,12 +10,16 @@ from scipy.special import expit, logit, softmax
 
 from misspec.core.arrays import Array
 from misspec.errors import LimitError
-from misspec.models.families.family import Family, Template
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import total, value_of, where
 from misspec.models.families.special import exp, log, log1m_exp, log1p_exp
 
-MOST_NOMINAL_LEVELS = 30
-MOST_ORDINAL_LEVELS = 100
+__all__ = ["MULTINOMIAL", "ORDERED_LOGIT"]
+
+MOST_NOMINAL_LEVELS, MOST_ORDINAL_LEVELS = 30, 100
+"""Each level adds a predictor, and every pair and triple of those has a derivative."""
+SOME_LEVELS = ("0", "1", "2")
+"""Stand in until the response has been read."""
 
 
 def multinomial_logpdf(y: Array, *etas: Any) -> Any:
@@ -52,7 +56,7 @@ def ordered_probabilities(eta: Array, *later: Array) -> Array:
     return np.stack(each, axis=-1)
 
 
-def multinomial(levels: tuple[str, ...]) -> Family:
+def multinomial(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
     _check_count("multinomial", levels, MOST_NOMINAL_LEVELS)
 
     def guess(y: Array) -> list[Array]:
@@ -71,13 +75,17 @@ def multinomial(levels: tuple[str, ...]) -> Family:
         mean=multinomial_probabilities,
         guess=guess,
         discrete=True,
-        note=f"Each level's terms are its log-odds against {levels[0]!r}. Set levels to change the base.",
-        levels=levels,
-        uses_jax=False,
+        support=f"one of up to {MOST_NOMINAL_LEVELS} levels",
+        traits=Traits(
+            summary="The log-odds of each level against the first",
+            note=f"Each level's terms are its log-odds against {levels[0]!r}. Set levels to change the base.",
+            build=multinomial,
+            levels=levels,
+        ),
     )
 
 
-def ordered_logit(levels: tuple[str, ...]) -> Family:
+def ordered_logit(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
     _check_count("ordered_logit", levels, MOST_ORDINAL_LEVELS)
     first, *later = (f"{a}|{b}" for a, b in itertools.pairwise(levels))
 
@@ -94,10 +102,14 @@ def ordered_logit(levels: tuple[str, ...]) -> Family:
         guess=lambda y: [np.full(len(y), -cuts(y)[0])],
         guess_auxiliary=lambda y, eta: list(cuts(y)[1:] - cuts(y)[0]),
         discrete=True,
-        note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
-        levels=levels,
-        cutpoint=first,
-        uses_jax=False,
+        support=f"one of up to {MOST_ORDINAL_LEVELS} ordered levels",
+        traits=Traits(
+            summary="The log-odds of a level or a lower one is its cutpoint - eta",
+            note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
+            build=ordered_logit,
+            levels=levels,
+            cutpoint=first,
+        ),
     )
 
 
@@ -119,5 +131,4 @@ def _check_count(name: str, levels: tuple[str, ...], most: int) -> None:
         )
 
 
-MULTINOMIAL = Template("multinomial", multinomial, ("levels",), "nominal")
-ORDERED_LOGIT = Template("ordered_logit", ordered_logit, ("offset", "levels"), "ordinal")
+MULTINOMIAL, ORDERED_LOGIT = multinomial(), ordered_logit()

@@ -10,12 +10,16 @@ from scipy.special import expit, logit
 from misspec.core.arrays import Array
 from misspec.models.families import counts
 from misspec.models.families.binary import LOGIT
+from misspec.models.families.columns import is_count
 from misspec.models.families.counts import NEGBIN, POISSON
-from misspec.models.families.family import Family
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import log1m_exp, log1p_exp, log_add_exp
 
+__all__ = ["HURDLE_NEGBIN", "HURDLE_POISSON", "ZINB", "ZIP"]
+
 PREFIX = "zero:"
+"""Of the names of the second part's terms."""
 
 
 def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
@@ -34,10 +38,13 @@ def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
         logpdf=logpdf,
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: np.exp(eta) * expit(-zero),
-        limits={**limits, PREFIX: count},
-        advice=f"If a {PREFIX} term is named, some rows have no excess zeros. Simplify that part, as in "
-        "y ~ x | 1, or use a hurdle family, which also allows too few zeros.",
-        note=f"The {PREFIX} terms are the log-odds of an excess zero.",
+        traits=Traits(
+            summary=f"A {count.name} count, or else an excess zero",
+            note=f"The {PREFIX} terms are the log-odds of an excess zero.",
+            advice=f"If a {PREFIX} term is named, some rows have no excess zeros. Simplify that part, as in "
+            "y ~ x | 1, or use a hurdle family, which also allows too few zeros.",
+            limits={**limits, PREFIX: count},
+        ),
     )
 
 
@@ -69,10 +76,14 @@ def hurdle(
         logpdf=logpdf,
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: chance(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
-        limits=limits,
-        advice=f"If a {PREFIX} term is named, look for rows with no zeros among them. Otherwise the positive "
-        "counts are all 1 in some group, or have too long a tail. Remove the term, or choose another family.",
-        note=f"The {PREFIX} terms are the {scale} of a count above zero.",
+        traits=Traits(
+            summary=f"Zero, or else a {count.name} count without its zeros",
+            note=f"The {PREFIX} terms are the {scale} of a count above zero.",
+            advice=f"If a {PREFIX} term is named, look for rows with no zeros among them. Otherwise the "
+            "positive counts are all 1 in some group, or have too long a tail. Remove the term, or choose "
+            "another family.",
+            limits=limits,
+        ),
     )
 
 
@@ -108,9 +119,8 @@ def _two_part(name: str, count: Family, guess_zero: Callable[[Array], Array]) ->
         parts=(("", 0), (PREFIX, 1)),
         guess=guess,
         guess_auxiliary=guess_auxiliary,
-        valid=counts.is_count,
+        valid=is_count,
         support="a whole number, zero or more",
-        derivatives=None,
     )
 
 

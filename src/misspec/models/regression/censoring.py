@@ -1,18 +1,15 @@
 """Count a regression's censored rows, and refuse a limit that the censored values narrowly miss."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
 from misspec.errors import DataError
-from misspec.models.families import Family
-from misspec.models.families.censored import censoring_limits
+from misspec.models.families.family import Family
 
-GLIMPSE_ROWS = 100_000
+HEAP_SEARCH_ROWS = 100_000
+"""A heap is sought among this many rows, spread over the sample."""
 NEAR = 0.02
 """Values within this share of the response's spread from the limit may crowd it."""
 FURTHER = 10
@@ -25,20 +22,19 @@ ROUNDING = 1e-12
 """A value within this share of the limit was meant to be at it."""
 
 
-def censoring_notes(family: Family, response: str, sample: Sample, options: Mapping[str, Any]) -> list[str]:
+def censoring_notes(family: Family, response: str, sample: Sample) -> list[str]:
     if (censoring := family.censoring) is None:
         return []
-    if family.name == "tobit":
-        block = sample.thinned(GLIMPSE_ROWS).table
-        low, high = censoring_limits(options.get("left"), options.get("right"))
-        _refuse_missed_limit(response, block, "left", low)
-        _refuse_missed_limit(response, block, "right", high)
+    if limits := family.traits.censored_at:
+        block = sample.thinned(HEAP_SEARCH_ROWS).table
+        for side, limit in limits.items():
+            _refuse_missed_limit(response, block, side, limit)
 
     def count(block: Block) -> Array:
         sides = censoring(block.columns["y"], **{name: block.columns[name] for name in family.columns})
         return np.bincount(np.sign(sides).astype(int) + 1, block.counts, minlength=3)
 
-    left, _, right = sample.total(count, GLIMPSE_ROWS)
+    left, _, right = sample.total(count, HEAP_SEARCH_ROWS)
     sides = [f"{rows:,.0f} on the {side}" for side, rows in (("left", left), ("right", right)) if rows]
     return [f"Censored rows: {' and '.join(sides) or 'none'}, of {sample.nobs:,}."]
 
@@ -47,8 +43,6 @@ def _refuse_missed_limit(response: str, block: Block, side: str, limit: float) -
     """A heap of values beside the limit, or at the end of the data with none at the limit, was censored."""
     y = block.columns["y"]
     is_inside = y != limit
-    if np.isinf(limit):
-        return
     distances, places = np.unique(np.abs(y[is_inside] - limit), return_inverse=True)
     if len(distances) < 2:
         return

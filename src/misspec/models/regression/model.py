@@ -12,23 +12,27 @@ from misspec.core.capabilities import LinearForm, Reduced, Response
 from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
 from misspec.core.sample import Sample
-from misspec.models.families import Family
-from misspec.models.families.follow_up import followed_up
+from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.start_values import start_values
 
-BLOCK_CELLS = 2**19
-BATCH_CELLS = 2**16
-DERIVATIVE_CELLS = 2**21
-VANISHED = -12.0
-AUXILIARY_STEP = 3.0
+DESIGN_CELLS_PER_BLOCK = 2**19
+"""Rows times parameters in a block."""
+RESPONSES_PER_BATCH = 2**16
+"""Rows times data sets in a block that is refitted."""
+DERIVATIVES_PER_BLOCK = 2**21
+"""The same, times the derivatives that each of those holds."""
+VANISHED_PREDICTOR = -12.0
+"""A log or a log-odds below this is as good as minus infinity."""
+LARGEST_AUXILIARY_STEP = 3.0
+"""Auxiliary parameters are mostly logs, so a longer step can overflow."""
 
 
 def rows_per_block(encoder: Encoder, n_parameters: int) -> int:
     """Few enough for the cache, and enough that matrix products run at full speed. Codes take less room."""
-    cells = BLOCK_CELLS * (4 if encoder.has_codes else 1)
+    cells = DESIGN_CELLS_PER_BLOCK * (4 if encoder.has_codes else 1)
     return min(max(cells // n_parameters, 2048), 2**15)
 
 
@@ -61,6 +65,11 @@ class Regression(Model):
             slices.append(slice(start, start := start + len(self.encoder.designs[part].names)))
         return slices
 
+    @property
+    def _first_auxiliary(self) -> int:
+        """Where the auxiliary parameters begin in theta, with or without formulas."""
+        return self.slices[-1 - len(self.family.traits.varying)].stop
+
     @functools.cached_property
     def basis(self) -> Array:
         basis = np.eye(len(self.names))
@@ -74,15 +83,17 @@ class Regression(Model):
     @functools.cached_property
     def hints(self) -> SolverHints:
         family = self.family
-        is_auxiliary = np.arange(len(self.names)) >= self.slices[-1].stop
+        is_auxiliary = np.arange(len(self.names)) >= self._first_auxiliary
         return SolverHints(
             rows_for=self._rows_for,
             batch_size=self._batch_size,
-            step_limits=np.where(is_auxiliary, AUXILIARY_STEP, np.inf) if family.auxiliary else None,
-            has_exact_start=family.least_squares,
-            has_cheap_gradient=not family.uses_jax,
+            step_limits=np.where(is_auxiliary, LARGEST_AUXILIARY_STEP, np.inf)
+            if is_auxiliary.any()
+            else None,
+            has_exact_start=family.traits.least_squares,
+            has_cheap_gradient=not family.traits.uses_jax,
             loglik_units=self._loglik_units,
-            advice={"no maximum": family.advice},
+            advice={"no maximum": family.traits.advice},
         )
 
     @property
@@ -93,7 +104,7 @@ class Regression(Model):
 
     @property
     def simulates_rows_alone(self) -> bool:
-        return "event" not in self.family.columns
+        return not any(rule.observed for rule in self.family.rules.values())
 
     def _batch_size(self, n_rows: int) -> int:
         by_rows = int(np.clip(2**19 // n_rows, 16, 128))
@@ -101,9 +112,9 @@ class Regression(Model):
 
     def _rows_for(self, batch: int) -> int:
         """Each pair of linear predictors has a derivative in every cell, and so has each triple."""
-        cells = max(DERIVATIVE_CELLS // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
+        cells = max(DERIVATIVES_PER_BLOCK // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
         most = rows_per_block(self.encoder, len(self.names))
-        return min(most, max(BATCH_CELLS // batch, 256), max(cells // batch, 16))
+        return min(most, max(RESPONSES_PER_BATCH // batch, 256), max(cells // batch, 16))
 
     def stored(self, block: Block) -> list[Stored]:
         """The transposed design of each linear predictor."""
@@ -136,15 +147,18 @@ class Regression(Model):
             np.broadcast_to(value, (size, len(block))) for value in self.predictors(theta[None], block)
         ]
         drawn = np.asarray(self.family.simulate(rng, *predictors, **self.extras(block)), dtype=float)
-        if "event" in self.family.columns:
-            return followed_up(rng, drawn, block.columns["y"], block.columns["event"], self.designs(block)[0])
+        for name, rule in self.family.rules.items():
+            if rule.observed:
+                return rule.observed(
+                    rng, drawn, block.columns["y"], block.columns[name], self.designs(block)[0]
+                )
         return {"y": drawn}
 
     def start(self, sample: Sample) -> Array:
         return start_values(self, sample)
 
     def _loglik_units(self, block: Block) -> Array | float:
-        return block.columns["y"] if self.is_quasi else np.inf if self.family.uses_jax else 1.0
+        return block.columns["y"] if self.is_quasi else np.inf if self.family.traits.uses_jax else 1.0
 
     def response(self, block: Block) -> Response:
         formula, family, y = self.encoder.formula, self.family, block.columns["y"]
@@ -159,18 +173,18 @@ class Regression(Model):
         )
 
     def linear_form(self, block: Block) -> LinearForm:
-        return LinearForm(
-            self.designs(block), block.columns.get("offset"), self.family.name, self.family.limiting
-        )
+        # With a formula for its dispersion, a law is not the limit of one that has none.
+        law = " ".join([self.family.name, *self.family.traits.varying])
+        return LinearForm(self.designs(block), block.columns.get("offset"), law, self.family.limiting)
 
     @property
     def dispersions(self) -> tuple[str, ...]:
-        return () if self.family.cutpoint else self.family.auxiliary
+        return () if self.family.cutpoint else self.names[self._first_auxiliary :]
 
     def is_effect(self, name: str) -> bool:
         parts = [prefix for prefix, part in self.family.parts if self.encoder.designs[part].has_intercept]
         intercepts = [f"{prefix}Intercept" for prefix in parts if not self.family.cutpoint]
-        return name not in (*intercepts, *self.family.auxiliary, self.family.cutpoint)
+        return name not in (*intercepts, *self.dispersions, *self.family.auxiliary, self.family.cutpoint)
 
     def empty_cells(self, flat: Array) -> list[str]:
         designs, standardisers = self.encoder.designs, self.encoder.standardisers
@@ -180,8 +194,8 @@ class Regression(Model):
         return list(dict.fromkeys(cells))
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
-        for name, limit in self.family.limits.items():
-            rest = replace(self, family=limit.on_parts(len(self.encoder.designs)))
+        for name in self.family.traits.limits:
+            rest = replace(self, family=(limit := self.family.limit(name)))
             where = f"where the {self.family.name} model is the {limit.name} model. This is that reduced fit"
             if name in self.family.auxiliary and moving.get(name, 0) < 0:
                 note = (
@@ -192,7 +206,7 @@ class Regression(Model):
             lost = [term for term in self.names if term not in rest.names]
             if name not in self.family.auxiliary and any(term in moving for term in lost):
                 note = (
-                    f"The chance that the {name} terms describe is on its boundary at 0 in every row, "
+                    f"What the {name} terms describe is on its boundary at 0 in every row, "
                     f"{where}, so those terms have no estimates or tests."
                 )
                 boundary = dict.fromkeys(lost[:1] if lost[0] == f"{name}Intercept" else lost, -np.inf)
@@ -203,6 +217,6 @@ class Regression(Model):
         """Whether the predictor with this prefix is as good as minus infinity in every row."""
         j = [start for start, _ in self.family.parts].index(prefix)
         return not sample.total(
-            lambda block: np.count_nonzero(self.predictors(theta[None], block)[j] > VANISHED),
+            lambda block: np.count_nonzero(self.predictors(theta[None], block)[j] > VANISHED_PREDICTOR),
             self.hints.block_rows,
         )

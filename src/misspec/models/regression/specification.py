@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,43 +23,38 @@ from misspec.io.columns.levels import numbers_behind
 from misspec.io.data import as_table
 from misspec.io.rows import Rows, SamplingColumns, scan_rows
 from misspec.io.table import Columns
-from misspec.models.families import Family, find_family
+from misspec.models.families.family import Family, find_family
 from misspec.models.regression.aliasing import without_redundant_columns
 from misspec.models.regression.censoring import censoring_notes
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
-from misspec.models.regression.options import check_rows, column_options, completed, given_options
+from misspec.models.regression.options import check_rows, configured, with_auxiliary_formulas
 from misspec.models.regression.outcomes import level_names, read_outcomes
 from misspec.models.regression.standardise import NullSpace, learn_standardiser
 from misspec.models.specification import Bound
 
 
-@dataclass(frozen=True, eq=False)
 class FormulaModel:
     """The arguments of `fit` that specify a regression."""
 
-    formula: str
-    family: str | Family | None = None
-    offset: str | None = None
-    success: Any = None
-    trials: str | int | None = None
-    event: str | None = None
-    left: float | None = None
-    right: float | None = None
-    levels: Sequence[Any] | None = None
+    def __init__(self, formula: str, family: str | Family | None = None, **options: Any) -> None:
+        self.formula, self.family = formula, find_family(family)
+        self.given = {name: value for name, value in options.items() if value is not None}
 
     def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
-        choice, table = find_family(self.family), as_table(data)
-        options = {name: value for name, value in vars(self).items() if name not in ("formula", "family")}
-        given = given_options(choice, options, table.names)
+        table, given = as_table(data), self.given
+        family = configured(self.family, given, table.names)
         expressions = {
-            role: parse_expression(role, text, table.names)
-            for role, text in column_options(choice, given).items()
+            role: parse_expression(role, given[role], table.names)
+            for role in ("offset", *family.columns)
+            if role in given
         }
         others = [name for factor in expressions.values() for name in factor.variables]
-        formula = parse_formula(self.formula, table.names, (*sampling.names(), *others))
+        reserved = (*sampling.names(), *others)
+        written = parse_formula(self.formula, table.names, reserved)
+        formula = with_auxiliary_formulas(written, family, given, table.names, reserved)
 
-        has_labels = choice.response != "numbers"
+        has_labels = family.response != "numbers"
         as_labels = formula.categories | set(formula.response.variables if has_labels else ())
         expressions = {"y": formula.response, **expressions}
         factors = [*expressions.values(), *formula.factors[1:]]
@@ -75,15 +70,18 @@ class FormulaModel:
         outcomes, notes = None, list[str]()
         if has_labels:
             response = evaluate_column(formula.response, rows.columns, rows.positions, rows.state)
-            outcomes, notes = read_outcomes(choice.response, formula.response.expr, response, given)
-        family = completed(choice, given, level_names(outcomes))
-        _check_parts(formula, family)
-        family = family.on_parts(len(formula.parts))
-        notes += filter(None, [family.note])
+            outcomes, notes = read_outcomes(family.response, formula.response.expr, response, given)
+        if family.traits.build and family.levels:
+            family = family.traits.build(levels=level_names(outcomes))
+        n_written = len(written.parts)
+        _check_parts(formula, n_written, family)
+        family = family.on_parts(n_written).with_formulas(range(n_written, len(formula.parts)))
+        notes += filter(None, [family.traits.note])
         designs = tuple(
             Design.learn(part, rows.columns, rows.state, rows.sample.n_rows) for part in formula.parts
         )
         is_quasi = family.discrete and not has_labels and _has_fractions(formula.response, rows)
+        counts = [name for name, rule in family.rules.items() if rule.is_count]
         encoder = Encoder(
             formula,
             designs,
@@ -93,7 +91,7 @@ class FormulaModel:
             dtypes={name: values.dtype for name, values in rows.columns.items()},
             dates=dates,
             row_dependent=row_dependent,
-            counts=("trials", "y") if family.discrete and not is_quasi else ("trials",),
+            counts=[*counts, "y"] if family.discrete and not is_quasi else counts,
         )
         encoder = _with_distinct_names(family, encoder)
         if not any(map(_may_have_empty_cells, designs)):
@@ -101,14 +99,14 @@ class FormulaModel:
         encoder, sample = _encoded(rows, family, encoder)
         _check_count(family, encoder, rows.sample.nobs)
         notes += (redundancy.note for redundancy in encoder.redundancies)
-        notes += censoring_notes(family, formula.response.expr, sample, given)
+        notes += censoring_notes(family, formula.response.expr, sample)
         if is_quasi:
             notes.append(
                 "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
             )
         model = Regression(family, encoder, is_quasi)
         return Bound(
-            model, sample, (*rows.notes, *notes, *_how_columns_were_read(encoder, rows)), rows.groups
+            model, sample, (*rows.notes, *notes, *_how_columns_were_read(family, encoder, rows)), rows.groups
         )
 
 
@@ -167,11 +165,11 @@ def _encoded(rows: Rows, family: Family, raw: Encoder) -> tuple[Encoder, Sample]
     return encoder, sample.edit(lambda block: encoder.standardise(block.columns), block_rows)
 
 
-def _check_parts(formula: Formula, family: Family) -> None:
+def _check_parts(formula: Formula, n_written: int, family: Family) -> None:
     allowed = 1 + max(part for _, part in family.parts)
-    if len(formula.parts) > allowed:
+    if n_written > allowed:
         raise SpecificationError(
-            f"The formula has {len(formula.parts)} parts separated by |, but the {family.name} family takes "
+            f"The formula has {n_written} parts separated by |, but the {family.name} family takes "
             f"{allowed}. For groups of dependent rows, set cluster."
         )
     if not all(formula.parts):
@@ -216,10 +214,10 @@ def _check_count(family: Family, encoder: Encoder, nobs: int) -> None:
         )
 
 
-def _how_columns_were_read(encoder: Encoder, rows: Rows) -> Iterator[str]:
+def _how_columns_were_read(family: Family, encoder: Encoder, rows: Rows) -> Iterator[str]:
     for role, factor in encoder.expressions.items():
         if role != "y":
-            verb = {"event": "column is", "trials": "are"}.get(role, "is")
+            verb = "is" if role == "offset" else family.rules[role].label
             yield f"The {role} {verb} {factor.expr}."
     codings = {coding.factor.expr: coding for design in encoder.designs for coding in design.codings}
     if numbers := [name for name, values in rows.columns.items() if not isinstance(values, pd.Categorical)]:

@@ -11,9 +11,10 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families import GAMMA, GAUSSIAN, NEGBIN, POISSON, Family
 from misspec.models.families.binary import log_choose
-from misspec.models.families.counts import simulate_negbin
+from misspec.models.families.continuous import GAMMA, GAUSSIAN
+from misspec.models.families.counts import NEGBIN, POISSON, simulate_negbin
+from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import smooth, where
 from misspec.models.families.special import exp, log, log1m_exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 
@@ -38,7 +39,7 @@ def glm_family(theirs: Any) -> Family:
         mean=lambda eta, *others, trials=1: trials * theirs.link.inverse(eta),
         guess=lambda y, trials=1: [np.full(len(y), theirs.link(np.mean(y / trials)))],
         discrete=law.discrete,
-        uses_jax=False,
+        traits=Traits(),
     )
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families import CLOGLOG, Family
+from misspec.models.families.binary import CLOGLOG
+from misspec.models.families.family import Family
 from misspec.models.families.zeros import hurdles
 from misspec.models.regression.outcomes import as_typed
 from misspec.models.statsmodels.glm import glm_family
