@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import misspec as ms
 from misspec.inference.misspecification import simulation
+from misspec.inference.monte_carlo import rank_pvalue
 
 FORMULA = "y ~ x + z"
 RIGHT = {
@@ -51,7 +52,7 @@ def test_stopping_early_keeps_the_level_at_every_level():
             estimate,
             np.random.default_rng([1, seed]).random((1, 1)),
             lambda sample, theta, rng: rng.random((len(theta), 1)),
-            lambda found: simulation.rank_pvalue(found[:, 0]),
+            lambda found: rank_pvalue(found[:, 0]),
             count=199,
             may_stop=True,
             rng=seed,
@@ -278,7 +279,7 @@ def test_a_likelihood_with_no_simulator_gets_the_multipliers_of_its_family():
 def test_slopes_from_a_share_of_a_large_sample_give_the_same_evidence(monkeypatch):
     fit = ms.fit(FORMULA, table(overdispersed, 100_000), "poisson", cov="sandwich")
     quick = ms.check(fit, method="multipliers").directions.z.sort_index()
-    monkeypatch.setattr("misspec.inference.misspecification.multipliers.SLOPE_ROWS", 10**6)
+    monkeypatch.setattr("misspec.inference.calibration.SLOPE_ROWS", 10**6)
     full = ms.check(fit, method="multipliers").directions.z.sort_index()
     assert not quick.equals(full)
     assert_allclose(quick, full, rtol=0.03, atol=0.05)

@@ -106,7 +106,7 @@ def test_closed_form_variances_match_draws_from_the_model(family, monkeypatch):
     fit = ms.fit(FORMULA, data, family, **({"trials": 6} if family == "binomial" else {}))
     exact = statistic_of(fit, variance="model").statistic
     monkeypatch.setattr("misspec.inference.misspecification.statistic.has_null_moments", lambda _: False)
-    monkeypatch.setattr("misspec.inference.misspecification.statistic.MODEL_DRAWS", 500_000)
+    monkeypatch.setattr("misspec.inference.calibration.MODEL_VARIANCE_DRAWS", 500_000)
     drawn = statistic_of(fit, variance="model").statistic
     assert drawn != exact
     assert drawn == pytest.approx(exact, rel=0.1)

@@ -245,7 +245,7 @@ def test_many_weights_share_a_draw_without_changing_the_test(monkeypatch):
 
     pair = gaussian("y ~ C(g)"), gaussian("y ~ C(h) + c")
     pooled = ms.compare(*pair)
-    monkeypatch.setattr(shi, "DIMENSIONS", 64)
+    monkeypatch.setattr(shi, "SHI_DIMENSIONS", 64)
     monkeypatch.setattr(shi, "_normal_draws", shi._normal_draws.__wrapped__)
     assert len(pooled.weights) > 48
     assert ms.compare(*pair).pvalue == pytest.approx(pooled.pvalue, abs=0.01)

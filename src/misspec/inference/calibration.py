@@ -37,3 +37,99 @@ MOST_FAILED_RESAMPLE_SHARE = 0.025
 """Failures tend to be the extreme resamples, so this share could be a whole tail of a 95% interval."""
 AGREEING_ERROR_RATIO = 1.15
 """Errors within this factor of the bootstrap's agree with it. It moves a 95% interval to 91% or 97.6%."""
+
+# Which method `check` and `gimt` take. These are conventions, which trade time against power.
+# studies/misspecification.py measures the level of each method.
+
+WORK_PER_SQUARED_PARAMETER = 1 / 1000
+"""The work of a refit is n (1 + this k^2)."""
+CHECK_SIMULATION_WORK = 10_000
+"""The most work for which `check` simulates by default."""
+GIMT_SIMULATION_WORK = 200_000
+"""The same for `gimt`."""
+WIDE_ROWS_PER_PARAMETER = 25
+"""With fewer observations for each parameter, simulation is worth any work."""
+MOST_STUDENTISED_PARAMETERS = 12
+"""The variance of all of B - A under the model costs n k^4."""
+FEWEST_CHI_SQUARE_ROWS = 5000
+"""The chi-square laws are tried from this many observations."""
+MOST_CHI_SQUARE_ROWS = 400_000
+"""And up to this many."""
+MOST_CHI_SQUARE_WORK = 10**9
+"""And up to this many times the squared number of entries of B - A."""
+MOST_EXCESS_VARIANCE = 0.05
+"""The share by which a statistic's variance may exceed that of its chi-square law."""
+ALL_PAIRS_PARAMETERS = 16
+"""With more parameters, only the diagonal and the first row of B - A are tested."""
+ALL_PAIRS_CELLS = 20_000_000
+"""The same if the observations times the entries of B - A pass this."""
+
+# Simulated p-values. These are conventions, and any values keep the level exact.
+# studies/misspecification.py measures the power, and studies/selection.py the test on a boundary.
+
+SIMULATIONS = 199
+"""How many data sets are simulated by default."""
+WIDE_SIMULATIONS = 59
+"""How many for a wide model that is more work than CHECK_SIMULATION_WORK."""
+FEWEST_SIMULATIONS = 19
+"""With fewer, no p-value can be as low as 0.05."""
+EARLY_LOOKS = (39, 99)
+"""After this many data sets, if it is under half of all, simulation may stop."""
+STOPPING_PVALUE = 0.1
+"""It stops if the p-value is above this by (1 - this) / sqrt(data sets)."""
+MOST_ATTEMPTS_PER_DRAW = 5
+"""Where refits fail, how many data sets are tried for each one that was asked for."""
+TAIL_STATISTICS = 8
+"""How many of the largest simulated statistics give the scale of their tail."""
+MODEL_VARIANCE_DRAWS = 40_000
+"""About how many responses are drawn to find the model's variance, where it has no closed form."""
+MOST_BOUNDARY_ROWS = 25_000
+"""The law of a likelihood ratio has long settled at this size, so larger samples are thinned to it."""
+
+# The multiplier test: studies/misspecification_dependent.py.
+
+FEWEST_MULTIPLIER_UNITS = 10
+"""The test is refused with fewer independent units."""
+FEWEST_MULTIPLIER_ROWS_PER_PARAMETER = 10
+"""And with fewer observations for each parameter."""
+RUN_ROWS_PER_LAG = 3
+"""A time series is cut into runs of this many times lags + 1 rows, which are taken as independent."""
+MOST_RUNS = 4096
+"""Runs are longer if there would be more than about this many. A convention."""
+UNSEEN_UNIT_FACTOR = 1.25
+"""The size of the added unit, beside the largest one that opposes the departure."""
+UNSEEN_SCORE_FACTOR = 2.0
+"""Its size beside the largest of all, where the scores seem too small: squares have no upper limit."""
+DEFICIT_TRACE = 0.5
+"""The scores seem too small where tr(L (B - A)) opposes tr(L A), and that is beyond this. A convention."""
+MOST_SKEW_GAIN = 0.5
+"""The most that a favourable skew adds to z."""
+BIAS_FACTOR = 1.5
+"""A departure is excused by this many times its estimated bias."""
+NEGLIGIBLE_BIAS = 0.07
+"""The bias is ignored if k / sqrt(units), its usual size in standard errors, is below this."""
+BIAS_NUDGE = 0.05
+"""How far weights are moved to estimate the bias. A convention."""
+BIAS_NUDGES = (2, 32)
+"""The fewest and most sets of moved weights, as time allows. A convention."""
+SLOPE_ROWS = 20_000
+"""The fewest rows of a large sample from which the slopes in theta are found. A convention."""
+SLOPE_ROWS_PER_PARAMETER = 50
+"""How many are added for each parameter. A convention."""
+
+# Model comparison: studies/selection.py.
+
+SHI_DRAWS = 2**14
+"""From the limit law of Shi's statistic. The least p-value is one over this. A convention."""
+SHI_DIMENSIONS = 48
+"""The largest weights get a normal draw each. The rest share the last one. A convention."""
+SHI_SIGMAS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5)
+"""How far apart the best fits may be. The test is calibrated for the worst of these. A convention."""
+SHI_CRITICAL_MARGIN = 0.1
+"""How far the critical value may be above the normal one. A convention."""
+SHI_ABSORBED_NOISE = 0.02
+"""That margin covers a variance with 50 degrees of freedom, so only noise beyond 1 / 50 counts."""
+MOST_WEIGHT_DF = 100_000
+"""Past these degrees of freedom, the noise in a nested test's weights is ignored. A convention."""
+MOST_LONE_PARAMETERS = 2
+"""Each parameter that rests on one cluster overfits it unpenalised. So few cannot make a test reject."""

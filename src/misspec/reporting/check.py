@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from misspec.inference.misspecification.results import (
-    LEVEL,
-    NOT_TESTABLE,
-    Check,
-    MisspecificationTest,
-)
+from misspec.inference.misspecification.results import LEVEL, NOT_TESTABLE, Check, MisspecificationTest
 from misspec.reporting.figures import BLUE, GREY, RED, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
 
-MOST_PARAMETERS = 25
-MOST_DIRECTIONS = 6
+PARAMETERS_SHOWN = 25
+"""The most rows in the table of parameters, and in the plot."""
+DIRECTIONS_SHOWN = 6
+"""The most rows in the table of directions."""
 
 
 def summarise(result: Check) -> Summary:
@@ -27,7 +24,7 @@ def summarise(result: Check) -> Summary:
         shown = _shown(result)
         rows = [[name, number(row.ratio, 3), pvalue(row.pvalue)] for name, row in shown.iterrows()]
         body += [basis(result), Table(["", "robust / classical se", "adjusted p"], rows)]
-        if len(found := result.directions[result.directions.pvalue <= LEVEL].head(MOST_DIRECTIONS)):
+        if len(found := result.directions[result.directions.pvalue <= LEVEL].head(DIRECTIONS_SHOWN)):
             rows = [
                 [name, number(row.departure, 3), number(row.z, 3), pvalue(row.pvalue)]
                 for name, row in found.iterrows()
@@ -71,7 +68,7 @@ def _shown(result: Check) -> Any:
     """The parameters in their own order, cut down to those with the strongest evidence."""
     table = result.parameters
     order = np.lexsort((-np.abs(table.ratio - 1), table.pvalue))
-    return table.iloc[np.sort(order[:MOST_PARAMETERS])]
+    return table.iloc[np.sort(order[:PARAMETERS_SHOWN])]
 
 
 def plot(result: Check, ax: Any = None) -> Any:

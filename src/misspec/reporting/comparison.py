@@ -12,7 +12,9 @@ from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
 from misspec.reporting.tables import described
 
 MOST_BARS = 400
+"""The most units that the plot draws."""
 LONGEST_NAME = 48
+"""In characters, on a plot."""
 
 
 def summarise(result: Comparison | RatioTest) -> Summary:
@@ -31,7 +33,7 @@ def summarise(result: Comparison | RatioTest) -> Summary:
 def size_of(result: Comparison) -> str:
     sample = result.pair.sample
     size = f"{result.nobs:,} {result.fits[0].estimate.model.observations}"
-    if len(sample.sampling.clusters) == 2:
+    if sample.sampling.is_two_way:
         return f"{size}, clustered by {' and '.join(sample.sampling.clusters)}"
     if sample.sampling.clusters:
         return f"{size} in {result.n_clusters:,} clusters of {sample.sampling.clusters[0]}"
@@ -71,13 +73,9 @@ def _tests(tests: list[RatioTest]) -> Table:
 
 def _criteria(result: Comparison) -> Table:
     level = f"{100 * (1 - result.alpha):g}%"
-    header = [
-        "",
-        "first",
-        "second",
-        "difference",
-        *[f"{level} low", f"{level} high"] * (result.larger is None),
-    ]
+    header = ["", "first", "second", "difference"]
+    if result.larger is None:
+        header += [f"{level} low", f"{level} high"]
     rows = [
         [str(name).upper(), *(f"{value:,.2f}" for value in row.iloc[: len(header) - 1])]
         for name, row in result.criteria.iterrows()
@@ -87,11 +85,8 @@ def _criteria(result: Comparison) -> Table:
 
 def _cautions(result: Comparison) -> list[str]:
     cautions = []
-    if (
-        result.relation == "non-nested"
-        and result.variance_test
-        and result.variance_test.pvalue > result.alpha
-    ):
+    variance_test = result.variance_test if result.relation == "non-nested" else None
+    if variance_test and variance_test.pvalue > result.alpha:
         cautions.append(
             "The variance test does not show that the two best fits differ. If they do not, Vuong's z and "
             "the intervals are not valid. Shi's test still is."

@@ -11,7 +11,8 @@ from misspec.reporting.figures import BLUE, GREY, axes
 from misspec.reporting.summary import Summary, Table, pvalue
 from misspec.reporting.tables import described
 
-MOST_PAIRS = 15
+PAIRS_SHOWN = 15
+"""With more pairs, their table is left out."""
 
 
 def summarise(result: Ranking) -> Summary:
@@ -23,7 +24,7 @@ def summarise(result: Ranking) -> Summary:
         "and nested pairs have none.",
         *result.notes,
     ]
-    if len(result.pairs) <= MOST_PAIRS:
+    if len(result.pairs) <= PAIRS_SHOWN:
         body.append(_pairs(result))
     else:
         notes.append(f"The {len(result.pairs):,} pairwise tests are in .pairs, and in the JSON.")
@@ -52,13 +53,8 @@ def _pairs(result: Ranking) -> Table:
     for row in result.pairs.itertuples():
         bound = "<=" * result.comparisons[row.first, row.second].test.is_bound
         closer = str(places.get(row.closer, "cannot tell"))
-        cells = [
-            row.relation,
-            row.method,
-            bound + pvalue(row.pvalue),
-            bound + pvalue(row.adjusted_pvalue),
-            closer,
-        ]
+        pvalues = [bound + pvalue(p) for p in (row.pvalue, row.adjusted_pvalue)]
+        cells = [row.relation, row.method, *pvalues, closer]
         rows.append((sorted((places[row.first], places[row.second])), cells))
     header = ["pair", "relation", "test", "p", "Holm p", "closer"]
     return Table(header, [[f"{a} and {b}", *cells] for (a, b), cells in sorted(rows)], 3)

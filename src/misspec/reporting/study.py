@@ -10,6 +10,7 @@ from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, RED, axes, lite
 from misspec.reporting.summary import Summary, Table
 
 STYLES = tuple(itertools.product(("-", "--", ":"), (BLUE, ORANGE, GREEN, RED)))
+"""The line and colour of each test's curve."""
 
 
 def summarise(result: Study) -> Summary:

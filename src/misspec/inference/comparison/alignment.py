@@ -17,6 +17,7 @@ from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 
 ROWS_AT_ONCE = 2**18
+"""The size of a block for checks that evaluate no model."""
 
 
 def numberings(first: Sample, second: Sample) -> Iterator[Array | None]:
@@ -87,7 +88,7 @@ def on_common_rows(first: Fit, second: Fit, numbering: Array | None) -> tuple[Fi
 def _refitted(fit: Fit, is_kept: Array) -> Fit:
     remedy = "Drop the rows that either model lacks a value for, and fit both again."
     sample = fit.estimate.sample.subset(lambda block: block.take(np.flatnonzero(is_kept[block.rows])))
-    lags = fit.covariance.lags
+    lags = fit.sampling.lags
     try:
         found = estimate(fit.estimate.specified, sample, None if fit.boundary else fit.estimate.theta)
         return replace(

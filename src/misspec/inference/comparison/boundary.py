@@ -11,27 +11,26 @@ import numpy as np
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import cannot_simulate, simulator_of
-from misspec.core.progress import progress
-from misspec.core.resampling import over_batches
 from misspec.core.sample import Sample
 from misspec.core.units import Units
 from misspec.errors import InferenceError
 from misspec.estimation.newton import maximise
+from misspec.inference import calibration
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.nested import ratio_statistic
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import SimulatedTest
 from misspec.inference.comparison.rivals import Side
+from misspec.inference.monte_carlo import Replicates, rank_pvalue, seed_and_children
 
-MOST_ROWS = 25_000
-"""The law of the statistic has long settled at this size, so larger samples are thinned to it."""
-PRECISION = 1e-3
+RATIO_PRECISION = 1e-3
 """Each refit's log-likelihood is found to within this share of the observed ratio."""
 
 
 def boundary_test(
     pair: Pair, moments: Moments, larger: int, n_simulations: int, rng: Seed, executor: Any
-) -> SimulatedTest:
+) -> tuple[SimulatedTest, tuple[str, ...]]:
+    """The test, and notes on its simulations."""
     large, small = pair.sides[larger], pair.sides[1 - larger]
     if reason := "Its response is transformed." if pair.has_jacobian else cannot_simulate(small.model):
         raise InferenceError(
@@ -39,14 +38,12 @@ def boundary_test(
             f"simulate from it. {reason}"
         )
     observed = ratio_statistic(pair, moments, larger)
-    enough = PRECISION * max(observed / 2, 0.01)
+    enough = RATIO_PRECISION * max(observed / 2, 0.01)
     # Simulated responses depend neither on each other nor on the weights, as real ones may. Dividing the
     # ratio by its standard error gives a statistic whose law is the same either way.
-    is_studentised = (
-        bool(pair.sample.sampling.clusters or pair.sample.sampling.weights) or moments.lags is not None
-    )
+    is_studentised = not pair.sample.sampling.is_simple
     if is_studentised:
-        observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * PRECISION
+        observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * RATIO_PRECISION
     sample = _rows_to_simulate(pair.sample)
     responses = [side.response(sample.table) for side in (small, large)]
     renamed = {responses[0].column: responses[1].column} if responses[0] and responses[1] else {}
@@ -57,53 +54,43 @@ def boundary_test(
         outer = _batch(sample, large, {renamed.get(name, name): values for name, values in draws.items()})
         members = np.arange(size)
         low = maximise(small.model, inner, np.tile(small.theta, (size, 1)), members, enough=0.01 * enough)
-        high = maximise(large.model, outer, np.tile(_start(large, outer), (size, 1)), members, enough=enough)
-        gain = np.maximum(high.sums.loglik - low.sums.loglik, 0)
+        start = large.model.start(outer.map(lambda block: block.as_drawn(0)))
+        high = maximise(large.model, outer, np.tile(start, (size, 1)), members, enough=enough)
+        difference = high.sums.loglik - low.sums.loglik
+        gain = np.where(np.isfinite(difference), np.maximum(difference, 0), np.nan)[:, None]
         if not is_studentised:
             return 2 * gain
-        variance = _variances(
-            outer, large, high.theta, small.model.evaluate(low.theta, inner.table, 0).loglik
-        )
-        return np.where(gain == 0, 0, gain / np.sqrt(variance))
+        rows = outer.table
+        ratios = large.model.evaluate(high.theta, rows, 0).loglik
+        ratios = Units(rows).sum(ratios - small.model.evaluate(low.theta, inner.table, 0).loglik)
+        return np.where(gain == 0, 0, gain / np.sqrt(ratios.var(axis=1, keepdims=True) * ratios.shape[1]))
 
-    most = min(side.model.hints.batch_size(sample.n_rows) for side in pair.sides)
-    batches = over_batches(statistics, n_simulations, most, rng, sample, executor)
-    simulated = np.concatenate(list(progress(batches, -(-n_simulations // most), "Simulating")))
-    beyond = int(np.count_nonzero(~(simulated < observed)))  # a refit that failed counts against rejection
-    return SimulatedTest(
-        f"Simulated {'studentised ' * is_studentised}likelihood ratio",
+    batch_size = min(side.model.hints.batch_size(sample.n_rows) for side in pair.sides)
+    replicates = Replicates(statistics, seed_and_children(rng), batch_size, sample, executor)
+    found = replicates.below(np.array([observed]), n_simulations)[:, 0]
+    pvalue = rank_pvalue(found)
+    test = SimulatedTest(
+        "Simulated studentised likelihood ratio" if is_studentised else "Simulated likelihood ratio",
         observed,
-        (beyond + 1) / (n_simulations + 1),
-        is_bound=beyond == 0,
-        n_simulations=n_simulations,
+        pvalue,
+        is_bound=pvalue == 1 / len(found),
+        n_simulations=len(found) - 1,
         n_rows=sample.n_rows,
     )
+    return test, replicates.notes()
 
 
 def _rows_to_simulate(sample: Sample) -> Sample:
-    """At most `MOST_ROWS` observations in memory, with each repeat of a row written out."""
-    thinned = sample.thinned(MOST_ROWS)
-    if len(sample.sampling.clusters) == 2:
+    """A limited number of observations in memory, with each repeat of a row written out."""
+    thinned = sample.thinned(calibration.MOST_BOUNDARY_ROWS)
+    if sample.sampling.is_two_way:
         thinned = min((thinned.clustered_by(way) for way in range(2)), key=lambda way: way.n_units)
     if (counts := thinned.table.counts) is None:
         return thinned
-    size = min(thinned.nobs, MOST_ROWS)
+    size = min(thinned.nobs, calibration.MOST_BOUNDARY_ROWS)
     rows = np.searchsorted(np.cumsum(counts), (np.arange(size) + 0.5) * thinned.nobs / size)
     return thinned.map(lambda block: replace(block.take(rows), counts=None))
 
 
 def _batch(sample: Sample, side: Side, draws: dict[str, Array]) -> Sample:
     return sample.map(lambda block: replace(side.own(block), draws=draws))
-
-
-def _start(side: Side, batch: Sample) -> Array:
-    """Where a fit to the first simulated data set would begin."""
-
-    return side.model.start(batch.map(lambda block: block.as_drawn(0)))
-
-
-def _variances(batch: Sample, side: Side, theta: Array, rival_loglik: Array) -> Array:
-    """For each data set, the variance of the log-likelihood ratio."""
-    units = Units(batch.table)
-    ratios = units.sum(side.model.evaluate(theta, batch.table, 0).loglik - rival_loglik)
-    return ratios.var(axis=1) * ratios.shape[1]

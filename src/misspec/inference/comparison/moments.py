@@ -11,6 +11,7 @@ from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
+from misspec.inference import calibration
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Sides, differences_and_scores, rows_for
 from misspec.inference.covariance.hac import long_run_sum
@@ -33,7 +34,6 @@ class Moments:
     """One over them by Satterthwaite's rule, which sees when a few units carry the variance."""
     inflation: float
     """With clusters, the jackknife variance of `lr` over `variance`, which overfitting makes too small."""
-    lags: int | None
 
     @property
     def penalties(self) -> Array:
@@ -43,15 +43,15 @@ class Moments:
 
 def moments_of(pair: Pair, lr: float) -> Moments:
     sample, sides = pair.sample, pair.sides
-    lags = max((f.covariance.lags for f in pair.fits if f.covariance.lags is not None), default=None)
+    lags = sample.sampling.lags
     df: float = sample.n_units - 1 if sample.sampling.clusters else math.inf
     k, both = len(sides[0].theta), sum(len(side.theta) for side in sides)
     roots = np.zeros((both, both))
     roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
     if lags is not None:
         products, noise, inflation = _long_run_products(sample, sides, lr, lags), 0.0, 1.0
-        df = 1.5 * sample.n_rows / (lags + 1)  # the equivalent degrees of freedom of Bartlett's window
-    elif len(sample.sampling.clusters) == 2:
+        df = calibration.BARTLETT_DF_FACTOR * sample.n_rows / (lags + 1)
+    elif sample.sampling.is_two_way:
         ways = [sample.clustered_by(way) for way in range(3)]
         each, noises, inflations = zip(*(_unit_products(way, sides, lr, roots) for way in ways), strict=True)
         (first, second, crossed), noise, inflation = each, max(noises), max(inflations)
@@ -65,7 +65,7 @@ def moments_of(pair: Pair, lr: float) -> Moments:
     own, other = factor[:k], factor[k:]
     weights = np.linalg.eigvalsh(gram(own.T) - gram(other.T))
     outers = gram(own), gram(other)
-    return Moments(lr, float(products[0, 0]), weights, outers, sample.n_units, df, noise, inflation, lags)
+    return Moments(lr, float(products[0, 0]), weights, outers, sample.n_units, df, noise, inflation)
 
 
 def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:

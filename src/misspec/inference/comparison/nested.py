@@ -6,7 +6,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.errors import InferenceError
-from misspec.inference import wchi2
+from misspec.inference import calibration, wchi2
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.nesting import Nesting, estimated_restriction
 from misspec.inference.comparison.pair import Pair
@@ -16,9 +16,6 @@ from misspec.inference.covariance.hac import HAC
 from misspec.inference.covariance.jackknife import FULL_LEVERAGE
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue
-
-MOST_DF = 100_000
-"""Past this, the noise in the weights is ignored."""
 
 
 def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioTest, RatioTest, RatioTest]:
@@ -40,7 +37,7 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
     )
     wilks = RatioTest("Wilks' likelihood ratio", statistic, chi2_pvalue(statistic, df), df)
 
-    covariance = robust_covariance(fit, moments.lags)
+    covariance = robust_covariance(fit, pair.sample.sampling.lags)
     rows = (root @ directions).T @ fit.estimate.hessian  # the restrictions, with classical covariance I
     matrix = rows @ covariance.matrix @ rows.T
     if covariance.alone is not None:
@@ -68,7 +65,7 @@ def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
 def robust_covariance(fit: Fit, lags: int | None) -> Covariance:
     """The jackknife, or the comparison's long-run covariance, whatever the fit itself was given."""
     if lags is not None:
-        return fit.covariance if lags == fit.covariance.lags else fit.with_cov(HAC(lags)).covariance
+        return fit.covariance if lags == fit.sampling.lags else fit.with_cov(HAC(lags)).covariance
     return fit.covariance if fit.cov == "jackknife" else fit.with_cov("jackknife").covariance
 
 
@@ -81,7 +78,7 @@ def lone_clusters_error(fit: Fit) -> InferenceError:
 
 def _tail(statistic: float, weights: Array, df: float) -> float:
     """P(Q(weights) > statistic S), where S is a chi-square over its df: with one weight, an F test."""
-    if df > MOST_DF or statistic == 0:
+    if df > calibration.MOST_WEIGHT_DF or statistic == 0:
         return float(wchi2.sf(statistic, weights))
     count = max(math.floor(df), 1)
     return float(wchi2.sf(0.0, np.concatenate([weights, np.full(count, -statistic / count)])))

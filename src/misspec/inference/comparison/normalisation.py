@@ -8,15 +8,17 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.inference.comparison.rivals import Side
 
-PROBED_ROWS = 5
-MOST_COUNTS = 2000
-SLACK = {True: 1e-3, False: 0.02}
+CHECKED_ROWS = 5
+"""How many rows' probabilities are added up."""
+MOST_SUMMED_VALUES = 2000
+"""The most whole values to sum over. A wider range is integrated."""
+TOTAL_TOLERANCE = {True: 1e-3, False: 0.02}
 """How far from 1 a sum of masses, and a quadrature of a density, may be."""
 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """For each probed row, the probability of several ranges of the response.
+    """For each checked row, the probability of several ranges of the response.
 
     Outside its support a formula may give anything, and the support is not known.
     """
@@ -48,15 +50,19 @@ def total_probability(side: Side, glimpse: Block, column: str, discrete: bool) -
     values = block.columns[column]
     low, high = float(values.min()), float(values.max())
     is_summed = values.dtype.kind != "f" or (discrete and is_whole(values))
-    rows = np.linspace(0, len(block) - 1, PROBED_ROWS).astype(int)
-    if is_summed and high - min(low, 0) < MOST_COUNTS / 4:
+    rows = np.linspace(0, len(block) - 1, CHECKED_ROWS).astype(int)
+    if is_summed and high - min(low, 0) < MOST_SUMMED_VALUES / 4:
         counts = np.arange(low - 50 if low < 0 else 0, 2 if values.dtype == bool else 4 * high + 100)
         grid = np.tile(counts, (len(rows), 1))
-        widths, is_seen, slack = np.ones(grid.shape), np.isin(grid, values), SLACK[True]
+        widths, is_seen, slack = np.ones(grid.shape), np.isin(grid, values), TOTAL_TOLERANCE[True]
     else:
         grid = np.array([_nodes(float(values[row]), low, high) for row in rows])
         grid = grid if values.dtype.kind == "f" else np.round(grid)
-        widths, is_seen, slack = np.gradient(grid, axis=1), (grid > low) & (grid < high), SLACK[False]
+        widths, is_seen, slack = (
+            np.gradient(grid, axis=1),
+            (grid > low) & (grid < high),
+            TOTAL_TOLERANCE[False],
+        )
 
     repeated = block.take(np.repeat(rows, grid.shape[1]))
     moved = replace(repeated, columns={**repeated.columns, column: grid.ravel().astype(values.dtype)})

@@ -1,5 +1,6 @@
 """Two fits that are known to be of the same observations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,8 @@ from misspec.inference.comparison.rivals import PREFIXES, Side, Sides
 from misspec.inference.fit import Fit
 from misspec.io.table import Notes
 
-GLIMPSE_ROWS = 1000
+TRIAL_ROWS = 1000
+"""How many rows are tried before a check is made on them all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Pair:
     fits: tuple[Fit, Fit]
     sides: Sides
     sample: Sample
-    """Its blocks hold the columns of both models."""
+    """Its blocks hold the columns of both models, and its sampling is that of the comparison."""
     glimpse: Block
     """A few of its rows."""
     notes: Notes
@@ -55,6 +57,11 @@ def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
     raise errors[0]
 
 
+def common_lags(fits: Sequence[Fit]) -> int | None:
+    """Fits that are compared all allow for the longest serial dependence that any of them does."""
+    return max((fit.sampling.lags for fit in fits if fit.sampling.lags is not None), default=None)
+
+
 def refit_notes(fit: Fit) -> Notes:
     return (f"The models were refitted on the {fit.nobs:,} {fit.estimate.model.observations} they share.",)
 
@@ -62,7 +69,8 @@ def refit_notes(fit: Fit) -> Notes:
 def _checked(fits: tuple[Fit, Fit], numbering: Array | None, notes: Notes) -> Pair:
     first, second = (fit.estimate for fit in fits)
     sample = side_by_side(first.sample, second.sample, numbering)
-    glimpse = sample.thinned(GLIMPSE_ROWS + 2 * (len(first.theta) + len(second.theta))).table
+    sample = sample.with_sampling(lags=common_lags(fits))
+    glimpse = sample.thinned(TRIAL_ROWS + 2 * (len(first.theta) + len(second.theta))).table
     sides = Side(first.model, first.theta, PREFIXES[0]), Side(second.model, second.theta, PREFIXES[1])
     with np.errstate(all="ignore"):
         sides, more = on_one_scale(sides, sample, glimpse)

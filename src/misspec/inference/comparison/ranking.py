@@ -13,9 +13,9 @@ import pandas as pd
 from misspec.core.arrays import Seed
 from misspec.core.progress import progress
 from misspec.errors import LimitError, MisspecError, SpecificationError, listing
-from misspec.inference.comparison.pair import paired, refit_notes
+from misspec.inference import calibration
+from misspec.inference.comparison.pair import common_lags, paired, refit_notes
 from misspec.inference.comparison.results import Comparison
-from misspec.inference.comparison.shi import DRAWS
 from misspec.inference.comparison.vuong import checked_level, compare, require_fits, simulations_for, winner
 from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
@@ -103,8 +103,8 @@ def rank(
     """
     named = _named(fits)
     n_pairs = math.comb(len(named), 2)
-    if n_pairs > checked_level(alpha) * DRAWS:
-        most = int((1 + math.sqrt(1 + 8 * alpha * DRAWS)) / 2)
+    if n_pairs > checked_level(alpha) * calibration.SHI_DRAWS:
+        most = int((1 + math.sqrt(1 + 8 * alpha * calibration.SHI_DRAWS)) / 2)
         raise LimitError(f"There are {len(named):,} models, and at alpha = {alpha} the limit is {most}.")
     options: dict[str, Any] = {
         "n_simulations": simulations_for(n_simulations, alpha / n_pairs),
@@ -146,8 +146,8 @@ def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tu
             shared = paired(shared, fit, True).fits[0]
         refitted = [shared, *(paired(shared, fit, True).fits[1] for fit in fits[1:])]
         fits, notes = refitted, refit_notes(shared) if refitted != fits else ()
-    if lags := [fit.covariance.lags for fit in fits if fit.covariance.lags is not None]:
-        fits = [fit if fit.covariance.lags == max(lags) else fit.with_cov(HAC(max(lags))) for fit in fits]
+    lags = common_lags(fits)
+    fits = [fit if fit.sampling.lags == lags else fit.with_cov(HAC(lags)) for fit in fits]
     return dict(zip(named, fits, strict=True)), notes
 
 

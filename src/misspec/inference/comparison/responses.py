@@ -18,7 +18,9 @@ from misspec.inference.comparison.rivals import Side, Sides
 from misspec.io.table import Notes
 
 ORDINALS = ("first", "second")
+"""What messages call the two models."""
 DECLARE = "If it is right as it stands, say so with response= and discrete= in its Likelihood."
+"""The remedy when a check of a user's likelihood may be mistaken."""
 
 
 def on_one_scale(sides: Sides, sample: Sample, glimpse: Block) -> tuple[Sides, Notes]:

@@ -54,7 +54,7 @@ class SimulatedTest(RatioTest):
     exported = (*RatioTest.exported, "n_simulations", "n_rows")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Plottable):
     """Which of two models is closer to the truth. Differences are the first model minus the second."""
 
@@ -77,7 +77,6 @@ class Comparison(Plottable):
     """AIC, BIC and TIC of each model, with their difference and, unless nested, its interval and z."""
     larger: int | None = None
     """For nested models, the one that contains the other."""
-    lags: int | None = None
     notes: tuple[str, ...] = ()
     variance_test: RatioTest | None = None
     vuong: RatioTest | None = None
@@ -122,6 +121,10 @@ class Comparison(Plottable):
     @property
     def n_clusters(self) -> int | None:
         return self.fits[0].n_clusters
+
+    @property
+    def lags(self) -> int | None:
+        return self.pair.sample.sampling.lags
 
     @property
     def null(self) -> str:

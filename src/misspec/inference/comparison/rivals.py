@@ -11,6 +11,7 @@ from misspec.core.model import Model
 from misspec.inference.comparison.jacobian import Transform
 
 PREFIXES = ("first:", "second:")
+"""Of each model's columns in a shared block."""
 
 
 @dataclass(frozen=True, eq=False)

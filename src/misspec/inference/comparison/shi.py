@@ -7,26 +7,23 @@ import numpy as np
 from scipy.special import ndtri
 
 from misspec.core.arrays import Array
+from misspec.inference.calibration import (
+    SHI_ABSORBED_NOISE,
+    SHI_CRITICAL_MARGIN,
+    SHI_DIMENSIONS,
+    SHI_DRAWS,
+    SHI_SIGMAS,
+)
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.results import ShiTest
 from misspec.inference.laws import critical_value, two_sided_pvalue
-
-DRAWS = 2**14
-DIMENSIONS = 48
-"""The largest weights get a normal draw each. The rest share the last one."""
-SIGMAS = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5], np.float32)[:, None]
-"""How far apart the best fits may be. The test is calibrated for the worst of these."""
-MARGIN = 0.1
-"""How far the critical value may be above the normal one."""
-ABSORBED = 0.02
-"""That margin covers a variance with 50 degrees of freedom, so only noise beyond 1 / 50 counts."""
 
 
 def shi_test(moments: Moments, alpha: float) -> ShiTest:
     size = float(np.linalg.norm(moments.weights)) or 1.0
     numerators, denominators = _limit_law(moments.weights / size)
-    place = min(math.ceil((1 - alpha) * DRAWS), DRAWS) - 1
-    excess = numerators / (float(critical_value(1 - alpha)) + MARGIN) ** 2 - denominators
+    place = min(math.ceil((1 - alpha) * SHI_DRAWS), SHI_DRAWS) - 1
+    excess = numerators / (float(critical_value(1 - alpha)) + SHI_CRITICAL_MARGIN) ** 2 - denominators
     c = max(float(np.partition(excess, place)[:, place].max()), 0.0)
 
     lead = moments.lr - moments.weights.sum() / 2
@@ -39,16 +36,19 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
         """With few units the statistic is like t, so it is put on the normal scale by its tail area."""
         tail = float(two_sided_pvalue(statistic, df))
         beyond = np.count_nonzero(squares > float(ndtri(tail / 2)) ** 2, axis=1).max()
-        return max(tail, max(int(beyond), 1) / DRAWS)
+        return max(tail, max(int(beyond), 1) / SHI_DRAWS)
 
-    df = min(moments.df, 1 / (moments.noise - ABSORBED) if moments.noise > ABSORBED else math.inf)
+    df = min(
+        moments.df,
+        1 / (moments.noise - SHI_ABSORBED_NOISE) if moments.noise > SHI_ABSORBED_NOISE else math.inf,
+    )
     asymptotic = pvalue_of(statistic, math.inf)
     pvalue = asymptotic if math.isinf(df) else pvalue_of(guarded, df)
     return ShiTest(
         "Shi's test",
         float(statistic),
         pvalue,
-        is_bound=pvalue == 1 / DRAWS,
+        is_bound=pvalue == 1 / SHI_DRAWS,
         c=c,
         variance_df=df,
         asymptotic_pvalue=asymptotic,
@@ -59,12 +59,13 @@ def _limit_law(weights: Array) -> tuple[Array, Array]:
     """Draws of the squared numerator and of the variance, for each sigma and weights of norm 1."""
     ordered = weights[np.argsort(-np.abs(weights), kind="stable")].astype(np.float32)
     ordered = ordered * math.copysign(1, ordered[0])  # so that swapping the models changes no draw
-    large, small = ordered[: DIMENSIONS - 1], ordered[DIMENSIONS - 1 :]
+    large, small = ordered[: SHI_DIMENSIONS - 1], ordered[SHI_DIMENSIONS - 1 :]
     first, last, squares = _normal_draws()
     squares = squares[: len(large)]
     bias = (large @ squares - large.sum()) / 2 + math.sqrt(small @ small / 2) * last
     spread = large[1:] ** 2 @ squares[1:] + small @ small
-    return (SIGMAS * first + bias) ** 2, (SIGMAS + large[0] * first) ** 2 + spread
+    sigmas = np.array(SHI_SIGMAS, np.float32)[:, None]
+    return (sigmas * first + bias) ** 2, (sigmas + large[0] * first) ** 2 + spread
 
 
 @functools.cache
@@ -75,5 +76,5 @@ def _normal_draws() -> tuple[Array, Array, Array]:
     """
     from scipy.stats.qmc import Sobol
 
-    points = ndtri(Sobol(DIMENSIONS, rng=0).random(DRAWS).T.copy() + 2.0**-31).astype(np.float32)
+    points = ndtri(Sobol(SHI_DIMENSIONS, rng=0).random(SHI_DRAWS).T.copy() + 2.0**-31).astype(np.float32)
     return points[0].copy(), points[-1].copy(), points**2

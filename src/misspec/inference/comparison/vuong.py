@@ -11,31 +11,32 @@ import pandas as pd
 
 from misspec.core.arrays import Array, Seed
 from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice
-from misspec.inference import wchi2
+from misspec.inference import calibration, wchi2
 from misspec.inference.comparison.boundary import boundary_test
 from misspec.inference.comparison.moments import Moments, moments_of
 from misspec.inference.comparison.nested import lone_clusters_error, nested_tests, robust_covariance
 from misspec.inference.comparison.nesting import find_nesting
 from misspec.inference.comparison.pair import Pair, paired
 from misspec.inference.comparison.results import Comparison, RatioTest
-from misspec.inference.comparison.shi import DRAWS, shi_test
+from misspec.inference.comparison.shi import shi_test
 from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value, probability, two_sided_pvalue
 from misspec.io.table import Notes
 
 METHODS = ("auto", "shi", "two_step", "vuong", "robust_lr", "wilks")
+"""The tests that can decide."""
 _SUITED = {
     "non-nested": ("auto", "shi", "two_step", "vuong"),
     "nested": ("auto", "robust_lr", "wilks"),
     "boundary": ("auto",),
 }
-N_SIMULATIONS = 199
+"""Those that are valid for each relation between the models."""
 MOST_SIMULATIONS = 1_000_000
-LEAST_ALPHA = 10 / DRAWS
-ROUNDING = 1e-7
+"""The most that a user may ask for."""
+LEAST_ALPHA = 10 / calibration.SHI_DRAWS
+"""Ten draws must lie beyond the critical value of Shi's test."""
+LOGLIK_ROUNDING = 1e-7
 """Log-likelihoods of one observation that differ by less than this are the same."""
-MOST_LONE_PARAMETERS = 2
-"""Each parameter that rests on one cluster overfits it unpenalised. So few cannot make a test reject."""
 
 
 def compare(
@@ -105,18 +106,17 @@ def compare(
     logliks = np.array([fit.estimate.loglik for fit in pair.fits]) + pair.log_jacobians()
     moments = moments_of(pair, float(logliks[0] - logliks[1]))
     result = Comparison(
-        pair,
-        (own, other),
-        "identical",
-        RatioTest("No test", 0.0, 1.0),
-        None,
-        alpha,
-        moments.lr,
-        moments.variance / moments.n_units,
-        moments.weights,
-        _criteria(pair, logliks, moments),
-        lags=moments.lags,
-        notes=_notes(pair, moments),
+        pair=pair,
+        names=(own, other),
+        relation="identical",
+        test=RatioTest("No test", statistic=0.0, pvalue=1.0),
+        preferred=None,
+        alpha=alpha,
+        lr=moments.lr,
+        omega2=moments.variance / moments.n_units,
+        weights=moments.weights,
+        criteria=_criteria(pair, logliks, moments),
+        notes=_notes(pair),
     )
     if _are_identical(pair, moments):
         return result
@@ -128,7 +128,8 @@ def compare(
     if nesting is None:
         return _non_nested(result, moments, method)
     if nesting.on_boundary:
-        return _decided(result, boundary_test(pair, moments, nesting.larger, n_simulations, rng, executor))
+        test, notes = boundary_test(pair, moments, nesting.larger, n_simulations, rng, executor)
+        return _decided(replace(result, notes=(*result.notes, *notes)), test)
     default, robust_lr, wilks = nested_tests(pair, moments, nesting)
     result = replace(result, variance_test=_variance_test(moments), robust_lr=robust_lr, wilks=wilks)
     return _decided(result, {"robust_lr": robust_lr, "wilks": wilks}.get(method, default))
@@ -151,7 +152,7 @@ def checked_level(alpha: float) -> float:
 def simulations_for(given: int | None, level: float) -> int:
     """Enough simulations that a p-value can fall below `level`."""
     if given is None:
-        return max(N_SIMULATIONS, math.ceil(2 / level) - 1)
+        return max(calibration.SIMULATIONS, math.ceil(2 / level) - 1)
     if not isinstance(given, numbers.Integral) or (given + 1) * level < 1:
         raise SpecificationError(
             f"n_simulations must be a whole number of at least {math.ceil(1 / level) - 1} for the test to be "
@@ -207,7 +208,7 @@ def _criteria(pair: Pair, logliks: Array, moments: Moments) -> pd.DataFrame:
 
 def _are_identical(pair: Pair, moments: Moments) -> bool:
     nobs = pair.sample.nobs
-    rounding = ROUNDING * max(pair.fits[0].estimate.row_unit, abs(pair.fits[0].estimate.loglik) / nobs)
+    rounding = LOGLIK_ROUNDING * max(pair.fits[0].estimate.row_unit, abs(pair.fits[0].estimate.loglik) / nobs)
     if moments.variance > nobs * rounding**2:
         return False
     if abs(moments.lr) > nobs * rounding:
@@ -236,19 +237,19 @@ def _require_few_lone_parameters(pair: Pair) -> None:
     counts = [
         0 if a is None else np.sum(a * f.estimate.hessian) for a, f in zip(alone, pair.fits, strict=True)
     ]
-    if round(abs(counts[0] - counts[1])) > MOST_LONE_PARAMETERS:
+    if round(abs(counts[0] - counts[1])) > calibration.MOST_LONE_PARAMETERS:
         raise lone_clusters_error(pair.fits[int(np.argmax(counts))])
 
 
-def _notes(pair: Pair, moments: Moments) -> Notes:
-    notes = list(pair.notes)
+def _notes(pair: Pair) -> Notes:
+    notes, sampling = list(pair.notes), pair.sample.sampling
     for fit in pair.fits:
         if fit.boundary:
             notes.append(
                 f"{listing(fit.boundary)} was estimated on its boundary, which left {fit.model} to compare."
             )
-    if any(fit.covariance.lags != moments.lags for fit in pair.fits):
-        notes.append(f"The fits allow for serial dependence differently. Both get {moments.lags} lags here.")
-    if pair.sample.sampling.weights:
-        notes.append(f"The sampling weights {pair.sample.sampling.weights} are scaled to mean 1.")
+    if any(fit.sampling.lags != sampling.lags for fit in pair.fits):
+        notes.append(f"The fits allow for serial dependence differently. Both get {sampling.lags} lags here.")
+    if sampling.weights:
+        notes.append(f"The sampling weights {sampling.weights} are scaled to mean 1.")
     return tuple(notes)

@@ -12,18 +12,17 @@ from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import simulated
+from misspec.inference import calibration
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.models.null_moments import has_null_moments, mean_coefficients, null_moments
 from misspec.models.quadratic_forms import Pairs, contraction
 
-MOST_PARAMETERS = 12
-"""The variance of all of D costs n k^4."""
 RIDGE = 1e-12
 """It leaves redundant entries of D, which are zero, with no say and no degree of freedom."""
 
 
 def can_studentise(estimate: Estimate) -> bool:
-    return has_null_moments(estimate.model) and len(estimate.theta) <= MOST_PARAMETERS
+    return has_null_moments(estimate.model) and len(estimate.theta) <= calibration.MOST_STUDENTISED_PARAMETERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +81,7 @@ class Studentised:
             for name, ridge in added.items()
         }
 
-    def roughness(self, estimate: Estimate, rng: np.random.Generator) -> float:
+    def excess_variance(self, estimate: Estimate, rng: np.random.Generator) -> float:
         """The largest share by which a component's variance exceeds that of its chi-square law.
 
         That excess is the expected squared distance between the model's covariance of the entries and the

@@ -8,28 +8,29 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array, Seed
-from misspec.core.products import gram
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice
+from misspec.inference import calibration
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.inference.misspecification import TESTS, VARIANCES, multipliers, simulation
-from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.hypotheses import chosen_test
+from misspec.inference.misspecification.independent_units import count_units
 from misspec.inference.misspecification.information import Information, fitted_information, information
 from misspec.inference.misspecification.redundancy import adjusted
 from misspec.inference.misspecification.results import (
     DISTRIBUTION_NULL,
     GIMT,
     equality_null,
-    require_fit,
+    tested_estimate,
 )
 from misspec.inference.misspecification.statistic import Hypothesis, Statistic, quadratic_form
+from misspec.inference.monte_carlo import rank_pvalue
 from misspec.models.quadratic_forms import Matrices
 
-BATCH_CELLS = 2**20
-SIMULATION_WORK = 200_000
+BATCH_DERIVATIVE_CELLS = 2**20
+"""In the derivatives of s for a batch of simulated data sets."""
 
 
 def gimt(
@@ -84,13 +85,12 @@ def gimt(
     >>> test.df, test.pvalue
     (1, 0.05)
     """
-    require_fit(fit)
-    estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
+    estimate = tested_estimate(fit, executor)
     chosen = chosen_test(test, len(estimate.theta))
     require_choice("variance", variance, VARIANCES)
     if n_simulations is not None and n_simulations != 0:
         n_simulations = simulation.checked_count(n_simulations)
-    if (reason := simulation.obstacle(fit)) and (variance == "model" or n_simulations):
+    if (reason := simulation.obstacle(estimate)) and (variance == "model" or n_simulations):
         raise InferenceError(f"{reason} Use a variance other than 'model', and leave n_simulations out.")
 
     with np.errstate(all="ignore"):
@@ -99,7 +99,7 @@ def gimt(
         own = Hypothesis(replace(chosen, is_invariant=False) if chosen.has_units else chosen, estimate)
         untested = GIMT(
             model=fit.model,
-            null=equality_null(fit),
+            null=equality_null(fit.sampling),
             notes=estimate.notes,
             test=chosen.name,
             variance=variance,
@@ -107,13 +107,15 @@ def gimt(
         )
         if found is None:
             return untested
-        grouping = Grouping.of(fit, estimate)
-        statistic = Statistic(found[0], variance, grouping, n_resamples)
+        hypothesis, is_regular = found
+        statistic = Statistic(hypothesis, variance, n_resamples)
         seeds = seed_sequence(rng).spawn(2)
-        result = _with_statistic(untested, statistic, sums, found[1], np.random.default_rng(seeds[0]))
+        result = _with_statistic(untested, statistic, sums, is_regular, np.random.default_rng(seeds[0]))
         if n_simulations == 0:
             return result
-        is_slow = simulation.work(fit) > SIMULATION_WORK and not simulation.is_wide(fit)
+        is_slow = simulation.work(estimate) > calibration.GIMT_SIMULATION_WORK and not simulation.is_wide(
+            estimate
+        )
         if reason or (n_simulations is None and is_slow):
             return _by_multipliers(result, statistic, sums, seeds[1])
         return _by_simulation(result, statistic, n_simulations, seeds[1])
@@ -127,15 +129,14 @@ gimt.__doc__ = inspect.cleandoc(gimt.__doc__ or "").replace(
 def _with_statistic(
     result: GIMT, statistic: Statistic, sums: Information, is_regular: bool, rng: np.random.Generator
 ) -> GIMT:
-    hypothesis, grouping = statistic.hypothesis, statistic.grouping
-    estimate, notes = hypothesis.estimate, result.notes
-    assert hypothesis.combinations is not None
-    df = len(hypothesis.combinations)
-    needed = df + 2 if grouping.count < estimate.sample.nobs else df + len(estimate.theta) + 1
-    if statistic.variance != "model" and grouping.count < needed:
+    hypothesis, notes = statistic.hypothesis, result.notes
+    estimate, df = hypothesis.estimate, hypothesis.df
+    n_units, units = count_units(estimate)
+    needed = df + 2 if n_units < estimate.sample.nobs else df + len(estimate.theta) + 1
+    if statistic.variance != "model" and n_units < needed:
         remedy = "Use ms.check, or a test with one component such as 'log_gaic'" if df > 1 else "Add data"
         raise InferenceError(
-            f"There are only {grouping.count:,} independent {grouping.name}, and the variance of the "
+            f"There are only {n_units:,} independent {units}, and the variance of the "
             f"{result.test} test needs {needed:,}. {remedy}."
         )
     if statistic.variance == "bootstrap":
@@ -143,12 +144,11 @@ def _with_statistic(
             raise SpecificationError(
                 f"The bootstrap variance of {df} components needs n_resamples of at least {2 * df + 10}."
             )
-        deviations = statistic.resampled_deviations(estimate, rng)
-        value = quadratic_form(hypothesis.expand(sums.a, sums.b).value, gram(deviations.T)[None])[0]
-        count = len(deviations)
+        variance, resamples = statistic.bootstrap_variance(estimate, rng)
+        value = quadratic_form(hypothesis.expand(sums.a, sums.b).value, variance[None])[0]
+        count = max(len(resamples.found[: statistic.n_resamples]), 2)
         asymptotic = f_pvalue(value * (count - df) / (df * (count - 1)), df, count - df)
-        if failed := statistic.n_resamples - count:
-            notes += (f"Resamples with no interior maximum were left out ({failed:,} of them).",)
+        notes += resamples.notes("Resamples")
         if estimate.sample.is_streamed:
             notes += ("The rows are streamed, so the resamples have Poisson weights.",)
     else:
@@ -185,11 +185,11 @@ def _by_simulation(result: GIMT, statistic: Statistic, count: int | None, rng: S
         estimate,
         np.array([[result.statistic]]),
         measure,
-        lambda found: simulation.rank_pvalue(found[:, 0]),
-        count=count or simulation.SIMULATIONS,
+        lambda found: rank_pvalue(found[:, 0]),
+        count=count or calibration.SIMULATIONS,
         may_stop=count is None,
         rng=rng,
-        widest=max(BATCH_CELLS // (statistic.hypothesis.test.components(k) * k * max(k, 64)), 1),
+        widest=max(BATCH_DERIVATIVE_CELLS // (statistic.hypothesis.test.components(k) * k * max(k, 64)), 1),
     )
     return replace(
         result,
@@ -213,8 +213,8 @@ def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: 
         )
     probes = Matrices(slopes[:, sizes > 0] / sizes[sizes > 0, None, None])
     evidence = multipliers.multiplier_tests(
-        statistic.grouping, [probes], lambda each: probes.of(each.b - each.a), sums, rng
+        whole.estimate, [probes], lambda each: probes.of(each.b - each.a), sums, rng
     )
     pvalues = evidence.pvalues[~np.isnan(evidence.pvalues)]
-    method = multipliers.describe(statistic.grouping) + ", for the strongest component" * (len(pvalues) > 1)
+    method = multipliers.describe(whole.estimate) + ", for the strongest component" * (len(pvalues) > 1)
     return replace(result, pvalue=multipliers.simes(pvalues) if len(pvalues) else 1.0, method=method)

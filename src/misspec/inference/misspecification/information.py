@@ -17,12 +17,13 @@ from misspec.core.sample import Sample
 from misspec.core.terms import Terms
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import total_terms
+from misspec.inference import calibration
 from misspec.models.quadratic_forms import Matrices, Pairs, Probes
 
-ALL_PAIRS_PARAMETERS = 16
-ALL_PAIRS_CELLS = 20_000_000
-BLOCK_CELLS = 2**17
-REUSE_FROM = 400_000
+TEST_BLOCK_CELLS = 2**17
+"""The most values that a test holds for one block of rows."""
+FEWEST_ROWS_TO_REUSE = 400_000
+"""From this many rows, the fit's own A and B are used in place of another pass."""
 
 
 class Information(NamedTuple):
@@ -47,14 +48,14 @@ def information(model: Model, sample: Sample, theta: Array) -> Information:
 def fitted_information(estimate: Estimate) -> Information:
     """That of the fit itself, which saves a pass over a large sample if its units are unweighted rows."""
     sample = estimate.sample
-    if sample.sampling.clusters or sample.sampling.weights or sample.n_rows < REUSE_FROM:
+    if sample.sampling.clusters or sample.sampling.weights or sample.n_rows < FEWEST_ROWS_TO_REUSE:
         return information(estimate.model, sample, estimate.theta[None])
     return Information(estimate.hessian[None], estimate.outer[None], np.zeros((1, len(estimate.theta))))
 
 
 def rows_per_block(model: Model, batch: int, width: int) -> int:
     """How many rows to take at once when each has `width` values in each data set of a batch."""
-    return min(model.hints.rows_for(batch), max(BLOCK_CELLS // (batch * width), 256))
+    return min(model.hints.rows_for(batch), max(TEST_BLOCK_CELLS // (batch * width), 256))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,10 @@ class Readings:
         """All pairs of axes or, if those are too many, each axis with the first and with itself."""
         k = len(self.estimate.theta)
         left, right = np.triu_indices(k)
-        if k <= ALL_PAIRS_PARAMETERS and len(left) * self.estimate.sample.nobs <= ALL_PAIRS_CELLS:
+        if (
+            k <= calibration.ALL_PAIRS_PARAMETERS
+            and len(left) * self.estimate.sample.nobs <= calibration.ALL_PAIRS_CELLS
+        ):
             return left, right
         kept = (left == 0) | (left == right)
         return left[kept], right[kept]

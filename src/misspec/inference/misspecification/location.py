@@ -9,18 +9,19 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.terms import weighted
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
-from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.independent_units import unit_total
 from misspec.inference.misspecification.information import Readings, rows_per_block
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
 from misspec.models.causes import Additions, Cause, axis_names, likely_cause
 
-STILL = 1e-5
+NEGLIGIBLE_SPREAD = 1e-5
 """A reading whose spread over simulations is below this is zero whatever the data."""
-RIVAL = 0.7
+SIMPLER_CAUSE_SHARE = 0.7
 """A simpler explanation is preferred if its z is at least this share of the largest."""
 MISSING_TERM_LEVEL = 0.02
-MINOR = 0.05
+"""Of the score tests, taken together, that look for a missing term."""
+MINOR_GAIN_SHARE = 0.05
 """A missing term is not the cause if it would gain less than this share of what the right spread would."""
 
 
@@ -36,18 +37,18 @@ class Findings(NamedTuple):
 def pooled_z(values: Array) -> Array:
     """Each column less its mean, over its standard deviation, or zero if it does not vary."""
     spread = values.std(axis=0)
-    return (values - values.mean(axis=0)) / np.where(spread > STILL, spread, np.inf)
+    return (values - values.mean(axis=0)) / np.where(spread > NEGLIGIBLE_SPREAD, spread, np.inf)
 
 
 def among_simulations(values: Array) -> Findings:
     """Refer each z of the first row to the largest z of each row. The limits come from the other rows."""
     sizes = np.abs(pooled_z(values))
     pvalues = np.mean(sizes.max(axis=1, keepdims=True) >= sizes[0] - 1e-9, axis=0)
-    centre, spread = values[1:].mean(axis=0), np.maximum(values[1:].std(axis=0), STILL)
+    centre, spread = values[1:].mean(axis=0), np.maximum(values[1:].std(axis=0), NEGLIGIBLE_SPREAD)
     z = (values - centre) / spread
     reach = np.quantile(np.abs(z[1:]).max(axis=1), 1 - LEVEL, method="higher") * spread
     found = [z[0], pvalues, centre - reach, centre + reach]
-    return Findings(*np.where(values.std(axis=0) > STILL, found, np.nan))
+    return Findings(*np.where(values.std(axis=0) > NEGLIGIBLE_SPREAD, found, np.nan))
 
 
 def from_multipliers(evidence: Evidence, which: slice) -> Findings:
@@ -83,13 +84,13 @@ def direction_table(readings: Readings, values: Array, findings: Findings) -> pd
     return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])
 
 
-def cause_of(grouping: Grouping, readings: Readings, findings: Findings, spectrum: Array) -> Cause | None:
+def cause_of(readings: Readings, findings: Findings, spectrum: Array) -> Cause | None:
     """A wrong mean comes first, as it disturbs every direction, unless it is too slight to be the reason."""
     spread_gain = readings.estimate.sample.nobs * np.mean(np.log(np.maximum(spectrum, 0.2)) ** 2) / 4
-    return _missing_term(grouping, readings, MINOR * spread_gain) or _by_direction(readings, findings)
+    return _missing_term(readings, MINOR_GAIN_SHARE * spread_gain) or _by_direction(readings, findings)
 
 
-def _missing_term(grouping: Grouping, readings: Readings, least_gain: float) -> Cause | None:
+def _missing_term(readings: Readings, least_gain: float) -> Cause | None:
     """By robust score tests, which a wrong spread does not mislead. Gains are in log-likelihood."""
     estimate = readings.estimate
     if (additions := Additions.of(estimate.model, estimate.theta, *readings.pairs)) is None:
@@ -106,9 +107,10 @@ def _missing_term(grouping: Grouping, readings: Readings, least_gain: float) -> 
         repeated = weighted(values, counts)
         return repeated[0].sum(axis=-1), np.vecdot(repeated, values)
 
-    total, (variance, unprojected) = grouping.total(influence, sums, rows)
+    total, (variance, unprojected) = unit_total(estimate.sample, influence, sums, rows)
     is_new = variance > 1e-16 * unprojected  # the square of a dummy, say, is in the model already
-    total = total / len(grouping.samples)
+    if estimate.sample.sampling.is_two_way:
+        total = total / 2  # each row was counted both ways
     gains = total**2 / np.abs(curvatures + np.vecdot(pull, slopes)) / 2
     strengths = np.where(is_new & (gains >= least_gain), np.abs(total) / np.sqrt(variance), 0.0)
     is_missing = is_new.any() and two_sided_pvalue(strengths.max()) * is_new.sum() <= MISSING_TERM_LEVEL
@@ -120,6 +122,6 @@ def _by_direction(readings: Readings, findings: Findings) -> Cause | None:
     strength = np.where(findings.pvalues <= 2 * LEVEL, np.abs(findings.z), 0.0)
     if not strength.any():
         return None
-    chosen = int(np.argmax(strength >= RIVAL * strength.max()))
+    chosen = int(np.argmax(strength >= SIMPLER_CAUSE_SHARE * strength.max()))
     left, right = readings.pairs
     return likely_cause(readings.estimate.model, left[chosen], right[chosen], findings.z[chosen] > 0)

@@ -20,24 +20,13 @@ from misspec.core.sample import add_up
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
-from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference import calibration
+from misspec.inference.misspecification.independent_units import count_units, run_length, unit_total
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.models.quadratic_forms import Probes, contraction, contraction_gradient
 
-FEWEST_UNITS = 10
-FEWEST_PER_PARAMETER = 10
-UNSEEN = 1.25
-"""The size of the added unit, beside the largest one that opposes the departure."""
-UNSEEN_SCORE = 2.0
-"""Its size beside the largest of all, where the scores seem too small: squares have no upper limit."""
-MOST_GAIN = 0.5
-"""The most that a favourable skew adds to z."""
-BIAS_MARGIN = 1.5
-NUDGE = 0.05
-NEGLIGIBLE_BIAS = 0.07
-"""In standard errors."""
 BIAS_WORK = 10**8
-SLOPE_ROWS = 20_000
+"""The most rows times k^2 to spend on estimating the bias."""
 
 
 class Evidence(NamedTuple):
@@ -47,8 +36,9 @@ class Evidence(NamedTuple):
     pvalues: Array
 
 
-def describe(grouping: Grouping) -> str:
-    return f"multipliers on the influence of {grouping.count:,} {grouping.name}"
+def describe(estimate: Estimate) -> str:
+    n_units, units = count_units(estimate)
+    return f"multipliers on the influence of {n_units:,} {units}"
 
 
 def simes(pvalues: Sequence[float] | Array) -> float:
@@ -57,25 +47,24 @@ def simes(pvalues: Sequence[float] | Array) -> float:
 
 
 def multiplier_tests(
-    grouping: Grouping,
+    estimate: Estimate,
     probes: Sequence[Probes],
     read: Callable[[Information], Array],
     sums: Information,
     rng: Seed,
 ) -> Evidence:
     """Test, one at a time, that each tr(L D) has mean zero. `read` gives them all from A and B."""
-    estimate = grouping.estimate
     model, theta = estimate.model, estimate.theta[None]
-    if grouping.count < FEWEST_UNITS:
+    n_units, units = count_units(estimate)
+    if n_units < (fewest := calibration.FEWEST_MULTIPLIER_UNITS):
         raise InferenceError(
-            f"There are only {grouping.count} independent {grouping.name}, and a test that does not simulate "
-            f"needs at least {FEWEST_UNITS}. Collect more, or refit as independent rows if they are."
+            f"There are only {n_units} independent {units}, and a test that does not simulate needs at least "
+            f"{fewest}. Collect more, or refit as independent rows if they are."
         )
-    if estimate.sample.nobs < FEWEST_PER_PARAMETER * theta.size:
+    if estimate.sample.nobs < (each := calibration.FEWEST_MULTIPLIER_ROWS_PER_PARAMETER) * theta.size:
         raise InferenceError(
             f"There are {estimate.sample.nobs:,} {model.observations} for {theta.size:,} parameters, and a "
-            f"test that does not simulate needs {FEWEST_PER_PARAMETER} for each. Simplify the model or add "
-            "data."
+            f"test that does not simulate needs {each} for each. Simplify the model or add data."
         )
     rows = rows_per_block(model, 1, sum(map(len, probes)))
 
@@ -84,19 +73,26 @@ def multiplier_tests(
     def influence(block: Block) -> Array:
         terms = model.evaluate(theta, block)
         total, start = pull @ terms.scores[0], 0
-        for each in probes:
-            total[start : (start := start + len(each))] += contraction(terms, each)[0]
+        for matrices in probes:
+            total[start : start + len(matrices)] += contraction(terms, matrices)[0]
+            start += len(matrices)
         return total
 
-    squares, cubes, extremes = grouping.total(influence, _powers, rows)
+    squares, cubes, extremes = unit_total(estimate.sample, influence, _powers, rows)
     largest = np.max(extremes, axis=0)
     departure = read(sums)[0]
     is_live = squares * estimate.sample.nobs > 1e-12
     sign = np.sign(departure)
-    excused = np.maximum(sign * BIAS_MARGIN * _bias(grouping, read, pull, departure, rng), 0)
-    is_deficit = sign * read(sums._replace(b=2 * sums.a))[0] < -0.5  # that is tr(L A)
+    is_biased = theta.size / np.sqrt(n_units) >= calibration.NEGLIGIBLE_BIAS
+    bias = _bias(estimate, read, pull, departure, rng) if is_biased else 0.0
+    excused = np.maximum(sign * calibration.BIAS_FACTOR * bias, 0)
+    is_deficit = sign * read(sums._replace(b=2 * sums.a))[0] < -calibration.DEFICIT_TRACE  # that is tr(L A)
     opposed = np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
-    unseen = np.where(is_deficit, UNSEEN_SCORE * largest.max(axis=0), UNSEEN * opposed)
+    unseen = np.where(
+        is_deficit,
+        calibration.UNSEEN_SCORE_FACTOR * largest.max(axis=0),
+        calibration.UNSEEN_UNIT_FACTOR * opposed,
+    )
     z = _deviates(np.abs(departure) - excused - unseen, squares + unseen**2, sign * cubes - unseen**3)
     z = np.where(is_live, sign * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
@@ -106,7 +102,8 @@ def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
     """The gradient in theta of each tr(L D). A share of a large sample will do: noise only adds variance."""
     model, sample = estimate.model, estimate.sample
     is_even = not (sample.has_counts or sample.sampling.weights)
-    surplus = max(sample.n_rows // (SLOPE_ROWS + 50 * len(estimate.theta)), 1)
+    enough = calibration.SLOPE_ROWS + calibration.SLOPE_ROWS_PER_PARAMETER * len(estimate.theta)
+    surplus = max(sample.n_rows // enough, 1)
     halvings = min(surplus.bit_length() - 1, 16) if is_even else 0
 
     def of_piece(piece: Block) -> Array:
@@ -136,32 +133,31 @@ def _deviates(total: Array, squares: Array, cubes: Array) -> Array:
     # Against the skew this is Wilson and Hilferty's cube root. With it, the gain is capped.
     against = np.minimum(skew, -1e-6)
     cautious = 3 / -against * (np.cbrt(1 - against * t) - 1) + against / 6
-    z = np.where(skew < 0, cautious, t + np.minimum(skew * (2 * t**2 + 1) / 6, MOST_GAIN))
+    z = np.where(skew < 0, cautious, t + np.minimum(skew * (2 * t**2 + 1) / 6, calibration.MOST_SKEW_GAIN))
     return np.where(t > 0, np.maximum(z, 0), 0.0)
 
 
 def _bias(
-    grouping: Grouping, read: Callable[[Information], Array], pull: Array, observed: Array, rng: Seed
-) -> Array | float:
+    estimate: Estimate, read: Callable[[Information], Array], pull: Array, observed: Array, rng: Seed
+) -> Array:
     """The second-order change in the readings when weights are nudged at random, up and down.
 
     Rows are nudged as well as their units, since a parameter of one cluster's own feels only those.
     """
-    estimate = grouping.estimate
     model, sample, k = estimate.model, estimate.sample, len(estimate.theta)
-    if k / np.sqrt(grouping.count) < NEGLIGIBLE_BIAS:
-        return 0.0
-    count = int(np.clip(BIAS_WORK // (sample.n_rows * (k**2 + 100)), 2, 32))
+    count = int(np.clip(BIAS_WORK // (sample.n_rows * (k**2 + 100)), *calibration.BIAS_NUDGES))
     keys = seed_sequence(rng).generate_state(2, np.uint64)
-    are_rows = grouping.run is None and not sample.sampling.clusters
+    run = run_length(sample)
 
     def nudges(block: Block) -> Array:
-        signs = weighted(
-            _signs(block.rows, keys[0], count), None if block.counts is None else block.counts**-0.5
-        )
-        if not are_rows:
-            signs += _signs(grouping.labels(block), keys[1], count)
-        return weighted(NUDGE * signs, block.multiplier)
+        signs = _signs(block.rows, keys[0], count)
+        if block.counts is not None:
+            signs /= np.sqrt(block.counts)
+        if run:
+            signs += _signs(block.rows // run, keys[1], count)
+        elif block.clusters is not None:
+            signs += _signs(block.clusters[:, 0], keys[1], count)
+        return weighted(calibration.BIAS_NUDGE * signs, block.multiplier)
 
     def gradients(block: Block) -> Array:
         return model.evaluate(estimate.theta[None], block, 1).gradient(nudges(block))
@@ -175,11 +171,10 @@ def _bias(
         return Information.of(model.evaluate(theta, block), weights)
 
     sums = Information(*sample.total(nudged, max(model.hints.rows_for(len(theta)) // 4, 64)))
-    return ((read(sums) + sums.gradient @ pull.T).mean(axis=0) - observed) / NUDGE**2
+    return ((read(sums) + sums.gradient @ pull.T).mean(axis=0) - observed) / calibration.BIAS_NUDGE**2
 
 
 def _signs(labels: Array, key: np.uint64, count: int) -> Array:
     """Random signs of shape (count, n) that depend only on the label."""
-    return (
-        (hashes(np.array([key]), labels) >> np.arange(count, dtype=np.uint64)[:, None]) & np.uint64(1)
-    ) * 2.0 - 1
+    bits = hashes(np.array([key]), labels) >> np.arange(count, dtype=np.uint64)[:, None]
+    return 2.0 * (bits & np.uint64(1)) - 1

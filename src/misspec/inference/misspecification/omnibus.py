@@ -1,7 +1,8 @@
 """`check`: the recommended misspecification test."""
 
-import functools
-from dataclasses import dataclass, replace
+import contextlib
+import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
+from misspec.inference import calibration
 from misspec.inference.fit import Fit
 from misspec.inference.misspecification import METHODS, location, multipliers, simulation
 from misspec.inference.misspecification.components import Studentised, can_studentise
-from misspec.inference.misspecification.grouping import Grouping
 from misspec.inference.misspecification.information import (
     Information,
     Readings,
@@ -30,16 +31,12 @@ from misspec.inference.misspecification.results import (
     NOT_TESTABLE,
     Check,
     equality_null,
-    require_fit,
+    tested_estimate,
 )
+from misspec.inference.monte_carlo import rank_pvalue
 
 SATURATED = 1e-7
-CHI_SQUARE_FROM = 5000
-CHI_SQUARE_WORK = 10**9
-"""The most rows times squared entries of D."""
-MOST_ROUGHNESS = 0.05
-SIMULATION_WORK = 10_000
-FEW_SIMULATIONS = 59
+"""If no entry of B - A is larger, where A = I, they are equal whatever the data."""
 
 Component = tuple[float, float, float]
 """A statistic, its degrees of freedom (NaN if it has none) and its own p-value."""
@@ -97,25 +94,23 @@ def check(
     >>> result.rejected, result.cause
     (True, 'overdispersion')
     """
-    require_fit(fit)
+    estimate = tested_estimate(fit, executor)
     require_choice("method", method, METHODS)
     if n_simulations is not None:
         if method not in ("auto", "simulation"):
             raise SpecificationError(f"The method {method!r} does not simulate. Remove n_simulations.")
         method, n_simulations = "simulation", simulation.checked_count(n_simulations)
-    if method in ("simulation", "chi-square") and (reason := simulation.obstacle(fit)):
+    if method in ("simulation", "chi-square") and (reason := simulation.obstacle(estimate)):
         raise InferenceError(f"{reason} Use the method 'multipliers'.")
 
-    estimate = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
     with np.errstate(all="ignore"):
         sums = fitted_information(estimate)
-        checker = _Checker(fit, Readings(estimate), sums, seed_sequence(rng))
-        return checker.result(checker.outcome(method, n_simulations))
+        checker = _Checker(Readings(estimate), sums, seed_sequence(rng))
+        return checker.result(fit, checker.outcome(method, n_simulations))
 
 
 @dataclass(frozen=True, eq=False)
 class _Checker:
-    fit: Fit
     readings: Readings
     sums: Information
     seed: np.random.SeedSequence
@@ -124,32 +119,27 @@ class _Checker:
     def estimate(self) -> Estimate:
         return self.readings.estimate
 
-    @functools.cached_property
-    def grouping(self) -> Grouping:
-        return Grouping.of(self.fit, self.estimate)
-
     def outcome(self, method: str, count: int | None) -> Outcome:
         if np.abs(self.readings.whitened(self.sums)[0]).max() < SATURATED:
             return self._not_testable()
-        if method != "auto":
-            routes = {"chi-square": self._by_chi_square, "multipliers": self._by_multipliers}
-            return routes[method]() if method in routes else self._by_simulation(count)
-        if simulation.obstacle(self.fit):
+        if method == "simulation":
+            return self._by_simulation(count)
+        if method == "chi-square":
+            return self._by_chi_square()
+        if method == "multipliers" or simulation.obstacle(self.estimate):
             return self._by_multipliers()
-        n, k = self.fit.nobs, len(self.estimate.theta)
-        has_variance = can_studentise(self.estimate)
-        if has_variance and CHI_SQUARE_FROM <= n <= CHI_SQUARE_WORK / max(k * (k + 1) / 2, 50) ** 2:
-            try:
+        n_entries = math.comb(len(self.estimate.theta) + 1, 2)
+        most_rows = min(calibration.MOST_CHI_SQUARE_ROWS, calibration.MOST_CHI_SQUARE_WORK / n_entries**2)
+        if calibration.FEWEST_CHI_SQUARE_ROWS <= self.estimate.sample.nobs <= most_rows:
+            with contextlib.suppress(InferenceError):
                 return self._by_chi_square()
-            except InferenceError:
-                pass
-        if simulation.work(self.fit) <= SIMULATION_WORK:
+        if simulation.work(self.estimate) <= calibration.CHECK_SIMULATION_WORK:
             return self._by_simulation()
-        if simulation.is_wide(self.fit):
-            return self._by_simulation(most=FEW_SIMULATIONS)
+        if simulation.is_wide(self.estimate):
+            return self._by_simulation(most=calibration.WIDE_SIMULATIONS)
         return self._by_multipliers()
 
-    def _by_simulation(self, count: int | None = None, most: int = simulation.SIMULATIONS) -> Outcome:
+    def _by_simulation(self, count: int | None = None, most: int = calibration.SIMULATIONS) -> Outcome:
         estimate, readings = simulation.written_out(self.estimate), self.readings
         is_studentised = can_studentise(estimate)
 
@@ -176,7 +166,7 @@ class _Checker:
             return ranked | {"gaic": squares[:, 0], "trend": squares[:, 1:].max(axis=1)}
 
         def pvalue(found: Array) -> float:
-            return simulation.rank_pvalue(simulation.combined(np.column_stack([*components(found).values()])))
+            return rank_pvalue(simulation.combined(np.column_stack([*components(found).values()])))
 
         observed = np.column_stack([*own.values(), values])
         draws = simulation.calibrate(
@@ -186,7 +176,7 @@ class _Checker:
         values = draws.statistics[:, width:]
         return Outcome(
             {
-                name: (column[0], df.get(name, np.nan), simulation.rank_pvalue(column))
+                name: (column[0], df.get(name, np.nan), rank_pvalue(column))
                 for name, column in components(draws.statistics).items()
             },
             draws.pvalue,
@@ -205,11 +195,15 @@ class _Checker:
         if not can_studentise(self.estimate):
             raise InferenceError(
                 "The chi-square method needs the model's variance in closed form, which only the gaussian, "
-                "poisson and binary families with at most 12 parameters have. Use the method 'auto'."
+                f"poisson and binary families with at most {calibration.MOST_STUDENTISED_PARAMETERS} "
+                "parameters have. Use the method 'auto'."
             )
         estimate = simulation.written_out(self.estimate)
         entries = self._studentised(estimate)
-        if not entries.roughness(estimate, np.random.default_rng(self.seed)) <= MOST_ROUGHNESS:
+        if (
+            not entries.excess_variance(estimate, np.random.default_rng(self.seed))
+            <= calibration.MOST_EXCESS_VARIANCE
+        ):
             raise InferenceError(
                 "The chi-square law does not hold here, as the statistics rest on too few of the rows. "
                 "Use the method 'simulation'."
@@ -228,9 +222,9 @@ class _Checker:
         )
 
     def _by_multipliers(self) -> Outcome:
-        readings, grouping = self.readings, self.grouping
+        readings, estimate = self.readings, self.estimate
         evidence = multipliers.multiplier_tests(
-            grouping, readings.probes(), readings.values, self.sums, self.seed
+            estimate, readings.probes(), readings.values, self.sums, self.seed
         )
         entries = location.from_multipliers(evidence, readings.entries)
         if np.isnan(entries.z).all():
@@ -241,8 +235,8 @@ class _Checker:
         return Outcome(
             components,
             multipliers.simes([p for *_, p in components.values()]),
-            multipliers.describe(grouping),
-            equality_null(self.fit),
+            multipliers.describe(estimate),
+            equality_null(self.estimate.sample.sampling),
             entries,
             location.from_multipliers(evidence, readings.parameters),
         )
@@ -250,22 +244,20 @@ class _Checker:
     def _not_testable(self) -> Outcome:
         sizes = len(self.readings.pairs[0]), len(self.estimate.theta)
         entries, parameters = (Findings(*np.full((4, size), np.nan)) for size in sizes)
-        return Outcome({}, None, NOT_TESTABLE, equality_null(self.fit), entries, parameters)
+        return Outcome(
+            {}, None, NOT_TESTABLE, equality_null(self.estimate.sample.sampling), entries, parameters
+        )
 
-    def result(self, outcome: Outcome) -> Check:
+    def result(self, fit: Fit, outcome: Outcome) -> Check:
         difference, turn = self.readings.whitened(self.sums)
         values = self.readings.read(difference, turn)[0]
         rows = np.reshape(list(outcome.components.values()), (-1, 3))
         strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
         is_rejected = outcome.pvalue is not None and outcome.pvalue <= LEVEL
         spectrum = 1 + np.linalg.eigvalsh(difference[0])
-        cause = (
-            location.cause_of(self.grouping, self.readings, outcome.entries, spectrum)
-            if is_rejected
-            else None
-        )
+        cause = location.cause_of(self.readings, outcome.entries, spectrum) if is_rejected else None
         return Check(
-            model=self.fit.model,
+            model=fit.model,
             statistic=None if strongest is None else float(strongest[0]),
             df=None if strongest is None or np.isnan(strongest[1]) else int(strongest[1]),
             pvalue=outcome.pvalue,

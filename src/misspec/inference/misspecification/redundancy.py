@@ -14,9 +14,12 @@ from misspec.inference.misspecification.information import Information, rows_per
 from misspec.inference.misspecification.statistic import Hypothesis
 from misspec.models.quadratic_forms import Matrices, contraction
 
-NEGLIGIBLE = 1e-8
-GLIMPSE_ROWS = 20_000
-STEP = 1e-5
+NEGLIGIBLE_COMPONENT = 1e-8
+"""A singular value or a departure below this share of its scale is rounding."""
+RANK_TRIAL_ROWS = 20_000
+"""How many rows are tried first, as they nearly always show that no component is redundant."""
+LINEARITY_STEP = 1e-5
+"""The share of the way from A to B over which s must be linear."""
 
 
 def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, bool] | None:
@@ -29,7 +32,9 @@ def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, boo
     frame = np.linalg.inv(root)
     at_fit, at_null = hypothesis.expand(sums.a, sums.b), hypothesis.expand(sums.a, sums.a)
     steepness, usual = (np.abs(frame @ each.in_b @ frame.T).max() for each in (at_fit, at_null))
-    inverts_rounding = steepness * NEGLIGIBLE > usual > 0 and np.linalg.cond(root.T @ sums.b[0] @ root) > 1e12
+    inverts_rounding = (
+        steepness * NEGLIGIBLE_COMPONENT > usual > 0 and np.linalg.cond(root.T @ sums.b[0] @ root) > 1e12
+    )
     if inverts_rounding or not all(np.isfinite(part).all() for part in at_fit):
         raise InferenceError(
             "The test's function or its derivative is not finite at the fit's A and B. B has no inverse if a "
@@ -49,14 +54,14 @@ def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, boo
     is_smooth = np.isfinite(slopes).all() and _is_linear(hypothesis, sums, at_null.in_b, sizes)
     spanning = _spanning(slopes / sizes[:, None, None]) / sizes if is_smooth else distinct[:0]
     if len(spanning) < len(distinct):
-        is_saturated = np.abs(root.T @ (sums.b - sums.a)[0] @ root).max() < 10 * NEGLIGIBLE
+        is_saturated = np.abs(root.T @ (sums.b - sums.a)[0] @ root).max() < 10 * NEGLIGIBLE_COMPONENT
         if not (is_saturated and len(spanning)):
             return None if is_saturated else (replace(hypothesis, combinations=distinct), False)
 
     matrices = Matrices(np.tensordot(spanning, at_null.in_b[0], 1)[None])
     sample = hypothesis.estimate.sample
-    kept = _informative(hypothesis, matrices, sample.thinned(GLIMPSE_ROWS))
-    if len(kept) < len(spanning) and sample.n_rows > GLIMPSE_ROWS:
+    kept = _informative(hypothesis, matrices, sample.thinned(RANK_TRIAL_ROWS))
+    if len(kept) < len(spanning) and sample.n_rows > RANK_TRIAL_ROWS:
         kept = _informative(hypothesis, matrices, sample)
     return (replace(hypothesis, combinations=kept @ spanning), True) if len(kept) else None
 
@@ -70,12 +75,12 @@ def _spanning(matrices: Array) -> Array:
 
 def _is_linear(hypothesis: Hypothesis, sums: Information, slopes: Array, sizes: Array) -> bool:
     """Whether s follows its derivative on a small step from A towards B. Eigenvalues of A^-1 B do not."""
-    step = STEP * (sums.b - sums.a)
+    step = LINEARITY_STEP * (sums.b - sums.a)
     root = hypothesis.estimate.inverse_root
     change = (
         hypothesis.expand(sums.a, sums.a + step).value - hypothesis.expand(sums.a, sums.a - step).value
     ) / 2
-    allowed = 1e-3 * np.linalg.norm(root.T @ step @ root) + NEGLIGIBLE
+    allowed = 1e-3 * np.linalg.norm(root.T @ step @ root) + NEGLIGIBLE_COMPONENT
     return bool((np.abs(change - Matrices(slopes).of(step)) <= allowed * sizes).all())
 
 
@@ -92,7 +97,7 @@ def _informative(hypothesis: Hypothesis, matrices: Matrices, sample: Sample) -> 
 
     r = sample.total(factor, max(rows_per_block(estimate.model, 1, m), 4 * (k + m))).r
     axes, strengths, _ = np.linalg.svd(r[:, :k])
-    free = axes[:, np.count_nonzero(strengths > NEGLIGIBLE * strengths[0]) :].T @ r[:, k:]
+    free = axes[:, np.count_nonzero(strengths > NEGLIGIBLE_COMPONENT * strengths[0]) :].T @ r[:, k:]
     _, sizes, combinations = np.linalg.svd(free, full_matrices=False)
-    kept = sizes > NEGLIGIBLE * max(np.linalg.norm(r[:, k:], 2), estimate.sample.nobs**-0.5)
+    kept = sizes > NEGLIGIBLE_COMPONENT * max(np.linalg.norm(r[:, k:], 2), estimate.sample.nobs**-0.5)
     return combinations[kept] / sizes[kept, None]

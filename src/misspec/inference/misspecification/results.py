@@ -1,11 +1,14 @@
-"""What `check` and `gimt` return."""
+"""What `check` and `gimt` take and return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.sampling import Sampling
 from misspec.errors import SpecificationError
+from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
 from misspec.result import Plottable, Result
 
@@ -78,17 +81,19 @@ class GIMT(MisspecificationTest):
     exported = ("test", "variance", *_SHARED, "asymptotic_pvalue", "estimate", "notes")
 
 
-def require_fit(fit: object) -> None:
+def tested_estimate(fit: object, executor: Any) -> Estimate:
+    """The fit's estimate, with a sample that knows its order in time and where its work runs."""
     if not isinstance(fit, Fit):
         advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
         raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
     fit.require_free_parameter()
+    return replace(fit.estimate, sample=replace(fit.estimate.sample.on(executor), sampling=fit.sampling))
 
 
-def equality_null(fit: Fit) -> str:
+def equality_null(sampling: Sampling) -> str:
     """The null hypothesis of a test that does not simulate."""
-    sample = fit.estimate.sample
-    where = " in the population that the weights stand for" if sample.sampling.weights else ""
-    allowed = ", whatever the dependence within clusters" if sample.sampling.clusters else ""
-    allowed = allowed if fit.covariance.lags is None else ", whatever the dependence of nearby rows"
-    return f"the model is right for one observation at a time{where}, so that A = B{allowed}"
+    where = " in the population that the weights stand for" if sampling.weights else ""
+    null = f"the model is right for one observation at a time{where}, so that A = B"
+    if sampling.is_serial:
+        return f"{null}, whatever the dependence of nearby rows"
+    return f"{null}, whatever the dependence within clusters" if sampling.clusters else null

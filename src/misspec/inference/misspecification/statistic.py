@@ -9,19 +9,18 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
-from misspec.core.resampling import block_resampled, over_batches, resampled
+from misspec.core.resampling import block_resampled, resampled
 from misspec.core.sample import Sample, add_up
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
+from misspec.inference import calibration
 from misspec.inference.misspecification.expansions import Expansion, Test
-from misspec.inference.misspecification.grouping import Grouping
+from misspec.inference.misspecification.independent_units import run_length, unit_total
 from misspec.inference.misspecification.information import Information, information, rows_per_block
+from misspec.inference.monte_carlo import Replicates, seed_and_children
 from misspec.models.null_moments import has_null_moments, null_moments
 from misspec.models.quadratic_forms import Matrices, contraction, contraction_gradient
-
-MODEL_DRAWS = 40_000
-"""About how many responses are drawn to find the model's variance, where it has no closed form."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +31,11 @@ class Hypothesis:
     estimate: Estimate
     combinations: Array | None = None
     """Of the function's components, those that are tested: shape (r, m)."""
+
+    @property
+    def df(self) -> int:
+        assert self.combinations is not None
+        return len(self.combinations)
 
     @functools.cached_property
     def frame(self) -> Array:
@@ -57,7 +61,6 @@ class Hypothesis:
 class Statistic:
     hypothesis: Hypothesis
     variance: str
-    grouping: Grouping
     n_resamples: int
 
     def of(self, sample: Sample, theta: Array, sums: Information, rng: np.random.Generator) -> Array:
@@ -68,7 +71,7 @@ class Statistic:
             variances = _under_model(estimate, theta, self.hypothesis.null_slopes(sums.a), rng)
         elif self.variance == "bootstrap":
             members = (_member(estimate, theta, sums, j) for j in range(len(theta)))
-            variances = np.stack([gram(self.resampled_deviations(each, rng).T) for each in members])
+            variances = np.stack([self.bootstrap_variance(each, rng)[0] for each in members])
         else:
             variances = self._from_influence(estimate, theta, sums, expansion)
         return quadratic_form(expansion.value, variances)
@@ -90,32 +93,34 @@ class Statistic:
             values = sum(contraction(terms, *part) for part in parts)
             return -(values if weights is None else values * weights) @ terms.scores.swapaxes(1, 2)
 
-        pull = sample.total(slope, rows) @ _inverse(sums.a if is_analytic else sums.b)
+        pull = sample.total(slope, rows) @ _pseudo_inverse(sums.a if is_analytic else sums.b)
         centre = (in_a.of(sums.a) + in_b.of(sums.b))[..., None] / sample.nobs
 
         def influence(block: Block) -> Array:
             terms = model.evaluate(theta, block)
             return sum((contraction(terms, *part) for part in parts), pull @ terms.scores - centre)
 
-        return replace(self.grouping, estimate=estimate).total(influence, gram, rows)
+        return unit_total(sample, influence, gram, rows)
 
-    def resampled_deviations(self, estimate: Estimate, rng: np.random.Generator) -> Array:
-        """s on each resample with a maximum, centred and scaled so that the products add up to V."""
+    def bootstrap_variance(self, estimate: Estimate, rng: np.random.Generator) -> tuple[Array, Replicates]:
+        """The variance of s over refitted resamples, which is NaN if too few have a maximum, and those."""
+        sample = estimate.sample
 
-        def run(generator: np.random.Generator, size: int) -> Array:
-            if self.grouping.run:
-                batch = block_resampled(estimate.sample, self.grouping.run, generator, size)
+        def draw(generator: np.random.Generator, size: int) -> Array:
+            if run := run_length(sample):
+                batch = block_resampled(sample, run, generator, size)
             else:
-                batch = resampled(estimate.sample, generator, size)
+                batch = resampled(sample, generator, size)
             refits = refit(estimate, batch, size)
             a, b, _ = information(estimate.model, batch, refits.theta)
-            return self.hypothesis.expand(a[refits.converged], b[refits.converged]).value
+            values = self.hypothesis.expand(a[refits.converged], b[refits.converged]).value
+            return values[np.isfinite(values).all(axis=1)]
 
-        values = np.vstack([*over_batches(run, self.n_resamples, batch_size(estimate), rng, estimate.sample)])
-        values = values[np.isfinite(values).all(axis=1)]
-        if len(values) <= values.shape[1] + 1:
-            return np.full((2, values.shape[1]), np.nan)
-        return (values - values.mean(axis=0)) / np.sqrt(len(values) - 1)
+        resamples = Replicates(draw, seed_and_children(rng), batch_size(estimate), sample)
+        values, df = resamples.first(self.n_resamples), self.hypothesis.df
+        if len(values) <= df + 1:
+            return np.full((df, df), np.nan), resamples
+        return np.atleast_2d(np.cov(values.T)), resamples
 
 
 def quadratic_form(values: Array, variances: Array) -> Array:
@@ -128,7 +133,7 @@ def quadratic_form(values: Array, variances: Array) -> Array:
     return np.where(is_finite, np.sum(along**2 / np.where(sizes > 1e-14, sizes, np.inf), axis=1), np.nan)
 
 
-def _inverse(matrices: Array) -> Array:
+def _pseudo_inverse(matrices: Array) -> Array:
     """B is singular if a parameter rests on one row, and the regression on the scores then leaves it out."""
     scale = unit_scale(matrices)
     both = scale[:, :, None] * scale[:, None]
@@ -137,7 +142,6 @@ def _inverse(matrices: Array) -> Array:
 
 def _member(estimate: Estimate, theta: Array, sums: Information, j: int) -> Estimate:
     """One data set of a batch, as if it had been fitted alone."""
-
     sample = estimate.sample.map(lambda block: block.as_drawn(j))
     return replace(estimate, sample=sample, theta=theta[j], hessian=sums.a[j])
 
@@ -153,12 +157,15 @@ def _under_model(estimate: Estimate, theta: Array, slopes: Array, rng: np.random
             for j, own in enumerate(theta)
         )
         mm, mg, gg = map(np.stack, zip(*each, strict=True))
-    return mm - mg @ _inverse(gg) @ mg.swapaxes(1, 2)
+    return mm - mg @ _pseudo_inverse(gg) @ mg.swapaxes(1, 2)
 
 
 def _drawn_moments(estimate: Estimate, slopes: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     model, m = estimate.model, len(slopes)
-    size = min(-(-MODEL_DRAWS // estimate.sample.n_rows), 2**22 // (len(estimate.theta) ** 2 * 256) + 1)
+    size = min(
+        -(-calibration.MODEL_VARIANCE_DRAWS // estimate.sample.n_rows),
+        2**22 // (len(estimate.theta) ** 2 * 256) + 1,
+    )
 
     def products(block: Block) -> Array:
         terms = model.evaluate(estimate.theta[None], block)
