@@ -1,10 +1,18 @@
 """Correct inference from a wrong probability model.
 
-The public names are listed in `__init__.pyi` and loaded when first used, so importing this costs nothing.
+The public names are listed in `__init__.pyi` and loaded when first used. So is their loader, which lets the
+command take charge of Ctrl-C before anything slow is imported.
 """
-
-import lazy_loader
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+def __getattr__(name: str) -> object:
+    import lazy_loader
+
+    load, _, names = lazy_loader.attach_stub(__name__, __file__)
+    return names if name == "__all__" else load(name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__getattr__("__all__"))

@@ -1,7 +1,8 @@
 """Errors a user can cause. Each says what is wrong, where, and what to do next."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class MisspecError(Exception):
@@ -38,6 +39,28 @@ class ConvergenceError(EstimationError):
 
 class InferenceError(MisspecError):
     """The procedure is not valid for this fit."""
+
+
+def _as_keyword(name: str, value: object) -> str:
+    return name if value is ... else f"{name}={value!r}"
+
+
+_spellings: list[Callable[[str, object], str]] = [_as_keyword]
+"""The last is that of the interface in use. All threads share it."""
+
+
+def option(name: str, value: object = ...) -> str:
+    """An option or a procedure, as the user would type it: `nested=False`, or `--not-nested` in the command."""
+    return _spellings[-1](name, value)
+
+
+@contextmanager
+def options_spelt(spelling: Callable[[str, object], str]) -> Iterator[None]:
+    _spellings.append(spelling)
+    try:
+        yield
+    finally:
+        _spellings.pop()
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

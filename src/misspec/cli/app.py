@@ -1,12 +1,11 @@
 """The commands by name, and how errors become one message and an exit status."""
 
 import errno
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CoercionError, CycloptsError, Parameter
 
 from misspec import __version__, errors
 from misspec.cli import commands
@@ -31,23 +30,12 @@ CANNOT_WRITE = {
     errno.EBADF: "Standard input or output is closed. Name the data's file, and one for the results with -o.",
 }
 
-# Messages are worded for the library. These are the command's words for the same remedies.
-FLAGS = {
-    "common_rows=True": "--common-rows",
-    "nested=False": "--not-nested",
+# The library's names for which the command's are not the same with dashes.
+COMMAND_WORDS = {
     "n_simulations": "--simulations",
-    "n_resamples must": "--bootstrap must",
-    "starts=20": "--starts 20",
+    "n_resamples": "--bootstrap",
     "ms.check": "misspec check without --test",
-    "unknown='drop'": "--unknown drop",
-    "repeats='drop'": "--repeats drop",
-    "no_repeats=True": "--no-repeats",
-    "no_repeats": "--no-repeats",
-    "length=None": "--length none",
-    **{f"{column}=": f"--{column}" for column in ("sequence", "state", "order")},
 }
-# Other programs' names for families, which the nearest spelling would get wrong.
-SYNONYMS = {"normal": "gaussian", "linear": "gaussian", "ols": "gaussian", "negative_binomial": "negbin"}
 
 HELP = """Correct inference from a wrong probability model.
 
@@ -83,23 +71,26 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
     print(app.generate_completion(shell=shell))
 
 
-COMMANDS: list[Any] = [commands.fit, commands.check, commands.compare, commands.report, commands.table]
-for place, command in enumerate([*COMMANDS, sequence, completion]):
+app.command(commands.fit, sort_key=0)
+app.command(
+    "misspec.cli.check:check", sort_key=1, help="Test whether a model is misspecified, and say where."
+)
+LATER_COMMANDS: list[Any] = [commands.compare, commands.report, commands.table, sequence, completion]
+for place, command in enumerate(LATER_COMMANDS, 2):
     app.command(command, sort_key=place)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
-        app(arguments)
+        with errors.options_spelt(_as_flag):
+            _parse_and_run(arguments)
         sys.stdout.flush()
     except CycloptsError as error:
         command = " ".join(["misspec", *(word for word in arguments[:1] if word in app)])
-        return _fail(f"{_with_synonym(str(error))} See: {command} --help", BAD_COMMAND)
+        return _fail(f"{error} See: {command} --help", BAD_COMMAND)
     except errors.MisspecError as error:
-        return _fail(
-            _with_flags(str(error)), next((n for kind, n in STATUS.items() if isinstance(error, kind)), 1)
-        )
+        return _fail(str(error), next((n for kind, n in STATUS.items() if isinstance(error, kind)), 1))
     except MemoryError:
         return _fail(
             "Out of memory. Use fewer terms, or save the data as files and pass their folder.", TOO_LARGE
@@ -117,16 +108,23 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _with_synonym(message: str) -> str:
-    found = re.match(r'Invalid value "(.*?)" for (-f|--family)\.', message)
-    family = found and SYNONYMS.get(found[1].lower())
-    return f'{found[0]} Did you mean "{family}"?' if found and family else message
+def _as_flag(name: str, value: object) -> str:
+    """How the command spells an option of the library."""
+    if value is False:
+        return f"--not-{name}"
+    flag = COMMAND_WORDS.get(name, f"--{name.replace('_', '-')}")
+    return flag if value is True or value is ... else f"{flag} {str(value).lower()}"
 
 
-def _with_flags(message: str) -> str:
-    return re.sub(
-        "|".join(rf"(?<![^ ]){re.escape(words)}(?!\w)" for words in FLAGS), lambda m: FLAGS[m[0]], message
-    )
+def _parse_and_run(arguments: Sequence[str]) -> None:
+    try:
+        app(arguments)
+    except CoercionError as error:
+        if error.argument and error.token and "--family" in error.argument.names:
+            from misspec.models.families.family import find_family
+
+            find_family(error.token.value)  # whose error knows what other programs call each family
+        raise
 
 
 def _fail(message: str, status: int) -> int:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +10,6 @@ from cyclopts import Parameter
 import misspec as ms
 from misspec.cli.models import Job
 from misspec.cli.options import (
-    CALIBRATIONS,
-    COMPARISONS,
-    TESTS,
-    VARIANCES,
     File,
     Modelling,
     Output,
@@ -25,8 +20,8 @@ from misspec.cli.options import (
     at_least_zero,
 )
 from misspec.cli.output import Printer, destination, print_document, printing
-from misspec.cli.running import workers
 from misspec.errors import SpecificationError, listing
+from misspec.inference.choices import COMPARISON_METHODS
 
 READING, MODELLING, SAMPLING, OUTPUT, RUNNING = Reading(), Modelling(), Sampling(), Output(), Running()
 
@@ -85,7 +80,7 @@ def fit(
         Refit this many resamples, to see whether the sample is large enough for these errors.
     """
     job = Job.of(file, formula, reading, modelling, sampling).single()
-    with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
+    with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
         (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)
 
@@ -106,63 +101,11 @@ def show_fit(
         printer.show_required(resampled(fitted, bootstrap, seed), "bootstrap")
 
 
-def check(
-    file: File,
-    /,
-    *formula: str,
-    test: Annotated[tuple[str, ...], Parameter(choices=TESTS, show_default=False)] = (),
-    variance: Annotated[str | None, Parameter(choices=VARIANCES)] = None,
-    method: Annotated[str | None, Parameter(choices=CALIBRATIONS)] = None,
-    simulations: Simulations = None,
-    by: str | None = None,
-    reading: Reading = READING,
-    modelling: Modelling = MODELLING,
-    sampling: Sampling = SAMPLING,
-    output: Output = OUTPUT,
-    running: Running = RUNNING,
-) -> None:
-    """Test whether a model is misspecified, and say where.
-
-    For example:
-
-        misspec check data.csv "visits ~ age + C(plan)" --family poisson
-        misspec check data.csv "cured ~ dose" -f logit --test log_gaic
-
-    Parameters
-    ----------
-    formula
-        Such as "y ~ x + C(g)".
-    test
-        A named information matrix test, in place of the recommended one. Repeat the flag for several.
-    variance
-        For a named test, how its variance is estimated. By default, analytic.
-    method
-        For the recommended test, how its p-value is found. By default, auto.
-    by
-        Fit and test each value of this column separately.
-    """
-    if variance and not test:
-        raise SpecificationError("--variance is for a named test. Add --test, or remove it.")
-    if method and test:
-        raise SpecificationError("--method is for the recommended test. Remove it, or remove --test.")
-    options = _given(variance=variance, method=method, n_simulations=simulations, rng=running.seed)
-    job = Job.of(file, formula, reading, modelling, sampling).single()
-    with printing(output, job.inputs) as printer, workers(running) as executor:
-        from misspec.reporting.analysis import each_group
-
-        (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
-        for name in dict.fromkeys(test or ["check"]):
-            run: Any = partial(ms.gimt, test=name, **options) if test else partial(ms.check, **options)
-            outcome = each_group(fitted, f"{name} test" if test else "misspecification check", run)
-            printer.show_required(outcome, name if len(set(test)) > 1 else None)
-        printer.show_notes(fitted.notes)
-
-
 def compare(
     file: File,
     /,
     *formulas: str,
-    method: Annotated[str | None, Parameter(choices=COMPARISONS)] = None,
+    method: Annotated[str | None, Parameter(choices=COMPARISON_METHODS)] = None,
     nested: Annotated[bool | None, Parameter(negative="--not-nested")] = None,
     common_rows: CommonRows = False,
     alpha: float = 0.05,
@@ -197,12 +140,12 @@ def compare(
         raise SpecificationError('A comparison needs two or more models, as in "y ~ x" "y ~ x + z".')
     if len(job.models) > 2 and (method or nested is not None):
         raise SpecificationError("--method and --nested are for two models. Remove them, or compare a pair.")
-    with printing(output, job.inputs) as printer, workers(running) as executor:
+    with printing(output, job.inputs) as printer, running.workers() as executor:
         from misspec.reporting.analysis import compared
         from misspec.reporting.tables import by_family, merged_notes
 
         fits = job.fit(executor=executor, rng=running.seed)
-        options = _given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
+        options = given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
         printer.show(compared(fits, alpha=alpha, common_rows=common_rows, **options))
         named = by_family(fits) or {fit.model: fit for fit in fits}
         printer.show_notes(merged_notes({name: fit.data_notes for name, fit in named.items()}))
@@ -258,7 +201,7 @@ def report(
         raise SpecificationError(
             "The report and its JSON cannot both go to standard output. Name a file with -o."
         )
-    with printing(Output(json=json), ()) as printer, workers(running) as executor:
+    with printing(Output(json=json), ()) as printer, running.workers() as executor:
         fits = job.fit(by=by, executor=executor, rng=running.seed)
         result = ms.report(
             fits,
@@ -310,11 +253,11 @@ def table(
         Mark estimates whose p is under 0.05, 0.01 and 0.001.
     """
     job = Job.of(file, formulas, reading, modelling, sampling)
-    with printing(output, job.inputs, has_csv=True) as printer, workers(running) as executor:
+    with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
         printer.show(
             ms.table(job.fit(by=by, executor=executor, rng=running.seed), digits=digits, stars=stars)
         )
 
 
-def _given(**options: Any) -> dict[str, Any]:
+def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}

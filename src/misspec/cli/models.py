@@ -1,5 +1,6 @@
 """From a command's formulas and flags to fitted models."""
 
+import inspect
 import itertools
 import os
 import re
@@ -13,10 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import misspec as ms
-from misspec.cli.options import FAMILIES, Modelling, Reading, Sampling
+from misspec.cli.options import Modelling, Reading, Sampling
 from misspec.errors import MisspecError, SpecificationError, listing, suggestion
+from misspec.models.families import FAMILIES, built_in
 
 _WITH_FAMILY = re.compile(r"\s*([\w-]+)\s*:\s*(.*~.*)", re.DOTALL)
+"""A model written as "poisson: y ~ x"."""
 
 
 @dataclass(frozen=True)
@@ -187,21 +190,35 @@ def _named_models(formulas: Sequence[str], modelling: Modelling) -> list[Model]:
 def _model_keywords(models: Sequence[Model], modelling: Modelling) -> list[dict[str, Any]]:
     """A flag goes to the models that can use it. If none can, it goes to all, and `fit` says why not."""
     levels = modelling.levels
-    given = {
-        name: getattr(modelling, name) for name in ("offset", "success", "trials", "event", "left", "right")
-    }
-    given["levels"] = _split(levels[0]) if len(levels) == 1 else list(levels) or None
+    given = {name: value for name, value in vars(modelling).items() if not isinstance(value, tuple)}
+    given |= map(_named_value, modelling.option)
+    if levels:
+        given["levels"] = _split(levels[0]) if len(levels) == 1 else list(levels)
     keywords: list[dict[str, Any]] = [{"family": m.family} if isinstance(m, Formula) else {} for m in models]
     for name, value in given.items():
         if value is not None:
-            for own in [own for own in keywords if own and _takes(own["family"], name)] or keywords:
+            for own in [own for own in keywords if _takes(own.get("family"), name)] or keywords:
                 own[name] = value
-    return [own | {"starts": modelling.starts} for own in keywords] if modelling.starts else keywords
+    return keywords
 
 
-def _takes(family: str, option: str) -> bool:
-    from misspec.models.families import FAMILIES, built_in
+def _named_value(text: str) -> tuple[str, Any]:
+    name, _, value = map(str.strip, text.partition("="))
+    if not value or name in inspect.signature(ms.fit).parameters:
+        raise SpecificationError(
+            f"--option takes NAME=VALUE, for a name with no flag of its own, not {text!r}."
+        )
+    return name, number_or_word(value)
 
+
+def number_or_word(text: str) -> Any:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _takes(family: Any, option: str) -> bool:
     return family in FAMILIES and option in built_in(family).options
 
 

@@ -1,24 +1,16 @@
 """The groups of flags that several commands share. Each flag is named for the keyword it sets."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from cyclopts import Group, Parameter, validators
 
-# For help and completion, which must not wait for the library. Tests keep them equal to its lists.
-FAMILIES = (
-    *("gaussian", "gamma", "beta", "logit", "probit", "cloglog", "binomial", "poisson", "negbin", "zip"),
-    *("zinb", "hurdle_poisson", "hurdle_negbin", "multinomial", "ordered_logit", "tobit", "weibull"),
-)
-COVARIANCES = ("jackknife", "sandwich", "hc1", "hc2", "hc3", "hac", "hessian", "opg")
-TESTS = (
-    *("classical", "fisher_spectra", "gaic", "log_gaic", "log_gaic_ratio", "composite_gaic"),
-    *("composite_log_gaic", "log_det", "trace", "log_trace", "log_eigenspectrum", "generalized_variance"),
-)
-VARIANCES = ("analytic", "lancaster_chesher", "bootstrap", "model")
-CALIBRATIONS = ("auto", "simulation", "chi-square", "multipliers")
-COMPARISONS = ("auto", "shi", "two_step", "vuong", "robust_lr", "wilks")
+import misspec as ms
+from misspec.inference.choices import COVARIANCES
+from misspec.models.families import FAMILIES
 
 Format: TypeAlias = Literal["text", "markdown", "latex", "csv", "html", "json"]
 File: TypeAlias = Annotated[
@@ -63,32 +55,40 @@ class Modelling:
         FILE.py:NAME, a Likelihood of your own, in place of a formula. The file is run.
     offset
         A column or expression, such as "log(t)", added to the linear predictor.
+    dispersion
+        Terms such as "x + C(g)" on which the family's dispersion parameter depends.
     success
         The value of a binary response that is the event.
     trials
-        For binomial, the column with the number of trials.
+        The column with the number of trials.
     event
-        For weibull, the column that is 1 for a failure and 0 for a censored time.
+        The column that is 1 for a failure and 0 for a censored time.
     left
-        For tobit, the limit at which the response is censored from below.
+        The limit at which the response is censored from below.
     right
-        For tobit, the limit at which the response is censored from above.
+        The limit at which the response is censored from above.
     levels
         The order of a multinomial or ordered response: low,middle,high. If a level has a comma in it,
         repeat the flag for each level.
+    option
+        NAME=VALUE, for any other option of the family, such as a further column.
     starts
         Search from this many starting points and keep the highest maximum.
     """
 
-    family: Annotated[tuple[str, ...], Parameter(alias="-f", choices=FAMILIES, show_default=False)] = ()
+    family: Annotated[
+        tuple[str, ...], Parameter(alias="-f", choices=tuple(FAMILIES), show_default=False)
+    ] = ()
     model: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    dispersion: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     success: str | None = None
     trials: str | None = None
     event: str | None = None
     left: float | None = None
     right: float | None = None
     levels: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    option: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     starts: Annotated[int | None, Parameter(validator=at_least_one)] = None
 
 
@@ -153,3 +153,11 @@ class Running:
     seed: Annotated[int, Parameter(alias="--rng", validator=at_least_zero)] = 0
     jobs: Annotated[int | None, Parameter(alias="-j", validator=at_least_one)] = None
     scheduler: str | None = None
+
+    @contextmanager
+    def workers(self) -> Iterator[Any]:
+        """Apply --jobs and --scheduler inside the block, and give the executor for `fit`, or None."""
+        from misspec.core.executors import connected
+
+        with ms.threads(self.jobs) if self.jobs else nullcontext(), connected(self.scheduler) as executor:
+            yield executor

@@ -20,10 +20,9 @@ from misspec.cli.commands import (
     Switch,
     show_fit,
 )
-from misspec.cli.models import sampling_keywords, table_of
+from misspec.cli.models import number_or_word, sampling_keywords, table_of
 from misspec.cli.options import Output, Reading, Running, Sampling
 from misspec.cli.output import printing
-from misspec.cli.running import workers
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 
 Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
@@ -138,7 +137,7 @@ def sequence(
     if edges is not None and edges.suffix.lower() == file.suffix.lower():
         edges_encoding = edges_encoding or reading.encoding
     inputs = [file] if edges is None else [file, edges]
-    with printing(output, inputs, has_csv=True) as printer, workers(running) as executor:
+    with printing(output, inputs, has_csv=True) as printer, running.workers() as executor:
         from misspec.reporting.analysis import each_group
 
         data = table_of([file], reading)
@@ -170,7 +169,7 @@ def _specification(
     model = ms.SequenceModel(
         states,
         _distinct(digraphs),
-        mu=_number_or_word(flags.mu),
+        mu=number_or_word(flags.mu),
         start=flags.start,
         length=None if flags.length == "none" else flags.length,
         no_repeats=flags.no_repeats,
@@ -250,10 +249,3 @@ def _distinct(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
             f"A name is used twice among {listing(name for name, _ in pairs)}. Change one."
         )
     return dict(pairs)
-
-
-def _number_or_word(text: str) -> Any:
-    try:
-        return float(text)
-    except ValueError:
-        return text

@@ -21,6 +21,14 @@ def prepare_streams() -> None:
         sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding, sys.stdout.errors)
 
 
+def finish_output() -> None:
+    """What cannot be written has been reported, and is dropped, or Python would report it again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Messages:
     """Standard error. A message that cannot be written is no reason to lose the results."""
 

@@ -1,0 +1,6 @@
+"""Names that procedures accept. They are here so that the command can list them without importing NumPy."""
+
+COVARIANCES = ("jackknife", "sandwich", "hc1", "hc2", "hc3", "hac", "hessian", "opg")
+"""The choices of `cov`."""
+COMPARISON_METHODS = ("auto", "shi", "two_step", "vuong", "robust_lr", "wilks")
+"""The tests that `compare` can be asked for."""
