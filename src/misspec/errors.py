@@ -49,8 +49,8 @@ _spellings: list[Callable[[str, object], str]] = [_as_keyword]
 """The last is that of the interface in use. All threads share it."""
 
 
-def option(name: str, value: object = ...) -> str:
-    """An option or a procedure, as the user would type it: `nested=False`, or `--not-nested` in the command."""
+def spelt(name: str, value: object = ...) -> str:
+    """An option or procedure as the user types it: `nested=False`, or `--not-nested` in the command."""
     return _spellings[-1](name, value)
 
 

@@ -112,7 +112,7 @@ def _as_flag(name: str, value: object) -> str:
     """How the command spells an option of the library."""
     if value is False:
         return f"--not-{name}"
-    flag = COMMAND_WORDS.get(name, f"--{name.replace('_', '-')}")
+    flag = COMMAND_WORDS.get(name, "--" + name.rstrip("=").replace("_", "-"))
     return flag if value is True or value is ... else f"{flag} {str(value).lower()}"
 
 
