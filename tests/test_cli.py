@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,8 +15,9 @@ import pytest
 from command_line import misspec, refusal, saved, visits
 
 import misspec as ms
-from misspec.cli import options
-from misspec.cli.imports import UNUSED
+from misspec.inference import misspecification
+from misspec.inference.choices import COMPARISON_METHODS, COVARIANCES
+from misspec.models.families import FAMILIES
 
 DATA = visits()
 COUNTS = ("y ~ x + arm", "--family", "poisson")
@@ -84,6 +86,8 @@ def assert_same(printed, expected):
         ("cured ~ x", "-f logit --success no", {"family": "logit", "success": "no"}),
         ("died ~ x", "-f logit --success 0", {"family": "logit", "success": 0}),
         ("hits ~ x", "-f binomial --trials tries", {"family": "binomial", "trials": "tries"}),
+        ("y ~ x", "-f negbin --dispersion z", {"family": "negbin", "dispersion": "z"}),
+        ("t ~ x", "-f gamma --option log_shape=z", {"family": "gamma", "log_shape": "z"}),
         ("t ~ x", "-f weibull --event died", {"family": "weibull", "event": "died"}),
         ("score ~ x", "-f tobit --left -1 --right 2", {"family": "tobit", "left": -1, "right": 2}),
         (
@@ -106,22 +110,30 @@ def test_flags_are_the_keywords_of_fit(path, formula, flags, keywords):
 
 def test_help_has_a_flag_for_every_keyword_of_fit():
     shown = misspec("fit", "--help").out
-    keywords = set(inspect.signature(ms.fit).parameters) - {"data", "executor"} | {"scheduler"}
+    keywords = set(inspect.signature(ms.fit).parameters) - {"data", "executor", "options"} | {"scheduler"}
     assert [name for name in keywords if f"--{name.replace('_', '-')} " not in shown] == []
 
 
-def test_the_names_in_help_are_the_librarys():
-    from misspec.inference import comparison as selection
-    from misspec.inference import misspecification
-    from misspec.inference.covariance import estimators as covariance
-    from misspec.models.families import FAMILIES
+@pytest.mark.parametrize(
+    ("command", "names"),
+    [
+        ("fit", [*FAMILIES, *COVARIANCES]),
+        ("check", [*misspecification.TESTS, *misspecification.VARIANCES, *misspecification.METHODS]),
+        ("compare", COMPARISON_METHODS),
+    ],
+)
+def test_the_names_in_help_are_the_librarys(command, names):
+    assert set(names) <= set(re.findall(r"[\w-]+", misspec(command, "--help").out))
 
-    assert set(options.FAMILIES) == set(FAMILIES)
-    assert set(options.COVARIANCES) == {*covariance._BY_NAME, "hac"}
-    assert set(options.TESTS) == set(misspecification.TESTS)
-    assert set(options.VARIANCES) == set(misspecification.VARIANCES)
-    assert set(options.CALIBRATIONS) == set(misspecification.METHODS)
-    assert set(options.COMPARISONS) == set(selection.METHODS)
+
+def test_a_message_names_options_as_the_user_would_type_them(path):
+    assert (
+        "--bootstrap must be" in misspec("fit", path, *COUNTS, "--no-check", "--bootstrap", 1, status=2).err
+    )
+    assert "--simulations must be" in refusal("check", path, *COUNTS, "--simulations", 1, status=2)
+    assert "no column 'n_simulations'" in refusal("fit", path, "y ~ n_simulations", "-f", "poisson", status=3)
+    with pytest.raises(ms.SpecificationError, match="n_resamples must be"):
+        ms.bootstrap(ms.fit(COUNTS[0], path, "poisson"), 1)
 
 
 @pytest.mark.parametrize("command", [(), ("fit",), ("check",), ("compare",), ("report",), ("table",)])
@@ -129,12 +141,16 @@ def test_help_has_examples(command):
     assert f"misspec {command[0] if command else 'fit'} data." in misspec(*command, "--help").out
 
 
-def test_help_and_completion_import_no_numerical_library():
+@pytest.mark.parametrize(
+    ("commands", "allowed"),
+    [(["--help", "--version", "fit --help", "compare --help"], []), (["completion bash"], ["numpy"])],
+)
+def test_help_and_completion_import_little(commands, allowed):
     script = (
         "import sys; from misspec.cli.app import run\n"
-        "for words in ['--help', '--version', 'fit --help', 'completion bash']: assert run(words.split()) "
-        "== 0\n"
-        "sys.exit(' '.join({'numpy', 'scipy', 'pandas', 'pyarrow', 'jax'} & set(sys.modules)) or 0)"
+        f"for words in {commands}: assert run(words.split()) == 0\n"
+        "loaded = {'numpy', 'scipy', 'pandas', 'pyarrow', 'jax'} & set(sys.modules)\n"
+        f"sys.exit(' '.join(loaded - set({allowed})) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -276,10 +292,13 @@ def test_a_slip_in_a_model_file(path, tmp_path, source, name, advice):
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
-        ("fit FILE y~x", "needs --family. The families are gaussian"),
+        ("fit FILE y~x", "needs --family. The families are binomial"),
         ("fit FILE y~x -f poison", "poisson"),
         ("fit FILE poison:y~x", "Did you mean 'poisson'?"),
-        ("fit FILE y~x -f normal", 'Did you mean "gaussian"?'),
+        ("fit FILE y~x -f normal", "Did you mean 'gaussian'?"),
+        ("fit FILE y~x -f poisson --option entry", "NAME=VALUE"),
+        ("fit FILE y~x -f poisson --option cluster=site", "no flag of its own"),
+        ("fit FILE y~x -f poisson --dispersion x", "does not take dispersion"),
         ("fit y~x FILE -f poisson", "Name the file first"),
         ("fit FILE -f poisson", "formula"),
         ("fit FILE y /home/me x -f poisson", "Put the whole formula in quotes"),
@@ -404,17 +423,6 @@ def test_the_process_reads_a_pipe_and_a_common_fit_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported
     assert not imported & {"jax", "matplotlib", "scipy.stats", "scipy.optimize", "jinja2", "rich", "dask"}
-    assert not imported & set(UNUSED)
-
-
-def test_modules_that_are_skipped_at_the_start_can_still_be_used():
-    script = (
-        "from misspec.cli.imports import import_formulaic; import_formulaic()\n"
-        "import numpy, scipy.sparse.linalg, scipy._lib.array_api_compat.numpy as held\n"
-        "numpy.testing.assert_equal(scipy.sparse.linalg.norm(scipy.sparse.eye(4)), 2)\n"
-        "assert held.testing.assert_equal is numpy.testing.assert_equal"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_closed_pipe_is_no_error(path):

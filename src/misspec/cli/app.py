@@ -47,6 +47,13 @@ For example:
 
 `misspec COMMAND --help` lists a command's options.
 """
+CHECK_HELP = """Test whether a model is misspecified, and say where.
+
+For example:
+
+    misspec check data.csv "visits ~ age + C(plan)" --family poisson
+    misspec check data.csv "cured ~ dose" -f logit --test log_gaic
+"""
 
 app = App(
     name="misspec",
@@ -72,9 +79,7 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
 
 
 app.command(commands.fit, sort_key=0)
-app.command(
-    "misspec.cli.check:check", sort_key=1, help="Test whether a model is misspecified, and say where."
-)
+app.command("misspec.cli.check:check", sort_key=1, help=CHECK_HELP)
 LATER_COMMANDS: list[Any] = [commands.compare, commands.report, commands.table, sequence, completion]
 for place, command in enumerate(LATER_COMMANDS, 2):
     app.command(command, sort_key=place)

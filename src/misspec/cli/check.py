@@ -29,13 +29,7 @@ def check(
     output: Output = OUTPUT,
     running: Running = RUNNING,
 ) -> None:
-    """Test whether a model is misspecified, and say where.
-
-    For example:
-
-        misspec check data.csv "visits ~ age + C(plan)" --family poisson
-        misspec check data.csv "cured ~ dose" -f logit --test log_gaic
-
+    """
     Parameters
     ----------
     formula
