@@ -10,7 +10,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.resampling import seed_sequence
-from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice
+from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice, spelt
 from misspec.inference.bootstrap import intervals
 from misspec.inference.bootstrap.resampling import Resampling
 from misspec.inference.bootstrap.validity import Validity, validity
@@ -80,7 +80,8 @@ def bootstrap(
     most = MOST_DRAWN_VALUES // len(require_estimates(fit).names)
     if not isinstance(n_resamples, int | np.integer) or n_resamples < FEWEST_RESAMPLES:
         raise SpecificationError(
-            f"n_resamples must be a whole number, at least {FEWEST_RESAMPLES}, not {n_resamples!r}."
+            f"{spelt('n_resamples')} must be a whole number, at least {FEWEST_RESAMPLES}, "
+            f"not {n_resamples!r}."
         )
     if n_resamples > most:
         raise LimitError(

@@ -2,6 +2,6 @@
 
 from misspec.inference.comparison.ranking import Ranking, rank
 from misspec.inference.comparison.results import Comparison
-from misspec.inference.comparison.vuong import METHODS, compare
+from misspec.inference.comparison.vuong import compare
 
-__all__ = ["METHODS", "Comparison", "Ranking", "compare", "rank"]
+__all__ = ["Comparison", "Ranking", "compare", "rank"]

@@ -9,7 +9,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
-from misspec.errors import InferenceError, MisspecError, listing, row_listing
+from misspec.errors import InferenceError, MisspecError, listing, row_listing, spelt
 from misspec.estimation.estimate import estimate
 from misspec.inference.comparison.rivals import both_columns
 from misspec.inference.covariance.estimators import covariance
@@ -124,7 +124,8 @@ def _require_same_rows(own: Array, other: Array) -> None:
         where = f" Only the first has {row_listing(only_first[:3])}." if len(only_first) else ""
         raise InferenceError(
             f"The fits use different rows: {len(only_first):,} only in the first and {n_only_second:,} only "
-            f"in the second.{where} Likelihoods compare only on the same observations. Set common_rows=True "
+            f"in the second.{where} Likelihoods compare only on the same observations. "
+            f"Set {spelt('common_rows', True)} "
             "to refit both on the rows they share."
         )
 

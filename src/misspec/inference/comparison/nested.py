@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.errors import InferenceError
+from misspec.errors import InferenceError, spelt
 from misspec.inference import calibration, wchi2
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.nesting import Nesting, estimated_restriction
@@ -57,7 +57,8 @@ def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
     if statistic < -1e-6 * pair.fits[0].estimate.row_unit - 1e-12 * abs(pair.fits[0].estimate.loglik):
         raise InferenceError(
             f"The larger model, {pair.fits[larger].model}, has the lower likelihood. Either it does not "
-            "contain the smaller one, or its fit is a local maximum. Set nested=False, or try other starts."
+            "contain the smaller one, or its fit is a local maximum. "
+            f"Set {spelt('nested', False)}, or try other starts."
         )
     return max(statistic, 0.0)
 

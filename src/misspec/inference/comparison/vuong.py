@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array, Seed
-from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice
+from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice, spelt
 from misspec.inference import calibration, wchi2
+from misspec.inference.choices import COMPARISON_METHODS
 from misspec.inference.comparison.boundary import boundary_test
 from misspec.inference.comparison.moments import Moments, moments_of
 from misspec.inference.comparison.nested import lone_clusters_error, nested_tests, robust_covariance
@@ -23,8 +24,6 @@ from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value, probability, two_sided_pvalue
 from misspec.io.table import Notes
 
-METHODS = ("auto", "shi", "two_step", "vuong", "robust_lr", "wilks")
-"""The tests that can decide."""
 _SUITED = {
     "non-nested": ("auto", "shi", "two_step", "vuong"),
     "nested": ("auto", "robust_lr", "wilks"),
@@ -94,7 +93,7 @@ def compare(
     ('non-nested', 0)
     """
     require_fits([first, second])
-    require_choice("method", method, METHODS)
+    require_choice("method", method, COMPARISON_METHODS)
     if not isinstance(nested, bool | str | None):
         raise SpecificationError('nested must be True, False, "boundary" or a restriction such as "b = 0".')
     if names is not None and (isinstance(names, str) or len(names) != 2):
@@ -155,11 +154,11 @@ def simulations_for(given: int | None, level: float) -> int:
         return max(calibration.SIMULATIONS, math.ceil(2 / level) - 1)
     if not isinstance(given, numbers.Integral) or (given + 1) * level < 1:
         raise SpecificationError(
-            f"n_simulations must be a whole number of at least {math.ceil(1 / level) - 1} for the test to be "
-            f"able to reject, but it is {given!r}."
+            f"{spelt('n_simulations')} must be a whole number of at least {math.ceil(1 / level) - 1} "
+            f"for the test to be able to reject, but it is {given!r}."
         )
     if given > MOST_SIMULATIONS:
-        raise LimitError(f"n_simulations is {given:,}, and the limit is {MOST_SIMULATIONS:,}.")
+        raise LimitError(f"{spelt('n_simulations')} is {given:,}, and the limit is {MOST_SIMULATIONS:,}.")
     return int(given)
 
 

@@ -15,6 +15,7 @@ from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.score_products import sandwiches
 from misspec.estimation.sums import score_weights
+from misspec.inference.choices import COVARIANCES
 from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, residual_df
 from misspec.inference.covariance.hac import HAC, long_run_sum
 from misspec.inference.covariance.jackknife import FULL_LEVERAGE, jackknife
@@ -51,7 +52,7 @@ def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
             f"All rows are in one cluster of {estimate.sample.sampling.clusters[0]}, and two are needed."
         )
     if not isinstance(choice, HAC):
-        require_choice("covariance", choice, _BY_NAME)
+        require_choice("covariance", choice, COVARIANCES)
     if not len(estimate.theta):
         return Covariance("none", "none, as every parameter is on a bound", np.empty((0, 0)))
     with np.errstate(over="ignore", invalid="ignore"):

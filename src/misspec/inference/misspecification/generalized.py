@@ -10,7 +10,7 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
-from misspec.errors import InferenceError, SpecificationError, require_choice
+from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
 from misspec.inference import calibration
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
@@ -91,7 +91,9 @@ def gimt(
     if n_simulations is not None and n_simulations != 0:
         n_simulations = simulation.checked_count(n_simulations)
     if (reason := simulation.obstacle(estimate)) and (variance == "model" or n_simulations):
-        raise InferenceError(f"{reason} Use a variance other than 'model', and leave n_simulations out.")
+        raise InferenceError(
+            f"{reason} Use a variance other than 'model', and leave {spelt('n_simulations')} out."
+        )
 
     with np.errstate(all="ignore"):
         sums = fitted_information(estimate)
@@ -134,7 +136,11 @@ def _with_statistic(
     n_units, units = count_units(estimate)
     needed = df + 2 if n_units < estimate.sample.nobs else df + len(estimate.theta) + 1
     if statistic.variance != "model" and n_units < needed:
-        remedy = "Use ms.check, or a test with one component such as 'log_gaic'" if df > 1 else "Add data"
+        remedy = (
+            f"Use {spelt('ms.check')}, or a test with one component such as 'log_gaic'"
+            if df > 1
+            else "Add data"
+        )
         raise InferenceError(
             f"There are only {n_units:,} independent {units}, and the variance of the "
             f"{result.test} test needs {needed:,}. {remedy}."
@@ -157,7 +163,7 @@ def _with_statistic(
     if not np.isfinite(value):
         raise InferenceError(
             f"The {statistic.variance} variance of the {result.test} test could not be computed for this "
-            "fit. Use another variance, or ms.check."
+            f"fit. Use another variance, or {spelt('ms.check')}."
         )
     if not is_regular:
         notes += (
@@ -209,7 +215,7 @@ def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: 
     if result.asymptotic_pvalue is None and not (whole.test in TESTS.values() and (sizes > 0).all()):
         raise InferenceError(
             "Without simulation only a function that is linear in B - A near A = B can be calibrated, and "
-            "this one is not. Use ms.check, or a named test."
+            f"this one is not. Use {spelt('ms.check')}, or a named test."
         )
     probes = Matrices(slopes[:, sizes > 0] / sizes[sizes > 0, None, None])
     evidence = multipliers.multiplier_tests(

@@ -9,7 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
 from misspec.core.optional_jax import load_jax
-from misspec.errors import LimitError, SpecificationError, require_choice
+from misspec.errors import LimitError, SpecificationError, require_choice, spelt
 from misspec.inference.misspecification.expansions import Expansion, Test, linear
 from misspec.inference.misspecification.named_tests import TESTS
 from misspec.models.autodiff.compiling import Traced
@@ -30,7 +30,7 @@ def chosen_test(test: Any, k: int) -> Test:
     if size > most:
         raise LimitError(
             f"With {k:,} parameters the {chosen.name} test has {size:,} components, and the limit is "
-            f"{most:,}. Use ms.check, or a test with one component such as 'log_gaic'."
+            f"{most:,}. Use {spelt('ms.check')}, or a test with one component such as 'log_gaic'."
         )
     return chosen
 

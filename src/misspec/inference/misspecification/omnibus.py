@@ -12,7 +12,7 @@ from scipy import special
 from misspec.core.arrays import Array, Seed
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
-from misspec.errors import InferenceError, SpecificationError, require_choice
+from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
 from misspec.inference.fit import Fit
@@ -98,7 +98,9 @@ def check(
     require_choice("method", method, METHODS)
     if n_simulations is not None:
         if method not in ("auto", "simulation"):
-            raise SpecificationError(f"The method {method!r} does not simulate. Remove n_simulations.")
+            raise SpecificationError(
+                f"The method {method!r} does not simulate. Remove {spelt('n_simulations')}."
+            )
         method, n_simulations = "simulation", simulation.checked_count(n_simulations)
     if method in ("simulation", "chi-square") and (reason := simulation.obstacle(estimate)):
         raise InferenceError(f"{reason} Use the method 'multipliers'.")

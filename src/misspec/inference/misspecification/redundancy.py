@@ -9,7 +9,7 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import Triangle
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
-from misspec.errors import InferenceError, SpecificationError
+from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.statistic import Hypothesis
 from misspec.models.quadratic_forms import Matrices, contraction
@@ -39,7 +39,7 @@ def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, boo
         raise InferenceError(
             "The test's function or its derivative is not finite at the fit's A and B. B has no inverse if a "
             "parameter rests on one observation, and A can be too ill-conditioned in the units of the "
-            "data. Use 'log_gaic' or ms.check."
+            f"data. Use 'log_gaic' or {spelt('ms.check')}."
         )
     both = frame @ np.stack(np.broadcast_arrays(at_fit.in_a[0], at_fit.in_b[0]), axis=1) @ frame.T
     sizes = np.sqrt(np.sum(both**2, axis=(1, 2, 3)))

@@ -10,7 +10,7 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.sample import Sample
-from misspec.errors import InferenceError, SpecificationError
+from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
@@ -76,8 +76,8 @@ def written_out(estimate: Estimate) -> Estimate:
 def checked_count(n_simulations: int) -> int:
     if not isinstance(n_simulations, numbers.Integral) or n_simulations < calibration.FEWEST_SIMULATIONS:
         raise SpecificationError(
-            f"n_simulations must be a whole number of at least {calibration.FEWEST_SIMULATIONS}, but it is "
-            f"{n_simulations!r}."
+            f"{spelt('n_simulations')} must be a whole number of at least {calibration.FEWEST_SIMULATIONS}, "
+            f"but it is {n_simulations!r}."
         )
     return int(n_simulations)
 

@@ -14,7 +14,7 @@ from misspec.core.capabilities import Reduced, Response
 from misspec.core.frozen import Frozen
 from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
-from misspec.errors import DataError, SpecificationError, listing, row_listing
+from misspec.errors import DataError, SpecificationError, listing, row_listing, spelt
 from misspec.models.autodiff.compiling import padded_length
 from misspec.models.autodiff.user_errors import explaining
 from misspec.models.likelihood.row import Label, NamedParameters, by_column
@@ -69,7 +69,7 @@ class UserModel(Model):
             batch_size=self._batch_size,
             # In a small problem, the scores come from the same compiled code as the Hessians.
             has_cheap_gradient=self.n_rows * len(self.values) ** 2 > CHEAP_CELLS,
-            advice=_ADVICE,
+            advice={"non-finite": _NON_FINITE_ADVICE, "convergence": _convergence_advice()},
         )
 
     def _rows_for(self, batch: int) -> int:
@@ -205,14 +205,16 @@ class UserModel(Model):
         return Response(name, block.columns[name], is_discrete, (name,), column=name)
 
 
-_ADVICE = {
-    "non-finite": (
-        "Choose start values and bounds at which every row is possible. If x can be 0, write "
-        "jax.scipy.special.xlogy(x, y) for x * log(y). If only the derivatives fail, look for jnp.where "
-        "around a log, root, power or division: both branches are differentiated, so guard the argument too."
-    ),
-    "convergence": (
+_NON_FINITE_ADVICE = (
+    "Choose start values and bounds at which every row is possible. If x can be 0, write "
+    "jax.scipy.special.xlogy(x, y) for x * log(y). If only the derivatives fail, look for jnp.where "
+    "around a log, root, power or division: both branches are differentiated, so guard the argument too."
+)
+"""What to try when the log-likelihood or its derivatives are not finite."""
+
+
+def _convergence_advice() -> str:
+    return (
         "Check that the function returns the log-likelihood and not its negative. Try other start values or "
-        "starts=20, and bound the parameters with ms.positive or ms.between."
-    ),
-}
+        f"{spelt('starts', 20)}, and bound the parameters with ms.positive or ms.between."
+    )

@@ -12,7 +12,7 @@ from misspec.core.capabilities import Reduced, Response
 from misspec.core.model import Model, SolverHints
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, weighted_sum
-from misspec.errors import DataError, IdentificationError, SeparationError, listing
+from misspec.errors import DataError, IdentificationError, SeparationError, listing, spelt
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
 from misspec.models.sequence.memory import ABSENT, Design, Walk, held_for_walking
@@ -172,7 +172,8 @@ class DigraphModel(Model):
         return IdentificationError(
             f"The estimate is not unique (Theorem 3 fails), because {subject} never favours one possible "
             "next state over another in these sequences. That happens to a digraph with no edge out of a "
-            "visited state, to self-loops under no_repeats, and to terms that add up to another or to a "
+            f"visited state, to self-loops under {spelt('no_repeats')}, "
+            "and to terms that add up to another or to a "
             f"constant. Remove {'it' if len(idle) == 1 else 'one of them'}."
         )
 
@@ -281,7 +282,7 @@ class DigraphModel(Model):
         if self.length is not None and self.length.parameter in moving:
             raise SeparationError(
                 f"No estimate of {self.length.parameter} exists, because every sequence visits all its "
-                "states. Set length=None."
+                f"states. Set {spelt('length', None)}."
             )
         names = list(moving)
         how = listing(f"{self._titled([n])} {'rises' if moving[n] > 0 else 'falls'}" for n in names)
@@ -290,7 +291,9 @@ class DigraphModel(Model):
             why = (
                 f"The state that came next always had the {'most' if moving[names[0]] > 0 else 'least'} of it"
             )
-        advice = "; if states are never repeated, set no_repeats=True" * (not self.design.no_repeats)
+        advice = f"; if states are never repeated, set {spelt('no_repeats', True)}" * (
+            not self.design.no_repeats
+        )
         raise SeparationError(
             f"No estimate exists: the likelihood keeps rising as the weight of {how} without limit. {why}. "
             f"Remove {'it' if len(names) == 1 else 'one of them'} or pool more sequences{advice}."

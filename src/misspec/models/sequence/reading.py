@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.errors import DataError, listing, row_listing
+from misspec.errors import DataError, listing, row_listing, spelt
 from misspec.io.data import as_table
 from misspec.io.table import Column, Notes, Table
 from misspec.models.sequence.sequences import Sequences, Study, name_of
@@ -37,7 +37,8 @@ class Layout:
         if not set(keys * (not self.sequence) + [state] * (not self.state)) <= set(table.names):
             raise DataError(
                 f"Expected the columns {quoted([*full.sequence, full.state])}, but the table has "
-                f"{quoted(table.names)}. Set sequence= to the columns that tell sequences apart, and state= "
+                f"{quoted(table.names)}. Set {spelt('sequence=')} to the columns that tell sequences "
+                f"apart, and {spelt('state=')} "
                 "to the column of states."
             )
         return full
@@ -140,7 +141,8 @@ def _row_order(owners: Array, index: pd.Index) -> Array:
     if len(returns := np.flatnonzero(np.diff(owners) < 0)):
         raise DataError(
             f"The rows of {name_of(index, owners[returns[0] + 1])} are not together, and no column gives "
-            "their order. Set order= to such a column, or add one such as the subject to sequence=."
+            f"their order. Set {spelt('order=')} to such a column, or add one such as the subject to "
+            f"{spelt('sequence=')}."
         )
     return np.arange(len(owners))
 
@@ -187,5 +189,5 @@ def _match_recalls(
 def _twice(what: str, index: pd.Index, sequence: int) -> DataError:
     return DataError(
         f"There are two {what} in {name_of(index, sequence)}. Remove one, or if they belong to different "
-        "sequences, add a column such as the subject or session to sequence=."
+        f"sequences, add a column such as the subject or session to {spelt('sequence=')}."
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.errors import DataError, LimitError, listing
+from misspec.errors import DataError, LimitError, listing, spelt
 from misspec.io.table import Column, Notes, Table
 from misspec.models.sequence.states import CODE, quoted, typed
 
@@ -69,7 +69,8 @@ class Sequences:
         if len(differing := present[codes[present] != codes[example][self.row_owners[present]]]):
             raise DataError(
                 f"{name} changes within {self.name(self.row_owners[differing[0]])}, but it must have one "
-                "value for each sequence. If those rows are several sequences, add it to sequence=."
+                "value for each sequence. If those rows are several sequences, "
+                f"add it to {spelt('sequence=')}."
             )
         return values[example]
 
@@ -109,7 +110,9 @@ class Sequences:
             repeats = keep & pd.Index(self.owners * (self.n_states + 1) + self.codes + 1).duplicated()
             if repeats.any():
                 notes.append(
-                    self._dropped(repeats, "a repeat, which no_repeats forbids", "repeats", drop_repeats)
+                    self._dropped(
+                        repeats, f"a repeat, which {spelt('no_repeats')} forbids", "repeats", drop_repeats
+                    )
                 )
                 keep &= ~repeats
         lengths = np.bincount(self.owners[keep], minlength=len(self))
@@ -130,7 +133,7 @@ class Sequences:
         examples = (f"{quoted(self.labels[i : i + 1])} in {self.name(self.owners[i])}" for i in where[:3])
         raise DataError(
             f"In {count} the response is {fault}{', such as' if len(where) > 3 else ':'} "
-            f"{listing(examples)}. Correct the data, or set {option}='drop' to leave such steps out."
+            f"{listing(examples)}. Correct the data, or set {spelt(option, 'drop')} to leave such steps out."
         )
 
 

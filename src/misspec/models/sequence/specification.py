@@ -11,7 +11,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
-from misspec.errors import DataError, LimitError, SpecificationError, suggestion
+from misspec.errors import DataError, LimitError, SpecificationError, spelt, suggestion
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Notes, as_column
@@ -87,7 +87,10 @@ class SequenceModel:
         self._length = _length_law(length, no_repeats)
         self._drops = _drops("unknown", unknown), _drops("repeats", repeats)
         if repeats == "drop" and not no_repeats:
-            raise SpecificationError("repeats='drop' applies only with no_repeats=True. Set both or neither.")
+            raise SpecificationError(
+                f"{spelt('repeats', 'drop')} applies only with {spelt('no_repeats', True)}. "
+                "Set both or neither."
+            )
         self._layout = Layout((sequence,) if isinstance(sequence, str) else tuple(sequence), state, order)
         own_update = None if update is None else batched_update(update, len(known))
         decay = _decay(mu, update is not None, bool(self._terms[0]))
@@ -286,7 +289,9 @@ def _length_law(length: Any, no_repeats: bool) -> LengthLaw | None:
     if length == "binomial" and no_repeats:
         return Binomial()
     if length == "binomial":
-        raise SpecificationError("A binomial length counts the states visited, so it needs no_repeats=True.")
+        raise SpecificationError(
+            f"A binomial length counts the states visited, so it needs {spelt('no_repeats', True)}."
+        )
     if length is not None:
         raise SpecificationError(f"length must be 'poisson', 'binomial' or None, not {length!r}.")
     return None
