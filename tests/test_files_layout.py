@@ -90,6 +90,8 @@ SUMMARIES = {
     "extremes first": TEXT + summary(D, "min", "max", "mean", "std"),
     "some unknown": TEXT + "\n" + summary(D, "skew", "mean", "sem", "kurt", label="s"),
     "totals on top": "id,g,x,y\n" + summary(D, "sum", label="All") + BODY,
+    "means and spreads on top": "id,g,x,y\n" + summary(D, "mean", "std", label="M") + BODY,
+    "a maximum": TEXT + summary(D, "max", label="Max"),
     "subtotals": by_group(D, "sum"),
     "subtotals and a total": by_group(D, "sum") + summary(D, "sum", label="Razem"),
     "each group's mean and spread": by_group(D, "mean", "std"),
@@ -126,12 +128,45 @@ def test_each_file_of_a_folder_may_have_summaries(tmp_path):
     [
         (csv(D[:100]) + summary(D[:100], "sum", label="Σ") + csv(D[100:], False), 102),
         (TEXT + "\n" + summary(D, "skew", label="skew"), 303),
+        (TEXT + "Total,a,5.123,3.456\n", 302),
+        (TEXT + "Overig,a,5.123,3.456\n", 302),
+        (TEXT + "301,Average,5.123,3.456\n", 302),
+        (TEXT + "301,Mean of b,5.123,3.456\n", 302),
+        (csv(D[:100]) + "Total,a,5.123,3.456\n" + csv(D[100:], False), 102),
+        ("id,g,x,y\nMedian,a,5.123,3.456\n" + BODY, 2),
+        (TEXT + "\n" + csv(D.groupby("g", as_index=False).mean()[list(D)], False), 303),
+        (TEXT + csv(D.groupby("g", as_index=False).mean()[list(D)][-1:].round(3), False), 302),
     ],
-    ids=["one subtotal", "an unknown statistic"],
+    ids=lambda value: "" if isinstance(value, str) else None,
 )
 def test_what_may_be_a_summary_is_refused_with_its_line(text, line):
     with pytest.raises(ms.DataError, match=f"line {line} looks like a row of summaries.*Delete"):
         open_file(save(text)).read(["g"])
+
+
+@pytest.mark.parametrize("statistic", ["sum", "mean"])
+@pytest.mark.parametrize("cut", [150, 299, 300])
+def test_the_last_file_of_a_folder_may_summarise_them_all(tmp_path, statistic, cut):
+    (tmp_path / "parts").mkdir()
+    save(csv(D[:cut]), "parts/1.csv")
+    save(csv(D[cut:]) + summary(D, statistic, label="Total" * (cut > 150)), "parts/2.csv")
+    fit, clean = (ms.fit("y ~ x", data, "gaussian") for data in ("parts", D))
+    np.testing.assert_allclose(fit.params, clean.params, rtol=1e-8)
+
+
+def test_a_row_of_column_numbers_is_part_of_the_header():
+    frame = D.assign(a=D.x + 100, b=D.y - 100)
+    header, body = csv(frame).split("\n", 1)
+    assert "The header goes on" in assert_holds(save(f"{header}\n1,2,3,4,5,6\n{body}"))
+    ranks = "a,b,c,d\n" + "1,2,3,4\n4,1,2,3\n3,4,1,2\n2,3,4,1\n" * 5
+    assert len(open_file(save(ranks)).read(["a"])[0]) == 20
+
+
+def test_two_levels_of_names_as_pandas_writes_them():
+    names = pd.MultiIndex.from_arrays([["who", "who", "in", "out"], list(D)])
+    three = pd.MultiIndex.from_arrays([["in", "in", "in", "out"], list(D)])
+    assert open_file(save(D.set_axis(three, axis=1).to_csv())).names == tuple(D)
+    assert "g" in open_file(save(D.set_axis(names, axis=1).to_csv())).names
 
 
 def test_lines_are_counted_past_skipped_rows():
@@ -201,6 +236,15 @@ def test_merged_cells():
     assert file.names == open_file(save(text)).names == ("site", "Pre x", "Pre y", "Post x", "Post y")
     frame, _ = file.read(["site", "Post x"])
     assert frame.to_dict("list") == {"site": ["Bern"] * 3 + ["Basel"] * 2, "Post x": [3, 7, 4, 1, 9]}
+
+
+def test_merged_cells_and_percentages_beside_an_empty_column():
+    book = openpyxl.load_workbook(workbook(["B2:B3"], data=",site,share\n,Bern,0.5\n,,0.25\n,Basel,0.1\n"))
+    book.active["C2"].number_format = "0.0%"
+    book.save("d.xlsx")
+    frame, notes = open_file("d.xlsx").read(["site", "share"])
+    assert frame.to_dict("list") == {"site": ["Bern", "Bern", "Basel"], "share": [0.5, 0.25, 0.1]}
+    assert "'share' is formatted as percentages and was read as stored, so 12% is 0.12." in notes
 
 
 def test_a_sheet_is_chosen_by_name_or_number():

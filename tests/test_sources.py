@@ -194,6 +194,25 @@ def test_ids_that_floats_have_already_merged_are_refused():
         fit("y ~ x", BASE.assign(id=np.array(IDS, float)), cluster="id")
 
 
+@pytest.mark.parametrize("kind", ["pandas", "polars", "parquet", "dta"])
+def test_ids_that_single_precision_has_merged_are_refused(kind, tmp_path):
+    frame = BASE.assign(id=(BASE.cl + 2**24).astype("float32"))
+    data = IN_MEMORY[kind](frame) if kind in IN_MEMORY else tmp_path / f"d.{kind}"
+    if kind in WRITERS:
+        getattr(frame, "to_stata" if kind == "dta" else "to_parquet")(data)
+    with pytest.raises(ms.DataError, match="'id' are float32 with too many digits"):
+        fit("y ~ x", data, cluster="id")
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_long_ids_in_a_file_are_refused_if_they_were_floats(kind, tmp_path):
+    ids = BASE.cl + 10**16
+    with pytest.raises(ms.DataError, match="rounded to a float"):
+        fit("y ~ x", saved([BASE.assign(id=ids * 1.0, single=0)], tmp_path, kind), cluster="id")
+    as_text = saved([BASE.assign(id=ids.astype(str), single=0)], tmp_path, kind)
+    assert_same(fit("y ~ x", as_text, cluster="id"), fit("y ~ x", BASE, cluster="cl"))
+
+
 def test_whole_numbers_with_a_gap_are_still_numbers_beside_c():
     gapped = BASE.assign(cl=with_gap(BASE.cl, 0).astype("Int64"))
     assert_same(fit("y ~ cl + C(cl > 9)", gapped), fit("y ~ cl + C(cl > 9)", BASE[1:]))
@@ -240,6 +259,29 @@ def test_levels_listed_as_they_were_met_are_sorted(descending, tmp_path):
     pq.write_table(in_arrow, tmp_path / "arrow.parquet", row_group_size=25)
     for data in in_polars, in_arrow, *tmp_path.iterdir():
         assert_same(fit("r ~ x", data, "logit"), fit("r ~ x", frame, "logit"))
+
+
+def test_an_arrow_table_from_pandas_has_its_intervals_but_not_its_index():
+    frame = BASE[["x", "y"]].assign(g=pd.cut(BASE.cl, [-1, 4, 12, 20])).sample(frac=1, random_state=0)
+    assert_same(fit("y ~ .", pa.Table.from_pandas(frame)), fit("y ~ .", frame))
+
+
+@pytest.mark.parametrize("spelling", ["2024-01-{:02}", "{} Jan 2024", "{}%", "({}%)"])
+def test_a_category_of_many_dates_or_percentages_must_be_asked_for(spelling):
+    frame = BASE.assign(v=(BASE.cl + 1).map(spelling.format).astype("category"))
+    for data in frame, pl.from_pandas(frame):
+        with pytest.raises(ms.DataError, match=r"20 dates or percentages.*C\(v\)"):
+            fit("y ~ v", data)
+        assert fit("y ~ C(v)", data).loglik == pytest.approx(fit("y ~ C(cl)", BASE).loglik)
+
+
+def test_a_response_whose_order_folders_have_lost_needs_its_event(tmp_path):
+    frame = BASE.assign(b=pd.Categorical.from_codes(BASE.b, ["normal", "low"]))
+    frame.to_parquet(tmp_path, partition_cols="b")
+    with pytest.raises(ms.DataError, match="success="):
+        fit("b ~ x", tmp_path, "logit")
+    assert_same(fit("b ~ x", tmp_path, "logit", success="low"), fit("b ~ x", frame, "logit"))
+    assert fit("y ~ b", tmp_path).loglik == pytest.approx(fit("y ~ b", frame).loglik)
 
 
 def test_a_polars_enum_keeps_its_order(tmp_path):
@@ -384,6 +426,7 @@ DAYS = pd.date_range("2020-01-05", periods=20, freq="97D")
         (["13/02/2024", "02/13/2024"], "has the day first, but .* has the month first"),
         (["2024-02-28", "2024-02-29", "2024-02-30"], "'2024-02-30' is not a date"),
         (["12%", "0.12"], "has no percent sign"),
+        ([f"({i}%)" for i in range(20)], "is not a plain number"),
         (["12%", "15%", "<1%"], "'<1%' is not a plain number"),
         (["Male", "female", "male"], "another spelling"),
         (list(DAYS.to_period("Q").astype(str)), "is a date or time"),
@@ -441,13 +484,22 @@ def test_a_folder_says_which_files_it_skipped(tmp_path):
     assert all(name in actual.notes[0] for name in [*others, "__MACOSX"])
 
 
-@pytest.mark.parametrize("name", ["0.parquet", "0.csv.gz", "0 (1).csv", "0 - Copy.csv"])
+@pytest.mark.parametrize(
+    "name", ["0.parquet", "0.csv.gz", "0 (1).csv", "0 - Copy.csv", "0 2.csv", "0.csv.orig", "other.csv"]
+)
 def test_a_copy_in_a_folder_is_refused(name, tmp_path):
     saved([BASE], tmp_path)
     WRITERS["csv" if "csv" in name else "parquet"](BASE, tmp_path / name)
     with pytest.raises(ms.DataError, match="look like copies"):
         fit("y ~ x", tmp_path)
     assert fit("y ~ x", sorted(tmp_path.iterdir())).nobs == 2 * N
+
+
+def test_a_table_of_licenses_is_data(tmp_path):
+    BASE[:60].to_excel(tmp_path / "licenses_2020.xlsx", index=False)
+    BASE[60:].to_excel(tmp_path / "permits_2020.xlsx", index=False)
+    (tmp_path / "LICENSE.txt").write_text("Free to use")
+    assert_same(fit("y ~ x", tmp_path), fit("y ~ x", BASE))
 
 
 def test_a_file_rewritten_within_a_second_is_noticed(tmp_path):

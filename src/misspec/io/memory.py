@@ -11,7 +11,8 @@ from misspec.core.arrays import Array
 from misspec.errors import DataError, first_line
 from misspec.io.columns.conversion import EXACT_INTEGERS
 from misspec.io.columns.decision import evidence_of
-from misspec.io.columns.floats import widened
+from misspec.io.columns.floats import check_narrow_ids, widened
+from misspec.io.columns.labels import check_levels
 from misspec.io.columns.stored import categories_in, cells_of, declared
 from misspec.io.columns.tally import Heading
 
@@ -27,6 +28,8 @@ def typed(values: Any, name: str, as_labels: bool) -> tuple[Any, tuple[str, ...]
     if isinstance(values, np.ndarray) and values.dtype.kind == "f" and not as_labels:
         return values, ()
     if isinstance(values, pd.Categorical) and values.categories.inferred_type in _READY_LEVELS:
+        if not as_labels:
+            check_levels(values.categories, name)
         return values, ()
     cells = column_cells(values, name)
     reader, notes = evidence_of(Heading(name, as_labels), cells).decision()
@@ -121,4 +124,8 @@ def _from_numpy(values: Any, name: str, as_labels: bool) -> Array:
     is_blurred = array.dtype.kind in "SU" or (array.dtype.kind == "f" and as_labels)
     if is_blurred and array.ndim == 1 and not hasattr(values, "dtype"):
         return np.asarray(values, dtype=object)
-    return widened(array) if array.dtype.kind == "f" else array
+    if array.dtype.kind != "f":
+        return array
+    if as_labels:
+        check_narrow_ids(array, name)
+    return widened(array)

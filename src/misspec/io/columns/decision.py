@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from misspec.io.columns.conversion import Category, Days, Lookup, Numbers
 from misspec.io.columns.dates import as_dates, days_note
-from misspec.io.columns.labels import as_text
+from misspec.io.columns.floats import check_narrow_ids
+from misspec.io.columns.labels import as_text, check_levels
 from misspec.io.columns.numbers import DECIMAL_COMMAS, as_numbers
 from misspec.io.columns.plain import (
     Plain,
@@ -52,6 +53,8 @@ class Evidence:
         return bool(self.plain or self.tally)
 
     def add(self, cells: pa.ChunkedArray) -> None:
+        if self.heading.as_labels and pa.types.is_floating(cells.type):
+            check_narrow_ids(cells.to_numpy(), self.heading.name)
         if self.tally:
             self.tally.add(cells)
         self.plain = [reader for reader in self.plain if reader.accepts(cells)]
@@ -96,7 +99,10 @@ def _plain_readers(heading: Heading) -> list[Plain]:
 def _reader_for(tally: Tally) -> Reader:
     tally.sort()
     if tally.levels.every:
-        return Category(tally.levels.dtype(tally.name, tally.words(MISSING)))
+        dtype = tally.levels.dtype(tally.name, tally.words(MISSING))
+        if not tally.as_labels:
+            check_levels(dtype.categories, tally.name)
+        return Category(dtype)
     if reader := by_value_labels(tally) or as_dates(tally):
         return reader
     stays_text = (

@@ -3,6 +3,7 @@
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.errors import DataError
 
 _BLOCK = 2**14  # values at a time, so that the steps stay in the processor's cache
 _DIGITS = range(6, 10)  # float32 keeps any decimal of 6 digits, and 9 tell all its values apart
@@ -21,6 +22,15 @@ def widened(values: Array) -> Array:
         for start in range(0, len(flat), _BLOCK):
             wide[start : start + _BLOCK] = _by_rounding(flat[start : start + _BLOCK])
     return wide.reshape(values.shape)
+
+
+def check_narrow_ids(values: Array, name: str) -> None:
+    """Single precision holds every integer only up to 2^24."""
+    if values.dtype.itemsize < 8 and (abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1)).any():
+        raise DataError(
+            f"The ids in {name!r} are {values.dtype} with too many digits, so different ids may have become "
+            "one. Store them again as integers or text, from their source."
+        )
 
 
 def _through_text(values: Array) -> Array:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 import pandas as pd
 import pyarrow as pa
 
-from misspec.errors import listing
+from misspec.errors import DataError, listing
 from misspec.io.columns import spelling, times
 from misspec.io.columns.conversion import Lookup
-from misspec.io.columns.levels import in_order
+from misspec.io.columns.levels import UnplacedLabel, in_order
 from misspec.io.columns.spelling import (
     CURRENCY,
     MISSING,
@@ -19,13 +19,14 @@ from misspec.io.columns.spelling import (
     MOST_DOSES,
     matches,
 )
-from misspec.io.columns.tally import Tally
+from misspec.io.columns.tally import Tally, as_category
 
 _MOST_COMPARED = 10_000  # more stored labels than this are ids, whose spellings are not compared
 _DIGITS = r"[-+]?[\p{Nd}.,']*\p{Nd}[\p{Nd}.,' ]*"
 _AMOUNT = rf"^{_DIGITS}%?$"  # in digits of any script
-# <0.5, (3.2), 12 kg, R$ 5
-_MEASURE = rf"^([(<>≤≥~{CURRENCY}]|[A-Z]{{1,3}}[ $])? ?{_DIGITS}([)*-]|[\pL°/²³%‰{CURRENCY}]{{1,8}})?$"
+_PERCENTAGE = rf"^\(?{_DIGITS}[{spelling.PERCENT}]\)?$"
+# <0.5, (3.2), (12%), 12 kg, R$ 5
+_MEASURE = rf"^([(<>≤≥~{CURRENCY}]|[A-Z]{{1,3}}[ $])? ?{_DIGITS}([)*-]|[\pL°/²³%‰{CURRENCY}]{{1,8}}\)?)?$"
 # Labels that come in pairs, beside which NA can only mean a missing answer.
 _ANSWERS = [{"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"}, {"male", "female"}, {"m", "f"}]
 _CASE_CAN_MATTER = re.compile(r"(.)\1|(?=.*\d)[\w-]{8,}")  # genotypes such as Aa, and generated ids
@@ -54,7 +55,23 @@ def as_text(tally: Tally) -> Lookup:
     names = words if tally.stores_text else [" ".join(word.split()) for word in words]
     _refuse_two_spellings(tally, dict(zip(names, words, strict=True)).values())
     levels = pd.Index(in_order(dict.fromkeys(names)))
+    if tally.parts[0].has_lost_order:
+        tally.notes.append(f"The levels of {tally.name!r} were sorted, since folders keep no order.")
+        levels = pd.Index(map(UnplacedLabel, levels), dtype=object)
     return Lookup.of(words, pd.Categorical.from_codes(levels.get_indexer(names), levels))
+
+
+def check_levels(levels: pd.Index, name: str) -> None:
+    """A category of many dates or percentages is usually text that was stored compactly."""
+    if len(levels) <= MOST_DOSES or levels.inferred_type != "string":
+        return
+    words = pa.array(list(levels[:_MOST_COMPARED]), pa.string())
+    is_date = matches(words, times.ANY_DATE) | times.dates_in(words, day_first=True).found
+    if (is_date | matches(words, _PERCENTAGE)).mean() > 0.5:
+        raise DataError(
+            f"Column {name!r} is a category of {len(levels):,} dates or percentages, such as {levels[0]!r}. "
+            f"Convert it to text, dates or numbers. For one term per value, use {as_category(name)}."
+        )
 
 
 def _refuse_disguised_values(tally: Tally) -> None:

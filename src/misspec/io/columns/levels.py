@@ -30,6 +30,10 @@ class ValueLabel(str):
         return label
 
 
+class UnplacedLabel(str):
+    """A level of a category whose declared order was lost, as when its values become the names of folders."""
+
+
 def numbers_behind(values: Any) -> Any:
     """The codes of a column of value labels, for where only numbers can serve. Others are unchanged."""
     if not isinstance(values, pd.Categorical) or not isinstance(

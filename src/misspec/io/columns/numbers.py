@@ -62,10 +62,14 @@ def _would_merge(digits: pa.Array, kind: str = "float64") -> bool:
 
 def _levels(tally: Tally, words: pa.Array, digits: pa.Array) -> Lookup:
     """Numbers that are wanted as categories or ids stay numbers, unless that would blur them."""
-    if (rounded := matches(words, r"^[1-9][.,][0-9]{1,5}E\+[1-9][0-9]$")).any():
+    is_long = abs(digits.cast(pa.float64()).to_numpy()) >= EXACT_INTEGERS
+    rounded = matches(words, r"^[1-9][.,][0-9]{1,5}E\+[1-9][0-9]$") | (
+        is_long & matches(words, "[0-9][eE]\\+")
+    )
+    if rounded.any():
         tally.refuse(
             words[rounded.argmax()].as_py(),
-            "looks like an id that a spreadsheet has rounded. Export the ids again as text.",
+            "looks like an id that has been rounded to a float. Export the ids again as text.",
         )
     fits_integer = matches(digits, r"^-?([0-9]{1,18}|[1-8][0-9]{18})$").all()
     kind = "int64" if fits_integer else "float64"

@@ -98,7 +98,7 @@ def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, Array]:
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     if isinstance(cells.type, pa.BaseExtensionType):
-        cells = _from_objects(np.asarray(cells.to_pandas(), dtype=object))
+        cells = as_text(cells)
     if pa.types.is_null(cells.type) or cells.type == pa.string_view():
         cells = cells.cast(pa.string())
     if pa.types.is_floating(cells.type):
@@ -110,6 +110,8 @@ def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, Array]:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """Stored values as a text file would hold them."""
+    if isinstance(cells.type, pa.BaseExtensionType):  # such as pandas' intervals and periods
+        cells = _from_objects(np.asarray(pa.table([cells], ["v"]).to_pandas()["v"], dtype=object))
     if pa.types.is_boolean(cells.type):
         return pc.if_else(cells, "True", "False")
     if times.is_stored_time(cells.type):

@@ -40,6 +40,7 @@ class Heading:
     stores_types: bool = True  # false for text and worksheets, where any cell may hold anything
     habits: Habits = field(default_factory=Habits)
     value_labels: Mapping[Any, str] = field(default_factory=dict)
+    has_lost_order: bool = False  # whether it was a category, but its levels were not saved
 
 
 class Tally:
@@ -146,8 +147,12 @@ class Tally:
 
     @property
     def as_category(self) -> str:
-        """How a formula asks for this column as labels."""
-        return f"C({self.name})" if self.name.isidentifier() else f"C(`{self.name}`)"
+        return as_category(self.name)
+
+
+def as_category(name: str) -> str:
+    """How a formula asks for a column as labels."""
+    return f"C({name})" if name.isidentifier() else f"C(`{name}`)"
 
 
 def _remember(known: dict[str, int], first_rows: Iterable[tuple[str, int]]) -> None:

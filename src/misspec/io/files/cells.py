@@ -1,15 +1,23 @@
 """The rows of a grid of text, and how far a cell stands out from its column."""
 
+import contextlib
 import functools
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from misspec.core.arrays import Array
+from misspec.io.columns import spelling
 from misspec.io.columns.spelling import MISSING_CODES, is_number
 
 Row = tuple[int, list[str]]  # the line or row number that the user sees, and the cells
 
+_STANDS_OUT = 2.5  # the least surprise that marks a row
 # A ruled line, or the fence of a Markdown block.
 _RULE = re.compile(r"[-=_+:|\s]*[-=_]{3}[-=_+:|\s]*|```\w*")
 
@@ -56,6 +64,36 @@ class Column:
         """Minus the log of the chance that a further cell is as new as this one."""
         as_label = _novelty(cell, self.counts) if is_word(cell) else 0.0
         return max(as_label, _novelty(shape(cell), self.shapes))
+
+
+def stand_out(rows: Sequence[Row], usual: Sequence[Row]) -> list[bool]:
+    """Which rows have a cell that is unlike its column. A new label that recurs names a group."""
+    columns = [Column(map(str.strip, cells)) for cells in zip(*(row for _, row in usual), strict=True)]
+    repeats = Counter(pair for _, cells in rows for pair in enumerate(cells) if is_word(pair[1].strip()))
+    return [
+        any(
+            repeats[i, cells[i]] <= 1 and column.surprise(cells[i].strip()) >= _STANDS_OUT
+            for i, column in enumerate(columns)
+        )
+        for _, cells in rows
+    ]
+
+
+def numbers_in(columns: Iterable[pa.Array | pa.ChunkedArray], mark: str) -> Array:
+    """The finite numbers in some columns, with NaN for any other cell."""
+    values = np.column_stack([_numbers(cells, mark) for cells in columns])
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _numbers(cells: pa.Array | pa.ChunkedArray, mark: str) -> Array:
+    if mark == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.float64())
+    if cells.type == pa.string():
+        cells = spelling.bare(pc.utf8_trim(cells, " %\xa0"))
+        numbers = pc.if_else(pc.match_substring_regex(cells, spelling.WRITTEN_WITH[mark]), cells, None)
+        cells = spelling.plain(numbers, mark).cast(pa.float64())
+    return cells.to_numpy(zero_copy_only=False)
 
 
 def _novelty(kind: str, counts: Counter[str]) -> float:

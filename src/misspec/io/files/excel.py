@@ -9,6 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from misspec.errors import DataError, listing
+from misspec.io.columns.conversion import EXACT_INTEGERS
 from misspec.io.columns.spelling import is_number
 from misspec.io.files.cells import Row, is_blank
 from misspec.io.files.layout import Grid
@@ -16,6 +17,9 @@ from misspec.io.files.source import Origin, missing_extra
 
 # A merged range in a sheet's XML: its first column, first row and last row.
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
+# A cell in a sheet's XML: its column, and the number of its style.
+_STYLED = re.compile(rb"""<(?:\w+:)?c r=["']([A-Z]+)\d+["'][^>]*? s=["'](\d+)""")
+_PERCENT_FORMATS = {"9", "10"}  # the built-in number formats that show a fraction as a percentage
 
 
 class Workbook(Grid):
@@ -38,7 +42,12 @@ class Workbook(Grid):
             self.cells = _rows(book, name)
         if len(book.sheet_names) > 1:
             self.note(f"Of the {len(book.sheet_names)} sheets, {name!r} was read.")
-        self._fill_down(_merged_ranges(content, name))
+        sheet, styles = _xml(content, name)
+        # The reader leaves out empty columns at the left, but the XML counts them.
+        used = book.load_sheet(name, header_row=None, dtypes="string").selected_columns
+        margin = used[0].absolute_index if used else 0
+        self._fill_down(sheet, margin)
+        self.percent_columns = {column - margin for column in _percent_columns(sheet, styles)}
         self.survey()
         # Stored numbers say nothing of what a comma means in a number typed as text.
         self.habits = replace(self.habits, decimal=None)
@@ -48,6 +57,13 @@ class Workbook(Grid):
 
     def last_rows(self, count: int) -> list[Row]:
         return [row for row in self.cells[-count:] if row[0] >= self.first_line]
+
+    def column_notes(self, column: int) -> list[str]:
+        if column not in self.percent_columns:
+            return []
+        return [
+            f"{self.header[column]!r} is formatted as percentages and was read as stored, so 12% is 0.12."
+        ]
 
     def _sheet_name(self, names: list[str]) -> str:
         sheet = self.origin.options.sheet
@@ -76,11 +92,12 @@ class Workbook(Grid):
         name = tables[0] if tables else book.sheet_names[0]
         return name, sheets.get(name, [])
 
-    def _fill_down(self, ranges: list[tuple[int, int, int]]) -> None:
+    def _fill_down(self, sheet: bytes, margin: int) -> None:
         """Give the value of a merged cell to each row that it spans."""
         rows = dict(self.cells)
-        for column, top, bottom in ranges:
-            if top in rows and column < len(rows[top]):
+        for letters, first, last in _MERGED.findall(sheet):
+            column, top, bottom = _column_number(letters) - margin, int(first), int(last)
+            if top in rows and 0 <= column < len(rows[top]):
                 for line in filter(rows.__contains__, range(top + 1, bottom + 1)):
                     rows[line][column] = rows[top][column]
                     self.note("A cell that is merged over several rows was read as the value of each.")
@@ -91,20 +108,38 @@ def _has_numbers(rows: list[Row]) -> bool:
     return 2 * sum(any(map(is_number, cells)) for _, cells in rows) > len(rows)
 
 
-def _merged_ranges(content: bytes, name: str) -> list[tuple[int, int, int]]:
-    """Each range's first column from 0, and its first and last rows from 1. Only .xlsx files tell."""
+def _xml(content: bytes, name: str) -> tuple[bytes, bytes]:
+    """The XML of a sheet and of the styles. Only .xlsx files have them."""
     if not zipfile.is_zipfile(io.BytesIO(content)):
-        return []
+        return b"", b""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
-            return []
+            return b"", b""
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
         sheet = next(sheet for sheet in sheets if sheet.get("name") == name)
         key = next(value for attribute, value in sheet.items() if attribute.endswith("}id"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         target = next(link.attrib["Target"] for link in links if link.get("Id") == key)
-        xml = archive.read("xl/" + target.removeprefix("/").removeprefix("xl/"))
-    return [(_column_number(letters), int(top), int(bottom)) for letters, top, bottom in _MERGED.findall(xml)]
+        styles = archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
+        return archive.read("xl/" + target.removeprefix("/").removeprefix("xl/")), styles
+
+
+def _percent_columns(sheet: bytes, styles: bytes) -> set[int]:
+    if not styles:
+        return set()
+    root = ElementTree.fromstring(styles)
+    custom = {
+        each.get("numFmtId") for each in root.iterfind(".//{*}numFmt") if _scales(each.get("formatCode", ""))
+    }
+    formats = [style.get("numFmtId") for style in root.iterfind("{*}cellXfs/{*}xf")]
+    chosen = {i for i, number in enumerate(formats) if number in custom or number in _PERCENT_FORMATS}
+    cells = set(_STYLED.findall(sheet)) if chosen else set()
+    return {_column_number(letters) for letters, style in cells if int(style) in chosen}
+
+
+def _scales(number_format: str) -> bool:
+    """A percent sign multiplies by 100, unless it is quoted or escaped."""
+    return re.search(r'(?<![\\"])%(?!")', number_format) is not None
 
 
 def _column_number(letters: bytes) -> int:
@@ -117,18 +152,24 @@ def _rows(book: Any, name: str) -> list[Row]:
     if not sheet.height:
         return []
     # As text, numbers come rounded to nine decimals, so their values are fetched apart.
-    numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
+    # Text has no truth value, which tells a stored number from a long id that is stored as text.
+    numbers, truths = (
+        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_arrow()
+        for kind in ("float", "boolean")
+    )
     columns = [
-        map(_cell, texts.to_pylist(), values.to_pylist())
-        for texts, values in zip(sheet.to_arrow().columns, numbers.to_arrow().columns, strict=True)
+        map(_cell, *(cells.to_pylist() for cells in readings))
+        for readings in zip(sheet.to_arrow().columns, numbers.columns, truths.columns, strict=True)
     ]
-    rows = enumerate(map(list, zip(*columns, strict=True)), start=1)
-    return [(line, cells) for line, cells in rows if not is_blank(cells)]
+    rows = enumerate(zip(*columns, strict=True), start=1)
+    return [(line, list(cells)) for line, cells in rows if not is_blank(cells)]
 
 
-def _cell(text: str | None, value: float | None) -> str:
+def _cell(text: str | None, value: float | None, truth: bool | None) -> str:
     if text is None:
         return ""
     if value is None:
         return text.removesuffix(" 00:00:00")
+    if truth and abs(value) >= EXACT_INTEGERS:
+        return f"{value:.16e}"
     return repr(value) if is_number(text) and float(text) != value else text

@@ -28,6 +28,7 @@ class DataFile:
         self.name = source.origin.name
         self.names = tuple(dict.fromkeys(filter(None, source.header)))
         self.starts = source.starts
+        self.categories = source.categories
         self._source = source
 
     def read(

@@ -1,14 +1,16 @@
 """Tell a file's format, and open it."""
 
+import functools
 import os
 import re
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from misspec.errors import DataError, listing
 from misspec.io.files.file import DataFile
-from misspec.io.files.source import Origin, Source, reading
+from misspec.io.files.source import NoRows, Origin, Source, reading
 from misspec.io.read_options import ReadOptions
 
 # How a zip archive starts, whether it has files or is empty. Most workbooks are zip archives too.
@@ -42,11 +44,29 @@ _NOT_A_TABLE = re.compile(
 )
 
 
-def open_file(path: str | os.PathLike[str], options: ReadOptions | None = None) -> DataFile:
-    """Open delimited text, or an Excel, Parquet, Stata, SPSS or SAS file. "-" is standard input."""
-    origin = Origin.of(path, options or ReadOptions())
+def open_file(
+    path: str | os.PathLike[str], options: ReadOptions | None = None, after: Sequence[Path] = ()
+) -> DataFile:
+    """Open delimited text, or an Excel, Parquet, Stata, SPSS or SAS file. "-" is standard input.
+
+    The file may end in summaries that also cover the files that it comes `after`.
+    """
+    source = _opened(path, options or ReadOptions())
+    source.earlier = [functools.partial(_opened_unless_empty, each, source.origin.options) for each in after]
+    return DataFile(source)
+
+
+def _opened(path: str | os.PathLike[str], options: ReadOptions) -> Source:
+    origin = Origin.of(path, options)
     with reading(origin.name):
-        return DataFile(_source(_unzipped(origin)))
+        return _source(_unzipped(origin))
+
+
+def _opened_unless_empty(path: Path, options: ReadOptions) -> Source | None:
+    try:
+        return _opened(path, options)
+    except NoRows:
+        return None
 
 
 def _unzipped(origin: Origin) -> Origin:

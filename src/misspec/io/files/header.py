@@ -1,15 +1,17 @@
 """Find the rows of names above a table's data, and make one name for each column."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 
-from misspec.io.columns.spelling import MISSING_CODES, is_number
+from misspec.io.columns.spelling import MISSING_CODES, PLAIN_NUMBER, is_number
 from misspec.io.files.cells import Column, filled, mostly_numbers, shape
 
 _MOST_TITLE_ROWS = 50  # the names are looked for this far down
 _MOST_EXTRA_ROWS = 4  # of questions, units or codes, between the names and the data
+_FEWEST_NUMBERED_ROWS = 10  # above fewer, a row such as 1, 2, 3 is taken for data
 _STANDS_OUT = math.log(8)  # the surprise of a cell that does not belong in its column
 
 
@@ -33,6 +35,9 @@ def extra_rows(header: list[str], below: list[list[str]]) -> list[bool]:
     top = min(_MOST_EXTRA_ROWS, len(below) // 2)
     columns = list(zip_longest(*below[top:], fillvalue=""))
     for row in below[:top]:
+        if n_unlike := _count_column_numbers(row, columns):
+            sure.append(n_unlike > 2)
+            continue
         if any(is_number(cell) and mostly_numbers(cells) for cell, cells in zip(row, columns, strict=False)):
             break
         usual = strange = 0
@@ -58,6 +63,22 @@ def extra_rows(header: list[str], below: list[list[str]]) -> list[bool]:
     return [any(sure[index:]) for index in range(len(sure))]
 
 
+def _count_column_numbers(row: list[str], columns: list[tuple[str, ...]]) -> int:
+    """If a row counts 1, 2, 3 across the table, how many of its cells are far from their columns' numbers."""
+    counting = [cell.strip("()") for cell in row[1:]]
+    runs = [[str(start + i) for i in range(len(counting))] for start in (1, 2)]
+    if len(counting) < 2 or counting not in runs or len(columns[0]) < _FEWEST_NUMBERED_ROWS:
+        return 0
+    n_unlike = 0
+    for number, cells in zip(map(int, counting), columns[1:], strict=False):
+        values = [float(cell) for cell in cells if re.match(PLAIN_NUMBER, cell) and is_number(cell)]
+        if values:
+            n_unlike += max(min(values) - number, number - max(values)) > (max(values) - min(values)) / 4
+        else:
+            n_unlike += any(cells) and not mostly_numbers(cells)
+    return n_unlike
+
+
 def names_below_headings(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
     """The lower row's names, unless only the upper row names the first column and most others."""
     if upper[0] and not lower[0] and len(upper) == len(lower) < 2 * filled(upper):
@@ -78,8 +99,10 @@ def _joined_names(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
 
 def names_within_groups(upper: Sequence[str], lower: Sequence[str]) -> list[str]:
     """The upper row's names, except in the columns of a heading that spans several."""
-    names = list(upper)
     joined = _joined_names(upper, lower)
+    if 2 * sum(name != "" and upper.count(name) > 1 for name in upper) > filled(upper):  # all are headings
+        return joined + list(upper[len(joined) :])
+    names = list(upper)
     for i, (name, after) in enumerate(pairwise(upper[: len(lower)])):
         if after in ("", name) and lower[i + 1]:
             names[i : i + 2] = joined[i : i + 2]

@@ -3,6 +3,7 @@
 import functools
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, dropwhile, islice, zip_longest
@@ -10,16 +11,18 @@ from itertools import compress, dropwhile, islice, zip_longest
 import numpy as np
 import pyarrow as pa
 
+from misspec.core.arrays import Array
 from misspec.errors import DataError, listing
 from misspec.io.columns.spelling import MISSING_CODES, bare, decimal_mark, tidy
-from misspec.io.files import summary_rows
-from misspec.io.files.cells import Row, filled, is_word, mostly_numbers
+from misspec.io.files.cells import Row, filled, is_word, mostly_numbers, numbers_in
 from misspec.io.files.header import count_titles, extra_rows, names_below_headings, names_within_groups
 from misspec.io.files.source import NoRows, Scan, Source
+from misspec.io.files.summary_rows import MOST_BLOCK_ROWS, USUAL_ROWS, Search
 
 SAMPLE_ROWS = 200  # enough to find the header and the file's habits
 TABLE_ROWS = 50_000  # rows that are parsed one by one are passed on this many at a time
-END_ROWS = 2_000  # summaries are first looked for among this many rows at each end of the table
+_MOST_SEARCHED_ROWS = 2_000  # of a longer table, only the two ends are searched for summaries
+_MOST_SEARCHED_COLUMNS = 30  # no more are needed to tell a summary
 _SAMPLE_CELLS = 50_000  # more rows are sampled from a narrow table than from a wide one
 
 
@@ -93,7 +96,7 @@ class Grid(Source):
             )
         if titles and top[titles - 1][0] == line - 1 and filled(top[titles - 1][1][1:]):
             self.header = names_below_headings(top[titles - 1][1], names)
-        elif extra:
+        elif extra and any(map(is_word, below[0][1])):
             self.header = names_within_groups(names, below[0][1])
         if extra:
             lines = listing(line for line, _ in below[: len(extra)])
@@ -172,27 +175,43 @@ class Grid(Source):
     @functools.cached_property
     def _summary_rows(self) -> list[int]:
         """The positions of the rows that summarise others. They do not depend on which columns are wanted."""
-        width = len(self.header)
-        count = min(END_ROWS, SAMPLE_ROWS + _SAMPLE_CELLS // width)
-        first = list(islice(self._body(self._below_header()), count))
-        last = first if len(first) < count else self._without_remarks(self.last_rows(count))
-
-        def scan(columns: list[int]) -> Iterator[pa.Table]:
-            return self.all_tables(Scan(columns, columns))
-
-        found = summary_rows.find(
-            summary_rows.Table(first, last, scan, self.is_large, self.habits.decimal or ".")
-        )
-        if found.positions and not found.is_sure:
+        search = self._search()
+        found = search.run()
+        positions = sorted(search.position(index) for each in found for index in each.rows)
+        reasons = ", and ".join(dict.fromkeys(each.reason for each in found))
+        if not all(each.is_sure for each in found):
             raise DataError(
-                f"{self.at(self._line_of(found.positions[0]))} looks like a row of summaries, "
-                f"{found.reason}. Delete all such {self.unit}s. If it is an observation, move it elsewhere "
-                "in the table."
+                f"{self.at(self._line_of(positions[0]))} looks like a row of summaries, {reasons}. Delete "
+                f"all such {self.unit}s. If it is an observation, move it, reword it, or pass a DataFrame."
             )
-        if found.positions:
-            n = len(found.positions)
-            self.note(f"Skipped {n} {self.unit}{'s' * (n > 1)} of summaries, {found.reason}.")
-        return found.positions
+        if n := len(positions):
+            self.note(f"Skipped {n} {self.unit}{'s' * (n > 1)} of summaries, {reasons}.")
+        return positions
+
+    def _search(self) -> Search:
+        count = min(_MOST_SEARCHED_ROWS, SAMPLE_ROWS + _SAMPLE_CELLS // len(self.header))
+        rows = list(islice(self._body(self._below_header()), count))
+        n_first = len(rows)
+        if n_first == count:
+            rows += self._without_remarks(self.last_rows(USUAL_ROWS + MOST_BLOCK_ROWS))
+        n_numbers = Counter(
+            i for _, cells in rows[-MOST_BLOCK_ROWS:] for i, cell in enumerate(cells) if _may_be_number(cell)
+        )
+        columns = [i for i, _ in n_numbers.most_common(_MOST_SEARCHED_COLUMNS)] or [0]
+        mark = self.habits.decimal or "."
+        values = numbers_in((pa.array([cells[i] for _, cells in rows], pa.string()) for i in columns), mark)
+
+        def scan() -> Iterator[Array]:
+            return (numbers_in(table.columns, mark) for table in self.all_tables(Scan(columns, columns)))
+
+        def earlier() -> Iterator[Array]:
+            names = [self.header[i] for i in columns]
+            for source in (open_source() for open_source in self.earlier):
+                if isinstance(source, Grid) and set(names) <= set(source.header):
+                    same = [source.header.index(name) for name in names]
+                    yield from (numbers_in(table.columns, mark) for table in source.tables(Scan(same, same)))
+
+        return Search(rows, values, n_first, scan, earlier if self.earlier else None, self.is_large)
 
     def _without_remarks(self, rows: list[Row]) -> list[Row]:
         """The last rows as `_body` gives them, but with no complaint about any."""
@@ -212,3 +231,7 @@ class Grid(Source):
         if len(self.header) == 1 or filled(cells[1:]) or tidy(cells[0]) in self._first_labels:
             return False
         return re.search(r"^#|[^\W\d]{2}\S* +\S", cells[0]) is not None
+
+
+def _may_be_number(cell: str) -> bool:
+    return any(map(str.isdigit, cell)) and not any(map(str.isalpha, cell.lower().replace("e", "")))

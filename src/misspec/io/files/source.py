@@ -6,7 +6,7 @@ import os
 import sys
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -114,6 +114,8 @@ class Source(ABC):
 
     header: list[str]  # cleaned; a name may be empty or repeated
     starts: tuple[int, ...] | None = None  # the rows at which a scan can start, then the number of rows
+    categories: Collection[str] = ()  # the columns that its writer declared as categories
+    earlier: Sequence[Callable[[], "Source | None"]] = ()  # opens the files before it, if it ends a folder
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin

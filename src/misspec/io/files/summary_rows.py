@@ -1,310 +1,312 @@
-"""Recognise rows that summarise a table, in any language or with no label, by their arithmetic and place.
+"""Find the rows that summarise a table. Arithmetic lets a row be skipped; a label only stops the read."""
 
-Each sign is weighed as evidence: minus the log of the chance that a row of data would show it.
-"""
-
-import contextlib
+import functools
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from misspec.core.arrays import Array
 from misspec.errors import listing
-from misspec.io.columns import spelling
-from misspec.io.files import summary_statistics
-from misspec.io.files.cells import Column, Row, is_word, mostly_numbers, shape
-from misspec.io.files.summary_statistics import Totals
+from misspec.io.files.cells import Row, is_word, mostly_numbers, stand_out
+from misspec.io.files.summary_statistics import Moments, agreement, last_digit, reach, spread, ties
 
-Array = NDArray[Any]
-
-_MOST_ROWS = 12  # in the block of summaries under a table
-_MOST_COLUMNS = 30  # no more are needed to tell
+USUAL_ROWS = 200  # this many rows show what is usual in a column
+MOST_BLOCK_ROWS = 12  # in the block of summaries at either end of a table
 _FEWEST_ROWS = 8  # in fewer, a word among numbers is no sign of a summary
-_USUAL_ROWS = 200  # this many rows show what is usual in a column
+_DENSITY_ROWS = 2_000  # about this many rows show how densely a column's numbers lie
+_MOST_TRIES = 20  # rows that are weighed as the subtotal of one group
 
-# Evidence, as minus the log of a chance.
+# Evidence, as minus the log of the chance that rows of data would show it.
 _SURE = 10.0  # enough to skip rows
-_UNMARKED = {"totals": 15.0, "means": 25.0}  # enough for subtotals that look like any other row
 _SUSPECT = 7.0  # enough to stop and ask
-_WORTH_A_PASS = 2.0  # enough, from the end of a long table, to work out the statistics of all of it
-_BLANK_LINE = 4.5  # for the only blank line among the last rows
-_ODD_LABEL = 5.0  # for a word among numbers beside statistics, or a new label beside outsized numbers
-_STANDS_OUT = 2.5  # the least surprise that marks a row
+_SURE_UNMARKED = {"totals": 15.0, "means": 25.0}  # enough for subtotals that look like any other row
+_CLEAR = 3.0  # enough to take a subtotal without looking for a better one
+_MARK = 4.5  # that of a blank line above, a summary's label, or a cell that is unlike its column
 
-# A number agrees with a statistic if it is the same but for rounding, or if so near a miss has this chance.
-_EXACT = 0.001
-_ROUGH = 0.1  # for a row with a label of its own, which may be out of date, and for a sample's statistics
-
-# Rows of data often equal these, so in a row with no other sign they count for little or nothing.
-_EXTREMES = "minima", "maxima"
-_QUARTILES = "lower quartiles", "upper quartiles"
+# Labels that stop the read, even if no arithmetic explains their row: anywhere, and near the table's ends.
+_TOTAL = r"(grand |sub-? ?|overall )?total[es]?|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого"
+_AVERAGE = "mean|average|avg|median|mittelwert|moyenne|media|promedio"
+_LABEL = re.compile(rf"({_TOTAL}|{_AVERAGE})( ?[:(].*)?", re.IGNORECASE)
+_SAYS_TOTAL = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)
+# A word that makes a summary of a label that is new to its column, such as "Mean of controls" or "Max".
+_STATISTIC = re.compile(rf"\b({_TOTAL}|{_AVERAGE}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
 
 
 class Found(NamedTuple):
-    positions: list[int]
-    is_sure: bool = False
-    reason: str = ""
+    rows: Sequence[int]
+    is_sure: bool
+    reason: str
 
 
-class _Block(NamedTuple):
-    """The last rows of a table, taken as summaries of the rest."""
+@dataclass
+class Search:
+    """Each rule takes the indexes of the rows still taken for data, and finds summaries among them."""
 
-    evidence: float = 0.0
-    size: int = 0
-    is_clear: bool = False  # whether no row of it might still be data
-    reason: str = ""
+    rows: list[Row]  # the whole table, or its two ends
+    values: Array  # their numbers
+    n_first: int  # how many of them are from the start of the table
+    scan: Callable[[], Iterable[Array]]  # the numbers of the whole table
+    earlier: Callable[[], Iterable[Array]] | None  # those of the files before it, if it ends a folder
+    is_large: bool  # whether a scan would be felt
 
-    def found(self, positions: Sequence[int]) -> Found:
-        if self.evidence < _SUSPECT:
-            return Found([])
-        return Found(list(positions[-self.size :]), self.is_clear and self.evidence >= _SURE, self.reason)
+    def run(self) -> list[Found]:
+        """What to skip, or else the first row that is in doubt."""
+        kept = np.arange(len(self.rows))
+        found: list[Found] = []
 
+        def apply(rule: Callable[[Array], Found | None], step: int = 1) -> Found | None:
+            nonlocal kept
+            if new := len(kept) and rule(kept[::step]):
+                found.append(new)
+                kept = np.setdiff1d(kept, new.rows) if new.is_sure else kept
+            return new or None
 
-class Table(NamedTuple):
-    """What can be had cheaply of a table, and a way to get the rest."""
+        with np.errstate(all="ignore"):
+            apply(self._block)
+            if below_groups := apply(self._subtotals):
+                apply(self._block)
+                if (kept > max(below_groups.rows)).any():  # some group has none
+                    return [below_groups._replace(is_sure=False)]
+            apply(self._block, step=-1)
+            if self._is_whole and (above_groups := apply(self._subtotals, step=-1)):  # noqa: SIM102
+                if (kept < min(above_groups.rows)).any():
+                    return [above_groups._replace(is_sure=False)]
+            apply(self._group_summary)
+            apply(self._labelled)
+        doubts = [each for each in found if not each.is_sure and np.isin(each.rows, kept).all()]
+        return doubts[:1] or [each for each in found if each.is_sure]
 
-    first: list[Row]
-    last: list[Row]  # the same list as `first`, if that is the whole table
-    scan: Callable[[list[int]], Iterable[pa.Table]]  # all the rows of some columns
-    is_large: bool  # whether to scan only if the ends give cause
-    decimal: str
+    def position(self, index: int) -> int:
+        """The place in the table of one of `rows`."""
+        if index < self.n_first:
+            return index
+        return self._middle.rows + 2 * MOST_BLOCK_ROWS - (len(self.rows) - index)
 
+    @property
+    def _is_whole(self) -> bool:
+        return self.n_first == len(self.rows)
 
-def find(table: Table) -> Found:
-    if min(len(table.first), len(table.last)) < 4:
-        return Found([])
-    ending = [cells for _, cells in table.last[-_MOST_ROWS:]]
-    n_numbers = [sum(map(_may_be_number, cells)) for cells in zip(*ending, strict=True)]
-    fullest = sorted(np.flatnonzero(n_numbers).tolist(), key=lambda i: -n_numbers[i])
-    columns = fullest[:_MOST_COLUMNS] or [0]
+    @functools.cached_property
+    def _middle(self) -> Moments:
+        """Those of a long table, without the rows at either end that could be summaries."""
+        with np.errstate(all="ignore"):
+            return functools.reduce(Moments.plus, _without_ends(self.scan()), Moments.of(self.values[:0]))
 
-    def numbers(rows: list[Row]) -> Array:
-        return _matrix([pa.array([cells[i] for _, cells in rows]) for i in columns], table.decimal)
+    def _moments(self, kept: Array) -> Moments:
+        if self._is_whole:
+            return Moments.of(self.values[kept])
+        at_ends = (kept < MOST_BLOCK_ROWS) | (kept >= len(self.rows) - MOST_BLOCK_ROWS)
+        return self._middle.plus(self.values[kept[at_ends]])
 
-    with np.errstate(all="ignore"):
-        if table.last is table.first:
-            return _in_short_table(table.first, numbers(table.first))
-        parts = (_matrix(part.columns, table.decimal) for part in table.scan(columns))
-        return _in_long_table(table, numbers(table.first), numbers(table.last), parts)
+    def _block(self, kept: Array) -> Found | None:
+        """The last of these rows, if they hold statistics of the others."""
+        is_bottom = kept[0] <= kept[-1]
+        n_taken = len(self.rows) - 1 - kept[-1] if is_bottom else kept[-1]
+        most = min(MOST_BLOCK_ROWS - n_taken * (not self._is_whole), max(2 * len(kept) // 3, 1))
+        if most < 1 or len(kept) < (1 if self.earlier else 4):
+            return None
+        most = min(most, max(len(kept) - 3, 1))
+        cells, others = self.values[kept[-most:]], self.values[kept[:-most]]
+        rows = [self.rows[i] for i in kept[-USUAL_ROWS:]]
+        is_odd = np.array(stand_out(rows[-most:], rows[:-most]))
+        is_marked = is_odd | [self._label(i, rows[:-most]) is not None for i in kept[-most:]]
+        n_apart = _rows_below_blank_line(rows) if is_bottom else 0
 
+        # A first look, which most tables pass, since their ends are like their other rows.
+        is_rare = np.isfinite(cells) & (ties(cells, self.values[kept]) <= 1)
+        has_cause = is_marked[-1] or 0 < n_apart <= most or _look_computed(cells, is_rare, others)
+        may_be_new = (2 * is_rare.sum(axis=1) >= np.isfinite(cells).sum(axis=1)).any()
+        if not has_cause and (self.is_large or not is_bottom or not may_be_new):
+            return None
 
-def _in_long_table(table: Table, first: Array, last: Array, parts: Iterable[Array]) -> Found:
-    if (inside := _subtotals(table.first, first, is_whole=False)).positions:
-        return inside
-    most = _most_rows(table.last)
-    if table.is_large and not (
-        summary_statistics.are_outsized(
-            np.vstack([first[:1], last[-most:]]), np.vstack([first[1:], last[:-most]])
-        ).any()
-        or _best_block(table.last, last, tolerance=_ROUGH).evidence >= _WORTH_A_PASS
-    ):
-        return Found([])
-    above = Totals.of_all_but(most, parts)
-    top = first[0]
-    rest = above.sum + np.nansum(last[-most:], axis=0) - top
-    width = np.fmin(summary_statistics.room(top, first[1]), summary_statistics.sparseness(first[:1], first))
-    if (
-        summary_statistics.agreement(top, summary_statistics.last_digit(first[:1]), rest, width, _EXACT).sum()
-        >= _SURE
-    ):
-        return Found([0], True, "with totals of the rows below")
-    return _best_block(table.last, last, above).found(range(above.rows + most))
+        above = [self._moments(kept[:-most])]
+        if self.earlier and is_bottom and has_cause:
+            above.append(functools.reduce(Moments.plus, self.earlier(), above[0]))
+        sample = above[-1].sample
+        width = spread(cells, np.vstack([sample[:: 1 + len(sample) // _DENSITY_ROWS], cells]))
+        best, found = _SUSPECT, None
+        for size in range(most, 0, -1):
+            is_apart = size == n_apart
+            marked = is_marked[-size:] | is_apart
+            previous = self.values[kept[-size - 1]] if size < len(kept) else np.zeros(1)
+            narrower = np.fmin(width[-size:], reach(cells[-size:], previous))
+            # Rows of data often equal a median or an extreme, so common numbers need another sign.
+            telling = is_rare[-size:] | marked[:, None]
+            evidence, agrees, names = _statistics_held(cells[-size:], narrower, telling, above)
+            holds = evidence > 0
+            belongs = holds | agrees | marked
+            total = evidence[holds].sum() + _MARK * is_marked[-size:].all() + _MARK * is_apart
+            total += 0.01 * size - _MARK * np.sum(~belongs)  # a row that might belong is not left as data
+            if total >= best:
+                starts_clearly = is_apart or holds[0] or (marked[0] and agrees[0])
+                is_sure = total >= _SURE and holds.any() and starts_clearly and belongs.all()
+                side = "above" if is_bottom else "below"
+                reason = f"with {listing(names)} of the rows {side}" if names else f"unlike the rows {side}"
+                best, found = total, Found(sorted(kept[-size:]), bool(is_sure), reason)
+            above = [moments.plus(cells[-size:][:1]) for moments in above]
+        return found
 
-
-def _in_short_table(rows: list[Row], values: Array) -> Found:
-    below = _best_block(rows, values).found(range(len(rows)))
-    inside = _subtotals(rows, values, is_whole=True)
-    if set(inside.positions) <= set(below.positions):
-        return below
-    kept = sorted(set(range(len(rows))) - set(inside.positions))
-    below = _best_block([rows[i] for i in kept], values[kept]).found(kept)
-    # Subtotals are sure only if each group has one: no data are left at the end that they do not cover.
-    skipped = sorted(inside.positions + below.positions * below.is_sure)
-    is_covered = inside.is_sure or set(range(inside.positions[-1], len(rows))) <= set(skipped)
-    if not is_covered or (below.positions and not below.is_sure):
-        return below if is_covered else inside
-    return Found(skipped, True, ", and ".join(filter(None, [inside.reason, below.reason])))
-
-
-def _subtotals(rows: list[Row], values: Array, is_whole: bool) -> Found:
-    """Sums or means below their groups, or else above them. Those above are sure if they reach the top."""
-    for step in (1, -1) if is_whole else (1,):
-        for name in "totals", "means":
-            chain = summary_statistics.subtotals(values[::step], name == "means", _EXACT)
+    def _subtotals(self, kept: Array) -> Found | None:
+        """Sums or means that follow their groups."""
+        kept = kept[kept < self.n_first]
+        if len(kept) < 4:
+            return None
+        values = self.values[kept]
+        units = last_digit(values)
+        for name, enough in _SURE_UNMARKED.items():
+            chain = _chain_of_subtotals(values, units, are_means=name == "means")
             evidence = sum(chain.values())
-            positions = sorted(row if step == 1 else len(rows) - 1 - row for row in chain)
-            if evidence < _SURE / 2:
+            if evidence + _MARK < _SURE:
                 continue
-            near = rows[max(positions[0] - _USUAL_ROWS, 0) : positions[0] + _USUAL_ROWS]
-            summaries = {rows[i][0] for i in positions}
-            usual = _columns([row for row in near if row[0] not in summaries])
-            surprise = min(max(map(Column.surprise, usual, _tidy(rows[i]))) for i in positions)
-            is_marked = surprise >= _STANDS_OUT
-            if evidence + surprise * is_marked >= (_SURE if is_marked else _UNMARKED[name]):
-                side = "above" if step == 1 else "below"
-                return Found(positions, step == -1 and positions[0] == 0, f"with {name} of the rows {side}")
-    return Found([])
+            found = kept[list(chain)]
+            usual = [self.rows[i] for i in np.delete(kept, list(chain))[:USUAL_ROWS]]
+            if evidence >= enough or all(stand_out([self.rows[i]], usual)[0] for i in found):
+                side = "above" if kept[0] == kept.min() else "below"
+                return Found(sorted(found), self._is_whole, f"with {name} of the rows {side}")
+        return None
+
+    def _group_summary(self, kept: Array) -> Found | None:
+        """The last row, if it holds the totals or means of the rows that share one of its labels."""
+        if not self._is_whole or len(kept) < _FEWEST_ROWS:
+            return None
+        last, others = self.values[kept[-1:]], self.values[kept[:-1]]
+        units, is_rare = last_digit(last), ties(last, self.values) <= 1
+        width = np.fmin(spread(last, self.values), reach(last, others[-1]))
+        for column, label in enumerate(self.rows[kept[-1]][1]):
+            group = others[[self.rows[i][1][column] == label for i in kept[:-1]]]
+            expected = np.nansum(group, axis=0) / [np.ones(group.shape[1]), np.isfinite(group).sum(axis=0)]
+            evidence = agreement(last, units, expected, width) * is_rare
+            if len(group) > 2 and evidence.sum(axis=1).max() >= _SURE + _MARK:
+                return Found(kept[-1:], False, f"with totals or means of the rows that have {label!r}")
+        return None
+
+    def _labelled(self, kept: Array) -> Found | None:
+        """The first row that has the label of a summary. A label that recurs among others names a group."""
+        rows = [self.rows[i] for i in kept]
+        for place, (index, (_, cells)) in enumerate(zip(kept, rows, strict=True)):
+            is_near_top, is_near_end = place < MOST_BLOCK_ROWS, place >= len(kept) - MOST_BLOCK_ROWS
+            label = cells[0].strip() or "".join(cells[1:2]).strip()
+            if is_near_top or is_near_end or _SAYS_TOTAL.search(label):
+                usual = (
+                    rows[-USUAL_ROWS:]
+                    if is_near_end
+                    else rows[max(place - USUAL_ROWS, 0) :][: 2 * USUAL_ROWS]
+                )
+                if word := self._label(index, usual, is_outermost=place in (0, len(kept) - 1)):
+                    return Found([index], False, f"since it is labelled {word!r}")
+        return None
+
+    def _label(self, index: int, usual: list[Row], is_outermost: bool = True) -> str | None:
+        """A row's first word, if that marks it as a summary."""
+        cells = [cell.strip() for cell in self.rows[index][1]]
+        column = next((i for i, cell in enumerate(cells) if is_word(cell)), None)
+        if column is None or np.isnan(self.values[index]).all():
+            return None
+        word = cells[column]
+        others = Counter(row[1][column].strip() for row in usual if row is not self.rows[index])
+        if len(usual) >= _FEWEST_ROWS and mostly_numbers(others.elements()):
+            is_first_cell = not any(cells[:column])
+            is_lone_word = sum(map(is_word, others)) < MOST_BLOCK_ROWS and not re.search(r"\d", word)
+            is_new = is_outermost and is_first_cell and is_lone_word and word not in others
+            return word if is_new or _STATISTIC.search(word) else None
+        if word in others and not word.lower().startswith("sub"):
+            return None
+        is_last = index == len(self.rows) - 1
+        if _LABEL.fullmatch(word) or (is_last and word.lower().endswith(" total")):
+            return word
+        labels_recur = 2 * len(others) < others.total()
+        return word if labels_recur and _STATISTIC.search(word) else None
 
 
-def _most_rows(rows: list[Row]) -> int:
-    return min(_MOST_ROWS, len(rows) - 3, 2 * len(rows) // 3)
+def _look_computed(cells: Array, is_rare: Array, others: Array) -> bool:
+    """Whether some row's numbers are new, and either close to the means or beyond the rows just above."""
+    moments, nearby = Moments.of(others), Moments.of(others[-USUAL_ROWS:])
+    tolerance = np.sqrt(moments.squares / moments.n) * np.maximum(0.1, 4 / np.sqrt(moments.n))
+    is_central = abs(cells - moments.sum / moments.n) <= tolerance
+    is_inside = (cells > nearby.low) & (cells < nearby.high)
+    signs = is_rare & (is_central | ~is_inside)
+    return bool((3 * signs.sum(axis=1) > 2 * np.isfinite(cells).sum(axis=1)).any())
 
 
-def _best_block(
-    rows: list[Row], values: Array, above: Totals | None = None, tolerance: float = _EXACT
-) -> _Block:
-    """The last rows that are likeliest to be summaries. `above` covers all but the rows that could be."""
-    most = _most_rows(rows)
-    if most < 1:
-        return _Block()
-    above = above or Totals.of(values[:-most])
-    ending = _Ending.of(rows[-_USUAL_ROWS:], values, most)
-    gaps = _blank_lines(rows[-_USUAL_ROWS:])
-    best = _Block()
-    for size in range(most, 0, -1):
-        block = _Ending(*(each[-size:] for each in ending))
-        is_set_apart = gaps[:1] == [size]
-        best = max(best, _weigh(block, above, values[-size - 1], is_set_apart, tolerance))
-        above = above.plus(block.cells[:1])
-    return best
-
-
-class _Ending(NamedTuple):
-    """The last rows' numbers, and how each row differs from those above."""
-
-    cells: Array
-    units: Array
-    sparseness: Array
-    is_common: Array
-    surprise: Array
-    has_label: Array  # a word of its own
-    has_word_for_number: Array
-
-    @classmethod
-    def of(cls, rows: list[Row], values: Array, size: int) -> "_Ending":
-        usual = _columns(rows[:-size])
-        ending = list(map(_tidy, rows[-size:]))
-        repeats = [Counter(cells) for cells in zip(*ending, strict=True)]
-        is_numeric = [mostly_numbers(column.counts) for column in usual]
-        surprises = np.array([list(map(Column.surprise, usual, cells)) for cells in ending])
-        words = np.array([list(map(is_word, cells)) for cells in ending])
-        once = np.array(
-            [[each[cell] == 1 for each, cell in zip(repeats, row, strict=True)] for row in ending]
-        )
-        no_digits = np.array([["0" not in shape(cell) for cell in cells] for cells in ending])
-        for_numbers = once & words & no_digits & is_numeric & (surprises > 0) & (len(rows) >= _FEWEST_ROWS)
-        surprises = np.maximum(surprises, _STANDS_OUT * for_numbers)
-        labels = once & words & (surprises >= _STANDS_OUT)
-        cells = values[-size:]
-        return cls(
-            cells,
-            summary_statistics.last_digit(cells),
-            summary_statistics.sparseness(cells, values),
-            summary_statistics.ties(cells, values) > 1,
-            (surprises * (once | ~words)).max(axis=1),
-            labels.any(axis=1),
-            for_numbers.any(axis=1),
-        )
-
-
-def _weigh(block: _Ending, above: Totals, previous: Array, is_set_apart: bool, tolerance: float) -> _Block:
-    """The evidence that all these rows are summaries of those above, of which `previous` is the last."""
-    names, by_cell = _agreement(block, above, previous, is_set_apart, tolerance)
-    by_statistic = by_cell.sum(axis=2)
-    choice = math.log(len(names))  # the cost of picking the best of several statistics
-    evidence = by_statistic.max(axis=0) - choice
-    # A table gives each statistic once, so rows that are all near one are just rows that are alike.
-    chosen = by_statistic.argmax(axis=0)
-    ranked = np.argsort(-evidence)
-    _, firsts = np.unique(chosen[ranked], return_index=True)
-    repeats = np.delete(ranked, firsts)
-    evidence[repeats] = evidence[repeats].clip(max=0)
-    agrees = np.any((by_cell >= 0).all(axis=2), axis=0) & np.isfinite(block.cells).any(axis=1)
-    is_marked = block.surprise >= _STANDS_OUT
-    belongs = (evidence > 0) | agrees | is_marked | is_set_apart
-
-    # A row that might belong is taken in, to be asked about, rather than left among the data.
-    total = np.maximum(evidence, np.where(belongs, 0.01, -choice)).sum()
-    total += block.surprise[0] * is_marked.all()
-    total += _BLANK_LINE * is_set_apart
-    largest = np.fmax(abs(above.low), abs(above.high))
-    is_outsized = 2 * (abs(block.cells[0]) > 2 * largest).sum() > np.isfinite(block.cells[0]).sum()
-    total += _ODD_LABEL * (
-        (block.has_word_for_number[0] and agrees[0]) or (block.has_label[0] and is_outsized)
-    )
-    held = dict.fromkeys(names[i] for i in chosen[evidence > 0])
-    if not held:
-        return _Block(float(total), len(evidence), False, "unlike the rows above")
-    starts_clearly = is_set_apart or evidence[0] > 0 or (is_marked[0] and agrees[0])
-    is_clear = bool(starts_clearly and belongs.all())
-    return _Block(float(total), len(evidence), is_clear, f"with {listing(held)} of the rows above")
-
-
-def _agreement(
-    block: _Ending, above: Totals, previous: Array, is_set_apart: bool, tolerance: float
-) -> tuple[list[str], Array]:
-    """The statistics' names, and the evidence for each of them, in each row, from each cell."""
-    statistics = above.statistics()
-
-    def among(*names: str) -> Array:
-        return np.isin(list(statistics), names)[:, None, None]
-
-    has_label = block.has_label[:, None]
-    expected = np.stack(list(statistics.values()))[:, None]
-    width = np.fmin(block.sparseness, summary_statistics.room(block.cells, previous))
-    # Only these are worth taking roughly. The rest must be right but for rounding.
-    tolerances = np.where(has_label, _ROUGH, tolerance)
-    is_rough = among("standard deviations") & (tolerances == _ROUGH)
-    tolerances = tolerances * (among("totals", "means", "medians") | is_rough)
-    evidence = summary_statistics.agreement(block.cells, block.units, expected, width, tolerances)
-    if not is_set_apart:
-        is_weak = block.is_common | (evidence < 0).any(axis=2, keepdims=True)
-        is_void = among(*_QUARTILES) | (among("medians", *_EXTREMES) & is_weak)
-        evidence = np.where(is_void & ~has_label, evidence.clip(max=0), evidence)
+def _statistics_held(
+    cells: Array, width: Array, telling: Array, above: list[Moments]
+) -> tuple[Array, Array, list[str]]:
+    """Each row's evidence for its best statistic, whether all its cells agree with any, and those found."""
+    names, expected = zip(*(pair for moments in above for pair in moments.statistics().items()), strict=True)
+    by_cell = agreement(cells, last_digit(cells), np.stack(expected)[:, None], width)
+    by_cell = np.where(telling, by_cell, by_cell.clip(max=0))
     # A row of totals may give means where sums would make no sense.
-    mixed = evidence[among("totals", "means").ravel()].max(axis=0, keepdims=True)
-    return [*statistics, "totals and means"], np.vstack([evidence, mixed])
+    names, by_cell = (*names, "totals and means"), np.vstack([by_cell, by_cell[:2].max(axis=0)[None]])
+    by_statistic = by_cell.sum(axis=2)
+    best = by_statistic.argmax(axis=0)
+    evidence = by_statistic.max(axis=0) - math.log(len(names))  # the cost of picking the best
+    # A table gives each statistic once, so rows that are all near one are just rows that are alike.
+    ranked = np.argsort(-evidence)
+    _, firsts = np.unique(best[ranked], return_index=True)
+    repeats = np.delete(ranked, firsts)
+    evidence[repeats] = 0
+    agrees = (by_cell >= 0).all(axis=2).any(axis=0) & np.isfinite(cells).any(axis=1)
+    return evidence, agrees, list(dict.fromkeys(names[i] for i in best[evidence > 0]))
 
 
-def _tidy(row: Row) -> list[str]:
-    return [cell.strip() for cell in row[1][:_MOST_COLUMNS]]
+def _chain_of_subtotals(values: Array, units: Array, are_means: bool) -> dict[int, float]:
+    """The rows that sum up each group in turn, for as long as the groups have any, with their evidence."""
+    width = reach(values, np.roll(values, 1, axis=0))
+
+    def evidence(row: int, expected: Array) -> Array:
+        narrower = np.fmin(width[row], spread(values[[row]], values))
+        return agreement(values[row], units[row], expected, narrower).sum(axis=-1)
+
+    def next_summary(start: int) -> tuple[int, float] | None:
+        rows = np.arange(start + 1, len(values))
+        expected = np.nancumsum(values[start:-1], axis=0)
+        if are_means:
+            expected /= np.isfinite(values[start:-1]).cumsum(axis=0)
+        # The further the search goes, the likelier is a chance agreement.
+        cost = np.log(rows - start) + 1
+        at_most = agreement(values[rows], units[rows], expected, width[rows]).sum(axis=1)
+        weak = None
+        for i in np.flatnonzero(at_most > cost)[:_MOST_TRIES]:
+            found = int(rows[i]), evidence(rows[i], expected[i]).item() - cost[i]
+            if found[1] > _CLEAR:
+                return found
+            weak = weak or (found if found[1] > 0 else None)
+        return weak
+
+    found: dict[int, float] = {}
+    start = 0
+    while start < len(values) - 1:
+        summary = next_summary(start)
+        # The summary of a group of one repeats it, which is no evidence.
+        repeats = ((values[start] == values[start + 1]) | np.isnan(values[start + 1])).all()
+        if not summary and not (repeats and len(found) <= sum(found.values())):
+            break
+        row, found[row] = summary or (start + 1, 0.0)
+        others = np.stack(list(Moments.of(values[start:row]).statistics().values()))
+        start = row + 1
+        while are_means and start < len(values) and (further := evidence(start, others).max() - _CLEAR) > 0:
+            found[start] = further
+            start += 1
+    return found
 
 
-def _columns(rows: list[Row]) -> list[Column]:
-    return list(map(Column, zip(*map(_tidy, rows), strict=True)))
+def _without_ends(parts: Iterable[Array]) -> Iterator[Array]:
+    held, to_skip = None, MOST_BLOCK_ROWS
+    for part in parts:
+        part, to_skip = part[to_skip:], max(to_skip - len(part), 0)
+        held = part if held is None else np.vstack([held[-MOST_BLOCK_ROWS:], part])
+        yield held[:-MOST_BLOCK_ROWS]
 
 
-def _blank_lines(rows: list[Row]) -> list[int]:
-    """How many rows follow each blank line."""
-    return [
-        len(rows) - 1 - i
-        for i, ((line, cells), (next_line, _)) in enumerate(pairwise(rows))
-        if next_line > line + 1 and next_line > line + 1 + "".join(cells).count("\n")
-    ]
-
-
-def _may_be_number(cell: str) -> bool:
-    return any(map(str.isdigit, cell)) and not any(map(str.isalpha, cell.lower().replace("e", "")))
-
-
-def _matrix(columns: Sequence[pa.Array | pa.ChunkedArray], mark: str) -> Array:
-    """The finite numbers in some columns, with NaN for any other cell."""
-    values = np.column_stack([_numbers(cells, mark) for cells in columns])
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _numbers(cells: pa.Array | pa.ChunkedArray, mark: str) -> Array:
-    if mark == ".":
-        with contextlib.suppress(pa.ArrowInvalid):
-            cells = cells.cast(pa.float64())
-    if cells.type == pa.string():
-        cells = spelling.bare(pc.utf8_trim(cells, " %\xa0"))
-        numbers = pc.if_else(pc.match_substring_regex(cells, spelling.WRITTEN_WITH[mark]), cells, None)
-        cells = spelling.plain(numbers, mark).cast(pa.float64())
-    return cells.to_numpy(zero_copy_only=False)
+def _rows_below_blank_line(rows: list[Row]) -> int:
+    """How many rows follow the first blank line."""
+    for i, ((line, cells), (next_line, _)) in enumerate(pairwise(rows)):
+        if next_line > line + 1 + "".join(cells).count("\n"):
+            return len(rows) - 1 - i
+    return 0

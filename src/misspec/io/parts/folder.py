@@ -41,6 +41,7 @@ class Folder:
         files, skipped = data_files(sources)
         _require_same_keys(files)
         parts = [FilePart(name, path, _stamp(name, path), keys, options) for name, path, keys in files]
+        parts[-1] = replace(parts[-1], after=[file.path for file in files[:-1]])
         model, header = _first_header(parts)
         names = tuple(dict.fromkeys([*header, *files[0].keys]))
         notes = (left_out_note(skipped),) if skipped else ()
@@ -102,11 +103,13 @@ class FilePart(Part):
     like: tuple[str, tuple[str, ...]] = ("", ())
     """The first file's name and columns."""
     spool: Spool | None = None
+    after: Sequence[Path] = ()
+    """For the last file, all the others, since it may end in their grand total."""
 
     def examine(self, names: Sequence[str], as_labels: Collection[str], thorough: bool) -> Findings | None:
         self._check_unchanged()
         try:
-            file = open_file(self.path, self.options)
+            file = open_file(self.path, self.options, self.after)
             self._check_columns(file.names)
             own = [name for name in names if name in file.names]
             evidence = file.evidence(own, as_labels, thorough) if own else {}
@@ -115,6 +118,7 @@ class FilePart(Part):
             return None
         for name in set(names) - set(own):
             heading = Heading(name, name in as_labels, self.name, _in_folder_name, stores_types=False)
+            heading = replace(heading, has_lost_order=name in file.categories)
             evidence[name] = evidence_of(heading, self._key(name), thorough)
         return Findings(evidence, file.source_notes(own), file)
 

@@ -1,5 +1,6 @@
 """Which files a folder, a pattern or a list of paths stands for."""
 
+import contextlib
 import filecmp
 import glob
 import os
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from misspec.errors import DataError, listing
+from misspec.io.files import NoRows, open_file
 
 # What operating systems, editors and writers of data leave beside it: hidden, system, lock and backup files.
 _SYSTEM = re.compile(
@@ -20,15 +22,15 @@ _SYSTEM = re.compile(
 )
 # What people keep beside it: documents, pictures and programs.
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e)(?!.*\.(csv|parquet)$).*"
+    r"readme(?!.*\.(csv|parquet)$).*|licen[cs]e(-[a-z]+)?(\.txt|\.rst)?"
     r"|.*\.(md|json|ya?ml|toml|ini|pdf|log|docx?|pptx?|html?|png|jpe?g|svg|py|ipynb|r|rmd|rproj|do|sps|sas|sh)",
     re.IGNORECASE,
 )
-# The end of a name that tells only its format, and what file managers add to the name of a copy.
+# The end of a name that tells only its format.
 _FORMAT = re.compile(
     r"(\.(csv|tsv|txt|parquet|pq|xls[xmb]?|ods|dta|z?sav|por|xpt|sas7bdat|gz|bz2|zst|zip))+$"
 )
-_COPY = re.compile(r"^copy of |( - |[ _])copy( ?\(?\d+\)?)?$| ?\(\d+\)$")
+_COMPARED_BYTES = 65_536  # files are compared in full only if they start alike
 
 
 class Found(NamedTuple):
@@ -51,7 +53,7 @@ def data_files(sources: Sequence[str | os.PathLike[str]]) -> tuple[list[Found], 
     for source in [os.fspath(source) for source in sources]:
         if names_several_files(source):
             found, others = _search(Path(source).expanduser())
-            _refuse_copies([file.path for file in found])
+            _refuse_copies(found)
             files += found
             skipped += others
         else:
@@ -115,20 +117,36 @@ def _natural_order(path: Path) -> list[list[Any]]:
     ]
 
 
-def _refuse_copies(paths: Sequence[Path]) -> None:
-    """A copy has another's name in another format, or its bytes under a name such as "a (1).csv"."""
-    originals: dict[Path, list[Path]] = {}
-    for path in dict.fromkeys(paths):
-        namesakes = originals.setdefault(path.parent / _COPY.sub("", _stem(path)), [])
-        for earlier in namesakes:
-            is_converted = _stem(earlier) == _stem(path) and earlier.name.lower() != path.name.lower()
-            if is_converted or (earlier.is_file() and path.is_file() and filecmp.cmp(earlier, path, False)):
-                raise DataError(
-                    f"{earlier} and {path.name} look like copies of one table, whose rows would count twice. "
-                    "Move one away, give a pattern such as *.parquet, or pass a list of the files to use."
-                )
-        namesakes.append(path)
+def _refuse_copies(files: Sequence[Found]) -> None:
+    """A copy has another file's name in another format, or its bytes under any name."""
+    namesakes: dict[Path, Path] = {}
+    alike: dict[Any, Path] = {}
+    for _, path, keys in files:
+        earlier = namesakes.setdefault(path.parent / _FORMAT.sub("", path.name.lower()), path)
+        is_copy = earlier.name.lower() != path.name.lower()
+        if not is_copy and (start := _first_bytes(path)):
+            earlier = alike.setdefault((hash(start), path.stat().st_size, *keys.items()), path)
+            is_link = earlier.samefile(path)  # which nobody makes by accident
+            is_copy = not is_link and filecmp.cmp(earlier, path, shallow=False) and _has_rows(path)
+        if is_copy:
+            raise DataError(
+                f"{earlier} and {path.name} look like copies of one table, whose rows would count twice. "
+                "Move one away, give a pattern such as *.parquet, or pass a list of the files to use."
+            )
 
 
-def _stem(path: Path) -> str:
-    return _FORMAT.sub("", path.name.lower())
+def _first_bytes(path: Path) -> bytes:
+    """Nothing for a file that cannot be read, which is reported when it is opened."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(_COMPARED_BYTES)
+    return b""
+
+
+def _has_rows(path: Path) -> bool:
+    try:
+        open_file(path)
+    except DataError as error:
+        return not isinstance(error, NoRows)
+    return True
