@@ -9,6 +9,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, SpecificationError, listing
+from misspec.io.columns.levels import UnplacedLabel
 from misspec.io.table import Column
 
 PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("failure", "success"))
@@ -85,6 +86,10 @@ def binary_outcomes(name: str, values: Column, success: Any) -> tuple[Outcomes |
     words = [as_typed(level) for level in levels]
     if success is None:
         plain = [pair for pair in PLAIN_PAIRS if set(pair) == {word.casefold() for word in words}]
+        if not plain and isinstance(levels[0], UnplacedLabel):
+            raise DataError(
+                f"Folders do not keep the order of {shown} in {name}. Name the event with success=."
+            )
         event = [word.casefold() for word in words].index(plain[0][1]) if plain else 1
     elif as_typed(success) in words:
         event = words.index(as_typed(success))
