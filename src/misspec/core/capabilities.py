@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.model import Model
+from misspec.core.quadratic_forms import Symmetric
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError
 
@@ -131,3 +132,54 @@ class HasSettings(Protocol):
     @property
     def fixed(self) -> Mapping[str, float]:
         """Settings that a larger model might estimate, with their values here."""
+
+
+@runtime_checkable
+class HasNullMoments(Protocol):
+    @property
+    def has_null_moments(self) -> bool:
+        """Whether this one of its kind has them in closed form."""
+
+    @property
+    def n_mean_coefficients(self) -> int:
+        """How many of the first entries of theta make up the linear predictor of the mean."""
+
+    def null_moments(self, theta: Array, block: Block, matrices: Symmetric) -> tuple[Array, Array, Array]:
+        """With m = tr(L (g g' - H)), the rows' sums of E[m m'], E[m g'] and E[g g'], for a batch of theta."""
+
+
+def has_null_moments(model: Model) -> TypeGuard[HasNullMoments]:
+    return isinstance(model, HasNullMoments) and model.has_null_moments
+
+
+class Cause(NamedTuple):
+    name: str
+    remedy: str
+
+
+class Extensions(Protocol):
+    """Some m terms that a fitted model may lack, and its other usual faults."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        """The name of each entry of theta."""
+
+    def scores(self, block: Block) -> tuple[Array, Array]:
+        """Each row's scores for the terms, shape (m, n), and for theta, shape (k, n)."""
+
+    def curvatures(self, block: Block) -> tuple[Array, Array]:
+        """The gradients of the terms' summed scores in theta, shape (m, k), and in their own coefficients."""
+
+    def missing_term(self, strengths: Array) -> Cause:
+        """The one to name, given the size of each one's z."""
+
+    def usual_cause(self, first: int, second: int, is_excess: bool) -> Cause | None:
+        """Why B would be above A (or below it) for two entries of theta, with `first` <= `second`."""
+
+
+@runtime_checkable
+class ProposesExtensions(Protocol):
+    def extensions(self, theta: Array, left: Array, right: Array) -> Extensions:
+        """Those that pairs of entries of theta suggest, with `left` <= `right`."""

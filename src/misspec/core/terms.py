@@ -12,6 +12,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.products import gram
+from misspec.core.quadratic_forms import Symmetric
 
 LIGHT_LEVERAGE = 0.5
 """Below this, iterating finds a unit's leave-out step quicker than solving for it."""
@@ -55,6 +56,24 @@ class Terms(ABC):
     @abstractmethod
     def trace_gradient(self, matrices: Array, weights: Array | None = None) -> Array:
         """The gradient in theta of the weighted sum of `traces`, shape (R, m, k). Needs third derivatives."""
+
+    def contraction(self, matrices: Symmetric, outer: float = 1, hessian: float = -1) -> Array:
+        """`outer` g'Lg + `hessian` tr(L H_i), shape (R, m, n). By default it is tr(L (g g' - H_i))."""
+        total = hessian * self.traces(matrices.values) if hessian else 0.0
+        if outer:
+            turned = matrices.values @ self.scores[:, None]
+            total = total + outer * np.einsum("rmjn,rjn->rmn", turned, self.scores)
+        return np.asarray(total)
+
+    def contraction_gradient(
+        self, matrices: Symmetric, weights: Array | None, outer: float = 1, hessian: float = -1
+    ) -> Array:
+        """The gradient in theta of the weighted sum of `contraction`, shape (R, m, k)."""
+        total = hessian * self.trace_gradient(matrices.values, weights) if hessian else 0.0
+        if outer:
+            turned = (self.hessian_times(each @ self.scores) for each in matrices.values.swapaxes(0, 1))
+            total = total - 2 * outer * np.stack([weighted_sum(each, weights) for each in turned], axis=1)
+        return np.asarray(total)
 
     # The rest serve leave-one-out covariances, and take a batch of one.
 

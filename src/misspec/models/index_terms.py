@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.products import Stored, bilinear_forms, column_sums, cross_product
+from misspec.core.products import column_sums, cross_product
+from misspec.core.quadratic_forms import Designs, Symmetric, copies
 from misspec.core.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
 
 Partials = dict[tuple[int, ...], Array]
@@ -19,9 +20,7 @@ Partials = dict[tuple[int, ...], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class IndexTerms(Terms):
-    stored: Sequence[Stored]
-    """The design of each predictor."""
+class IndexTerms(Designs, Terms):
     density: Callable[[], Array]
     partials: Iterator[Partials]
     """Yields the first, second and third derivatives of the log-density, each only when asked."""
@@ -33,17 +32,6 @@ class IndexTerms(Terms):
         while len(self.known) < order:
             self.known.append(next(self.partials))
         return self.known[order - 1]
-
-    @functools.cached_property
-    def designs(self) -> list[Array]:
-        """The same, written out."""
-        return [np.asarray(design) for design in self.stored]
-
-    @functools.cached_property
-    def slices(self) -> list[slice]:
-        """The entries of theta that belong to each predictor."""
-        ends = list(itertools.accumulate((len(design) for design in self.stored), initial=0))
-        return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     @property
     def slopes(self) -> list[Array]:
@@ -91,6 +79,31 @@ class IndexTerms(Terms):
                         copies(j, m) * (weighted(third[key], weights)[:, None] * forms) @ x.T
                     )
         return gradient
+
+    def contraction(self, matrices: Symmetric, outer: float = 1, hessian: float = -1) -> Array:
+        slopes, second = self.slopes, self.derivative(2)
+        values: Partials = {
+            (j, m): outer * slopes[j] * slopes[m] - hessian * second.get((j, m), 0.0) for j, m in self.pairs
+        }
+        return matrices.contract(self, values)
+
+    def contraction_gradient(
+        self, matrices: Symmetric, weights: Array | None, outer: float = 1, hessian: float = -1
+    ) -> Array:
+        slopes, known = self.slopes, self.derivative(2) | (self.derivative(3) if hessian else {})
+
+        def partial(*key: int) -> Array | float:
+            return known.get(tuple(sorted(key)), 0.0)
+
+        pieces: list[Array | float] = [0.0] * len(slopes)
+        for j, m in self.pairs:
+            forms = matrices.forms(self, j, m)
+            for c, x in enumerate(self.designs):
+                of_product = partial(j, c) * slopes[m] + slopes[j] * partial(m, c)
+                rate = outer * of_product - hessian * partial(j, m, c)
+                rate = weighted(rate, weights)[:, None] * copies(j, m)
+                pieces[c] += (forms * rate) @ x.T if len(matrices) < len(x) else forms @ (x * rate).mT
+        return np.concatenate(pieces, axis=-1)
 
     def uncoupled(self, scales: Sequence[int]) -> "IndexTerms":
         alone = (
@@ -158,10 +171,6 @@ class IndexTerms(Terms):
         spread = np.einsum("jn,jn->n", np.linalg.inv(hessian[coefficients, coefficients]) @ x, x)
         return -weighted(self.derivative(2)[0, 0], weights)[0] * spread, len(x)
 
-    def forms(self, matrices: Array, j: int, m: int) -> Array:
-        """x_j' S x_m for each row, shape (R, number of matrices, n)."""
-        return bilinear_forms(self.stored[j], matrices[..., self.slices[j], self.slices[m]], self.stored[m])
-
     def _curvature(self, weights: Array | None) -> Partials:
         second = self.derivative(2)
         return {
@@ -178,8 +187,7 @@ class IndexTerms(Terms):
         return out
 
     def _outer(self, slopes: Sequence[Array], weights: Array | None) -> Array:
-        pairs = itertools.combinations_with_replacement(range(len(slopes)), 2)
-        return self._cross_products({(j, m): slopes[j] * slopes[m] for j, m in pairs}, weights)
+        return self._cross_products({(j, m): slopes[j] * slopes[m] for j, m in self.pairs}, weights)
 
     def _cross_products(self, values: Partials, weights: Array | None) -> Array:
         """The symmetric matrices with blocks sum(w v_jm x_j x_m')."""
@@ -211,8 +219,3 @@ def _gather(values: Array, rows: Array) -> Array:
     if rows[-1, -1] - rows[0, 0] + 1 == rows.size:
         return values[..., rows[0, 0] : rows[-1, -1] + 1].reshape(*values.shape[:-1], *rows.shape)
     return values.take(rows, axis=-1)
-
-
-def copies(j: int, m: int) -> int:
-    """How often an entry occurs in a symmetric matrix."""
-    return 1 if j == m else 2

@@ -7,15 +7,15 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import has_null_moments
 from misspec.core.matrices import scaled_inverse
 from misspec.core.products import gram
+from misspec.core.quadratic_forms import Pairs
 from misspec.core.sample import Sample
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import simulated
 from misspec.inference import calibration
 from misspec.inference.misspecification.information import Information, rows_per_block
-from misspec.models.null_moments import has_null_moments, mean_coefficients, null_moments
-from misspec.models.quadratic_forms import Pairs, contraction
 
 RIDGE = 1e-12
 """It leaves redundant entries of D, which are zero, with no say and no degree of freedom."""
@@ -43,10 +43,10 @@ class Studentised:
     @classmethod
     def of(cls, estimate: Estimate, sample: Sample, theta: Array, sums: Information) -> "Studentised":
         model, root = estimate.model, estimate.inverse_root
+        assert has_null_moments(model)
         pairs = Pairs(root, *np.triu_indices(len(root)))
         mm, mg, gg = sample.total(
-            lambda block: null_moments(model, theta, block, pairs),
-            rows_per_block(model, 1, len(pairs)) if len(theta) == 1 else _rows(estimate, len(theta), pairs),
+            lambda block: model.null_moments(theta, block, pairs), _rows(estimate, len(theta), pairs)
         )
         regression = mg @ scaled_inverse(gg)
         entries = (root.T @ (sums.b - sums.a) @ root)[:, pairs.left, pairs.right]
@@ -54,7 +54,8 @@ class Studentised:
         sizes = mm.diagonal(axis1=1, axis2=2)
         ridge = RIDGE * (sizes + 0.01 * np.median(sizes[:, pairs.left == pairs.right], axis=1, keepdims=True))
         variance = mm - regression @ mg.swapaxes(1, 2) + ridge[..., None] * np.eye(len(pairs))
-        return cls(pairs, entries, variance, ridge, regression, _contrasts(estimate, pairs, theta, sums))
+        contrasts = _contrasts(model.n_mean_coefficients, pairs, theta, sums)
+        return cls(pairs, entries, variance, ridge, regression, contrasts)
 
     @functools.cached_property
     def _variances(self) -> dict[str, Array]:
@@ -90,7 +91,7 @@ class Studentised:
 
         def products(block: Block) -> Array:
             terms = estimate.model.evaluate(estimate.theta[None], block)
-            return gram(contraction(terms, self.pairs)[0] - self.regression[0] @ terms.scores[0])
+            return gram(terms.contraction(self.pairs)[0] - self.regression[0] @ terms.scores[0])
 
         found = simulated(estimate, rng, 1).total(
             products, rows_per_block(estimate.model, 1, len(self.pairs))
@@ -105,18 +106,20 @@ class Studentised:
 
 def _rows(estimate: Estimate, batch: int, pairs: Pairs) -> int:
     """Few enough that all products of the entries fit in the cache, for one matrix product per batch."""
+    if batch == 1:
+        return rows_per_block(estimate.model, 1, len(pairs))
     return min(estimate.model.hints.rows_for(batch), max(2**20 // len(pairs) ** 2, 256))
 
 
-def _contrasts(estimate: Estimate, pairs: Pairs, theta: Array, sums: Information) -> dict[str, Array]:
+def _contrasts(n_coefficients: int, pairs: Pairs, theta: Array, sums: Information) -> dict[str, Array]:
     root, left, right = pairs.columns, pairs.left, pairs.right
     copies, identity = np.where(left == right, 1, 2), np.eye(len(pairs))[None]
     contrasts = {
         "score": identity,
         "gaic": (np.linalg.inv(root.T @ sums.a @ root)[:, left, right] * copies)[:, None],
     }
-    place = mean_coefficients(estimate.model)
-    if place.stop > 1:
+    if n_coefficients > 1:
+        place = slice(n_coefficients)
         slopes = np.zeros_like(theta)
         slopes[:, place] = np.linalg.solve(root[place, place], theta[:, place].T).T
         slopes[:, 0] = 0

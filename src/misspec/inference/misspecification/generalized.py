@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.quadratic_forms import Matrices
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
@@ -27,7 +28,6 @@ from misspec.inference.misspecification.results import (
 )
 from misspec.inference.misspecification.statistic import Hypothesis, Statistic, quadratic_form
 from misspec.inference.monte_carlo import rank_pvalue
-from misspec.models.quadratic_forms import Matrices
 
 BATCH_DERIVATIVE_CELLS = 2**20
 """In the derivatives of s for a batch of simulated data sets."""
@@ -217,9 +217,9 @@ def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: 
             "Without simulation only a function that is linear in B - A near A = B can be calibrated, and "
             f"this one is not. Use {spelt('ms.check')}, or a named test."
         )
-    probes = Matrices(slopes[:, sizes > 0] / sizes[sizes > 0, None, None])
+    matrices = Matrices(slopes[:, sizes > 0] / sizes[sizes > 0, None, None])
     evidence = multipliers.multiplier_tests(
-        whole.estimate, [probes], lambda each: probes.of(each.b - each.a), sums, rng
+        whole.estimate, [matrices], lambda each: matrices.of(each.b - each.a), sums, rng
     )
     pvalues = evidence.pvalues[~np.isnan(evidence.pvalues)]
     method = multipliers.describe(whole.estimate) + ", for the strongest component" * (len(pvalues) > 1)

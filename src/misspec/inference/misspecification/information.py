@@ -12,13 +12,14 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import Extensions, ProposesExtensions
 from misspec.core.model import Model
+from misspec.core.quadratic_forms import Matrices, Pairs, Symmetric
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import total_terms
 from misspec.inference import calibration
-from misspec.models.quadratic_forms import Matrices, Pairs, Probes
 
 TEST_BLOCK_CELLS = 2**17
 """The most values that a test holds for one block of rows."""
@@ -81,6 +82,15 @@ class Readings:
         kept = (left == 0) | (left == right)
         return left[kept], right[kept]
 
+    @functools.cached_property
+    def extensions(self) -> Extensions | None:
+        model = self.estimate.model
+        return (
+            model.extensions(self.estimate.theta, *self.pairs)
+            if isinstance(model, ProposesExtensions)
+            else None
+        )
+
     @property
     def entries(self) -> slice:
         return slice(1, 1 + len(self.pairs[0]))
@@ -112,7 +122,7 @@ class Readings:
         ratios = np.sum(axes * (difference @ axes), axis=1) / np.sum(axes**2, axis=1)
         return np.column_stack([np.linalg.trace(difference), difference[:, *self.pairs], ratios])
 
-    def probes(self) -> list[Probes]:
+    def matrices(self) -> list[Symmetric]:
         """The matrices L for which the readings of the fit are tr(L D)."""
         root, each = self.estimate.inverse_root, np.arange(len(self.estimate.theta))
         columns = np.hstack([root, root @ self._parameter_axes])

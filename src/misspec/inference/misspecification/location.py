@@ -7,13 +7,14 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import Cause, Extensions
 from misspec.core.terms import weighted
+from misspec.estimation.estimate import Estimate
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
 from misspec.inference.misspecification.independent_units import unit_total
 from misspec.inference.misspecification.information import Readings, rows_per_block
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
-from misspec.models.causes import Additions, Cause, axis_names, likely_cause
 
 NEGLIGIBLE_SPREAD = 1e-5
 """A reading whose spread over simulations is below this is zero whatever the data."""
@@ -78,7 +79,8 @@ def error_ratios(readings: Array) -> Array:
 
 def direction_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
     order = np.argsort(-np.abs(findings.z), kind="stable")[: np.count_nonzero(~np.isnan(findings.z))]
-    names, (left, right) = axis_names(readings.estimate.model), readings.pairs
+    left, right = readings.pairs
+    names = readings.extensions.axis_names if readings.extensions else readings.estimate.model.names
     labels = [f"{names[left[j]]}, {names[right[j]]}" for j in order]
     numbers = np.column_stack([values[readings.entries], findings.z, findings.pvalues])[order]
     return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])
@@ -86,21 +88,28 @@ def direction_table(readings: Readings, values: Array, findings: Findings) -> pd
 
 def cause_of(readings: Readings, findings: Findings, spectrum: Array) -> Cause | None:
     """A wrong mean comes first, as it disturbs every direction, unless it is too slight to be the reason."""
-    spread_gain = readings.estimate.sample.nobs * np.mean(np.log(np.maximum(spectrum, 0.2)) ** 2) / 4
-    return _missing_term(readings, MINOR_GAIN_SHARE * spread_gain) or _by_direction(readings, findings)
-
-
-def _missing_term(readings: Readings, least_gain: float) -> Cause | None:
-    """By robust score tests, which a wrong spread does not mislead. Gains are in log-likelihood."""
-    estimate = readings.estimate
-    if (additions := Additions.of(estimate.model, estimate.theta, *readings.pairs)) is None:
+    if (extensions := readings.extensions) is None:
         return None
-    rows = rows_per_block(estimate.model, 1, len(additions))
-    slopes, curvatures = estimate.sample.total(additions.curvatures, rows)
+    spread_gain = readings.estimate.sample.nobs * np.mean(np.log(np.maximum(spectrum, 0.2)) ** 2) / 4
+    if cause := _missing_term(readings.estimate, extensions, MINOR_GAIN_SHARE * spread_gain):
+        return cause
+    strength = np.where(findings.pvalues <= 2 * LEVEL, np.abs(findings.z), 0.0)
+    if not strength.any():
+        return None
+    # The strongest direction, or an earlier and so simpler one that is nearly as strong.
+    chosen = int(np.argmax(strength >= SIMPLER_CAUSE_SHARE * strength.max()))
+    left, right = readings.pairs
+    return extensions.usual_cause(left[chosen], right[chosen], findings.z[chosen] > 0)
+
+
+def _missing_term(estimate: Estimate, extensions: Extensions, least_gain: float) -> Cause | None:
+    """By robust score tests, which a wrong spread does not mislead. Gains are in log-likelihood."""
+    rows = rows_per_block(estimate.model, 1, len(extensions))
+    slopes, curvatures = estimate.sample.total(extensions.curvatures, rows)
     pull = slopes @ estimate.inverse_hessian
 
     def influence(block: Block) -> Array:
-        own, others = additions.scores(block)
+        own, others = extensions.scores(block)
         return np.stack([own + pull @ others, own])
 
     def sums(values: Array, counts: Array | None) -> tuple[Array, Array]:
@@ -114,14 +123,4 @@ def _missing_term(readings: Readings, least_gain: float) -> Cause | None:
     gains = total**2 / np.abs(curvatures + np.vecdot(pull, slopes)) / 2
     strengths = np.where(is_new & (gains >= least_gain), np.abs(total) / np.sqrt(variance), 0.0)
     is_missing = is_new.any() and two_sided_pvalue(strengths.max()) * is_new.sum() <= MISSING_TERM_LEVEL
-    return additions.cause(strengths) if is_missing else None
-
-
-def _by_direction(readings: Readings, findings: Findings) -> Cause | None:
-    """That of the strongest direction, or of an earlier and so simpler one that is nearly as strong."""
-    strength = np.where(findings.pvalues <= 2 * LEVEL, np.abs(findings.z), 0.0)
-    if not strength.any():
-        return None
-    chosen = int(np.argmax(strength >= SIMPLER_CAUSE_SHARE * strength.max()))
-    left, right = readings.pairs
-    return likely_cause(readings.estimate.model, left[chosen], right[chosen], findings.z[chosen] > 0)
+    return extensions.missing_term(strengths) if is_missing else None

@@ -15,6 +15,7 @@ from scipy import special
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.core.poisson_weights import hashes
+from misspec.core.quadratic_forms import Symmetric
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import add_up
 from misspec.core.terms import weighted
@@ -23,7 +24,6 @@ from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
 from misspec.inference.misspecification.independent_units import count_units, run_length, unit_total
 from misspec.inference.misspecification.information import Information, rows_per_block
-from misspec.models.quadratic_forms import Probes, contraction, contraction_gradient
 
 BIAS_WORK = 10**8
 """The most rows times k^2 to spend on estimating the bias."""
@@ -48,7 +48,7 @@ def simes(pvalues: Sequence[float] | Array) -> float:
 
 def multiplier_tests(
     estimate: Estimate,
-    probes: Sequence[Probes],
+    tested: Sequence[Symmetric],
     read: Callable[[Information], Array],
     sums: Information,
     rng: Seed,
@@ -66,15 +66,15 @@ def multiplier_tests(
             f"There are {estimate.sample.nobs:,} {model.observations} for {theta.size:,} parameters, and a "
             f"test that does not simulate needs {each} for each. Simplify the model or add data."
         )
-    rows = rows_per_block(model, 1, sum(map(len, probes)))
+    rows = rows_per_block(model, 1, sum(map(len, tested)))
 
-    pull = _slopes(estimate, probes, rows) @ estimate.inverse_hessian
+    pull = _slopes(estimate, tested, rows) @ estimate.inverse_hessian
 
     def influence(block: Block) -> Array:
         terms = model.evaluate(theta, block)
         total, start = pull @ terms.scores[0], 0
-        for matrices in probes:
-            total[start : start + len(matrices)] += contraction(terms, matrices)[0]
+        for matrices in tested:
+            total[start : start + len(matrices)] += terms.contraction(matrices)[0]
             start += len(matrices)
         return total
 
@@ -98,7 +98,7 @@ def multiplier_tests(
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
 
 
-def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
+def _slopes(estimate: Estimate, tested: Sequence[Symmetric], rows: int) -> Array:
     """The gradient in theta of each tr(L D). A share of a large sample will do: noise only adds variance."""
     model, sample = estimate.model, estimate.sample
     is_even = not (sample.has_counts or sample.sampling.weights)
@@ -108,14 +108,14 @@ def _slopes(estimate: Estimate, probes: Sequence[Probes], rows: int) -> Array:
 
     def of_piece(piece: Block) -> Array:
         terms = model.evaluate(estimate.theta[None], piece)
-        return np.vstack([contraction_gradient(terms, each, piece.multiplier)[0] for each in probes])
+        return np.vstack([terms.contraction_gradient(each, piece.multiplier)[0] for each in tested])
 
     def of_block(block: Block) -> Array:
         if halvings:
             lots = hashes(np.zeros(1, np.uint64), block.rows)[0] % np.uint64(2**halvings)
             block = block.take(np.flatnonzero(lots == 0))
         if not len(block):
-            return np.zeros((sum(map(len, probes)), len(estimate.theta)))
+            return np.zeros((sum(map(len, tested)), len(estimate.theta)))
         return add_up(map(of_piece, block.split(rows)))
 
     return sample.total(of_block, min(rows << halvings, 2**16)) * 2**halvings

@@ -226,7 +226,7 @@ class _Checker:
     def _by_multipliers(self) -> Outcome:
         readings, estimate = self.readings, self.estimate
         evidence = multipliers.multiplier_tests(
-            estimate, readings.probes(), readings.values, self.sums, self.seed
+            estimate, readings.matrices(), readings.values, self.sums, self.seed
         )
         entries = location.from_multipliers(evidence, readings.entries)
         if np.isnan(entries.z).all():

@@ -7,12 +7,12 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import Triangle
+from misspec.core.quadratic_forms import Matrices
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.statistic import Hypothesis
-from misspec.models.quadratic_forms import Matrices, contraction
 
 NEGLIGIBLE_COMPONENT = 1e-8
 """A singular value or a departure below this share of its scale is rounding."""
@@ -91,7 +91,7 @@ def _informative(hypothesis: Hypothesis, matrices: Matrices, sample: Sample) -> 
 
     def factor(block: Block) -> Triangle:
         terms = estimate.model.evaluate(estimate.theta[None], block)
-        columns = np.vstack([estimate.inverse_root.T @ terms.scores[0], contraction(terms, matrices)[0]])
+        columns = np.vstack([estimate.inverse_root.T @ terms.scores[0], terms.contraction(matrices)[0]])
         columns = weighted(columns, None if block.counts is None else np.sqrt(block.counts))
         return Triangle(np.zeros((k + m, k + m))) + Triangle(columns.T)
 

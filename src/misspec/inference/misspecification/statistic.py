@@ -7,8 +7,10 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import has_null_moments
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
+from misspec.core.quadratic_forms import Matrices
 from misspec.core.resampling import block_resampled, resampled
 from misspec.core.sample import Sample, add_up
 from misspec.estimation.estimate import Estimate
@@ -19,8 +21,6 @@ from misspec.inference.misspecification.expansions import Expansion, Test
 from misspec.inference.misspecification.independent_units import run_length, unit_total
 from misspec.inference.misspecification.information import Information, information, rows_per_block
 from misspec.inference.monte_carlo import Replicates, seed_and_children
-from misspec.models.null_moments import has_null_moments, null_moments
-from misspec.models.quadratic_forms import Matrices, contraction, contraction_gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +89,8 @@ class Statistic:
         def slope(block: Block) -> Array:
             terms, weights = model.evaluate(theta, block), block.multiplier
             if is_analytic:
-                return add_up(contraction_gradient(terms, p, weights, *how) for p, *how in parts)
-            values = sum(contraction(terms, *part) for part in parts)
+                return add_up(terms.contraction_gradient(p, weights, *how) for p, *how in parts)
+            values = sum(terms.contraction(*part) for part in parts)
             return -(values if weights is None else values * weights) @ terms.scores.swapaxes(1, 2)
 
         pull = sample.total(slope, rows) @ _pseudo_inverse(sums.a if is_analytic else sums.b)
@@ -98,7 +98,7 @@ class Statistic:
 
         def influence(block: Block) -> Array:
             terms = model.evaluate(theta, block)
-            return sum((contraction(terms, *part) for part in parts), pull @ terms.scores - centre)
+            return sum((terms.contraction(*part) for part in parts), pull @ terms.scores - centre)
 
         return unit_total(sample, influence, gram, rows)
 
@@ -150,7 +150,7 @@ def _under_model(estimate: Estimate, theta: Array, slopes: Array, rng: np.random
     model, sample = estimate.model, estimate.sample
     if has_null_moments(model):
         rows = rows_per_block(model, len(slopes), slopes.shape[1])
-        mm, mg, gg = sample.total(lambda block: null_moments(model, theta, block, Matrices(slopes)), rows)
+        mm, mg, gg = sample.total(lambda block: model.null_moments(theta, block, Matrices(slopes)), rows)
     else:
         each = (
             _drawn_moments(expanded(replace(estimate, theta=own)), slopes[j % len(slopes)], rng)
@@ -169,7 +169,7 @@ def _drawn_moments(estimate: Estimate, slopes: Array, rng: np.random.Generator) 
 
     def products(block: Block) -> Array:
         terms = model.evaluate(estimate.theta[None], block)
-        both = np.concatenate([contraction(terms, Matrices(slopes[None])), terms.scores], axis=1)
+        both = np.concatenate([terms.contraction(Matrices(slopes[None])), terms.scores], axis=1)
         return gram(both).mean(axis=0)
 
     total = simulated(estimate, rng, size).total(products, rows_per_block(model, size, m))

@@ -10,11 +10,13 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from misspec.core.arrays import Array
+from misspec.core.capabilities import Cause
 from misspec.errors import LimitError, SpecificationError
 from misspec.models.families.columns import is_count
-from misspec.models.families.counts import LARGE_COUNT, log_factorial, poisson_logpdf
+from misspec.models.families.counts import LARGE_COUNT, count_faults, log_factorial, poisson_logpdf
+from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.family import Family, Traits
-from misspec.models.families.jets import where
+from misspec.models.families.jets import Jet, where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 from misspec.models.index_terms import Partials
 
@@ -69,6 +71,23 @@ def binomial_derivatives(y: Array, eta: Array, trials: Array) -> Iterator[Partia
     yield {(0, 0, 0): second * (miss - hit)}
 
 
+def _binomial_moments(eta: Array, trials: Array | float = 1.0) -> NullMoments:
+    hit, miss = 1 / (1 + np.exp(-eta)), 1 / (1 + np.exp(eta))
+    variance, skew = trials * hit * miss, miss - hit
+    dd = variance * (skew**2 + 2 * (trials - 1) * hit * miss)
+    return NullMoments.of_one_predictor(dd, variance * skew, variance)
+
+
+def _binary_moments(logpdf: Any, eta: Array) -> NullMoments:
+    """Two variables of mean zero that depend on one binary y have E[a b] = -a(1) b(0)."""
+    hit, miss = (logpdf(np.full((1, 1), y), Jet.variable(eta, 0)) for y in (1.0, 0.0))
+    s1, s0 = hit.partials(1)[0,], miss.partials(1)[0,]
+    d1, d0 = s1**2 + hit.partials(2)[0, 0], s0**2 + miss.partials(2)[0, 0]
+    products = -d1 * d0, -d1 * s0, -s1 * s0
+    # Where y is certain, they are 0 * inf.
+    return NullMoments.of_one_predictor(*(np.where(np.isfinite(each), each, 0.0) for each in products))
+
+
 def _guess_log_odds(y: Array, trials: Array) -> list[Array]:
     """However many trials, a row with only one outcome starts near the others, and not as if separated."""
     log_odds = np.log((y + 0.5) / (trials - y + 0.5))
@@ -84,6 +103,9 @@ def _simulate_binomial(rng: np.random.Generator, eta: Array, trials: Array) -> A
 
 def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float, **traits: Any) -> Family:
     """`failure` and `success` are the predictors to guess for each outcome."""
+    link = Cause("a wrong link or mislabelled outcomes", "another link")
+    faults = Faults(link=link, more_spread=link, less_spread=link, changing_spread=None)
+    traits.setdefault("null_moments", functools.partial(_binary_moments, logpdf))
     return Family(
         name,
         logpdf,
@@ -92,14 +114,15 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
         mean=chance,
         guess=lambda y: [failure + (success - failure) * y],
         discrete=True,
-        traits=Traits(summary=f"The {name} of the chance of the event is eta", **traits),
+        traits=Traits(summary=f"The {name} of the chance of the event is eta", faults=faults, **traits),
     )
 
 
-LOGIT = _binary("logit", logit_logpdf, expit, -2, 2, derivatives=logit_derivatives)
+LOGIT = _binary(
+    "logit", logit_logpdf, expit, -2, 2, derivatives=logit_derivatives, null_moments=_binomial_moments
+)
 PROBIT = _binary("probit", probit_logpdf, ndtr, -1.3, 1.3)
 CLOGLOG = _binary("cloglog", cloglog_logpdf, lambda eta: -np.expm1(-np.exp(eta)), -1.8, 1)
-BINARY = (LOGIT, PROBIT, CLOGLOG)
 
 
 def binomial(trials: Any = None) -> Family:
@@ -118,7 +141,11 @@ def binomial(trials: Any = None) -> Family:
         name: functools.partial(getattr(BINOMIAL, name), **fixed)
         for name in ("logpdf", "simulate", "mean", "guess", "valid")
     }
-    traits = replace(BINOMIAL.traits, derivatives=functools.partial(binomial_derivatives, **fixed))
+    traits = replace(
+        BINOMIAL.traits,
+        derivatives=functools.partial(binomial_derivatives, **fixed),
+        null_moments=functools.partial(_binomial_moments, **fixed),
+    )
     return replace(BINOMIAL, columns=(), traits=traits, **functions)
 
 
@@ -132,5 +159,11 @@ BINOMIAL = Family(
     valid=lambda y, trials: is_count(y) & (y <= trials),
     support="a whole number of successes, from 0 to the number of trials",
     discrete=True,
-    traits=Traits(summary="Log-odds eta in each trial", build=binomial, derivatives=binomial_derivatives),
+    traits=Traits(
+        summary="Log-odds eta in each trial",
+        build=binomial,
+        derivatives=binomial_derivatives,
+        null_moments=_binomial_moments,
+        faults=count_faults("more covariates, or a beta-binomial likelihood"),
+    ),
 )

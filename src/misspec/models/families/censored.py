@@ -10,7 +10,7 @@ from scipy.special import gamma, ndtr
 
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families.continuous import GAUSSIAN, TINY
+from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, TINY
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
@@ -86,6 +86,7 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
             note=f"Censored {places}. Coefficients are for the uncensored response.",
             advice=ALL_CENSORED,
             build=tobit,
+            faults=NORMAL_FAULTS,
             censored_at=limits,
         ),
     )

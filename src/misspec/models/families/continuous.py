@@ -1,12 +1,15 @@
 """Families for a response on a continuous scale."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
 from misspec.core.arrays import Array
+from misspec.core.capabilities import Cause
+from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index_terms import Partials
@@ -15,6 +18,14 @@ __all__ = ["BETA", "GAMMA", "GAUSSIAN"]
 
 TINY = np.finfo(float).tiny
 """Stands in for a draw that underflows to zero."""
+NORMAL_FAULTS = Faults(
+    skew=Cause("skewness of the errors", "a transformed response, or the gamma family"),
+    heavy_tails=Cause(
+        "heavy tails or outliers", "a Student t likelihood, after a look at the largest residuals"
+    ),
+    light_tails=Cause("light tails", "the beta family if the response is bounded, or a missing grouping"),
+)
+"""Those of any family with normal errors."""
 
 
 def gaussian_logpdf(y: Array, mean: Any, log_sigma: Any) -> Any:
@@ -30,6 +41,19 @@ def gaussian_derivatives(y: Array, mean: Array, log_sigma: Array) -> Iterator[Pa
     yield {(0,): slope, (1,): square - 1}
     yield {(0, 0): -precision, (0, 1): -2 * slope, (1, 1): -2 * square}
     yield {(0, 0, 1): 2 * precision, (0, 1, 1): 4 * slope, (1, 1, 1): 4 * square}
+
+
+def _gaussian_moments(mean: Array, log_sigma: Array) -> NullMoments:
+    """In Hermite polynomials of the residual, d is He2 / sigma^2, He3 / sigma and He4 + 2 He2."""
+    precision = np.exp(-2 * log_sigma)
+    one, variance, skew, tails = np.ones_like(precision), (0, 0), (0, 1), (1, 1)
+    dd = {
+        (variance, variance): 2 * precision**2,
+        (variance, tails): 4 * precision,
+        (skew, skew): 6 * precision,
+        (tails, tails): 32 * one,
+    }
+    return NullMoments(dd, {(variance, 1): 2 * precision, (tails, 1): 4 * one}, [precision, 2 * one])
 
 
 def gamma_logpdf(y: Array, eta: Any, log_shape: Any) -> Any:
@@ -79,6 +103,8 @@ GAUSSIAN = Family(
         summary="Mean eta",
         aliases=("normal", "linear", "ols"),
         derivatives=gaussian_derivatives,
+        null_moments=_gaussian_moments,
+        faults=replace(NORMAL_FAULTS, changing_spread="a logged response or the gamma family"),
         least_squares=True,
     ),
 )

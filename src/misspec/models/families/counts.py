@@ -7,7 +7,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from misspec.core.arrays import Array
+from misspec.core.capabilities import Cause
 from misspec.models.families.columns import is_count
+from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import Jet, value_of, where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
@@ -38,6 +40,19 @@ def poisson_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
     yield {(0,): y + minus_mean}
     yield {(0, 0): minus_mean}
     yield {(0, 0, 0): minus_mean}
+
+
+def _poisson_moments(eta: Array) -> NullMoments:
+    mean = np.exp(eta)
+    return NullMoments.of_one_predictor(mean + 2 * mean**2, mean, mean)
+
+
+def count_faults(if_overdispersed: str) -> Faults:
+    """For a count whose mean fixes its variance."""
+    return Faults(
+        more_spread=Cause("overdispersion", if_overdispersed),
+        less_spread=Cause("underdispersion", "a hurdle family, or the binomial if the count has a ceiling"),
+    )
 
 
 def poisson_log_zero(eta: Any) -> Any:
@@ -133,7 +148,12 @@ POISSON = Family(
     valid=lambda y: y >= 0,
     support="zero or more",
     discrete=True,
-    traits=Traits(summary="Mean exp(eta)", derivatives=poisson_derivatives),
+    traits=Traits(
+        summary="Mean exp(eta)",
+        derivatives=poisson_derivatives,
+        null_moments=_poisson_moments,
+        faults=count_faults("the negbin family, or zip if there are many zeros"),
+    ),
 )
 
 NEGBIN = Family(
@@ -151,5 +171,10 @@ NEGBIN = Family(
         summary="Mean exp(eta), variance mean + alpha mean²",
         aliases=("negative_binomial",),
         limits={"log_alpha": POISSON},
+        faults=Faults(
+            shape=Cause(
+                "the shape of the counts, such as extra zeros or a long tail", "zinb or hurdle_negbin"
+            )
+        ),
     ),
 )

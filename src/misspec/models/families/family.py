@@ -18,6 +18,7 @@ from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.columns import ColumnRule, column_rule
 from misspec.models.families.density import LogDensity
+from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index_terms import IndexTerms, Partials
 
@@ -53,6 +54,10 @@ class Traits:
     """If not, `logpdf` is written with the functions of `special`, whose derivatives are closed forms."""
     derivatives: Callable[..., Iterator[Partials]] | None = None
     """A shortcut that yields all the derivatives, order by order, without the log-density."""
+    null_moments: Callable[..., NullMoments] | None = None
+    """`null_moments(*predictors)`, where they have a closed form. They make `check` more powerful."""
+    faults: Faults = field(default_factory=Faults)
+    """The causes that `check` names, with the families to try next."""
     least_squares: bool = False
     """Whether the estimate is the least-squares fit, followed by the log of its residuals' spread."""
 

@@ -9,7 +9,9 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from misspec.core.arrays import Array
+from misspec.core.capabilities import Cause
 from misspec.errors import LimitError
+from misspec.models.families.diagnostics import Faults
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import total, value_of, where
 from misspec.models.families.special import exp, log, log1m_exp, log1p_exp
@@ -92,6 +94,7 @@ def ordered_logit(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
     def cuts(y: Array) -> Array:
         return logit(np.cumsum(_shares(y, len(levels)))[:-1])
 
+    uneven = Cause("effects that differ from one cutpoint to the next", "the multinomial family")
     return Family(
         "ordered_logit",
         ordered_logpdf,
@@ -109,6 +112,7 @@ def ordered_logit(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
             build=ordered_logit,
             levels=levels,
             cutpoint=first,
+            faults=Faults(skew=uneven, heavy_tails=uneven, light_tails=uneven, changing_spread=None),
         ),
     )
 

@@ -11,11 +11,14 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import LinearForm, Reduced, Response
 from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
+from misspec.core.quadratic_forms import Designs, Symmetric
 from misspec.core.sample import Sample
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
+from misspec.models.regression.extensions import RegressionExtensions
+from misspec.models.regression.null_moments import summed_moments
 from misspec.models.regression.start_values import start_values
 
 DESIGN_CELLS_PER_BLOCK = 2**19
@@ -135,8 +138,11 @@ class Regression(Model):
     def extras(self, block: Block) -> dict[str, Array]:
         return {name: block.column(name) for name in self.family.columns}
 
+    def _all_designs(self, block: Block) -> list[Stored]:
+        return self.stored(block) + [np.ones((1, len(block)))] * len(self.family.auxiliary)
+
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> IndexTerms:
-        designs = self.stored(block) + [np.ones((1, len(block)))] * len(self.family.auxiliary)
+        designs = self._all_designs(block)
         return self.family.terms(
             designs, block.column("y"), self.predictors(theta, block), self.extras(block), order
         )
@@ -153,6 +159,26 @@ class Regression(Model):
                     rng, drawn, block.columns["y"], block.columns[name], self.designs(block)[0]
                 )
         return {"y": drawn}
+
+    @property
+    def has_null_moments(self) -> bool:
+        return bool(self.family.traits.null_moments) and not (self.is_quasi or self.family.traits.varying)
+
+    @property
+    def n_mean_coefficients(self) -> int:
+        return self.slices[0].stop
+
+    def null_moments(self, theta: Array, block: Block, matrices: Symmetric) -> tuple[Array, Array, Array]:
+        assert self.family.traits.null_moments is not None
+        moments = self.family.traits.null_moments(*self.predictors(theta, block), **self.extras(block))
+        return summed_moments(moments, Designs(self._all_designs(block)), matrices, block.counts)
+
+    def extensions(self, theta: Array, left: Array, right: Array) -> RegressionExtensions:
+        design = self.encoder.designs[0]
+        kept = (left >= design.has_intercept) & (right < len(design.names))
+        return RegressionExtensions(
+            self.family, design, self.names, self.evaluate, theta, left[kept], right[kept]
+        )
 
     def start(self, sample: Sample) -> Array:
         return start_values(self, sample)
