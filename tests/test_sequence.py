@@ -15,7 +15,7 @@ from scipy.special import log_softmax
 
 import misspec as ms
 from misspec.io.rows import SamplingColumns
-from misspec.models.sequence import steps as stretches
+from misspec.models.sequence import steps as step_batches
 
 REFERENCE = reference("sequence")
 POSITIONS = range(1, 25)
@@ -203,11 +203,11 @@ def test_a_batch_is_its_members(case, n_thetas, n_draws):
         np.testing.assert_allclose(third, alone.trace_gradient(matrix, weights[r])[0], atol=1e-9)
 
 
-def test_blocks_stretches_and_pooling_change_nothing(case, monkeypatch):
+def test_blocks_batches_and_pooling_change_nothing(case, monkeypatch):
     model, block, theta, _ = case
     whole = model.evaluate(theta[None], block).derivatives
-    monkeypatch.setattr(stretches, "MOST_CELLS", 70)
-    monkeypatch.setattr(stretches, "MOST_KEPT_CELLS", 70)
+    monkeypatch.setattr(step_batches, "STEP_BATCH_CELLS", 70)
+    monkeypatch.setattr(step_batches, "MOST_KEPT_CELLS", 70)
     terms = model.evaluate(theta[None], block)
     np.testing.assert_allclose(terms.loglik, whole[0], atol=1e-11)
     np.testing.assert_allclose(terms.gradient(), whole[1].sum(axis=-1), atol=1e-11)

@@ -37,12 +37,12 @@ from .models.families.family import Family as Family
 from .models.likelihood import Likelihood as Likelihood
 from .models.likelihood import between as between
 from .models.likelihood import positive as positive
-from .models.sequence import SequenceModel as SequenceModel
-from .models.sequence import item_digraph as item_digraph
-from .models.sequence import lag_digraph as lag_digraph
-from .models.sequence import matrix_digraph as matrix_digraph
-from .models.sequence import same_digraph as same_digraph
-from .models.sequence import varying_digraph as varying_digraph
+from .models.sequence.digraphs import item_digraph as item_digraph
+from .models.sequence.digraphs import lag_digraph as lag_digraph
+from .models.sequence.digraphs import matrix_digraph as matrix_digraph
+from .models.sequence.digraphs import same_digraph as same_digraph
+from .models.sequence.digraphs import varying_digraph as varying_digraph
+from .models.sequence.specification import SequenceModel as SequenceModel
 from .reporting.report import report as report
 from .reporting.tables import table as table
 

@@ -20,7 +20,7 @@ from misspec.formula.parser import Term, factors_of, require_few_columns
 from misspec.formula.slopes import Dual, product, slope_of
 from misspec.io.table import Columns
 
-MOST_CELLS = 2_000_000_000
+MOST_DESIGN_CELLS = 2_000_000_000
 """The limit on a design that is held in memory."""
 CODED_FROM = 16
 """A term with this many dummies is quicker to work with as one column of codes."""
@@ -147,11 +147,11 @@ class Design:
         """The matrix for these rows, whose `positions` are for error messages."""
         recipes = self.recipes
         cells = len(recipes) * len(positions)
-        if cells > MOST_CELLS:
+        if cells > MOST_DESIGN_CELLS:
             raise LimitError(
                 f"The design has {len(positions):,} rows by {len(recipes):,} columns ({cells * 8e-9:.0f} "
-                f"GB), and the limit in memory is {MOST_CELLS * 8e-9:.0f} GB. Save the data as files and "
-                "pass their folder."
+                f"GB), and the limit in memory is {MOST_DESIGN_CELLS * 8e-9:.0f} GB. Save the data as "
+                "files and pass their folder."
             )
         values = dict(
             for_cells(cells, lambda c: (c.factor, self._values(c, columns, positions)), self.codings)

@@ -144,7 +144,7 @@ def learn_coding(factor: Factor, raw: Any, state: State, reduced: bool, n_rows: 
             raise SpecificationError(f"Cannot code {factor.expr}: {error}") from error
         return Coding(factor, tuple(suffixes), levels, contrasts)
     levels = labels.categories
-    suffixes = [f"[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+    suffixes = [f"[T.{level}]" if reduced else f"[{level}]" for level in levels[reduced:]]
     return Coding(factor, tuple(suffixes), levels, np.eye(len(levels), dtype=bool)[reduced:])
 
 

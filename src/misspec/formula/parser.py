@@ -75,7 +75,8 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
         parts = tuple(tuple(sorted(algebra.terms(part), key=len)) for part in _parts(right))
     except (SyntaxError, ValueError, RecursionError) as error:
         reason = re.sub(r"factor_\d+", lambda m: factors[m[0]].expr if factors else m[0], first_line(error))
-        hint = _quoting_hint(text, names) or _NO_RANDOM_EFFECTS * bool(re.search(r"\([^()]*\|", skeleton))
+        has_inner_bar = re.search(r"\([^()]*\|", skeleton)
+        hint = _quoting_hint(text, names) or (_NO_RANDOM_EFFECTS if has_inner_bar else "")
         raise SpecificationError(f"Cannot read the formula {text!r}: {reason}.{hint}") from error
     for name in (name for factor in factors.values() for name in factor.variables):
         if name not in known:

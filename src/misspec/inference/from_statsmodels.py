@@ -37,6 +37,20 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
     cluster
         A column of the formula's data, a Series, which is matched to the rows by label, or an array in
         the order of the fitted rows. A list of two gives two-way clusters.
+
+    Returns
+    -------
+    Fit
+        Its `notes` say how it was converted.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> import pandas as pd
+    >>> import statsmodels.formula.api as smf
+    >>> result = smf.poisson("mdvis ~ idp", pd.read_csv("examples/randhie.csv")).fit(disp=False)
+    >>> ms.from_statsmodels(result).se.round(3).to_dict()
+    {'Intercept': 0.013, 'idp': 0.026}
     """
     _require_plain_likelihood(result)
     kind = str(getattr(result, "cov_type", "nonrobust")).lower()
@@ -56,7 +70,7 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
     try:
         found = estimate(bound.model, bound.sample, conversion.start)
     except EstimationError:
-        if conversion.is_black_box:
+        if conversion.is_numerical:
             raise
         found = estimate(bound.model, bound.sample)  # a search that begins at infinity cannot see the drift
     notes = (*_notes(result, conversion, found), *notes)
@@ -106,7 +120,7 @@ def _serial_covariance(result: Any, kind: str, n_rows: int) -> HAC:
 
 def _notes(result: Any, conversion: Conversion, found: Estimate) -> Iterator[str]:
     bound = conversion.bound
-    how = "numerical derivatives of its" if conversion.is_black_box else "the same"
+    how = "numerical derivatives of its" if conversion.is_numerical else "the same"
     yield f"Converted from statsmodels' {type(result.model).__name__}, with {how} log-likelihood."
     if bound.sample.sampling.weights:
         yield (

@@ -23,6 +23,7 @@ from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
 
 STATISTICS = ("estimate", "se", "lower", "upper")
+"""The columns of a table of predictions."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,12 +57,30 @@ def predict(
 
     Parameters
     ----------
+    fit
+        A fit of a formula.
     data
         The rows to predict, by default those of the fit. A row with a missing value gets NaN.
     at
         Values to give some variables in every row.
     average, weights
         Give the average over the rows, as one row. `weights` are as in `marginal_effects`.
+    confidence_level
+        Of the intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With the index of the rows.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + disea", "examples/randhie.csv", "poisson")
+    >>> ms.predict(fit, {"idp": [0, 1], "disea": 10}).round(2)
+       estimate    se  lower  upper
+    0      2.73  0.03   2.66   2.80
+    1      2.24  0.05   2.14   2.35
     """
     mean, level = _mean_of(fit), probability("confidence_level", confidence_level)
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
@@ -136,6 +155,8 @@ def marginal_effects(
 
     Parameters
     ----------
+    fit
+        A fit of a formula.
     variables
         Which ones, by default all in the formula. A number gets its slope, and a category or a 0/1 variable
         gets contrasts with its reference. A dict chooses for each: "slope", a rise such as 10, or a list of
@@ -146,6 +167,18 @@ def marginal_effects(
         Values to give some variables in every row.
     weights
         For the rows of `data`. By default they are in the column that weighted the fit, if there is one.
+
+    Returns
+    -------
+    Effects
+        The effects as `params`, with their `se`, intervals and p-values.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + disea", "examples/randhie.csv", "poisson")
+    >>> ms.marginal_effects(fit).params.round(2).to_dict()
+    {'idp[1 - 0]': -0.53, 'disea': 0.12}
     """
     mean = _mean_of(fit)
     population = _population(fit, mean, data, at, weights, is_averaged=True)

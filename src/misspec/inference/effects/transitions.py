@@ -1,20 +1,35 @@
 """What a fitted sequence model says about each pair of states."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
+from misspec.core.sample import Sample
 from misspec.errors import LimitError, SpecificationError
 from misspec.inference.fit import Fit
-from misspec.models.sequence.links import Links, Shared
-from misspec.models.sequence.model import DigraphModel
-from misspec.models.sequence.states import lengths_of
+from misspec.models.sequence.states import Labels
 from misspec.result import Plottable
 
-MOST_STATES = 2000
+MOST_TABULATED_STATES = 2000
+"""The limit on the side of a table of all pairs of states."""
+
+
+@runtime_checkable
+class HasTransitions(Protocol):
+    """A model of sequences of states."""
+
+    @property
+    def states(self) -> Labels: ...
+
+    def transition_counts(self, theta: Array, sample: Sample) -> Array:
+        """Observed, predicted and possible steps: shape (3, d + 1, d). The last source is the start."""
+
+    def mean_digraphs(self, sample: Sample) -> Iterator[tuple[str, Array, bool]]:
+        """For each of the first entries of theta: its name, its digraph, and whether that is an average."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,58 +88,76 @@ class FittedDigraphs(Plottable):
 
 
 def transitions(fit: Fit) -> Transitions:
-    """Observed against predicted steps between the states of a sequence fit."""
-    model, theta = _sequence_model(fit, "transitions"), fit.estimate.theta
-    size = len(model.states)
+    """Observed against predicted steps between the states of a sequence fit.
 
-    def counts(block: Block) -> Array:
-        """Observed, predicted and possible. The last source stands for the start."""
-        y, sums = block.columns["y"], np.zeros((3, size + 1, size))
-        weights = block.row_weights
-        for t, lines, chances in model.next_states(theta, block, lengths_of(y), y):
-            sources = y[lines, t - 1] if t else np.full(len(lines), size)
-            np.add.at(sums[0], (sources, y[lines, t]), weights[lines])
-            np.add.at(sums[1], sources, chances * weights[lines, None])
-            np.add.at(sums[2], sources, (chances > 0) * weights[lines, None])
-        return sums
+    Parameters
+    ----------
+    fit
+        A fit of a `SequenceModel`.
 
-    sums = fit.estimate.sample.total(counts, max(model.walk_rows(1), 512))
+    Returns
+    -------
+    Transitions
+        The `observed` and `predicted` counts, with `by_lag`, `misfits()` and `plot()`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> model = ms.SequenceModel("abc", {"next": ms.lag_digraph(1)})
+    >>> fit = ms.fit(model, ["abc", "acb", "ab", "bca", "cab", "abca"])
+    >>> float(ms.transitions(fit).observed.loc["a", "b"])
+    4.0
+    """
+    model = _sequence_model(fit, "transitions")
+    sums = model.transition_counts(fit.estimate.theta, fit.estimate.sample)
     first = pd.DataFrame({"observed": sums[0, -1], "predicted": sums[1, -1]}, model.states.index("state"))
     observed, predicted, possible = (_by_pair(model, each[:-1]) for each in sums)
     return Transitions(observed, predicted, possible, first)
 
 
 def fitted_digraphs(fit: Fit) -> FittedDigraphs:
-    """The digraphs of a sequence fit, each times its estimated weight."""
-    model, sample = _sequence_model(fit, "fitted_digraphs"), fit.estimate.sample
-    digraphs = dict(zip(model.names, model.design.digraphs, strict=False))
-    states = np.arange(len(model.states))
+    """The digraphs of a sequence fit, each times its estimated weight.
+
+    Parameters
+    ----------
+    fit
+        A fit of a `SequenceModel`.
+
+    Returns
+    -------
+    FittedDigraphs
+        The `effects` of each digraph on the logits, their `total`, and `plot()`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> model = ms.SequenceModel("abc", {"next": ms.lag_digraph(1)})
+    >>> fit = ms.fit(model, ["abc", "acb", "ab", "bca", "cab", "abca"])
+    >>> bool(ms.fitted_digraphs(fit).total.loc["a", "b"] == fit.params["next"])
+    True
+    """
+    model = _sequence_model(fit, "fitted_digraphs")
+    digraphs = list(model.mean_digraphs(fit.estimate.sample))
     if not digraphs:
         raise SpecificationError("The model has no digraphs to show.")
-    effects = {}
-    for (name, links), weight in zip(digraphs.items(), fit.estimate.theta, strict=False):
-
-        def summed(block: Block, links: Links = links) -> Array:
-            weights = block.row_weights
-            return np.array([weights @ links.leaving(np.full(len(block), s), block.columns) for s in states])
-
-        is_shared = isinstance(links, Shared)
-        mean = links.leaving(states, {}) if is_shared else sample.total(summed, 1024) / sample.nobs
-        effects[name] = _by_pair(model, weight * mean + 0.0)
-    averaged = tuple(name for name, links in digraphs.items() if not isinstance(links, Shared))
-    return FittedDigraphs(fit.params[list(digraphs)], effects, averaged)
+    effects = {
+        name: _by_pair(model, weight * matrix + 0.0)  # adding zero turns -0 into 0
+        for (name, matrix, _), weight in zip(digraphs, fit.estimate.theta, strict=False)
+    }
+    averaged = tuple(name for name, _, is_averaged in digraphs if is_averaged)
+    return FittedDigraphs(fit.params[list(effects)], effects, averaged)
 
 
-def _sequence_model(fit: Fit, caller: str) -> DigraphModel:
-    if not isinstance(fit, Fit) or not isinstance(model := fit.estimate.model, DigraphModel):
+def _sequence_model(fit: Fit, caller: str) -> HasTransitions:
+    if not isinstance(fit, Fit) or not isinstance(model := fit.estimate.model, HasTransitions):
         raise SpecificationError(f"{caller} takes one fit of a SequenceModel. From a stack, pick a group.")
-    if len(model.states) > MOST_STATES:
+    if len(model.states) > MOST_TABULATED_STATES:
         raise LimitError(
             f"{caller} tabulates all pairs of states. There are {len(model.states):,} states, and the limit "
-            f"is {MOST_STATES:,}."
+            f"is {MOST_TABULATED_STATES:,}."
         )
     return model
 
 
-def _by_pair(model: DigraphModel, values: Array) -> pd.DataFrame:
+def _by_pair(model: HasTransitions, values: Array) -> pd.DataFrame:
     return pd.DataFrame(values, model.states.index("from"), model.states.index("to"))

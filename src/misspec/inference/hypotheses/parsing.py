@@ -11,8 +11,11 @@ from misspec.inference.hypotheses.program import FUNCTIONS, OPERATIONS, Expressi
 from misspec.inference.hypotheses.scanning import Scanner, quote
 
 MAX_CHARACTERS = 200_000
+"""The limit on the length of a hypothesis."""
 MAX_NESTING = 50
+"""The limit on its depth, which keeps the parser's recursion safe."""
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "^": 3}
+"""How tightly each operator binds."""
 
 
 def parse_hypothesis(text: str, names: Sequence[str]) -> tuple[Expression, ...]:

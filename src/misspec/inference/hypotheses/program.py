@@ -23,6 +23,7 @@ FUNCTIONS = {
     "expit": _Operation(special.expit, lambda y, x: (y * special.expit(-x),)),
     "logit": _Operation(special.logit, lambda y, x: (1 / (x * (1 - x)),)),
 }
+"""Those that a hypothesis can call."""
 OPERATIONS = FUNCTIONS | {
     "negate": _Operation(np.negative, lambda y, x: (-1,)),
     "+": _Operation(np.add, lambda y, a, b: (1, 1)),
@@ -31,6 +32,7 @@ OPERATIONS = FUNCTIONS | {
     "/": _Operation(np.divide, lambda y, a, b: (1 / b, -y / b)),
     "^": _Operation(np.power, lambda y, a, b: (b * a ** (b - 1), special.xlogy(y, a))),
 }
+"""The functions and the operators."""
 
 # A step of a program: a parameter's position, a constant, or a key of OPERATIONS.
 Step = int | np.float64 | str

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.differences import central_difference
 from misspec.core.frozen import Frozen
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates, require_estimates
@@ -175,9 +176,9 @@ def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array) -> Arr
     steps = 1e-3 * classical_errors(fit)[free]
     moves = np.eye(len(free))[free] * steps[:, None]
     with np.errstate(invalid="ignore"):
-        near, far = (at(point + times * moves) - at(point - times * moves) for times in (1, 2))
-    jacobian = np.zeros((near.shape[1], len(free)))
-    jacobian[:, free] = (8 * near - far).T / (12 * steps)
+        slopes = central_difference(lambda n: at(point + n * moves), steps[:, None])
+    jacobian = np.zeros((slopes.shape[1], len(free)))
+    jacobian[:, free] = slopes.T
     return jacobian
 
 

@@ -17,7 +17,7 @@ from misspec.models.regression.standardise import NullSpace
 
 INVOLVED = 1e-6
 """A column whose weight in the null space is below this takes no part in it."""
-ROUNDING = 1e-10
+ZERO_WEIGHT = 1e-10
 """A weight below this, in a relation between columns of one size, is zero."""
 BROKEN = 1e-7
 """A row breaks a relation if it misses by this share of the sizes in it."""
@@ -71,7 +71,7 @@ def without_redundant_columns(design: Design, null: NullSpace, part: int) -> tup
     _refuse_spanned_terms(design, null.vectors)
     dropped = _last_independent_rows(null.vectors)
     scaled = np.linalg.solve(null.vectors[dropped].T, null.vectors.T).T
-    relations = null.basis @ np.where(np.abs(scaled) < ROUNDING, 0.0, scaled)
+    relations = null.basis @ np.where(np.abs(scaled) < ZERO_WEIGHT, 0.0, scaled)
     involved = np.flatnonzero(relations.any(axis=1))
     names = tuple(design.names[place] for place in dropped)
     kept = np.setdiff1d(np.arange(len(design.names)), dropped)
@@ -145,8 +145,9 @@ def _spanned(design: Design, vectors: Array, own: list[int]) -> IdentificationEr
             "Remove the term, or merge levels if it is a combination that never occurs."
         )
     term = ":".join(factor.expr for factor in design.recipes[own[0]].term)
+    constant = " and a constant" if len(culprits) < len(places) else ""
     return IdentificationError(
         f"The terms {listing(culprits, most=12)} are collinear: one is a linear combination of the others"
-        f"{' and a constant' * (len(culprits) < len(places))}, so their effects cannot be told apart. "
+        f"{constant}, so their effects cannot be told apart. "
         f"Remove {term}, which adds nothing to the rest."
     )

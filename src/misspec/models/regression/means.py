@@ -7,20 +7,43 @@ predictors. All the rest is exact, and is matrix products with the designs.
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.differences import central_difference
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError
-from misspec.models.regression.model import Regression
+from misspec.models.families.family import Family
+from misspec.models.regression.encoder import Encoder
 
-BLOCK_CELLS = 2**20
-GLIMPSE_ROWS = 64
-DECADES = np.arange(-15, 16)
+GRADIENT_BLOCK_CELLS = 2**20
+"""How many entries of the rows' gradients to hold at once."""
+STEP_TRIAL_ROWS = 64
+"""On how many rows to choose the steps for differences."""
+STEP_DECADES = np.arange(-15, 16)
+"""The powers of ten that are tried as steps."""
+
+
+@runtime_checkable
+class HasMean(Protocol):
+    """A model whose expected response is its family's function of linear predictors."""
+
+    @property
+    def family(self) -> Family: ...
+
+    @property
+    def encoder(self) -> Encoder: ...
+
+    @property
+    def slices(self) -> list[slice]: ...
+
+    def designs(self, block: Block) -> list[Array]: ...
+
+    def predictors(self, theta: Array, block: Block) -> list[Array]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,21 +59,21 @@ class Change:
 
 @dataclass(frozen=True, eq=False)
 class Mean:
-    model: Regression
+    model: HasMean
     theta: Array
     steps: Mapping[int, float]
     """For each predictor that the mean depends on, the step in which to difference it."""
 
     @classmethod
     def of(cls, model: Model, theta: Array, sample: Sample) -> Self:
-        if not isinstance(model, Regression):
+        if not isinstance(model, HasMean):
             raise InferenceError(
                 "Only a regression has an expected response. For any function of this model's parameters, "
                 "with its interval, use ms.delta."
             )
         if model.family.mean is None:
             raise InferenceError(f"The family {model.family.name!r} has no mean. Pass mean= to it.")
-        rows = cls(model, theta, {}).on(sample.thinned(GLIMPSE_ROWS).table)
+        rows = cls(model, theta, {}).on(sample.thinned(STEP_TRIAL_ROWS).table)
         with np.errstate(all="ignore"):
             steps = {j: _best_step(rows.value, rows.predictors, j) for j in range(len(rows.predictors))}
         if not any(steps.values()):
@@ -64,7 +87,7 @@ class Mean:
     @property
     def block_rows(self) -> int:
         cells = max(len(self.levels), 1) * max(len(self.theta), len(self.steps) * len(self.model.slices))
-        return int(np.clip(BLOCK_CELLS // cells, 256, 2**14))
+        return int(np.clip(GRADIENT_BLOCK_CELLS // cells, 256, 2**14))
 
     def on(self, block: Block) -> "MeanOfRows":
         return MeanOfRows(self, block)
@@ -97,7 +120,7 @@ class MeanOfRows:
 
     def slopes(self, predictors: Sequence[Array]) -> dict[int, Array]:
         """The derivative in each predictor, shape (L, n)."""
-        return {j: _difference(self.value, predictors, j, step) for j, step in self.mean.steps.items()}
+        return {j: _partial(self.value, predictors, j, step) for j, step in self.mean.steps.items()}
 
     def gradients(self, slopes: Mapping[int, Array]) -> Array:
         """Each row's gradient in theta, shape (L, n, k), from its derivatives in the predictors."""
@@ -116,7 +139,9 @@ class MeanOfRows:
         moves = {j: move for j, move in self._moves(change).items() if j in self._slopes}
         none = 0 * self._slopes[next(iter(self._slopes))]
         rate = sum((self._slopes[j] * move for j, move in moves.items()), none)
-        slopes = {m: sum((self._bends[j, m] * move for j, move in moves.items()), none) for m in self._slopes}
+        slopes = {
+            m: sum((self._curvatures[j, m] * move for j, move in moves.items()), none) for m in self._slopes
+        }
         return self._summed(rate, slopes, self._slopes, change, weights)
 
     @functools.cached_property
@@ -124,15 +149,18 @@ class MeanOfRows:
         return self.slopes(self.predictors)
 
     @functools.cached_property
-    def _bends(self) -> dict[tuple[int, int], Array]:
+    def _curvatures(self) -> dict[tuple[int, int], Array]:
         """Second derivatives, in a linear predictor and then in any."""
-        bends: dict[tuple[int, int], Array] = {}
+        curvatures: dict[tuple[int, int], Array] = {}
         steps = self.mean.steps
-        for j in filter(range(len(self.mean.model.slices)).__contains__, steps):
-            slope = functools.partial(_difference, self.value, j=j, step=steps[j])
+        linear = [j for j in steps if j < len(self.mean.model.slices)]
+        for j in linear:
+            slope = functools.partial(_partial, self.value, j=j, step=steps[j])
             for m in steps:
-                bends[j, m] = bends[m, j] if m < j else _difference(slope, self.predictors, m, steps[m])
-        return bends
+                curvatures[j, m] = (
+                    curvatures[m, j] if m < j else _partial(slope, self.predictors, m, steps[m])
+                )
+        return curvatures
 
     def _moves(self, change: Change) -> dict[int, Array | float]:
         """The change in each linear predictor."""
@@ -161,24 +189,20 @@ class MeanOfRows:
 
 
 Function = Callable[[Sequence[Array]], Array]
+"""Of the predictors."""
 
 
-def _difference(function: Function, at: Sequence[Array], j: int, step: Array | float) -> Array:
-    """The derivative in argument j, by fourth-order central differences."""
-
-    def across(times: int) -> Array:
-        up, down = ([*at[:j], at[j] + sign * times * step, *at[j + 1 :]] for sign in (1, -1))
-        return function(up) - function(down)
-
-    return (8 * across(1) - across(2)) / (12 * step)
+def _partial(function: Function, at: Sequence[Array], j: int, step: Array | float) -> Array:
+    """The derivative in argument j."""
+    return central_difference(lambda n: function([*at[:j], at[j] + n * step, *at[j + 1 :]]), step)
 
 
 def _best_step(function: Function, at: Sequence[Array], j: int) -> float | None:
     """The step at which rounding gives way to truncation, whatever the units. None if nothing changes."""
     own_size = np.round(np.log10(np.abs(at[j]).max() or 1.0))
-    steps = 10.0 ** np.union1d(DECADES, DECADES + own_size)[:, None]
+    steps = 10.0 ** np.union1d(STEP_DECADES, STEP_DECADES + own_size)[:, None]
     wide = [np.broadcast_to(value, (len(steps), at[0].shape[1])) for value in at]
-    near, far = (_difference(function, wide, j, steps * times) for times in (1.0, 1.7))
+    near, far = (_partial(function, wide, j, steps * times) for times in (1.0, 1.7))
     size = np.abs(near).max(axis=(0, 2))
     if not (size > 0).any():
         return None

@@ -16,7 +16,7 @@ from misspec.errors import LimitError
 from misspec.formula.design import Design, stored_design
 from misspec.formula.factors import LARGEST
 
-GLIMPSE_ROWS = 2000
+CONDITIONING_ROWS = 2000
 """How many rows to try first. They settle most designs."""
 WELL_CONDITIONED = 1e-5
 """The least eigenvalue, of cross-products scaled to a unit diagonal, that needs no rotation."""
@@ -75,7 +75,7 @@ def learn_standardiser(
 ) -> Standardiser | NullSpace | None:
     """None if coded dummies are nearly collinear with the rest, and must be written out to be rotated."""
     column, has_intercept = f"x{part}", design.has_intercept
-    seen = sample.thinned(GLIMPSE_ROWS + 10 * len(design.plain.names)).table.columns[column]
+    seen = sample.thinned(CONDITIONING_ROWS + 10 * len(design.plain.names)).table.columns[column]
     # The median leaves a dummy's zeros alone, and an outlier does not drag it.
     centre = np.partition(seen.T, len(seen) // 2)[:, len(seen) // 2] * has_intercept
     centre[:1] = 0

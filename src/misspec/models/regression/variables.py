@@ -13,21 +13,23 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.errors import DataError, InferenceError, SpecificationError, row_listing
 from misspec.formula.dates import as_days
-from misspec.formula.design import Design
+from misspec.formula.design import Design, Recipe
 from misspec.formula.expression import Call, Factor, Lookup
-from misspec.formula.factors import evaluate_column
-from misspec.formula.slopes import may_jump, slope_of
+from misspec.formula.factors import Coding
+from misspec.formula.slopes import may_jump
 from misspec.io.columns.levels import recoded
 from misspec.io.table import Column, Columns
 from misspec.models.regression.aliasing import Redundancy
 from misspec.models.regression.encoder import Encoder
-from misspec.models.regression.means import Change
-from misspec.models.regression.model import Regression
+from misspec.models.regression.means import Change, HasMean
+
+OFFSET = -1
+"""The number that stands for the offset among the parts of a formula."""
 
 
 @dataclass(frozen=True, eq=False)
 class Variables:
-    model: Regression
+    model: HasMean
 
     @functools.cached_property
     def encoder(self) -> Encoder:
@@ -55,14 +57,23 @@ class Variables:
         return tuple(name for name in self.encoder.formula.variables if name in read)
 
     @functools.cached_property
-    def places(self) -> dict[str, dict[int, list[int]]]:
+    def _designs(self) -> dict[int, Design]:
+        """The offset is taken as a design of one column."""
+        designs = dict(enumerate(self.encoder.designs))
+        if offset := self.encoder.expressions.get("offset"):
+            column = Recipe((offset,), (Coding(offset, ("",)),), (0,))
+            designs[OFFSET] = Design((column,), self.encoder.state)
+        return designs
+
+    @functools.cached_property
+    def _places(self) -> dict[str, dict[int, list[int]]]:
         """For each variable, the columns that it enters in each design."""
         places: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for part, design in enumerate(self.encoder.designs):
+        for part, design in self._designs.items():
             for place, recipe in enumerate(design.recipes):
                 for name in {name for coding in recipe.codings for name in coding.factor.variables}:
                     places[name][part].append(place)
-        return {name: dict(parts) for name, parts in places.items()}
+        return dict(places)
 
     def require_row_by_row(self) -> None:
         """An expression such as x - x.mean() would mean something else on other rows."""
@@ -99,99 +110,75 @@ class Variables:
         return self.as_fitted(name, np.full(length, value))
 
     def variable(self, name: str) -> "Variable":
-        return Variable(self, name)
+        places, standardisers = self._places.get(name, {}), self.encoder.standardisers
+        designs = {part: self._designs[part].only(own) for part, own in places.items()}
+        bases = {part: standardisers[part].basis[own] for part, own in places.items() if part != OFFSET}
+        return Variable(self, name, designs, bases)
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
     among: Variables
     name: str
+    designs: dict[int, Design]
+    """Of each design, the columns that it enters."""
+    bases: dict[int, Array]
+    """What takes those columns to the working basis."""
 
     @functools.cached_property
-    def _places(self) -> dict[int, list[int]]:
-        return self.among.places.get(self.name, {})
-
-    @functools.cached_property
-    def _designs(self) -> dict[int, Design]:
-        """Of each design, the columns that it enters."""
-        return {part: self.among.encoder.designs[part].only(places) for part, places in self._places.items()}
-
-    @functools.cached_property
-    def _bases(self) -> dict[int, Array]:
-        standardisers = self.among.encoder.standardisers
-        return {part: standardisers[part].basis[places] for part, places in self._places.items()}
-
-    @functools.cached_property
-    def _offset(self) -> Factor | None:
-        factor = self.among.encoder.expressions.get("offset")
-        return factor if factor is not None and self.name in factor.variables else None
-
-    @functools.cached_property
-    def _factors(self) -> list[Factor]:
-        """Those that read it."""
-        factors = [coding.factor for design in self._designs.values() for coding in design.codings]
-        return [
-            f for f in dict.fromkeys([*factors, self._offset]) if f is not None and self.name in f.variables
-        ]
-
-    @functools.cached_property
-    def _redundancies(self) -> list[Redundancy]:
-        return [each for each in self.among.encoder.redundancies if self.name in each.variables]
+    def _codings(self) -> list[Coding]:
+        """Of the factors that read it."""
+        codings = (coding for design in self.designs.values() for coding in design.codings)
+        return [coding for coding in codings if self.name in coding.factor.variables]
 
     @property
     def levels(self) -> list[Any] | None:
         """If the formula treats it as a category, its levels, with the reference first."""
-        for coding in (coding for design in self._designs.values() for coding in design.codings):
+        for coding in self._codings:
             node = coding.factor.node
-            labelled = node.args[:1] if isinstance(node, Call) and node.function == "C" else (node,)
-            if (
-                labelled == (Lookup(self.name),)
-                and coding.levels is not None
-                and coding.contrasts is not None
-            ):
+            labelled = node.args[0] if isinstance(node, Call) and node.function == "C" else node
+            if labelled == Lookup(self.name) and coding.levels is not None and coding.contrasts is not None:
                 return coding.levels[np.argsort(coding.contrasts.any(axis=0), kind="stable")].tolist()
         return None
 
     @property
     def has_jumps(self) -> bool:
         """Whether a term may be a step function of it, whose slope would miss the steps."""
-        return any(may_jump(factor.node, self.name, self.among.encoder.state) for factor in self._factors)
-
-    def _terms(self, columns: Columns, values: Column, positions: Array) -> Array:
-        """The raw columns that it enters, and then the offset if it enters that."""
-        columns, state = {**columns, self.name: values}, self.among.encoder.state
-        for redundancy in self._redundancies:
-            redundancy.require_estimable(columns, positions, f"The effect of {self.name}")
-        terms = [design.matrix(columns, positions) for design in self._designs.values()]
-        if self._offset is not None:
-            terms.append(evaluate_column(self._offset, columns, positions, state)[:, None])
-        return terms[0] if len(terms) == 1 else np.hstack([np.empty((len(positions), 0)), *terms])
-
-    def _as_change(self, terms: Array) -> Change:
-        *pieces, offset = np.hsplit(terms, np.cumsum([len(basis) for basis in self._bases.values()]))
-        return Change(dict(zip(self._bases, pieces, strict=True)), self._bases, offset.sum(axis=1))
+        return any(may_jump(c.factor.node, self.name, self.among.encoder.state) for c in self._codings)
 
     def changes(self, columns: Columns, positions: Array) -> Callable[[Column], Change]:
         """A function from new values of the variable to the change that they make."""
-        before = self._terms(columns, columns[self.name], positions)
-        return lambda values: self._as_change(self._terms(columns, values, positions) - before)
+
+        def terms(values: Column) -> dict[int, Array]:
+            changed = {**columns, self.name: values}
+            for redundancy in self._redundancies:
+                redundancy.require_estimable(changed, positions, f"The effect of {self.name}")
+            return {part: design.matrix(changed, positions) for part, design in self.designs.items()}
+
+        before = terms(columns[self.name])
+        return lambda values: self._change({part: x - before[part] for part, x in terms(values).items()})
 
     def rate(self, columns: Columns, positions: Array) -> Change:
         """The derivative of the terms in the variable."""
-        encoder = self.among.encoder
-        terms = [design.slopes(self.name, columns, positions) for design in self._designs.values()]
-        if self._offset is not None:
-            terms.append(slope_of(self._offset, self.name, columns, encoder.state)[:, None])
-        slopes = np.hstack([np.empty((len(positions), 0)), *terms])
-        if len(rows := positions[~np.isfinite(slopes).all(axis=1)]):
-            raise SpecificationError(
-                f"{' and '.join(factor.expr for factor in self._factors)} has no slope at some values of "
-                f"{self.name}, as in {row_listing(rows[:1])}. Ask for a change instead, as in "
-                f"variables={{{self.name!r}: 1}}."
-            )
+        slopes = {part: design.slopes(self.name, columns, positions) for part, design in self.designs.items()}
+        for own in slopes.values():
+            if len(rows := positions[~np.isfinite(own).all(axis=1)]):
+                terms = " and ".join(dict.fromkeys(coding.factor.expr for coding in self._codings))
+                raise SpecificationError(
+                    f"{terms} has no slope at some values of {self.name}, as in {row_listing(rows[:1])}. "
+                    f"Ask for a change instead, as in variables={{{self.name!r}: 1}}."
+                )
         for redundancy in self._redundancies:
             redundancy.require_estimable_slope(self.name, columns, positions)
-        return self._as_change(slopes)
+        return self._change(slopes)
+
+    @functools.cached_property
+    def _redundancies(self) -> list[Redundancy]:
+        return [each for each in self.among.encoder.redundancies if self.name in each.variables]
+
+    def _change(self, columns: dict[int, Array]) -> Change:
+        offset = columns.pop(OFFSET)[:, 0] if OFFSET in columns else 0.0
+        return Change(columns, self.bases, offset)
 
 
 def _with_fitted_levels(values: pd.Categorical, fitted: pd.CategoricalDtype) -> pd.Categorical:

@@ -13,7 +13,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.models.sequence.memory import Design, Walk, held_for_walking
 from misspec.models.sequence.states import lengths_of
-from misspec.models.sequence.steps import Stretch, fixed_stretches, stretches
+from misspec.models.sequence.steps import StepBatch, kept_step_batches, step_batches
 from misspec.models.sequence.symmetric import entries, n_entries
 
 
@@ -98,11 +98,13 @@ def walked_derivatives(design: Design, theta: Array, block: Block, order: int) -
     coefficients, mus = split_mu(design, theta)
     is_shared = walks == 1 or len(theta) == 1
     together = len(theta) if is_shared else 1
-    parts: Iterable[Stretch]
+    parts: Iterable[StepBatch]
     if design.mu is None:
-        parts = stretches(Walk(design, columns, len(y), mus[held // n % len(mus)], order), y[held], running)
+        parts = step_batches(
+            Walk(design, columns, len(y), mus[held // n % len(mus)], order), y[held], running
+        )
     else:
-        parts = fixed_stretches(design, columns, y[held], running, together)
+        parts = kept_step_batches(design, columns, y[held], running, together)
 
     sums = [np.zeros((together, n_entries(k, degree), len(y))) for degree in range(order + 1)]
     for part in parts:
@@ -125,7 +127,7 @@ def split_mu(design: Design, theta: Array) -> tuple[Array, Array]:
     return theta * (np.arange(theta.shape[1]) < design.n_terms), theta[:, -1]
 
 
-def _by_step(part: Stretch, spans: list[slice], coefficients: Array, order: int) -> list[Array]:
+def _by_step(part: StepBatch, spans: list[slice], coefficients: Array, order: int) -> list[Array]:
     along_mu = [combine(coefficients[:, : len(slope)], slope)[0] for slope in part.slopes]
     if along_mu:
         part.values[-1] = along_mu[0]
@@ -141,7 +143,7 @@ def _by_step(part: Stretch, spans: list[slice], coefficients: Array, order: int)
     return found
 
 
-def _add_curvature(found: list[Array], part: Stretch, along_mu: list[Array], chances: Array) -> None:
+def _add_curvature(found: list[Array], part: StepBatch, along_mu: list[Array], chances: Array) -> None:
     """The logits are not linear in mu. Their second derivatives all involve it, and their third twice."""
 
     def bend(degree: int) -> Array:

@@ -18,11 +18,12 @@ from misspec.models.sequence.states import Labels, distinct_values, quoted
 
 Term = TypeVar("Term", Links, Feature)
 
-MOST_CELLS = 10**8
+MOST_DIGRAPH_WEIGHTS = 10**8
+"""The limit on the weights that one digraph holds."""
 
 
 @dataclass(frozen=True, eq=False)
-class Pending(Generic[Term]):
+class PerSequence(Generic[Term]):
     """A term that differs by sequence, and so waits for the data."""
 
     join: Callable[[Sequences, str], tuple[Term, Array]]
@@ -34,13 +35,26 @@ class Digraph:
     """A rule that makes a digraph once the states are known."""
 
     build: Callable[[Labels, str], Any]
-    """From the states and the name to use in errors, a matrix indexed [from, to], or a `Pending`."""
+    """From the states and the name to use in errors, a matrix indexed [from, to], or a `PerSequence`."""
 
 
 def lag_digraph(*lags: int) -> Digraph:
     """Edges from each state to those `lags` places later in the order of the states.
 
-    `lag_digraph(1)` steps forward, `lag_digraph(2, -2)` skips one either way, and `lag_digraph(0)` stays.
+    Parameters
+    ----------
+    *lags
+        Whole numbers: 1 steps forward, 2 and -2 skip one either way, and 0 stays.
+
+    Returns
+    -------
+    Digraph
+        For the `digraphs` of a `SequenceModel`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> model = ms.SequenceModel("abcd", {"forward": ms.lag_digraph(1), "skip": ms.lag_digraph(2, -2)})
     """
     if not lags or not all(isinstance(lag, Integral) for lag in lags):
         raise SpecificationError(f"lag_digraph takes whole numbers, as in lag_digraph(2, -2), not {lags!r}.")
@@ -58,8 +72,21 @@ def lag_digraph(*lags: int) -> Digraph:
 def same_digraph(attribute: Any) -> Digraph:
     """Edges between different states that have the same value of an attribute, such as a category.
 
-    `attribute` maps states to values, lists a value for each state, or names a column of the study rows.
-    A state with no value has no edges.
+    Parameters
+    ----------
+    attribute
+        A dict from states to values, a value for each state, or the name of a column of the study rows.
+        A state with no value has no edges.
+
+    Returns
+    -------
+    Digraph
+        For the `digraphs` of a `SequenceModel`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> model = ms.SequenceModel(["cat", "dog", "oak"], {"kind": ms.same_digraph(["pet", "pet", "tree"])})
     """
 
     def of_study_rows(sequences: Sequences, column: str) -> tuple[Links, Array]:
@@ -67,7 +94,7 @@ def same_digraph(attribute: Any) -> Digraph:
 
     def build(states: Labels, owner: str) -> Any:
         if isinstance(attribute, str):
-            return Pending(of_study_rows)
+            return PerSequence(of_study_rows)
         is_keyed = isinstance(attribute, Mapping | pd.Series)
         if not is_keyed and (not isinstance(attribute, Collection) or len(attribute) != len(states)):
             raise SpecificationError(
@@ -87,8 +114,23 @@ def same_digraph(attribute: Any) -> Digraph:
 def matrix_digraph(matrix: Any, *, rows: Literal["from", "to"]) -> Digraph:
     """A dense or sparse matrix in the order of the states, or a stack with one for each sequence.
 
-    With `rows="from"`, `matrix[i, j]` is the edge from i to j. With `rows="to"` it is the edge from j to i,
-    as in Golden (1995).
+    Parameters
+    ----------
+    matrix
+        The weights, of shape (states, states) or (sequences, states, states).
+    rows
+        With "from", `matrix[i, j]` is the edge from i to j. With "to" it is the edge from j to i, as in
+        Golden (1995).
+
+    Returns
+    -------
+    Digraph
+        For the `digraphs` of a `SequenceModel`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> model = ms.SequenceModel("ab", {"a to b": ms.matrix_digraph([[0, 1], [0, 0]], rows="from")})
     """
     if rows not in ("from", "to"):
         raise SpecificationError(f"rows must be 'from' or 'to', not {rows!r}.")
@@ -115,20 +157,39 @@ def matrix_digraph(matrix: Any, *, rows: Literal["from", "to"]) -> Digraph:
                 )
             return Chosen(weights, column), np.arange(len(weights))
 
-        return weights if weights.ndim == 2 else Pending(one_each)
+        return weights if weights.ndim == 2 else PerSequence(one_each)
 
     return Digraph(build)
 
 
 def varying_digraph(digraphs: Mapping[Any, Any], *, by: str) -> Digraph:
-    """A different digraph for each value of the column `by`, such as one causal network for each story."""
+    """A different digraph for each value of the column `by`, such as one causal network for each story.
+
+    Parameters
+    ----------
+    digraphs
+        For each value of the column, a digraph in any form that does not vary itself.
+    by
+        A column that has one value in each sequence.
+
+    Returns
+    -------
+    Digraph
+        For the `digraphs` of a `SequenceModel`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> causal = ms.varying_digraph({"flood": [("a", "b")], "fire": [("a", "c")]}, by="story")
+    >>> model = ms.SequenceModel("abc", {"causal": causal})
+    """
     if not isinstance(digraphs, Mapping) or not digraphs:
         raise SpecificationError(f"varying_digraph takes a dict from the values of {by!r} to digraphs.")
 
-    def build(states: Labels, owner: str) -> Pending[Links]:
+    def build(states: Labels, owner: str) -> PerSequence[Links]:
         _require_room(len(digraphs) * len(states) ** 2, owner)
         each = [_built(source, states, f"{owner} for {key!r}") for key, source in digraphs.items()]
-        if any(isinstance(matrix, Pending) for matrix in each):
+        if any(isinstance(matrix, PerSequence) for matrix in each):
             raise SpecificationError(f"{owner} must choose among digraphs that do not vary themselves.")
         matrices, keys = np.stack([sparse.csr_array(matrix).toarray() for matrix in each]), Labels(digraphs)
 
@@ -141,7 +202,7 @@ def varying_digraph(digraphs: Mapping[Any, Any], *, by: str) -> Digraph:
                 )
             return Chosen(matrices, column), codes
 
-        return Pending(join)
+        return PerSequence(join)
 
     return Digraph(build)
 
@@ -149,10 +210,25 @@ def varying_digraph(digraphs: Mapping[Any, Any], *, by: str) -> Digraph:
 def item_digraph(edges: Any) -> Digraph:
     """A digraph between the items that were studied, such as a table of semantic similarities.
 
-    Each list looks up its own items, so the data need study rows.
+    Parameters
+    ----------
+    edges
+        Edges, a labelled table or a networkx graph. Each list looks up its own items, so the data need
+        study rows.
+
+    Returns
+    -------
+    Digraph
+        For the `digraphs` of a `SequenceModel`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> similar = ms.item_digraph([("cat", "dog", 0.8), ("dog", "cat", 0.8)])
+    >>> model = ms.SequenceModel(range(1, 25), {"similar": similar})
     """
 
-    def build(states: Labels, owner: str) -> Pending[Links]:
+    def build(states: Labels, owner: str) -> PerSequence[Links]:
         found = read_edges(edges, owner)
 
         def join(sequences: Sequences, column: str) -> tuple[Links, Array]:
@@ -168,17 +244,17 @@ def item_digraph(edges: Any) -> Digraph:
             places = np.where(codes < 0, -1, np.searchsorted(used, codes))
             return BetweenItems(matrix, column), sequences.by_state(places, -1)
 
-        return Pending(join)
+        return PerSequence(join)
 
     return Digraph(build)
 
 
-def as_links(source: Any, states: Labels, name: str) -> Links | Pending[Links]:
+def as_links(source: Any, states: Labels, name: str) -> Links | PerSequence[Links]:
     built = _built(source, states, f"The digraph {name!r}")
-    return built if isinstance(built, Pending) else Shared(built)
+    return built if isinstance(built, PerSequence) else Shared(built)
 
 
-def as_feature(source: Any, states: Labels, name: str) -> Feature | Pending[Feature]:
+def as_feature(source: Any, states: Labels, name: str) -> Feature | PerSequence[Feature]:
     """Only differences between states matter, so the least value is moved to 0."""
 
     def of_study_rows(sequences: Sequences, column: str) -> tuple[Feature, Array]:
@@ -189,7 +265,7 @@ def as_feature(source: Any, states: Labels, name: str) -> Feature | Pending[Feat
         return Feature(column, scale), sequences.by_state(scaled, 0.0)
 
     if isinstance(source, str) and source not in states:
-        return Pending(of_study_rows)
+        return PerSequence(of_study_rows)
     return Feature(*_unit_range(state_values(source, states, f"The feature {name!r}")))
 
 
@@ -223,5 +299,5 @@ def _unit_range(values: Array) -> tuple[Array, float]:
 
 
 def _require_room(cells: int, owner: str) -> None:
-    if cells > MOST_CELLS:
-        raise LimitError(f"{owner} would hold {cells:,} weights, and the limit is {MOST_CELLS:,}.")
+    if cells > MOST_DIGRAPH_WEIGHTS:
+        raise LimitError(f"{owner} would hold {cells:,} weights, and the limit is {MOST_DIGRAPH_WEIGHTS:,}.")

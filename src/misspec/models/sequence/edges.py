@@ -14,14 +14,9 @@ from misspec.errors import SpecificationError
 from misspec.models.sequence.states import Labels, distinct_values, quoted, typed
 
 FORMS = "Give (from, to) or (from, to, weight) edges, a labelled table, a networkx graph or a matrix_digraph."
-ROLES = {
-    "from": "from",
-    "source": "from",
-    "to": "to",
-    "target": "to",
-    "weight": "weight",
-    "digraph": "digraph",
-}
+"""The remedy for a digraph that cannot be read."""
+ROLES = {"source": "from", "target": "to"} | {role: role for role in ("from", "to", "weight", "digraph")}
+"""What each name of a column means in a list of edges."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,9 @@ from misspec.core.arrays import Array
 Columns = Mapping[str, Array]
 
 MOST_DENSE_CELLS = 2**21
+"""A sparse digraph with more pairs of states than this stays sparse."""
 ALL = slice(None)
+"""The run of all the states."""
 
 
 class Links(ABC):

@@ -15,7 +15,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.frozen import Frozen
 from misspec.errors import SpecificationError
-from misspec.models.sequence.links import ALL, MOST_DENSE_CELLS, Columns, Feature, Links, Shared
+from misspec.models.sequence.links import ALL, Columns, Feature, Links
 
 ABSENT = "absent"
 """The block column that marks the states which a short list does not have."""
@@ -38,22 +38,18 @@ class Design:
     """The block columns that are read, other than the sequences themselves."""
 
     @property
+    def terms(self) -> tuple[Links | Feature, ...]:
+        return (*self.digraphs, *self.features, *self.first_step)
+
+    @property
     def n_terms(self) -> int:
-        return len(self.digraphs) + len(self.features) + len(self.first_step)
+        return len(self.terms)
 
     @functools.cached_property
     def spans(self) -> list[slice]:
         """For each row of V, a run of states outside which it is zero."""
-        terms: list[Any] = [*self.digraphs, *self.features, *self.first_step]
-        return [term.span for term in terms] + [ALL] * (self.mu is None)
-
-    @functools.cached_property
-    def stacked(self) -> Array | None:
-        """Where all digraphs are shared and small, the edges out of each state: shape (d, h, d)."""
-        is_small = 0 < len(self.digraphs) * self.n_states**2 <= MOST_DENSE_CELLS
-        if not is_small or not all(isinstance(digraph, Shared) for digraph in self.digraphs):
-            return None
-        return np.stack([digraph.leaving(np.arange(self.n_states), {}) for digraph in self.digraphs], axis=1)
+        spans = [term.span for term in self.terms]
+        return [*spans, ALL] if self.mu is None else spans
 
     @property
     def is_markov(self) -> bool:
@@ -106,9 +102,6 @@ class Walk:
             self.slopes[order - 1] *= mu
             self.slopes[order - 1] += order * self.slopes[order - 2] if order > 1 else drive
         drive *= mu
-        if design.stacked is not None:
-            drive += design.stacked.take(states, axis=0)
-            return
         for j, digraph in enumerate(design.digraphs):
             drive[:, j] += digraph.leaving(states, self.columns)
 

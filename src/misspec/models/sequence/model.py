@@ -15,18 +15,24 @@ from misspec.core.terms import DenseTerms, weighted_sum
 from misspec.errors import DataError, IdentificationError, SeparationError, listing, spelt
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
+from misspec.models.sequence.links import Links, Shared
 from misspec.models.sequence.memory import ABSENT, Design, Walk, held_for_walking
 from misspec.models.sequence.pooled import PooledTerms, pooled_derivatives
 from misspec.models.sequence.states import CODE, Labels, lengths_of
 from misspec.models.sequence.steps import MOST_KEPT_CELLS
 from misspec.models.sequence.symmetric import places
 
-MOST_TABLE_CELLS = 2**23
+MOST_MARKOV_CELLS = 2**23
+"""The limit on a table of V after each state. Past it, even a Markov chain is walked step by step."""
 PILOT_STEPS = 2000
-GLIMPSE_STEPS = 500
+"""How many steps of the sequences are enough for the start of the search."""
+IDENTIFYING_STEPS = 500
+"""How many steps to try first, to see that the estimate is unique."""
 OTHER_MUS = (-0.5, 0.5, 0.9)
-MU_STEP = 0.3
-ROUNDING = 1e-13
+"""Where else to start an estimated mu, in which the likelihood can have several maxima."""
+LONGEST_MU_STEP = 0.3
+"""The furthest that mu moves in one step of the search."""
+NO_VARIANCE = 1e-13
 """A variance per step below this is rounding error, as no weight exceeds 1."""
 
 
@@ -51,25 +57,21 @@ class DigraphModel(Model):
     def description(self) -> str:
         design = self.design
         memory = "mu estimated" if design.mu is None else f"mu = {design.mu:g}"
-        settings = [
-            f"{design.n_states:,} states",
-            "own memory update" if design.update else memory,
-            *["no repeats"] * design.no_repeats,
-            self.length.description if self.length else "lengths as given",
-        ]
+        settings = [f"{design.n_states:,} states", "own memory update" if design.update else memory]
+        if design.no_repeats:
+            settings.append("no repeats")
+        settings.append(self.length.description if self.length else "lengths as given")
         return f"sequence: {' + '.join(self.term_names) or 'no terms'} ({', '.join(settings)})"
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         length = [self.length.parameter] if self.length else []
-        return (*self.term_names, *length, *["mu"] * (self.design.mu is None))
+        mu = ["mu"] if self.design.mu is None else []
+        return (*self.term_names, *length, *mu)
 
     @functools.cached_property
     def basis(self) -> Array:
-        design = self.design
-        scales = [
-            term.scale for terms in (design.digraphs, design.features, design.first_step) for term in terms
-        ]
+        scales = [term.scale for term in self.design.terms]
         return np.diag(self._laid_out(1 / np.array(scales), 1.0, 1.0))
 
     @functools.cached_property
@@ -84,14 +86,16 @@ class DigraphModel(Model):
         return SolverHints(
             rows_for=self._rows_for,
             batch_size=self._batch_size,
-            step_limits=self._laid_out(np.inf, np.inf, MU_STEP) if estimates_mu else None,
-            pilot_rows=self._rows_with(PILOT_STEPS) if self._table is None else None,
+            step_limits=self._laid_out(np.inf, np.inf, LONGEST_MU_STEP) if estimates_mu else None,
+            pilot_rows=self._rows_with(PILOT_STEPS) if self._markov_table is None else None,
             other_starts=self._other_starts,
             advice=dict.fromkeys(("non-finite", "convergence", "no maximum"), advice),
         )
 
     def _laid_out(self, terms: Array | float, length: float, mu: float) -> Array:
-        rest = [length] * (self.length is not None) + [mu] * (self.design.mu is None)
+        rest = [length] if self.length else []
+        if self.design.mu is None:
+            rest.append(mu)
         return np.concatenate([np.broadcast_to(terms, self.design.n_terms), rest])
 
     @functools.cached_property
@@ -100,8 +104,8 @@ class DigraphModel(Model):
         return np.flatnonzero(self._laid_out(1, 0, 1))
 
     @functools.cached_property
-    def _table(self) -> Array | None:
-        is_small = self._cells * self.design.n_states <= MOST_TABLE_CELLS
+    def _markov_table(self) -> Array | None:
+        is_small = self._cells * self.design.n_states <= MOST_MARKOV_CELLS
         usable = self.design.is_markov and is_small and self.design.n_terms
         return choices.markov_values(self.design) if usable else None
 
@@ -111,7 +115,7 @@ class DigraphModel(Model):
 
     def _rows_for(self, batch: int) -> int:
         k = len(self.names)
-        if self._table is None:
+        if self._markov_table is None:
             return self.walk_rows(batch)
         return max(2**21 // (batch * int(self.design.n_states + k * (k + self.mean_length))), 2)
 
@@ -121,9 +125,9 @@ class DigraphModel(Model):
         return max(int(MOST_KEPT_CELLS / (per_step * np.clip(self.mean_length, 1, 64))), 32 // batch, 2)
 
     def _batch_size(self, n_rows: int) -> int:
-        if self._table is None:
+        if self._markov_table is None:
             return int(np.clip(2**12 // self._cells, 1, 32))
-        return int(np.clip(2**20 // max(self._table.size, n_rows * self.mean_length), 1, 150))
+        return int(np.clip(2**20 // max(self._markov_table.size, n_rows * self.mean_length), 1, 150))
 
     def _rows_with(self, steps: int) -> int:
         return int(steps / max(self.mean_length, 0.1)) + 1
@@ -136,15 +140,16 @@ class DigraphModel(Model):
         steps, most, count = sample.total(lengths, 2**16)
         if not steps:
             raise DataError("All the sequences are empty, so there is nothing to fit.")
-        if self._idle(sample.thinned(self._rows_with(GLIMPSE_STEPS))) and (idle := self._idle(sample)):
-            raise self._not_unique(idle)
+        few = sample.thinned(self._rows_with(IDENTIFYING_STEPS))
+        if self._unidentified(few) and (terms := self._unidentified(sample)):
+            raise self._not_unique(terms)
         length = self.length.start(steps / count, most / count) if self.length else 0.0
         return self._laid_out(0.0, length, 0.0)
 
     def _other_starts(self, start: Array) -> list[Array]:
         return [np.append(start[:-1], mu) for mu in OTHER_MUS] if self.design.mu is None else []
 
-    def _idle(self, sample: Sample) -> list[str]:
+    def _unidentified(self, sample: Sample) -> list[str]:
         """The terms with a combination that never favours one open state over another.
 
         The Hessian is singular in those directions everywhere, so it is enough to look at zero.
@@ -164,17 +169,16 @@ class DigraphModel(Model):
                 "check the update function, also on a memory of zeros."
             )
         values, vectors = np.linalg.eigh(hessian)
-        involved = np.abs(vectors[:, values <= ROUNDING * max(steps, values[-1])]) > 1e-4
+        involved = np.abs(vectors[:, values <= NO_VARIANCE * max(steps, values[-1])]) > 1e-4
         return [name for name, row in zip(self.term_names, involved, strict=True) if row.any()]
 
-    def _not_unique(self, idle: list[str]) -> IdentificationError:
-        subject = self._titled(idle) if len(idle) == 1 else f"a combination of {self._titled(idle)}"
+    def _not_unique(self, terms: list[str]) -> IdentificationError:
+        subject = self._titled(terms) if len(terms) == 1 else f"a combination of {self._titled(terms)}"
         return IdentificationError(
             f"The estimate is not unique (Theorem 3 fails), because {subject} never favours one possible "
             "next state over another in these sequences. That happens to a digraph with no edge out of a "
-            f"visited state, to self-loops under {spelt('no_repeats')}, "
-            "and to terms that add up to another or to a "
-            f"constant. Remove {'it' if len(idle) == 1 else 'one of them'}."
+            f"visited state, to self-loops under {spelt('no_repeats')}, and to terms that add up to another "
+            f"or to a constant. Remove {'it' if len(terms) == 1 else 'one of them'}."
         )
 
     def _titled(self, names: list[str]) -> str:
@@ -187,7 +191,7 @@ class DigraphModel(Model):
             return DenseTerms(tuple(derivatives), functools.partial(self._third, theta, block))
 
         is_plain = len(theta) == 1 and not block.draws and block.multiplier is None
-        if order == 2 and is_plain and self.design.mu is not None and self._table is None:
+        if order == 2 and is_plain and self.design.mu is not None and self._markov_table is None:
             return PooledTerms(functools.partial(self._pooled, theta[0], block), each)
         return each()
 
@@ -215,10 +219,12 @@ class DigraphModel(Model):
     def _derivatives(self, theta: Array, block: Block, order: int) -> list[Array]:
         """Each sequence's log-likelihood and derivatives, with the sequence on the last axis."""
         y, k = block.column("y"), theta.shape[1]
-        if self._table is None:
+        if self._markov_table is None:
             found = choices.walked_derivatives(self.design, theta[:, self._of_order], block, order)
         else:
-            found = choices.markov_derivatives(self.design, self._table, theta[:, self._of_order], y, order)
+            found = choices.markov_derivatives(
+                self.design, self._markov_table, theta[:, self._of_order], y, order
+            )
         apart = None
         if self.length is not None:
             apart, lengths = self.design.n_terms, lengths_of(y)
@@ -249,6 +255,34 @@ class DigraphModel(Model):
             chances = coefficients[0] @ walk.values + (0.0 if walk.barred is None else walk.barred)
             choices.softmax_in_place(chances)
             yield t, held[:n], chances
+
+    def transition_counts(self, theta: Array, sample: Sample) -> Array:
+        size = len(self.states)
+
+        def counts(block: Block) -> Array:
+            y, weights = block.columns["y"], block.row_weights
+            observed, predicted, possible = sums = np.zeros((3, size + 1, size))
+            for t, lines, chances in self.next_states(theta, block, lengths_of(y), y):
+                sources = y[lines, t - 1] if t else np.full(len(lines), size)
+                np.add.at(observed, (sources, y[lines, t]), weights[lines])
+                np.add.at(predicted, sources, chances * weights[lines, None])
+                np.add.at(possible, sources, (chances > 0) * weights[lines, None])
+            return sums
+
+        return sample.total(counts, max(self.walk_rows(1), 512))
+
+    def mean_digraphs(self, sample: Sample) -> Iterator[tuple[str, Array, bool]]:
+        states = np.arange(len(self.states))
+
+        def summed(links: Links, block: Block) -> Array:
+            weights = block.row_weights
+            return np.array([weights @ links.leaving(np.full(len(block), s), block.columns) for s in states])
+
+        for name, links in zip(self.names, self.design.digraphs, strict=False):
+            if isinstance(links, Shared):
+                yield name, links.leaving(states, {}), False
+            else:
+                yield name, sample.total(functools.partial(summed, links), 1024) / sample.nobs, True
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         """Without a law for the length, each sequence keeps its own."""
@@ -291,9 +325,9 @@ class DigraphModel(Model):
             why = (
                 f"The state that came next always had the {'most' if moving[names[0]] > 0 else 'least'} of it"
             )
-        advice = f"; if states are never repeated, set {spelt('no_repeats', True)}" * (
-            not self.design.no_repeats
-        )
+        advice = ""
+        if not self.design.no_repeats:
+            advice = f"; if states are never repeated, set {spelt('no_repeats', True)}"
         raise SeparationError(
             f"No estimate exists: the likelihood keeps rising as the weight of {how} without limit. {why}. "
             f"Remove {'it' if len(names) == 1 else 'one of them'} or pool more sequences{advice}."

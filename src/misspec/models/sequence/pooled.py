@@ -11,7 +11,7 @@ from misspec.core.terms import DenseTerms
 from misspec.models.sequence.choices import combine, softmax_in_place
 from misspec.models.sequence.memory import Design, held_for_walking
 from misspec.models.sequence.states import lengths_of
-from misspec.models.sequence.steps import fixed_stretches
+from misspec.models.sequence.steps import kept_step_batches
 
 
 class PooledTerms(DenseTerms):
@@ -44,7 +44,7 @@ def pooled_derivatives(design: Design, theta: Array, block: Block) -> list[Array
     held, running, columns = held_for_walking(design, block, lengths_of(y := block.columns["y"]))
     k = design.n_terms
     loglik, gradient, hessian = np.zeros(len(y)), np.zeros(len(theta)), np.zeros((len(theta),) * 2)
-    for part in fixed_stretches(design, columns, y[held], running, 1):
+    for part in kept_step_batches(design, columns, y[held], running, 1):
         chances = combine(theta[None, :k, None], part.values)
         if part.barred is not None:
             chances += part.barred

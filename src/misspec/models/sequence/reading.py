@@ -17,6 +17,7 @@ from misspec.models.sequence.sequences import Sequences, Study, name_of
 from misspec.models.sequence.states import Labels, quoted, typed
 
 PHASES = Labels(["study", "recall"])
+"""The values of psifr's trial_type."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Layout:
         full = Layout(
             self.sequence or tuple(keys), self.state or state, self.order or (order if has_order else None)
         )
-        if not set(keys * (not self.sequence) + [state] * (not self.state)) <= set(table.names):
+        lacks_keys = not self.sequence and not set(keys) <= set(table.names)
+        if lacks_keys or (not self.state and state not in table.names):
             raise DataError(
                 f"Expected the columns {quoted([*full.sequence, full.state])}, but the table has "
                 f"{quoted(table.names)}. Set {spelt('sequence=')} to the columns that tell sequences "
@@ -94,7 +96,7 @@ def _from_lists(data: Iterable[Any], states: Labels) -> Sequences:
 
 def _from_table(table: Table, states: Labels, layout: Layout) -> Sequences:
     assert layout.state is not None
-    labelled = [*layout.sequence, layout.state, *["trial_type"] * has_study_rows(table)]
+    labelled = [*layout.sequence, layout.state, *(["trial_type"] if has_study_rows(table) else [])]
     columns, notes = table.read(list(dict.fromkeys([*labelled, *filter(None, [layout.order])])), labelled)
     if not len(labels := columns[layout.state]):
         raise DataError("The table has no rows.")

@@ -12,6 +12,7 @@ from misspec.io.table import Column, Notes, Table
 from misspec.models.sequence.states import CODE, quoted, typed
 
 MOST_PADDED_CELLS = 2 * 10**8
+"""The limit on the number of sequences times the length of the longest."""
 
 
 @dataclass(frozen=True, eq=False)

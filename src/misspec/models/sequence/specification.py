@@ -11,11 +11,11 @@ import pandas as pd
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
-from misspec.errors import DataError, LimitError, SpecificationError, spelt, suggestion
+from misspec.errors import DataError, LimitError, SpecificationError, require_choice, spelt
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Notes, as_column
-from misspec.models.sequence.digraphs import Pending, as_feature, as_links, state_values
+from misspec.models.sequence.digraphs import PerSequence, as_feature, as_links, state_values
 from misspec.models.sequence.edges import finite_numbers
 from misspec.models.sequence.lengths import Binomial, LengthLaw, Poisson, TruncatedPoisson
 from misspec.models.sequence.memory import ABSENT, Design, Update, batched_update
@@ -26,8 +26,11 @@ from misspec.models.sequence.states import CODE, as_states, lengths_of, quoted
 from misspec.models.specification import Bound
 
 USUAL_MU = 0.5
+"""The default decay of the memory."""
 MOST_TERMS = 200
+"""The limit on the digraphs of a model, and on each kind of feature."""
 MOST_PROBABILITIES = 10**8
+"""The limit on the cells of a table of probabilities."""
 
 
 class SequenceModel:
@@ -58,6 +61,18 @@ class SequenceModel:
     sequence, state, order
         A table's columns: those that tell sequences apart, the state, and the number that orders the steps.
         They default to "sequence", "state" and "position", or with a "trial_type" column to psifr's names.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> model = ms.SequenceModel("abc", {"next": [("a", "b"), ("b", "c")]}, mu=0)
+    >>> ms.fit(model, ["abc", "acb", "ab", "bca", "cab", "abca"]).params.round(2).to_dict()
+    {'next': 2.64, 'lambda': 3.0}
+
+    References
+    ----------
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model.
+    Journal of Mathematical Psychology, 39, 3-20.
     """
 
     def __init__(
@@ -85,7 +100,9 @@ class SequenceModel:
             _named("first_step", first_step, lambda source, name: as_feature(source, known, name)),
         ]
         self._length = _length_law(length, no_repeats)
-        self._drops = _drops("unknown", unknown), _drops("repeats", repeats)
+        require_choice("choice for unknown", unknown, ("refuse", "drop"))
+        require_choice("choice for repeats", repeats, ("refuse", "drop"))
+        self._drops = unknown == "drop", repeats == "drop"
         if repeats == "drop" and not no_repeats:
             raise SpecificationError(
                 f"{spelt('repeats', 'drop')} applies only with {spelt('no_repeats', True)}. "
@@ -153,7 +170,7 @@ class SequenceModel:
         columns: dict[str, Array] = {}
 
         def joined(name: str, term: Any) -> Any:
-            if isinstance(term, Pending):
+            if isinstance(term, PerSequence):
                 term, columns[f"term {name}"] = term.join(sequences, f"term {name}")
             return term
 
@@ -295,14 +312,6 @@ def _length_law(length: Any, no_repeats: bool) -> LengthLaw | None:
     if length is not None:
         raise SpecificationError(f"length must be 'poisson', 'binomial' or None, not {length!r}.")
     return None
-
-
-def _drops(option: str, choice: Any) -> bool:
-    if choice not in ("refuse", "drop"):
-        raise SpecificationError(
-            f"{option} cannot be {choice!r}. {suggestion(str(choice), ['refuse', 'drop'])}"
-        )
-    return bool(choice == "drop")
 
 
 def _per_sequence(sequences: Sequences, role: str, source: Any) -> Any:

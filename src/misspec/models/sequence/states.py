@@ -11,7 +11,9 @@ from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError, listing
 
 MOST_STATES = 30_000
+"""The limit on the states of a model, so that their codes are small integers."""
 CODE = np.int16
+"""The type of a state's code."""
 
 
 class Labels:

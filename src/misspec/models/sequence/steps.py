@@ -11,12 +11,14 @@ from misspec.core.threads import stop_if_abandoned
 from misspec.models.sequence.links import Columns
 from misspec.models.sequence.memory import Design, Walk
 
-MOST_CELLS = 2**20
+STEP_BATCH_CELLS = 2**20
+"""How many entries of V to work on at once."""
 MOST_KEPT_CELLS = 2**22
+"""The limit on the entries of a block's V that are kept from one pass to the next."""
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class StepBatch:
     """S steps in all: one from each sequence that is still running, then the next from each, and so on."""
 
     owners: Array
@@ -51,9 +53,9 @@ class Stretch:
         return np.add.reduceat(by_step.take(order, axis=-1), starts, axis=-1)
 
 
-def stretches(walk: Walk, y: Array, running: Array, batch: int = 1) -> Iterator[Stretch]:
+def step_batches(walk: Walk, y: Array, running: Array, batch: int = 1) -> Iterator[StepBatch]:
     """Walk along the rows of `y`, which are held longest first."""
-    most_steps = MOST_CELLS // max(walk.values[0].size * batch + walk.slopes[:, 0].size, 1)
+    most_steps = STEP_BATCH_CELLS // max(walk.values[0].size * batch + walk.slopes[:, 0].size, 1)
     ends, first = running.cumsum(), 0
     while first < len(running):
         stop_if_abandoned()
@@ -66,7 +68,7 @@ def stretches(walk: Walk, y: Array, running: Array, batch: int = 1) -> Iterator[
                 steps[..., ends[t] - before - n : ends[t] - before] = now
         states = y[: running[first], first:last].T
         values, slopes, *barred = held
-        yield Stretch(np.nonzero(states >= 0)[1], states[states >= 0], values, slopes, *barred)
+        yield StepBatch(np.nonzero(states >= 0)[1], states[states >= 0], values, slopes, *barred)
         first = last
 
 
@@ -75,14 +77,14 @@ def _sequence_last(walk: Walk) -> list[Array]:
     return [walk.values.transpose(1, 2, 0), walk.slopes.transpose(0, 2, 3, 1), *barred]
 
 
-def fixed_stretches(
+def kept_step_batches(
     design: Design, columns: Columns, y: Array, running: Array, batch: int
-) -> Iterable[Stretch]:
+) -> Iterable[StepBatch]:
     """With mu fixed, V is the same at every pass of a search, so that of a small block is kept."""
 
-    def walked() -> Iterator[Stretch]:
+    def walked() -> Iterator[StepBatch]:
         assert design.mu is not None
-        return stretches(Walk(design, columns, len(y), design.mu), y, running, batch)
+        return step_batches(Walk(design, columns, len(y), design.mu), y, running, batch)
 
     if running.sum() * design.n_terms * design.n_states * batch > MOST_KEPT_CELLS:
         return walked()
@@ -95,9 +97,9 @@ class _Call:
     """Blocks are cut anew for each pass, so they are known by their contents."""
 
     key: Hashable
-    walked: Callable[[], Iterator[Stretch]] = field(compare=False)
+    walked: Callable[[], Iterator[StepBatch]] = field(compare=False)
 
 
 @functools.lru_cache(maxsize=4)
-def _kept(call: _Call) -> list[Stretch]:
+def _kept(call: _Call) -> list[StepBatch]:
     return list(call.walked())

@@ -19,7 +19,7 @@ from misspec.io.rows import SamplingColumns, select_rows
 from misspec.models.regression import FormulaModel
 from misspec.models.specification import Bound
 from misspec.models.statsmodels.clusters import Ids
-from misspec.models.statsmodels.numerical import BlackBox
+from misspec.models.statsmodels.numerical import NumericalModel
 from misspec.models.statsmodels.rows import ROUNDING, FittedRows, column_holding, is_same
 from misspec.models.statsmodels.translation import Translation, plain_names, translate
 
@@ -37,24 +37,24 @@ class Conversion(NamedTuple):
     start: Array
     """The result's estimate, as theta."""
     data: pd.DataFrame | None
-    """The table that a regression was bound to. A black box has none."""
+    """The table that a regression was bound to. A numerical model has none."""
 
     @property
-    def is_black_box(self) -> bool:
-        return isinstance(self.bound.model, BlackBox)
+    def is_numerical(self) -> bool:
+        return isinstance(self.bound.model, NumericalModel)
 
     def start_with_scale_of(self, theta: Array) -> Array:
         """statsmodels estimates a regression's scale by moments, and so does not maximise over it."""
-        if self.is_black_box:
+        if self.is_numerical:
             return self.start
         return np.where(np.isin(self.bound.model.names, ("log_sigma", "log_shape")), theta, self.start)
 
 
 def convert(result: Any, rows: FittedRows, clusters: Ids) -> Conversion:
-    """As a regression if some family is this model, and else as a black box."""
+    """As a regression if some family is this model, and else with numerical derivatives."""
     with np.errstate(all="ignore"):
         if (translation := translate(result)) is None:
-            return _as_black_box(result, rows, clusters)
+            return _as_numerical_model(result, rows, clusters)
         return _as_regression(result.model, translation, rows, clusters)
 
 
@@ -209,7 +209,7 @@ def _disagreement() -> SpecificationError:
     )
 
 
-def _as_black_box(result: Any, fitted: FittedRows, clusters: Ids) -> Conversion:
+def _as_numerical_model(result: Any, fitted: FittedRows, clusters: Ids) -> Conversion:
     model, params, name = result.model, np.asarray(result.params, dtype=float), type(result.model).__name__
     try:
         each = np.asarray(model.loglikeobs(params))
@@ -237,5 +237,5 @@ def _as_black_box(result: Any, fitted: FittedRows, clusters: Ids) -> Conversion:
     sample = replace(rows.with_columns(rows.columns), index=fitted.labels)
     lineage = {kind.__name__ for kind in type(model).__mro__}
     is_discrete = True if lineage & {"DiscreteModel", "OrderedModel"} else None
-    black_box = BlackBox.around(model, is_discrete, names, params, sample.table)
-    return Conversion(Bound(black_box, sample, rows.notes), black_box.start(sample), None)
+    numerical = NumericalModel.around(model, is_discrete, names, params, sample.table)
+    return Conversion(Bound(numerical, sample, rows.notes), numerical.start(sample), None)

@@ -12,20 +12,24 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Response
+from misspec.core.differences import central_difference
 from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms
 from misspec.errors import IdentificationError, LimitError, listing
 
 STEP = 1e-3
+"""The step in theta for scores and Hessians. The basis makes it suit every direction."""
 THIRD_STEP = 1e-2
-MOST_CELLS = 200_000_000
+"""The step for differences of Hessians, which have more rounding error."""
+MOST_HESSIAN_CELLS = 200_000_000
+"""The limit on rows times parameters squared, since every row's Hessian is held."""
 FLAT = 1e-14
 """The least eigenvalue of the scores' correlations that is more than the error of their differences."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BlackBox(Model):
+class NumericalModel(Model):
     """Reads the block's row positions, and its column of responses."""
 
     source: Any
@@ -63,10 +67,10 @@ class BlackBox(Model):
         cls, source: Any, is_discrete: bool | None, names: tuple[str, ...], params: Array, rows: Block
     ) -> Self:
         """The model in a basis where one step suits every direction, whatever the parameters' units."""
-        if len(rows) * len(names) ** 2 > MOST_CELLS:
+        if len(rows) * len(names) ** 2 > MOST_HESSIAN_CELLS:
             raise LimitError(
                 f"Numerical derivatives of {len(names):,} parameters are limited to "
-                f"{MOST_CELLS // len(names) ** 2:,} rows. Write the model as an ms.Likelihood."
+                f"{MOST_HESSIAN_CELLS // len(names) ** 2:,} rows. Write the model as an ms.Likelihood."
             )
         sizes = np.where(params == 0, 1.0, np.abs(params))
         (column,) = rows.columns
@@ -137,13 +141,11 @@ class BlackBox(Model):
         centre, steps = at(theta), STEP * np.eye(len(theta))
         if order == 0:
             return [centre]
-        up, down, far_up, far_down = (
-            np.stack([at(theta + times * step) for step in steps]) for times in (1, -1, 2, -2)
-        )
-        scores = (8 * (up - down) - (far_up - far_down)) / (12 * STEP)
+        moved = functools.cache(lambda n: np.stack([at(theta + n * step) for step in steps]))
+        scores = central_difference(moved, STEP)
         if order == 1:
             return [centre, scores]
-        bends = up + down - 2 * centre
+        bends = moved(1) + moved(-1) - 2 * centre
         hessians = np.empty((len(theta), *scores.shape))
         np.einsum("jjn->jn", hessians)[:] = -bends / STEP**2
         for j, m in itertools.combinations(range(len(theta)), 2):
@@ -153,7 +155,8 @@ class BlackBox(Model):
 
     def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
         def along(step: Array) -> Array:
-            up, down = (self.evaluate(theta + sign * step, block).hessian(weights) for sign in (1, -1))
-            return (up - down) / (2 * THIRD_STEP)
+            return central_difference(
+                lambda n: self.evaluate(theta + n * step, block).hessian(weights), THIRD_STEP, order=2
+            )
 
         return np.stack([along(step) for step in THIRD_STEP * np.eye(theta.shape[1])], axis=-1)

@@ -82,6 +82,7 @@ _NAMED = {
     ("Poisson", "log"): "poisson",
     **{("Binomial", link): link for link in ("logit", "probit", "cloglog")},
 }
+"""The built-in family for a GLM's law and link."""
 
 
 def _discrete(model: Any, params: Array, result: Any) -> Translation:
@@ -169,3 +170,4 @@ _TRANSLATORS: dict[str, Callable[[Any, Array, Any], Translation | None]] = {
     "OrderedModel": _ordered,
     **dict.fromkeys(("ZeroInflatedPoisson", "ZeroInflatedNegativeBinomialP"), _inflated),
 }
+"""By the name of statsmodels' class."""
