@@ -18,10 +18,10 @@ from scipy import special
 
 import misspec as ms
 from misspec.core import cluster_sizes as tallies
-from misspec.core import stream
+from misspec.core import sample
 from misspec.core.resampling import block_resampled, resampled
-from misspec.formula import first_pass as survey
 from misspec.formula import representatives as witnesses
+from misspec.io import rows as survey
 from misspec.io.parts import disk_cache as spool
 from misspec.io.parts import folder
 from misspec.io.parts import joining as parts
@@ -208,7 +208,7 @@ def test_results_can_be_pickled(tmp_path):
 
 
 def test_clusters_too_many_to_hold_take_several_passes(files, monkeypatch):
-    monkeypatch.setattr(stream, "MOST_OPEN_CELLS", 400)
+    monkeypatch.setattr(sample, "MOST_OPEN_CELLS", 400)
     fit, _ = assert_same_fit(FORMULA, files, visits(), cluster="site")
     assert len(fit.estimate.sample.by_whole_clusters(lambda block: 30)) == 3
 
@@ -495,6 +495,6 @@ def test_bad_names_and_limits(files, monkeypatch):
     monkeypatch.setattr(tallies, "MOST_CLUSTERS", 39)
     with pytest.raises(ms.LimitError, match="39 clusters"):
         ms.fit(FORMULA, files, "poisson", cluster="site")
-    monkeypatch.setattr(witnesses, "MOST_VALUES", 30)
+    monkeypatch.setattr(witnesses, "MOST_STREAMED_LEVELS", 30)
     with pytest.raises(ms.LimitError, match="30 different values"):
         ms.fit("y ~ C(site)", files, "poisson")

@@ -47,6 +47,10 @@ class Block:
         """A column with a leading batch axis, of length 1 unless it is simulated."""
         return self.draws[name] if name in self.draws else self.columns[name][np.newaxis]
 
+    def sources(self, names: Sequence[str]) -> dict[str, Any]:
+        """Columns of the user's table, which the block holds under their `source_key`."""
+        return {name: self.columns[source_key(name)] for name in names}
+
     @functools.cached_property
     def multiplier(self) -> Array | None:
         """What each row's log-likelihood is multiplied by in the total, or None for 1."""

@@ -9,6 +9,7 @@ from misspec.core.arrays import Array
 from misspec.errors import LimitError
 
 MOST_CLUSTERS = 20_000_000
+"""The most ids that are gathered from several blocks."""
 
 
 class IdCounts:
@@ -29,6 +30,8 @@ class IdCounts:
         return IdCounts([both.merged()], both.runs) if sum(sizes) > 2 * sizes[0] else both
 
     def merged(self) -> tuple[list[Array], Array]:
+        if len(self._pieces) == 1:
+            return self._pieces[0]
         ids, counts = zip(*self._pieces, strict=True)
         merged = _distinct([np.concatenate(way) for way in zip(*ids, strict=True)], np.concatenate(counts))
         if len(merged[1]) > MOST_CLUSTERS:

@@ -11,10 +11,11 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.stream import STRETCH, Streamed
+from misspec.core.sample import Sample
+from misspec.core.stream import STRETCH
 
 
-def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> Streamed:
+def poisson_resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
     keys = rng.integers(2**64, size=-(-size // 2), dtype=np.uint64)
 
     def weights(units: Array) -> Array:
@@ -38,7 +39,7 @@ def poisson_resampled(sample: Streamed, rng: np.random.Generator, size: int) -> 
     return sample.redrawn(lambda block: replace(block, counts=weights(block.rows)))
 
 
-def poisson_runs(sample: Streamed, length: int, rng: np.random.Generator, size: int) -> Streamed:
+def poisson_runs(sample: Sample, length: int, rng: np.random.Generator, size: int) -> Sample:
     """A Poisson(1 / length) number of runs begins at each position, and the last ones wrap round."""
     keys, extent = rng.integers(2**64, size=size, dtype=np.uint64), sample.stream.cuts[-1]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from misspec.core.blocks import Block
 from misspec.core.executors import run_tasks, using
 from misspec.core.poisson_weights import poisson_resampled, poisson_runs
 from misspec.core.sample import Sample
-from misspec.core.stream import Streamed
 from misspec.core.threads import Outcome
 from misspec.errors import InferenceError, SpecificationError
 
@@ -57,13 +56,28 @@ def over_batches(
     return run_tasks(run, tasks, sample.workers.current() if executor is None and sample else executor)
 
 
+class Scheme(NamedTuple):
+    """How a sample is drawn again, in words."""
+
+    name: str
+    notes: tuple[str, ...] = ()
+
+
+def resampling_scheme(sample: Sample) -> Scheme:
+    """Multinomial counts have a fixed total, which takes all the units at once. Poisson weights do not."""
+    if not sample.is_streamed:
+        return Scheme("resamples")
+    note = "The rows are streamed, so the resamples have Poisson weights."
+    return Scheme("Poisson-weight resamples", (note,))
+
+
 def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
     """Draw the sample's units with replacement, `size` times over."""
     if len(sample.sampling.clusters) > 1:
         raise InferenceError(
             "Rows clustered two ways have no independent units to resample. Cluster one way."
         )
-    if isinstance(sample, Streamed):
+    if sample.is_streamed:
         return poisson_resampled(sample, rng, size)
 
     def draw(block: Block) -> Block:
@@ -74,12 +88,12 @@ def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
             return replace(block, counts=rng.multinomial(sample.nobs, block.counts / sample.nobs, size) * 1.0)
         return replace(block, counts=_draw_counts(rng, size, len(block)))
 
-    return sample.map(draw)
+    return sample.redrawn(draw)
 
 
 def block_resampled(sample: Sample, length: int, rng: np.random.Generator, size: int) -> Sample:
     """Draw runs of `length` consecutive rows, which wrap round so that every row is equally likely."""
-    if isinstance(sample, Streamed):
+    if sample.is_streamed:
         return poisson_runs(sample, length, rng, size)
 
     def draw(block: Block) -> Block:
@@ -87,7 +101,7 @@ def block_resampled(sample: Sample, length: int, rng: np.random.Generator, size:
         starts = rng.integers(n, size=(size, -(-n // length), 1))
         return replace(block, counts=_tally(((starts + np.arange(length)) % n).reshape(size, -1)[:, :n]))
 
-    return sample.map(draw)
+    return sample.redrawn(draw)
 
 
 def _draw_counts(rng: np.random.Generator, size: int, n: int) -> Array:

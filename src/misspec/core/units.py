@@ -9,7 +9,8 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block, product
-from misspec.core.sample import Sample, Sum, add_up
+from misspec.core.sample import Sample
+from misspec.core.stream import Sum, add_up
 from misspec.core.terms import weighted
 
 
@@ -65,51 +66,41 @@ def total_over_units(
     """
     sizes = sample.cluster_sizes
 
-    def of_block(block: Block) -> tuple[_Whole, _Partial]:
+    def of_block(block: Block) -> tuple[Sum | None, _Partial | None]:
         units = Units(block)
         arrays = measure(block, units)
         if sizes is None or block.clusters is None:
-            return _Whole(summarise(*arrays, units.counts)), _Partial()
+            return summarise(*arrays, units.counts), None
         codes = block.clusters[units.starts, 0]
         share = (units.ends - units.starts) / sizes[codes]
         arrays = (*arrays, weighted(share, units.counts))  # the parts of a cluster add up to its count
         if (whole := share == 1).all():
-            return _Whole(summarise(*arrays)), _Partial()
+            return summarise(*arrays), None
         done = summarise(*(_pick(values, whole) for values in arrays)) if whole.any() else None
-        return _Whole(done), _Partial([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
+        return done, _Partial([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
 
     def cells(block: Block) -> int:
         return sum(values[..., 0].size for values in measure(block, Units(block)))
 
-    def of_share(share: Sample) -> _Whole:
+    def of_share(share: Sample) -> Any:
         whole, partial = share.total(of_block, block_rows)
         with np.errstate(all="ignore"):
-            return whole + _Whole(summarise(*partial.merged()[1:])) if partial.pieces else whole
+            return whole if partial is None else add_up([whole, summarise(*partial.merged()[1:])])
 
-    return add_up(map(of_share, sample.by_whole_clusters(cells))).total
-
-
-@dataclass(frozen=True)
-class _Whole:
-    """A running total over whole units, which is None until there has been one."""
-
-    total: Any
-
-    def __add__(self, other: "_Whole") -> "_Whole":
-        totals = [total for total in (self.total, other.total) if total is not None]
-        return _Whole(add_up(totals) if totals else None)
+    total: Sum = add_up(map(of_share, sample.by_whole_clusters(cells)))
+    return total
 
 
+@dataclass(frozen=True, eq=False)
 class _Partial:
     """Sums over parts of clusters: for each piece, the clusters' codes and then their arrays."""
 
-    def __init__(self, pieces: list[tuple[Array, ...]] | None = None) -> None:
-        self.pieces = pieces or []
+    pieces: list[tuple[Array, ...]]
 
     def __add__(self, other: "_Partial") -> "_Partial":
         joined = _Partial(self.pieces + other.pieces)
         sizes = [len(piece[0]) for piece in joined.pieces]
-        return _Partial([joined.merged()]) if sizes and sum(sizes) > 2 * sizes[0] + 256 else joined
+        return _Partial([joined.merged()]) if sum(sizes) > 2 * sizes[0] + 256 else joined
 
     def merged(self) -> tuple[Array, ...]:
         codes = np.unique(np.concatenate([piece[0] for piece in self.pieces]))

@@ -8,19 +8,17 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import simulator_of
 from misspec.core.sample import Sample
-from misspec.core.stream import STRETCH, Streamed
+from misspec.core.stream import STRETCH
 from misspec.errors import InferenceError, LimitError
 from misspec.estimation.estimate import Estimate
 
 MOST_EXPANDED_CELLS = 200_000_000
-WIDE_BATCHES_FROM = 2**19
+"""The most rows times parameters that frequency weights are written out to."""
 
 
 def batch_size(estimate: Estimate) -> int:
-    """How many data sets to refit at once. A long stream takes many, since each batch reads it anew."""
-    sample = estimate.sample
-    is_long_stream = sample.is_streamed and sample.n_rows > WIDE_BATCHES_FROM
-    return estimate.model.hints.batch_size(2**12 if is_long_stream else sample.n_rows)
+    """How many data sets to refit at once."""
+    return estimate.model.hints.batch_size(estimate.sample.batch_rows)
 
 
 def expanded(estimate: Estimate) -> Estimate:
@@ -50,10 +48,12 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
             "The model would simulate independent rows, but these are clustered. Resample the clusters "
             "instead."
         )
-    if sample.is_streamed and not model.simulates_rows_alone:
-        raise InferenceError(
-            "Simulating from this model needs all the rows in memory, but these data are streamed. Resample "
-            "the rows instead, or read them into a table."
+    if not model.simulates_rows_alone:
+        sample.require_table(
+            InferenceError(
+                "Simulating from this model needs all the rows in memory, but these data are streamed. "
+                "Resample the rows instead, or read them into a table."
+            )
         )
     theta, key = estimate.theta, int(rng.integers(2**63))
 
@@ -68,4 +68,4 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
         }
         return replace(block, draws=joined or first)
 
-    return sample.redrawn(draw, aligned=True) if isinstance(sample, Streamed) else sample.map(draw)
+    return sample.redrawn(draw, aligned=True)

@@ -8,7 +8,8 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block, product
 from misspec.core.model import Model
-from misspec.core.sample import Sample, Sum
+from misspec.core.sample import Sample
+from misspec.core.stream import Sum
 from misspec.core.terms import Terms
 
 

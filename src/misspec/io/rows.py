@@ -1,6 +1,6 @@
-"""Choose the rows of a fit, and attach their weights and clusters."""
+"""Choose the rows of a fit, and attach their weights and clusters, in one pass over the parts of a table."""
 
-from collections import Counter
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,19 +9,26 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
-from misspec.core.counts import is_whole
-from misspec.core.sample import Sample
+from misspec.core.blocks import Block, join, source_key
+from misspec.core.cluster_sizes import IdCounts
+from misspec.core.executors import Workers
+from misspec.core.sample import Census, Encoding, Sample
 from misspec.core.sampling import Sampling
-from misspec.errors import DataError, SpecificationError, listing, row_listing
-from misspec.formula.transforms import learn_in_memory
-from misspec.io.columns.levels import numbers_behind
-from misspec.io.memory import check_ids, typed
+from misspec.core.stream import Stream, ranked_below
+from misspec.errors import DataError, SpecificationError
+from misspec.io.columns.levels import places_in, recoded
+from misspec.io.complete_rows import Dropped, as_weights, complete_rows
+from misspec.io.memory import typed
+from misspec.io.parts.joining import Joined, Places, changed
 from misspec.io.parts.tables import is_streamed
-from misspec.io.table import Column, Columns, Notes, Table, unmasked
+from misspec.io.table import Column, Columns, Notes, Table
 
 GROUP = "(group)"
 """The block column that holds the codes of `by`."""
+POOL_ROWS, POOL_CELLS = 100_000, 4_000_000
+"""At most about how many rows and values of a stream are held in memory, for start values."""
+ENCODED_CELLS = 2**21
+"""About how many values of a stream's design are made at a time."""
 
 Encode = Callable[[Columns, Array], Mapping[str, Array]]
 """From any complete rows and their positions to new arrays that a model reads."""
@@ -59,134 +66,120 @@ class Rows:
     """The complete rows of the columns a model uses, in the user's order."""
 
     columns: Columns
+    """Of a stream, only representatives and a thin sample: enough for levels and types, but not for sums."""
+    positions: Array
     sample: Sample
-    """Their positions, weights and clusters, waiting for the model's own columns."""
+    """All the rows, with their weights and clusters, and each column under its `source_key`."""
     notes: Notes
-    groups: tuple[Any, ...] = ()
+    groups: tuple[Any, ...]
     """The levels of `by`."""
+    places: Places
     state: dict[Any, Any] = field(default_factory=dict)
     """What transforms have learnt from all the rows."""
 
-    @property
-    def positions(self) -> Array:
-        return self.sample.table.rows
+    def encoded(self, encode: Encode) -> Sample:
+        """The finished sample, with the arrays that the model reads in place of the user's columns."""
+        encode, stream = functools.partial(self.places.run, encode), self.sample.stream
+        if self.sample.is_streamed:
+            row = encode({name: values[:1] for name, values in self.columns.items()}, self.positions[:1])
+            width = sum(values.size for values in row.values())
+            stream = stream.in_blocks_of(max(ENCODED_CELLS // width, 256))
+        return replace(self.sample, stream=stream.through(Encoding(encode, list(self.columns))))
 
     def with_columns(self, columns: Mapping[str, Array]) -> Sample:
-        """The finished sample, given the arrays that the model reads."""
-        return self.sample.map(lambda b: replace(b, columns={**b.columns, **columns}).sorted_by_cluster())
-
-    def encoded(self, encode: Encode) -> Sample:
-        """Like `with_columns`, but also for streamed rows, which are encoded anew in each pass."""
-        return self.with_columns(encode(self.columns, self.positions))
+        """The same for rows in memory whose arrays are already made."""
+        return self.encoded(lambda *_: columns)
 
 
-def scan_rows(
+@dataclass(frozen=True, eq=False)
+class Representatives:
+    """The rows that `choose` takes from each block, thinned by it again as they pile up."""
+
+    choose: Callable[[Block], Block]
+    blocks: list[Block]
+
+    def __add__(self, later: "Representatives") -> "Representatives":
+        blocks = self.blocks + later.blocks
+        is_long = sum(map(len, blocks)) > 2 * len(blocks[0]) + 1000
+        return Representatives(self.choose, [self.choose(join(blocks))] if is_long else blocks)
+
+
+def select_rows(
     table: Table,
     names: Sequence[str],
     sampling: SamplingColumns,
     as_labels: Collection[str] = (),
-    factors: Sequence[Any] = (),
-    distinct: Collection[Any] = (),
+    represent: Callable[[Block], Block] | None = None,
 ) -> Rows:
-    """Like `select_rows`, but a table in parts is streamed, and then `columns` holds only a few rows.
+    """Read `names`, and drop every row that lacks a value, an id or a weight, or has weight zero.
 
-    Those show every level of the columns and of the formula's `factors`, and every value of the `distinct`
-    factors. So levels and types may be learnt from them, but not counts or sums.
+    A table in parts is streamed only if there is a way to `represent` a block by a few of its rows, which
+    must show every level of `names` and of `by`.
     """
-    if not is_streamed(table, len({*names, *sampling.names()})):
-        rows = select_rows(table, names, sampling, as_labels)
-        return replace(rows, state=learn_in_memory(factors, rows.columns, rows.sample.table.counts))
-    from misspec.formula.first_pass import survey
+    wanted, as_labels = sampling.request(names, as_labels)
+    if represent is not None and is_streamed(table, len(wanted)):
+        roles = _named_roles(sampling)
+        joined = table.joined(wanted, as_labels)
+    else:
+        roles, joined = _one_part(table, wanted, as_labels, sampling)
+    complete = functools.partial(joined.places.run, complete_rows, roles)
+    is_kept = joined.stream.kept is not None
+    pool_share = min(min(POOL_ROWS, POOL_CELLS // len(wanted)) / joined.stream.cuts[-1], 1.0)
 
-    return survey(table, names, sampling, as_labels, factors, distinct)
+    def survey(raw: Block) -> tuple[Any, ...]:
+        block, dropped = complete(raw)
+        if not len(block):
+            return dropped, None, None, None
+        if is_kept or represent is None:
+            return dropped, _unit_totals(roles, block), None, [block]
+        chosen = Representatives(represent, [represent(block)])
+        return dropped, _unit_totals(roles, block), chosen, [ranked_below(pool_share, block)]
 
+    dropped, totals, chosen, held = joined.stream.total(survey, joined.workers) or (
+        Dropped(),
+        None,
+        None,
+        None,
+    )
+    notes = (*joined.notes, *dropped.notes())
+    if is_kept:
+        shown, stream = held[0], Stream.of(held[0])
+    else:
+        shown, stream = distinct_rows([*chosen.blocks, *held]), joined.stream
+        if dropped.n_kept < dropped.n_rows:
+            stream = stream.map(lambda raw: complete(raw)[0])
+        stream = replace(stream, pool=join(held) or None, pool_share=pool_share)
 
-def preview(table: Table, name: str) -> Column:
-    """Values that show a column's type, shape and levels, and whether it is whole."""
-    if is_streamed(table, len(table.names)):
-        from misspec.formula.first_pass import survey
-
-        return survey(table, [name], SamplingColumns(), (), (), ()).columns[name]
-    return table.read([name])[0][name]
-
-
-def select_rows(
-    table: Table, names: Sequence[str], sampling: SamplingColumns, as_labels: Collection[str] = ()
-) -> Rows:
-    """Read `names`, and drop every row that lacks a value, an id or a weight, or has weight zero."""
-    roles = sampling.roles()
-    title = {role: source if isinstance(source, str) else role for role, source in roles.items()}
-    columns, notes = table.read_masked(*sampling.request(names, as_labels))
-    n_rows = len(next(iter(columns.values())))
-    values = {
-        role: _role_values(role, source, columns, n_rows, table.index) for role, source in roles.items()
-    }
-    keep, dropped = complete(columns | {title[role]: values[role] for role in roles}, title, n_rows)
-    notes = (*notes, *dropped.notes())
-
-    positions = np.flatnonzero(keep)
-    kept = slice(None) if len(positions) == n_rows else positions
-    columns = {name: without_unused_levels(without_mask(columns[name][kept])) for name in names}
-    values = {role: without_mask(column[kept]) for role, column in values.items()}
-    sample, groups = _sample(positions, values, title, table.index)
-    return Rows(columns, sample, notes, groups)
-
-
-@dataclass(frozen=True)
-class Dropped:
-    """How many rows were left out, and why."""
-
-    n_rows: int = 0
-    n_complete: int = 0
-    n_kept: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-
-    def __add__(self, other: "Dropped") -> "Dropped":
-        missing = self.missing.copy()
-        missing.update(other.missing)
-        return Dropped(
-            self.n_rows + other.n_rows,
-            self.n_complete + other.n_complete,
-            self.n_kept + other.n_kept,
-            missing,
-        )
-
-    def notes(self) -> Notes:
-        """What to tell the user. It is an error if no rows are left."""
-        notes = []
-        if counts := [f"{name} ({count:,})" for name, count in self.missing.items() if count]:
-            incomplete = _count_rows(self.n_rows - self.n_complete)
-            notes.append(f"Dropped {incomplete} of {self.n_rows:,} with no value in {listing(counts)}.")
-        if self.n_kept < self.n_complete:
-            notes.append(f"Dropped {_count_rows(self.n_complete - self.n_kept)} with weight zero.")
-        if not self.n_kept:
-            raise DataError(" ".join(["No rows are left to fit.", *notes, "Check the columns named."]))
-        return tuple(notes)
+    coding, described, census = _learn_coding(roles, names, shown, dropped.n_kept, *totals)
+    sample = Sample(stream.map(coding), described, table.index, joined.workers, [census])
+    columns = (coding(shown) if sample.is_streamed else sample.table).sources(names)
+    groups = () if coding.groups is None else tuple(_labels(shown.columns[roles["by"]], coding.groups))
+    return Rows(columns, shown.rows, sample, notes, groups, joined.places)
 
 
-def complete(
-    columns: Columns, title: Mapping[str, str], n_rows: int, positions: Array | None = None
-) -> tuple[Array, Dropped]:
-    """Which rows to keep. `title` gives the column of each role, and `positions` are for errors."""
-    keep = np.ones(n_rows, dtype=bool)
-    counts = Counter(dict.fromkeys(columns, 0))
-    for name, values in columns.items():
-        if not isinstance(values, np.ndarray):
-            missing = values.isna()
-        elif values.dtype.kind == "f" and n_rows and np.isnan(values.max()):
-            missing = np.isnan(values).reshape(n_rows, -1).any(axis=1)
-        else:
-            continue
-        keep &= ~missing
-        counts[name] = int(np.count_nonzero(missing))
-    n_complete = int(np.count_nonzero(keep))
-    for role, name in title.items():
-        if "weights" in role:
-            places = np.arange(n_rows) if positions is None else positions
-            keep &= _checked_weights(columns[name], name, role, keep, places) != 0
-        else:
-            check_ids(columns[name], name)
-    return keep, Dropped(n_rows, n_complete, int(np.count_nonzero(keep)), counts)
+def distinct_rows(blocks: Sequence[Block]) -> Block:
+    every = join(blocks)
+    return every.take(np.unique(every.rows, return_index=True)[1])
+
+
+def _named_roles(sampling: SamplingColumns) -> dict[str, str]:
+    for role, source in sampling.roles().items():
+        if not isinstance(source, str):
+            raise SpecificationError(f"With streamed data, {role} must be the name of a column. Add one.")
+    return sampling.roles()
+
+
+def _one_part(
+    table: Table, names: Sequence[str], as_labels: Collection[str], sampling: SamplingColumns
+) -> tuple[dict[str, str], Joined]:
+    """The column of each role, and the table read whole. Weights and ids given as arrays become columns."""
+    columns, notes = table.read_masked(names, as_labels)
+    n_rows, roles = len(columns[names[0]]), {}
+    for role, source in sampling.roles().items():
+        own_name = f"{role} (as given)" if role in columns else role
+        roles[role] = source if isinstance(source, str) else own_name
+        columns[roles[role]] = _role_values(role, source, columns, n_rows, table.index)
+    return roles, Joined(Stream.of(Block(columns, np.arange(n_rows))), notes, Workers(), Places([], []))
 
 
 def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: pd.Index | None) -> Column:
@@ -207,77 +200,107 @@ def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: p
     return values
 
 
-def as_weights(values: Any) -> Any:
-    """Floats, unless the values are labels that stand for no numbers."""
-    numbers = numbers_behind(unmasked(values, as_labels=False))
-    return numbers if isinstance(numbers, pd.Categorical) else numbers.astype(float)
+@dataclass(frozen=True, eq=False)
+class _Coding:
+    """The step that gives complete rows their levels, weights, clusters and groups."""
+
+    roles: Mapping[str, str]
+    levels: Mapping[str, pd.CategoricalDtype | None]
+    """For each of the model's columns, the levels that occur. Numbers have none."""
+    weight_scale: float
+    clusters: Sequence[pd.Index]
+    """The ids of each way in order of first appearance, and then the pairs of two ways."""
+    groups: pd.Index | None
+
+    def __call__(self, block: Block) -> Block:
+        given: Any = block.columns
+        columns = {
+            source_key(name): given[name] if levels is None else recoded(given[name], levels)
+            for name, levels in self.levels.items()
+        }
+        if self.groups is not None:
+            columns[GROUP] = places_in(self.groups, _ids(given[self.roles["by"]]))
+        codes = list(map(places_in, self.clusters, _cluster_ids(self.roles, block)))
+        if len(codes) == 2:
+            codes.append(places_in(self.clusters[2], codes[0] * len(self.clusters[1]) + codes[1]))
+        if any((way < 0).any() for way in codes):
+            raise changed("The table")
+        weights, counts = _weights_and_counts(self.roles, block)
+        weights = None if weights is None else weights / self.weight_scale
+        return Block(columns, block.rows, weights, counts, np.column_stack(codes) if codes else None)
 
 
-def _checked_weights(values: Column, name: str, role: str, keep: Array, positions: Array) -> Array:
-    weights = as_weights(values)
-    if isinstance(weights, pd.Categorical):
-        raise DataError(
-            f"The weights in {name!r} must be numbers, but they are labels such as {values[0]!r}."
-        )
-    if len(bad := np.flatnonzero(keep & ((weights < 0) | np.isinf(weights)))):
-        raise DataError(
-            f"The weights in {name!r} are negative or infinite in {row_listing(positions[bad])}. Correct "
-            "them."
-        )
-    if role == "freq_weights" and len(bad := np.flatnonzero(keep & ~is_whole(weights))):
-        raise DataError(
-            f"Frequency weights count repeats of a row, but {name!r} is not whole in "
-            f"{row_listing(positions[bad])}. Pass sampling weights as weights."
-        )
-    return np.round(weights) if role == "freq_weights" else weights
+def _unit_totals(roles: Mapping[str, str], block: Block) -> tuple[list[float], list[float], IdCounts | None]:
+    """The number of observations, their mean weight, and the sizes of the clusters."""
+    weights, counts = _weights_and_counts(roles, block)
+    nobs = len(block) if counts is None else counts.sum()
+    # The sum of the weights themselves could overflow.
+    mean = 1.0 if weights is None else np.average(weights / weights.max(), weights=counts) * weights.max()
+    ids = _cluster_ids(roles, block)
+    return [nobs], [mean], IdCounts.of(ids) if ids else None
 
 
-def _sample(
-    positions: Array, values: Columns, title: Mapping[str, str], index: pd.Index | None
-) -> tuple[Sample, tuple[Any, ...]]:
-    counts = np.round(as_weights(values["freq_weights"])) if "freq_weights" in values else None
-    weights = as_weights(values["weights"]) if "weights" in values else None
-    scale = 1.0
-    if weights is not None:
-        scale = float(np.average(weights / weights.max(), weights=counts) * weights.max())
-        weights = weights / scale
-
-    ways = [role for role in values if role.startswith("cluster")]
-    factorised = [pd.factorize(values[role]) for role in ways]
-    codes, ids = [way for way, _ in factorised], np.asarray(factorised[0][1]) if ways else None
-    for role, way in zip(ways, codes, strict=True):
-        if not way.any():
-            raise one_cluster(title[role])
-    if len(codes) == 2:
-        codes.append(pd.factorize(codes[0] * (codes[1].max() + 1) + codes[1])[0])
-
-    columns, groups = {}, ()
-    if "by" in values:
-        columns[GROUP], groups = pd.factorize(values["by"], sort=True)
-    block = Block(columns, positions, weights, counts, np.column_stack(codes) if codes else None)
-    sample = Sample(
-        block, Sampling(tuple(title[role] for role in ways), ids, title.get("weights"), scale), index
-    )
-    return sample, tuple(groups)
+def _learn_coding(
+    roles: Mapping[str, str],
+    names: Sequence[str],
+    shown: Block,
+    n_rows: int,
+    nobs: list[float],
+    mean_weights: list[float],
+    id_counts: IdCounts | None,
+) -> tuple[_Coding, Sampling, Census]:
+    """From rows that show every level, and the `_unit_totals` of all the blocks."""
+    scale = float(np.dot(mean_weights, np.divide(nobs, sum(nobs)))) if "weights" in roles else 1.0
+    ways = tuple(name for role, name in roles.items() if role.startswith("cluster"))
+    census = Census(n_rows, round(sum(nobs)), "freq_weights" in roles)
+    clusters, labels = list[pd.Index](), None
+    if id_counts is not None:
+        clusters, sizes = _numbered_clusters(ways, id_counts)
+        labels = _labels(shown.columns[ways[0]], clusters[0])
+        census = replace(census, cluster_sizes=sizes, n_spanning=id_counts.runs - len(sizes))
+    groups = pd.Index(pd.unique(_ids(shown.columns[roles["by"]]))).sort_values() if "by" in roles else None
+    levels = {name: _used_levels(shown.columns[name]) for name in names}
+    sampling = Sampling(ways, labels, roles.get("weights"), scale)
+    return _Coding(roles, levels, scale, clusters, groups), sampling, census
 
 
-def one_cluster(name: str) -> DataError:
-    return DataError(f"All rows are in one cluster of {name!r}. Clustering needs at least two.")
+def _numbered_clusters(ways: Sequence[str], id_counts: IdCounts) -> tuple[list[pd.Index], Array]:
+    """The ids as `_Coding` holds them, and the number of rows with each id of the first way."""
+    ids, rows = id_counts.merged()
+    if len(ways) == 1:
+        clusters, sizes = [pd.Index(ids[0])], rows
+    else:
+        (first, first_ids), (second, second_ids) = map(pd.factorize, ids)
+        clusters = [pd.Index(first_ids), pd.Index(second_ids), pd.Index(first * len(second_ids) + second)]
+        sizes = np.bincount(first, rows).astype(np.int64)
+    for name, way in zip(ways, clusters, strict=False):
+        if len(way) < 2:
+            raise DataError(f"All rows are in one cluster of {name!r}. Clustering needs at least two.")
+    return clusters, sizes
 
 
-def without_mask(values: Any) -> Column:
-    """The complete rows of a column that may have had gaps."""
-    return values if isinstance(values, np.ndarray | pd.Categorical) else values.to_numpy()
+def _weights_and_counts(roles: Mapping[str, str], block: Block) -> tuple[Array | None, Array | None]:
+    weights = as_weights(block.columns[roles["weights"]]) if "weights" in roles else None
+    counts = np.round(as_weights(block.columns[roles["freq_weights"]])) if "freq_weights" in roles else None
+    return weights, counts
 
 
-def without_unused_levels(values: Column) -> Column:
-    if (
-        isinstance(values, pd.Categorical)
-        and not np.bincount(values.codes, minlength=len(values.categories)).all()
-    ):
-        return values.remove_unused_categories()
-    return values
+def _cluster_ids(roles: Mapping[str, str], block: Block) -> list[Array]:
+    return [_ids(block.columns[name]) for role, name in roles.items() if role.startswith("cluster")]
 
 
-def _count_rows(count: int | np.integer) -> str:
-    return f"{count:,} row{'s' * int(count != 1)}"
+def _ids(values: Column) -> Array:
+    """Labels have the same codes in every part."""
+    return values.codes.astype(np.int64) if isinstance(values, pd.Categorical) else values
+
+
+def _labels(values: Column, ids: pd.Index) -> Array:
+    """What the `_ids` of this column stand for."""
+    return np.asarray(values.categories.take(ids) if isinstance(values, pd.Categorical) else ids)
+
+
+def _used_levels(values: Column) -> pd.CategoricalDtype | None:
+    if not isinstance(values, pd.Categorical):
+        return None
+    is_used = np.bincount(values.codes, minlength=len(values.categories)) > 0
+    return values.dtype if is_used.all() else pd.CategoricalDtype(values.categories[is_used], values.ordered)

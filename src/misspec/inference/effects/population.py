@@ -9,7 +9,6 @@ import pandas as pd
 
 from misspec.core.blocks import Block, source_key
 from misspec.core.sample import Sample
-from misspec.core.stream import Streamed
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
 from misspec.formula.dates import read_as_days
 from misspec.inference.estimates import Fitted
@@ -35,14 +34,14 @@ class Population:
     def fitted(cls, fit: Fitted, variables: Variables, at: Mapping[str, Any]) -> Self:
         """A fit keeps only its design, so the columns are read again from the user's data."""
         _check(variables, at)
-        sample = fit.estimate.sample
-        if isinstance(sample, Streamed):
-            return cls(variables, sample.with_sources(variables.names), at)
-        if fit.data is None:
-            raise InferenceError("The fitted rows are not in memory. Pass the rows to use as data.")
-        columns = as_table(fit.data).read(variables.names, variables.encoder.formula.categories)[0]
+
+        def read_again() -> Columns:
+            if fit.data is None:
+                raise InferenceError("The fitted rows are not in memory. Pass the rows to use as data.")
+            return as_table(fit.data).read(variables.names, variables.encoder.formula.categories)[0]
+
         try:
-            return cls(variables, sample.map(lambda block: _with_sources(block, columns)), at)
+            return cls(variables, fit.estimate.sample.with_sources(variables.names, read_again), at)
         except IndexError as error:
             raise _changed() from error
 
@@ -67,8 +66,7 @@ class Population:
         position = max(columns, key=len, default="") + " "  # no column's name; it may be the only column
         numbered = replace(as_table({**columns, position: np.arange(count)}), index=table.index)
         rows = select_rows(numbered, [*names, position], sampling, names)
-        sample = rows.with_columns({source_key(name): rows.columns[name] for name in names})
-        return cls(variables, sample, at, count, (*notes, *rows.notes))
+        return cls(variables, rows.sample, at, count, (*notes, *rows.notes))
 
     def read(self, block: Block) -> tuple[Columns, Block]:
         """A block's variables, and the block with the designs that they make."""
@@ -92,11 +90,6 @@ class Population:
         for name, values in again.items():
             if not np.abs(values - block.columns[name]).max() <= 1e-4 * np.abs(values).max():
                 raise _changed()
-
-
-def _with_sources(block: Block, columns: Columns) -> Block:
-    sources = {source_key(name): values[block.rows] for name, values in columns.items()}
-    return replace(block, columns={**block.columns, **sources})
 
 
 def _broadcast(data: Mapping[str, Any]) -> Mapping[str, Any]:

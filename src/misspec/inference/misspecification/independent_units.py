@@ -6,7 +6,8 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.sample import Sample, Sum, add_up
+from misspec.core.sample import Sample
+from misspec.core.stream import Sum, add_up
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate

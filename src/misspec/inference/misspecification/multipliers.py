@@ -17,7 +17,7 @@ from misspec.core.blocks import Block
 from misspec.core.poisson_weights import hashes
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.resampling import seed_sequence
-from misspec.core.sample import add_up
+from misspec.core.stream import add_up
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate

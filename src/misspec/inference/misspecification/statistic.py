@@ -12,7 +12,8 @@ from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.core.quadratic_forms import Matrices
 from misspec.core.resampling import block_resampled, resampled
-from misspec.core.sample import Sample, add_up
+from misspec.core.sample import Sample
+from misspec.core.stream import add_up
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated

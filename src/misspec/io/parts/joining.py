@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from misspec.core.blocks import Block, join
 from misspec.core.executors import Workers, run_tasks
@@ -27,8 +26,6 @@ FEWEST_TASK_ROWS = 2**15
 """Smaller files share a task."""
 MOST_TASK_ROWS = 2**20
 """Larger files are divided, where they can be."""
-
-Levels = Mapping[str, pd.CategoricalDtype]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +109,6 @@ class Places:
     names: Sequence[str]
     offsets: Sequence[int]
 
-    def of(self, position: int) -> tuple[str, int]:
-        index = bisect.bisect_right(self.offsets, position) - 1
-        return self.names[index], self.offsets[index]
-
     def run(self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
         """Rows are counted through all the parts, so an error that names one is told its part."""
         try:
@@ -123,7 +116,8 @@ class Places:
         except DataError as error:
             if len(self.names) < 2 or not (row := re.search(r"data rows? ([0-9]+)", str(error))):
                 raise
-            name, offset = self.of(int(row[1]) - 1)
+            index = bisect.bisect_right(self.offsets, int(row[1]) - 1) - 1
+            name, offset = self.names[index], self.offsets[index]
             raise DataError(f"{error} Row {row[1]} is row {int(row[1]) - offset} of {name}.") from error
 
 
@@ -132,7 +126,6 @@ class Joined:
     """The blocks' columns are as `Table.read_masked` gives them, with missing values."""
 
     stream: Stream
-    levels: Levels
     notes: Notes
     workers: Workers
     places: Places
@@ -157,11 +150,9 @@ def join_parts(
 
     offsets = list(itertools.accumulate((contents.starts[-1] for _, contents in filled), initial=0))
     stream = Stream(_cuts(filled, offsets), functools.partial(_span, request, filled, offsets))
-    decisions = request.decisions
-    levels = {name: decision.levels for name, decision in decisions.items() if decision.levels is not None}
-    notes += [note for decision in decisions.values() for note in decision.notes]
+    notes += [note for decision in request.decisions.values() for note in decision.notes]
     places = Places([part.name for part in memos], offsets)
-    return Joined(stream, levels, tuple(dict.fromkeys(notes)), workers, places)
+    return Joined(stream, tuple(dict.fromkeys(notes)), workers, places)
 
 
 def _examined(

@@ -11,8 +11,9 @@ from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
 from misspec.errors import SpecificationError, listing
 from misspec.formula.factors import require_finite, with_levels
+from misspec.formula.first_pass import preview, scan_rows
 from misspec.io.data import as_table
-from misspec.io.rows import SamplingColumns, preview, scan_rows, select_rows
+from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Column, Columns, Table
 from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel

@@ -17,11 +17,12 @@ from misspec.formula.dates import labels_as_days, read_as_days
 from misspec.formula.design import Design
 from misspec.formula.expression import Factor, Lookup
 from misspec.formula.factors import evaluate_column, require_known_labels
+from misspec.formula.first_pass import scan_rows
 from misspec.formula.parser import Formula, parse_expression, parse_formula
 from misspec.formula.transforms import depends_on_other_rows
 from misspec.io.columns.levels import numbers_behind
 from misspec.io.data import as_table
-from misspec.io.rows import Rows, SamplingColumns, scan_rows
+from misspec.io.rows import Rows, SamplingColumns
 from misspec.io.table import Columns
 from misspec.models.families.family import Family, find_family
 from misspec.models.regression.aliasing import without_redundant_columns
