@@ -1,6 +1,7 @@
 """Run tasks on a Dask client or any `concurrent.futures` executor, or else on this machine's threads."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
@@ -9,10 +10,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from misspec.core.threads import Outcome, Task, in_order, in_parallel, serial_blas, thread_count, threads
+import cloudpickle
+
+from misspec.core.pickling import pack, unpack
+from misspec.core.threads import Outcome, Task, in_order, in_parallel, serial_blas, threads
 from misspec.errors import MisspecError, SpecificationError
 
 CONNECT_SECONDS = 10
+"""How long to wait for a scheduler, and then for its first worker."""
+POOL_QUEUE = 64
+"""At least so many tasks are handed to a pool at once, since it may have more workers than we have cores."""
 PARCEL_BYTES = 8_000_000
 """Dask warns of a message larger than 10 MB."""
 
@@ -106,7 +113,7 @@ def capacity(executor: Any) -> int:
     """About how many tasks can run at once."""
     if is_dask(executor):
         return max(sum(executor.nthreads().values()), 1)
-    return getattr(executor, "_max_workers", None) or thread_count()
+    return os.cpu_count() or 1  # a pool does not tell its size
 
 
 def run_tasks(
@@ -121,7 +128,7 @@ def run_tasks(
     """
     if executor is None or _is_in_task.get():
         return in_parallel(function, tasks)
-    ahead = 4 * capacity(checked(executor))
+    ahead = max(4 * capacity(checked(executor)), 0 if is_dask(executor) else POOL_QUEUE)
     if isinstance(executor, ThreadPoolExecutor):
         return in_order(lambda task: executor.submit(_run, function, task), tasks, ahead)
     return _in_other_processes(function, tasks, executor, lighten, ahead)
@@ -130,8 +137,6 @@ def run_tasks(
 def _in_other_processes(
     function: Callable[[Task], Outcome], tasks: Sequence[Task], executor: Any, lighten: Any, ahead: int
 ) -> Iterator[Outcome]:
-    from misspec.core.pickling import pack, unpack
-
     options = {"pure": False} if is_dask(executor) else {}
 
     def packed(value: Any) -> tuple[list[Any], list[Any]]:
@@ -172,17 +177,10 @@ def _run(function: Callable[[Task], Outcome], task: Task) -> Outcome:
 
 
 def _run_packed(function: list[bytes], held: list[Any], task: list[bytes], inputs: list[Any]) -> bytes:
-    import cloudpickle
-
-    from misspec.core.pickling import unpack
-
     content = b"".join(function)
     unpacked = unpack(content, held) if held else _last_function(content)
     return bytes(cloudpickle.dumps(_run(unpacked, unpack(b"".join(task), inputs))))
 
 
-@functools.lru_cache(maxsize=1)
-def _last_function(content: bytes) -> Any:
-    from misspec.core.pickling import unpack
-
-    return unpack(content)
+_last_function = functools.lru_cache(maxsize=1)(unpack)
+"""A worker is sent the same function with each task, and unpacks it once."""

@@ -10,6 +10,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 QUIET_SECONDS = 1.0
+"""Work that ends sooner shows no bar."""
 
 
 def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:

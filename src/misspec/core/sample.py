@@ -233,9 +233,8 @@ class Sample:
         elif self.n_rows <= size:
             return self
         else:
-            jitter = np.random.default_rng(0).random(
-                size
-            )  # a fixed stride could fall in step with the design
+            # A fixed stride could fall in step with the design.
+            jitter = np.random.default_rng(0).random(size)
             rows = ((np.arange(size) + jitter) * (self.n_rows / size)).astype(int)
             table = self.table.take(rows[np.diff(rows, prepend=-1) > 0])
         return Sample(Stream.of(table), self.sampling, self.index)
@@ -275,12 +274,9 @@ def _census(stream: Stream, workers: Workers) -> Census:
         clusters = None if block.clusters is None else IdCounts.of([block.clusters[:, 0]])
         return len(block), nobs, block.counts is not None, clusters
 
-    n_rows, nobs, has_counts, clusters = stream.total(count, workers, lighten=_without_rows) or (
-        0,
-        0,
-        0,
-        None,
-    )
+    if (total := stream.total(count, workers, lighten=_without_rows)) is None:
+        return Census(0, 0, False)
+    n_rows, nobs, has_counts, clusters = total
     if clusters is None:
         return Census(n_rows, round(nobs), bool(has_counts))
     (codes,), rows = clusters.merged()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+import cloudpickle
 import numpy as np
 
 from misspec.core.arrays import Array
@@ -50,8 +51,6 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         """Steps are often local functions, which plain pickle cannot save."""
-        import cloudpickle
-
         return vars(self) | {"steps": cloudpickle.dumps(self.steps)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

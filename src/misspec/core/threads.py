@@ -16,6 +16,7 @@ Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
 PARALLEL_CELLS = 1_000_000
+"""Filling an array with more cells than this is worth starting threads for."""
 
 _requested: ContextVar[int | None] = ContextVar("threads", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
@@ -23,7 +24,26 @@ _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Use at most `count` threads inside the block. Results do not depend on it."""
+    """Limit the threads that misspec uses inside a `with` block. Results do not depend on it.
+
+    Parameters
+    ----------
+    count
+        The most threads to use. Without a limit, there is one for each core that the process may use.
+
+    Returns
+    -------
+    context manager
+        It puts the earlier limit back at the end of the block.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> with ms.threads(1):
+    ...     fit = ms.fit("mdvis ~ idp", "examples/randhie.csv", "poisson")
+    >>> fit.nobs
+    20190
+    """
     if count < 1:
         raise SpecificationError(f"The number of threads must be at least 1, not {count}.")
     token = _requested.set(count)

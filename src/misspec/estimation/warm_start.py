@@ -25,8 +25,8 @@ def approach(model: Model, sample: Sample, start: Array) -> Array:
         int(min(PILOT_SHARE * sample.n_rows, 100_000)), 200 * len(start), 5000
     )
     is_large = sample.n_rows >= max(0 if model.hints.pilot_rows else PILOT_FROM, 5 * size)
-    is_costly = sample.n_rows * len(start) ** 2 >= SECANT_FROM
-    by_secant = is_costly and model.hints.has_cheap_gradient and not sample.is_streamed
+    saving = sample.n_rows * len(start) ** 2 - SECANT_PASSES * sample.reading_cost(len(start))
+    by_secant = saving >= SECANT_FROM and model.hints.has_cheap_gradient
     starts = np.vstack([start, *model.hints.other_starts(start)])
     if len(starts) == 1 and not is_large and not by_secant:
         return start

@@ -115,10 +115,6 @@ def is_stateful(factor: Factor) -> bool:
     return any(call.function in TRANSFORMS for call in factor.calls)
 
 
-def learn_in_memory(factors: Iterable[Factor], columns: Columns, counts: Array | None) -> State:
-    return learn_state(factors, lambda function: function(columns, counts), columns, counts is None)
-
-
 def learn_state(factors: Iterable[Factor], total: TableTotal, columns: Columns, is_every_row: bool) -> State:
     """`columns` holds every observation or only some. Inner calls are learnt before those that read them."""
     state: State = {}

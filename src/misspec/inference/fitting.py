@@ -122,8 +122,7 @@ def fit(  # type: ignore[misc]
     def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
         found, maxima = from_starts(bound.model, sample, starts, rng)
         fitted = Fit(found, covariance(found, cov), notes, data, maxima)
-        if sample.is_streamed:
-            _ = fitted.tic, fitted.dfs  # now, so that it can be printed once its files or workers are gone
+        sample.while_readable(lambda: (fitted.tic, fitted.dfs))  # what printing the fit needs
         return fitted
 
     # Once woken, BLAS's own threads spin against ours. They pay only in factorising a wide model's matrices.

@@ -17,7 +17,7 @@ from misspec.core.sampling import Sampling
 from misspec.core.stream import Stream, ranked_below
 from misspec.errors import DataError, SpecificationError
 from misspec.io.columns.levels import places_in, recoded
-from misspec.io.complete_rows import Dropped, as_weights, complete_rows
+from misspec.io.complete_rows import as_weights, complete_rows
 from misspec.io.memory import typed
 from misspec.io.parts.joining import Joined, Places, changed
 from misspec.io.parts.tables import is_streamed
@@ -135,12 +135,7 @@ def select_rows(
         chosen = Representatives(represent, [represent(block)])
         return dropped, _unit_totals(roles, block), chosen, [ranked_below(pool_share, block)]
 
-    dropped, totals, chosen, held = joined.stream.total(survey, joined.workers) or (
-        Dropped(),
-        None,
-        None,
-        None,
-    )
+    dropped, totals, chosen, held = joined.stream.total(survey, joined.workers)
     notes = (*joined.notes, *dropped.notes())
     if is_kept:
         shown, stream = held[0], Stream.of(held[0])

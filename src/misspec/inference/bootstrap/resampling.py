@@ -12,7 +12,7 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import cannot_simulate
 from misspec.core.matrices import scaled_inverse
 from misspec.core.progress import progress
-from misspec.core.resampling import block_resampled, over_batches, resampled
+from misspec.core.resampling import block_resampled, over_batches, resampled, resampling_scheme
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted_sum
 from misspec.core.units import Units, total_over_units
@@ -65,7 +65,7 @@ class Resampling:
         sample = self.estimate.sample
         if self.method == "model":
             return "data sets simulated from the model"
-        kind = "Poisson-weight resamples" if sample.is_streamed else "resamples"
+        kind = resampling_scheme(sample).name
         if self.method == "blocks":
             return f"{kind} of moving blocks of {self.block_length:,} rows"
         if sample.sampling.clusters:

@@ -40,8 +40,14 @@ def side_by_side(first: Sample, second: Sample, numbering: Array | None) -> Samp
     second = _renumbered(second, numbering)
     if len(first.sampling.clusters) != len(second.sampling.clusters):
         raise _different_clusters(first, second)
-    if first.n_rows != second.n_rows or not (first.is_streamed or second.is_streamed):
-        _require_same_rows(*_rows_used(first, second))
+    try:
+        return _with_same_sampling(first, second)
+    except InferenceError:
+        _require_same_rows(*_rows_used(first, second))  # the likeliest cause, which takes a pass to describe
+        raise
+
+
+def _with_same_sampling(first: Sample, second: Sample) -> Sample:
     clusters_error = _different_clusters(first, second)
     if first.sampling.clusters and first.n_units != second.n_units and len(first.sampling.clusters) == 1:
         raise clusters_error

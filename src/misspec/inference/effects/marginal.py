@@ -1,7 +1,7 @@
 """Predictions, average marginal effects and contrasts, with the fit's own robust errors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -231,10 +231,11 @@ def _population(fit: Fitted, mean: Mean, data: Any, at: Any, weights: Any, is_av
 
 def _typical(fit: Fitted, population: Population) -> Population:
     """What kind a variable is, and its scale, are best judged on the fitted rows."""
-    if population.n_given is None or fit.estimate.sample.is_streamed:
+    if population.n_given is None or not fit.estimate.sample.fits_in_memory:
         return population
     try:
-        return Population.fitted(fit, population.variables, {})
+        fitted = Population.fitted(fit, population.variables, {})
+        return replace(fitted, sample=fitted.sample.held())
     except (MisspecError, OSError):
         return population
 

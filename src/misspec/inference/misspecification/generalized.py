@@ -9,7 +9,7 @@ import numpy as np
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.quadratic_forms import Matrices
-from misspec.core.resampling import seed_sequence
+from misspec.core.resampling import resampling_scheme, seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
 from misspec.inference import calibration
@@ -155,8 +155,7 @@ def _with_statistic(
         count = max(len(resamples.found[: statistic.n_resamples]), 2)
         asymptotic = f_pvalue(value * (count - df) / (df * (count - 1)), df, count - df)
         notes += resamples.notes("Resamples")
-        if estimate.sample.is_streamed:
-            notes += ("The rows are streamed, so the resamples have Poisson weights.",)
+        notes += resampling_scheme(estimate.sample).notes
     else:
         value = statistic.of(estimate.sample, estimate.theta[None], sums, rng)[0]
         asymptotic = chi2_pvalue(value, df)

@@ -17,9 +17,6 @@ from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.inference import calibration
 from misspec.inference.monte_carlo import TIED, Replicates, children
 
-HELD_ROWS = 20_000
-"""A stream of up to this many rows is read into memory."""
-
 Measure = Callable[[Sample, Array, np.random.Generator], Array]
 """Gives statistics of shape (R, m) from a batch of data sets and their estimates."""
 
@@ -50,7 +47,7 @@ def obstacle(estimate: Estimate) -> str | None:
         return "The model cannot simulate the sampling that the weights stand for."
     if reason := cannot_simulate(model := estimate.model):
         return reason
-    if sample.is_streamed and sample.n_rows > HELD_ROWS and not simulator_of(model).simulates_rows_alone:
+    if not (sample.fits_in_memory or simulator_of(model).simulates_rows_alone):
         return "The model simulates from all the rows at once, but these are streamed."
     return None
 
@@ -67,10 +64,7 @@ def is_wide(estimate: Estimate) -> bool:
 
 def written_out(estimate: Estimate) -> Estimate:
     """A row for each observation, and in memory if there are few, as they will be read many times."""
-    sample = estimate.sample
-    if sample.is_streamed and sample.n_rows <= HELD_ROWS:
-        estimate = replace(estimate, sample=sample.thinned(HELD_ROWS))
-    return expanded(estimate)
+    return expanded(replace(estimate, sample=estimate.sample.held()))
 
 
 def checked_count(n_simulations: int) -> int:

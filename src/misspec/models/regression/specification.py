@@ -125,10 +125,12 @@ def _check_dates(formula: Formula, columns: Columns) -> None:
 
 def _row_dependent(factors: Sequence[Factor], rows: Rows) -> tuple[Factor, ...]:
     found = tuple(factor for factor in factors if depends_on_other_rows(factor, rows.columns, rows.state))
-    if found and rows.sample.is_streamed:
-        raise SpecificationError(
-            f"{found[0].expr} cannot be used on streamed data, because its value in one row depends on "
-            "other rows. Use center(), scale(), poly() or bs(), or write the constant as a number."
+    if found:
+        rows.sample.require_table(
+            SpecificationError(
+                f"{found[0].expr} cannot be used on streamed data, because its value in one row depends on "
+                "other rows. Use center(), scale(), poly() or bs(), or write the constant as a number."
+            )
         )
     return found
 
