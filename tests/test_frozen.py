@@ -1,6 +1,7 @@
 """A fit keeps its functions as they were when fitted, and two different functions never share code."""
 
 import dataclasses
+import enum
 import functools
 import importlib
 import multiprocessing
@@ -8,6 +9,7 @@ import os
 import pickle
 import sys
 import threading
+import typing
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
@@ -143,6 +145,10 @@ def a_class_attribute():
     return lambda x: Settings.factor * x, functools.partial(setattr, Settings, "factor")
 
 
+def a_callable():
+    return Base(), set_to
+
+
 def an_inherited_call():
     return Derived(), set_to
 
@@ -163,7 +169,7 @@ def a_callback():
 
 
 FORMS = [a_global, a_closure, an_array, a_table, a_default, a_partial, a_method, a_delegate]
-FORMS += [a_class_attribute, an_inherited_call, a_jitted_function, a_loop_body, a_callback]
+FORMS += [a_class_attribute, a_callable, a_jitted_function, a_loop_body, a_callback]
 
 
 def as_likelihood(times):
@@ -203,13 +209,138 @@ def test_a_change_reaches_new_fits_and_not_old_ones(form, kind):
 
 
 @pytest.mark.parametrize("kind", [as_likelihood, as_family])
-@pytest.mark.parametrize("form", [an_inherited_call, a_jitted_function, a_callback])
+@pytest.mark.parametrize("form", [a_global, a_jitted_function, a_callback])
 def test_a_worker_gets_the_function_as_it_was_fitted(form, kind, pool):
     set_to(3.0)  # a worker that imported this module would see 1
     fit = kind(form()[0])()
     expected = later_work(fit)
     set_to(2.0)
     assert_allclose(later_work(fit, executor=pool), expected)
+
+
+class Pair(typing.NamedTuple):
+    def times(self, x):
+        return scaled(x)
+
+
+class Mode(enum.Enum):
+    PLAIN = 1
+
+    def times(self, x):
+        return scaled(x)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    def times(self, x):
+        return scaled(x)
+
+
+def by_import(x):
+    import test_frozen
+
+    return test_frozen.SETTING * x
+
+
+HIDDEN = [Derived(), lambda x: Pair().times(x), lambda x: Mode.PLAIN.times(x), lambda x: Slotted().times(x)]
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+@pytest.mark.parametrize("times", [*HIDDEN, by_import, with_rule(by_import)])
+def test_a_change_that_the_copy_does_not_hold_is_refused(times, kind):
+    fit = kind(times)()
+    expected = later_work(fit)
+    set_to(2.0)
+    for each in (fit, pickle.loads(pickle.dumps(fit))):
+        with pytest.raises(ms.SpecificationError, match=r"changed since it was fitted.*fit again"):
+            later_work(each)
+    set_to(1.0)
+    assert_allclose(later_work(fit), expected)
+
+
+@pytest.mark.parametrize("times", HIDDEN)
+def test_a_log_likelihood_is_held_by_its_trace(times):
+    fit, plain = as_likelihood(times)(), as_likelihood(lambda x: x)()
+    set_to(2.0)
+    assert_allclose(ms.bootstrap(fit, 20).draws, ms.bootstrap(plain, 20).draws)
+
+
+def test_a_change_is_seen_where_the_probe_does_not_reach():
+    fit = ms.fit(
+        "y ~ x",
+        DATA,
+        ms.Family("capped", lambda y, eta: -((y - eta) ** 2), mean=lambda eta: np.minimum(eta, 50 * SETTING)),
+    )
+    set_to(2.0)
+    assert_allclose(fit.predict({"x": [1000.0]})["estimate"], 50)
+
+
+def test_a_simulator_with_its_own_random_numbers_runs_until_it_is_changed():
+    rng, calls = np.random.default_rng(0), []
+
+    def simulate(p, data, unused):
+        calls.append(1)
+        return {"y": scaled(rng.normal(size=len(data["y"])))}
+
+    fit = ms.fit(ms.Likelihood(lambda p, row: -((row["y"] - p["a"]) ** 2), {"a": 0.0}, simulate), DATA)
+    calls.clear()
+    assert len(later_work(fit)) == len(calls) == 20
+    set_to(2.0)
+    with pytest.raises(ms.SpecificationError, match="simulate has changed"):
+        later_work(fit)
+
+
+def ordinary_code():
+    """Functions that give 2, unless they are run as copies."""
+
+    class Link:
+        known: typing.ClassVar = {}
+
+        def __init_subclass__(cls):
+            Link.known[cls.name] = cls
+
+        @functools.cached_property
+        def k(self):
+            return 1.0
+
+    class Log(Link):
+        name = "log"
+
+    def through_a_view():
+        top[:] = 1.0
+        total = work.sum()
+        work[:] = 0.0
+        return total
+
+    link, work, table, name = Log(), np.zeros((2, 2)), pd.DataFrame({"a": [0.5, 3.0, 4.0]}), "SETTING"
+    link.k, top, table.scale_ = 2.0, work[0], 2.0
+    is_link = functools.cache(lambda each: isinstance(each, Link))
+    return [
+        *(lambda: link.k, lambda: 2.0 * is_link(link), lambda: 2.0 * len(Link.known), through_a_view),
+        *(lambda: table.scale_, lambda: len(table.query("a > @SETTING")), lambda: 2 * globals()[name]),
+    ]
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+@pytest.mark.parametrize("two", ordinary_code())
+def test_code_that_nobody_changes_runs_as_it_is(two, kind):
+    assert_allclose(later_work(kind(lambda x: float(two()) * x)()), later_work(kind(lambda x: 2.0 * x)()))
+
+
+def test_an_object_may_keep_its_own_fits():
+    class Keeper:
+        def __init__(self):
+            self.fits = []
+
+        def times(self, x):
+            return 1.0 * x
+
+    keeper = Keeper()
+    for kind in [as_likelihood, as_family] * 4:
+        keeper.fits.append(kind(keeper.times)())
+    saved = pickle.dumps(keeper.fits[-1])
+    assert len(saved) < 50 * len(pickle.dumps(as_family(scaled)()))
+    assert_allclose(later_work(pickle.loads(saved)), later_work(keeper.fits[-1]))
 
 
 def setting_as_pvalue(fit):
@@ -300,7 +431,7 @@ def test_a_function_that_differs_after_unpickling_is_refused(monkeypatch):
     monkeypatch.setenv("FACTOR", "1")
     saved = pickle.dumps(as_likelihood(lambda x: float(os.getenv("FACTOR")) * x)())
     monkeypatch.setenv("FACTOR", "2")
-    with pytest.raises(ms.SpecificationError, match="not what it was when fitted"):
+    with pytest.raises(ms.SpecificationError, match="changed since it was fitted"):
         later_work(pickle.loads(saved))
 
 

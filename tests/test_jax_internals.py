@@ -1,4 +1,4 @@
-"""What models/jaxprs.py assumes of JAX's internals, and that misspec does without JAX where it can."""
+"""What autodiff/jaxprs.py assumes of JAX's internals, and that misspec does without JAX where it can."""
 
 import ast
 import subprocess
@@ -19,7 +19,7 @@ POINT = np.array([0.3, 0.7])
 
 
 def recorded(function):
-    return jaxprs.Recording(function, (POINT,), source=None)
+    return jaxprs.Recording(function, (POINT,))
 
 
 def nested(step):
@@ -82,6 +82,15 @@ def test_lookups_rules_and_callbacks_are_seen():
     assert recorded(nested(reverse)).has_reverse_rule
     assert recorded(lambda x: jax.pure_callback(np.exp, x, x)[0]).calls_python
     assert recorded(lambda x: x[x.argmax()]).has_lookups
+
+
+def test_inner_functions_and_callbacks_are_found():
+    assert recorded(nested(jnp.exp)).has_inner_functions
+    assert recorded(jax.jit(lambda x: x.sum())).has_inner_functions
+    assert not recorded(lambda x: stats.norm.logcdf(x).sum()).has_inner_functions
+    ((callback, (kind,)),) = recorded(lambda x: jax.pure_callback(np.exp, x, x)[0]).callbacks
+    assert kind.shape == POINT.shape
+    assert_allclose(callback(POINT), [np.exp(POINT)])
 
 
 @pytest.mark.parametrize("step", [jnp.sqrt, lambda x: x**0.5, lambda x: special.ndtr(jnp.log(x))])

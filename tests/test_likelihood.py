@@ -402,3 +402,14 @@ assert state() == before
 assert jnp.ones(1).dtype == np.float32
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["log scale", "log precision"])
+@pytest.mark.parametrize("units", [1e-9, 1e5, 1e9, 1e15])
+def test_a_log_scale_may_start_in_other_units(data, units, sign):
+    def loglik(p, row):
+        return jax.scipy.stats.logistic.logpdf(row["x"], p["a"] + p["b"] * row["w"], jnp.exp(sign * p["s"]))
+
+    model = ms.Likelihood(loglik, {"a": 0.0, "b": 0.0, "s": 0.0})
+    scaled = ms.fit(model, data.assign(x=data.x * units))
+    assert scaled.params["b"] == pytest.approx(units * ms.fit(model, data).params["b"])

@@ -1,94 +1,151 @@
-"""A user's function as it was at one moment, here and in any process that it is sent to."""
+"""A user's function as it was at a fit, here and in any process that it is sent to.
 
+The user's own function runs for as long as it is unchanged. After that a shallow copy runs, if it gives
+what the function gave on a small probe. Otherwise the work is refused.
+"""
+
+import copy
 import functools
-import io
 import pickle
-from collections.abc import Callable
-from types import FunctionType, MethodType
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
-from misspec.core.optional_jax import float64, load_jax, loaded_jax
-from misspec.core.snapshot import Snapshot, is_users, plain_recipe
-from misspec.errors import SpecificationError, first_line
+from misspec.core.arrays import Array
+from misspec.core.optional_jax import float64, is_jax_array
+from misspec.core.pickling import UNPICKLABLE, dumps
+from misspec.core.snapshot import Snapshot
+from misspec.errors import SpecificationError
+
+Function = Callable[..., Any]
+Probe = Callable[[Function], Any]
+"""Calls a function on small, fixed arguments. It must be picklable."""
+Outputs = list[Array] | None
+"""What a probe gave, or None if it failed."""
+
+PROBE_ROWS = 200
+"""How many rows a probe has. A simulator of 0s and 1s needs many to show a change."""
+SAME_OUTPUT = 1e-10
+"""The relative difference in a probe's outputs that another machine's rounding may explain."""
+CHANGED = (
+    "has changed since it was fitted: something that it reads has another value, or differs in this process. "
+    "Put that value back, or fit again."
+)
+"""The end of the refusal."""
+
+_is_pickling: ContextVar[bool] = ContextVar("is_pickling", default=False)
 
 
 class Frozen:
-    """A private copy of a function, which later changes to what it reads cannot reach."""
+    """A function that behaves as it did when this was made, or else refuses to run."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.original = function
-        try:
-            snapshot = Snapshot(function)
-            self.function: Callable[..., Any] = snapshot.copy()
-        except Exception as error:
-            raise SpecificationError(
-                "A fit keeps a copy of your function, but something that it reads cannot be copied "
-                f"({type(error).__name__}: {first_line(error)}). Take the numbers that it needs out of that "
-                "object beforehand."
-            ) from error
-        self.key = snapshot.key
-        """Equal for copies of the same code in the same state."""
+    def __init__(self, function: Function, probe: Probe | None = None) -> None:
+        self.original, self._probe = function, probe
+        self._outputs = self._probed(function)
+        self._snapshot: Snapshot | None = Snapshot(function)
+        self._versions: tuple[Function, ...] = (function, self._snapshot.copy)
+        if not is_same_output(self._probed(function), self._outputs):  # it has random numbers of its own
+            self._outputs = None
+        self.ignore_own_writes()
+
+    def versions(self) -> tuple[Function, ...]:
+        """The functions that may behave as it did, the likeliest first."""
+        if self._snapshot is None or not self._snapshot.has_changed():
+            return self._versions
+        return () if self._probe and self._outputs is None else self._versions[::-1]
+
+    def current(self) -> Function:
+        """The version that passes the probe. In a loop, ask for it once."""
+        for function in self.versions():
+            if self._outputs is None or is_same_output(self._probed(function), self._outputs):
+                return functools.partial(self._call, function)
+        name = getattr(self.original, "__name__", "<lambda>")
+        raise SpecificationError(f"Your function {name} {CHANGED}")
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.current()(*arguments, **named)
+
+    def ignore_own_writes(self) -> None:
+        if self._snapshot is not None:
+            self._snapshot.ignore_own_writes()
+
+    def _call(self, function: Function, /, *arguments: Any, **named: Any) -> Any:
         """Any use of JAX is in float64, and an array of JAX's comes back as one of NumPy's."""
         with float64():
-            value = self.function(*arguments, **named)
-        return np.asarray(value) if _is_jax_array(value) else value
+            value = function(*arguments, **named)
+        if function is self.original:
+            self.ignore_own_writes()
+        return np.asarray(value) if is_jax_array(value) else value
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._pickled,)
+    def _probed(self, function: Function) -> Outputs:
+        return outputs_of(functools.partial(self._probe, function)) if self._probe else None
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A fit that the function reaches goes without its own functions, which may reach this fit again."""
+        return dumps(()) if _is_pickling.get() else self._pickled, self._probe, self._outputs
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        content, self._probe, self._outputs = state
+        self._snapshot, self._versions = None, _unpickled(content)
+        self.original = self._versions[-1] if self._versions else _left_out
 
     @functools.cached_property
     def _pickled(self) -> bytes:
-        """If the copy holds a lock or the like, an unchanged original may still go by its name."""
+        """The copy goes first, since the original may go by its name, and so without its globals."""
+        versions = self.versions()
+        token = _is_pickling.set(True)
         try:
-            return _dumps(self.function)
-        except (TypeError, ValueError, pickle.PicklingError):
-            if Snapshot(self.original).key != self.key:
-                raise
-            return _dumps(self.original)
+            return dumps(tuple(sorted(versions, key=lambda each: each is self.original)))
+        except UNPICKLABLE:  # such as a lock among those globals
+            return dumps(versions[:1])
+        finally:
+            _is_pickling.reset(token)
 
 
-def is_users_function(value: Any) -> bool:
-    if isinstance(value, functools.partial):
-        return is_users_function(value.func)
-    if isinstance(value, MethodType):
-        return is_users_function(value.__func__)
-    if isinstance(value, FunctionType):
-        return is_users(value)
-    return callable(value) and not isinstance(value, type) and is_users(type(value))
+def probe_at(*arguments: Any, **named: Any) -> Probe:
+    """The probe that passes fresh copies of these arguments."""
+    return functools.partial(_call_on_copies, arguments, named)
 
 
-class PrecisePickler(cloudpickle.Pickler):
-    """A plainly pickled JAX array would come back as float32, and a `custom_vjp` not at all."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if _is_jax_array(value) and value.dtype in (np.float64, np.int64, np.complex128):
-            return _jax_array, (pickle.dumps(value),)
-        is_theirs = is_users(type(value)) or type(value) is getattr(loaded_jax(), "custom_vjp", None)
-        return (is_theirs and plain_recipe(value)) or super().reducer_override(value)
+def outputs_of(call: Callable[[], Any]) -> Outputs:
+    try:
+        with float64(), np.errstate(all="ignore"):
+            return _arrays(call())
+    except Exception:  # the arguments are made up, and a real call reports its own errors
+        return None
 
 
-def _is_jax_array(value: Any) -> bool:
-    jax = loaded_jax()
-    return jax is not None and isinstance(value, jax.Array)
+def is_same_output(now: Outputs, then: Outputs) -> bool:
+    if now is None or then is None or len(now) != len(then):
+        return now is then
+    return all(map(_is_close, now, then))
 
 
-def _jax_array(content: bytes) -> Any:
-    load_jax()
-    with float64():
-        return pickle.loads(content)
+def _is_close(now: Array, then: Array) -> bool:
+    if now.shape != then.shape or now.dtype.kind != "f" or then.dtype.kind != "f":
+        return np.array_equal(now, then)
+    return now.tobytes() == then.tobytes() or np.allclose(now, then, SAME_OUTPUT, atol=0, equal_nan=True)
 
 
-def _dumps(value: Any) -> bytes:
-    PrecisePickler(buffer := io.BytesIO()).dump(value)
-    return buffer.getvalue()
+def _arrays(value: Any) -> list[Array]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [array for each in value for array in _arrays(each)]
+    return [np.array(value)]
+
+
+def _call_on_copies(arguments: tuple[Any, ...], named: dict[str, Any], function: Function) -> Any:
+    return function(*copy.deepcopy(arguments), **copy.deepcopy(named))
+
+
+def _left_out(*arguments: Any) -> None:
+    """Stands for a function that could not be sent."""
 
 
 @functools.lru_cache(maxsize=32)
-def _unpickled(content: bytes) -> Frozen:
+def _unpickled(content: bytes) -> tuple[Function, ...]:
     """A worker is sent the same function with each task, and unpacks it once."""
-    return Frozen(pickle.loads(content))
+    return tuple(pickle.loads(content))

@@ -53,3 +53,8 @@ def float64() -> contextlib.AbstractContextManager[Any]:
     """Inside the block, any use of JAX in this thread is in double precision. It does not load JAX."""
     jax = loaded_jax()
     return jax.enable_x64(True) if jax else contextlib.nullcontext()
+
+
+def is_jax_array(value: Any) -> bool:
+    jax = loaded_jax()
+    return jax is not None and isinstance(value, jax.Array)

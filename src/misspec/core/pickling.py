@@ -4,21 +4,35 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
-from misspec.core.frozen import Frozen, PrecisePickler, is_users_function
+import cloudpickle
+import numpy as np
+
+from misspec.core.optional_jax import float64, is_jax_array, load_jax
+from misspec.core.snapshot import clone, is_plain_object, is_users, with_attributes
 from misspec.errors import SpecificationError
 
 Lighten = Callable[[Any], Any]
 """Gives a smaller object to send in place of its argument, or the argument itself."""
+UNPICKLABLE = (TypeError, ValueError, pickle.PicklingError)
+"""What pickle raises for a lock, an open file and the like."""
+READS_BY_TEXT = frozenset(("globals", "eval", "query"))
+"""A function that calls one of these may read globals that its code does not name."""
+
+
+def dumps(value: Any) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
 
 
 def pack(value: Any, lighten: Lighten | None = None) -> tuple[bytes, list[Any]]:
     """The bytes, and the Dask futures they refer to, whose values `unpack` needs."""
-    buffer = io.BytesIO()
-    packer = _Packer(buffer, lighten)
-    packer.dump(value)
-    return buffer.getvalue(), packer.futures
+    try:
+        return _Packer(lighten, sends_globals=True).packed(value)
+    except UNPICKLABLE:  # a worker can still import a function that reads such a thing
+        return _Packer(lighten, sends_globals=False).packed(value)
 
 
 def unpack(packed: bytes, values: Sequence[Any] = ()) -> Any:
@@ -31,12 +45,30 @@ def unpack(packed: bytes, values: Sequence[Any] = ()) -> Any:
         ) from error
 
 
-class _Packer(PrecisePickler):
-    def __init__(self, buffer: io.BytesIO, lighten: Lighten | None) -> None:
-        super().__init__(buffer)
-        self.lighten = lighten
+class _Pickler(cloudpickle.Pickler):
+    """A plainly pickled JAX array would come back as float32, and a `custom_vjp` not at all."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if is_jax_array(value) and value.dtype in (np.float64, np.int64, np.complex128):
+            return _jax_array, (pickle.dumps(value),)
+        trips_pickle = hasattr(type(value), "__getattr__") or hasattr(type(value), "defvjp")
+        if trips_pickle and is_plain_object(value):
+            return _blank, (type(value),), vars(value), None, None, with_attributes
+        return super().reducer_override(value)
+
+
+class _Packer(_Pickler):
+    def __init__(self, lighten: Lighten | None, sends_globals: bool) -> None:
+        self.buffer = io.BytesIO()
+        super().__init__(self.buffer)
+        self.lighten, self.sends_globals = lighten, sends_globals
+        self.clones: dict[FunctionType, FunctionType] = {}
         self.futures: list[Any] = []
         self.future_type = getattr(sys.modules.get("distributed"), "Future", ())
+
+    def packed(self, value: Any) -> tuple[bytes, list[Any]]:
+        self.dump(value)
+        return self.buffer.getvalue(), self.futures
 
     def persistent_id(self, value: Any) -> int | None:
         if not isinstance(value, self.future_type):
@@ -47,8 +79,11 @@ class _Packer(PrecisePickler):
     def reducer_override(self, value: Any) -> Any:
         if self.lighten is not None and (lighter := self.lighten(value)) is not value:
             return _itself, (lighter,)
-        if is_users_function(value):  # a worker that imported it would miss any change to its globals
-            return getattr, (Frozen(value), "function")
+        if self.sends_globals and _is_importable(value):  # imported, it would miss a change to its globals
+            twin = self.clones.setdefault(value, clone(value, value.__globals__, value.__closure__))
+            self.clones[twin] = twin
+            if twin is not value:
+                return _itself, (twin,)
         return super().reducer_override(value)
 
 
@@ -59,6 +94,22 @@ class _Unpacker(pickle.Unpickler):
 
     def persistent_load(self, place: int) -> Any:
         return self.values[place]
+
+
+def _is_importable(value: Any) -> bool:
+    if not isinstance(value, FunctionType) or value.__module__ == "__main__" or "<" in value.__qualname__:
+        return False
+    return is_users(value) and READS_BY_TEXT.isdisjoint(value.__code__.co_names)
+
+
+def _jax_array(content: bytes) -> Any:
+    load_jax()
+    with float64():
+        return pickle.loads(content)
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(kind)
 
 
 def _itself(value: Any) -> Any:

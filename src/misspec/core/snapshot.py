@@ -1,79 +1,205 @@
-"""A deep copy of a function: of the globals, closures, objects, classes and modules that it reaches.
+"""What a user's function reads at one moment: a cheap check for changes to it, and a shallow copy.
 
-The user's own code is copied. Installed libraries are shared, and so is whatever only makes sense as
-itself, such as a lock or a random generator. `copy.deepcopy` would share all functions and classes.
+Classes, libraries and large values are shared with the original. So the copy need not be the same
+program, and whoever runs it has to check that first.
 """
 
 import abc
-import copyreg
 import dis
 import functools
-import hashlib
-import importlib
-import io
-import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import PurePath
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from misspec.core.optional_jax import loaded_jax
 
-SHARED_OBJECTS = (
-    *("random.", "numpy.random.", "logging.", "tqdm.", "threading.", "queue.", "multiprocessing."),
-    *("concurrent.", "distributed.", "dask.", "jax.", "jaxlib.", "misspec.inference."),
-)
-"""The modules whose objects, other than functions, are never copied: they are live, or cannot change."""
-MODULE_IDENTITY = ("__name__", "__package__", "__file__", "__builtins__")
-"""The globals that a function needs without naming them."""
-FUNCTION_SETTINGS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
-"""What a function holds besides its code, globals and closure."""
-PICKLING_HOOKS = frozenset(("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__"))
-"""The methods by which a class says how it is to be copied."""
+MOST_COPIED_CELLS = 20_000
+"""A larger array or table is shared."""
+MOST_COPIED_VALUES = 150
+"""The most functions, objects, containers and arrays that are copied, and the longest container."""
+SCALARS = (int, float, complex, str, bytes, np.generic, type(None))
+"""The types that are compared by value."""
+METHODS = (FunctionType, staticmethod, classmethod, property)
+"""What a class holds if it is more than a list of settings."""
+CUSTOM_STATE = frozenset(("__new__", "__slots__", "__reduce__", "__reduce_ex__", "__getstate__", "__del__"))
+"""A class with one of these has objects that are more than their attributes."""
+
+Names = frozenset[str]
 
 
 class Snapshot:
-    """A value as it is at this moment. The same code in the same state gives the same `key`."""
+    """Follows a function's globals, closure and defaults, and the attributes that its code names."""
 
-    def __init__(self, value: Any) -> None:
-        writer = _Writer(buffer := io.BytesIO())
-        writer.dump(value)
-        self._n_additions = 0
-        while attributes := writer.unwritten_attributes():
-            writer.dump(attributes)
-            self._n_additions += 1
-        self._content, self._shared = buffer.getvalue(), writer.shared
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.key: list[Any] = []
+        """Equal for the same code in the same state, as far as it was followed."""
+        self._checks: list[Callable[[], bool]] = []
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._namespaces: dict[int, dict[str, Any]] = {}
+        self._stand_ins: dict[Any, SimpleNamespace] = {}
+        self.copy: Callable[..., Any] = self._copied(function, frozenset())
 
-    @functools.cached_property
-    def key(self) -> tuple[bytes, tuple[Any, ...]]:
-        shared = (each if isinstance(each, CodeType) else _Shared(each) for each in self._shared)
-        return hashlib.sha256(self._content).digest(), tuple(shared)
+    def has_changed(self) -> bool:
+        return not all(holds() for holds in self._checks)
 
-    def copy(self) -> Any:
-        reader = _Reader(io.BytesIO(self._content), self._shared)
-        value = reader.load()
-        for _ in range(self._n_additions):
-            for module, name, attribute in reader.load():
-                setattr(module, name, attribute)
-        return value
+    def ignore_own_writes(self) -> None:
+        """Call this after the function has run. What it wrote, such as a count or a cache, is no setting."""
+        self._checks = [holds for holds in self._checks if holds()]
+
+    def _read(self, get: Callable[..., Any], *where: Any, names: Names) -> Any:
+        """A copy of the value `get(*where)`, which is watched from here on."""
+        value = get(*where)
+        self._checks.append(lambda: _is_same(get(*where), value))
+        return self._copied(value, names)
+
+    def _kept(self, value: Any, copy: Any) -> Any:
+        self._copies[id(value)] = value, copy  # the value is held so that its id stays its own
+        return copy
+
+    def _copied(self, value: Any, names: Names) -> Any:
+        """`names` are all the words of the code that reads the value."""
+        kind = type(value)
+        if (kind is ModuleType or kind is type) and is_users(value):
+            return self._settings(value, names)
+        if id(value) in self._copies:
+            return self._copies[id(value)][1]
+        if issubclass(kind, SCALARS):
+            self.key.append((kind, value))
+            return value
+        copy = self._new_copy(value, names) if len(self._copies) < MOST_COPIED_VALUES else value
+        self.key.append(id(value) if copy is value else kind)
+        return self._kept(value, copy)
+
+    def _new_copy(self, value: Any, names: Names) -> Any:
+        kind, jax = type(value), loaded_jax()
+        if kind is FunctionType:
+            return self._function(value) if is_users(value) else value
+        if kind is MethodType:
+            return kind(
+                self._copied(value.__func__, names), self._copied(value.__self__, _words(value.__func__))
+            )
+        if kind is functools.partial:
+            parts = (value.func, value.args, value.keywords)
+            function, arguments, named = self._copied(parts, _words(value.func))
+            return kind(function, *arguments, **named)
+        if kind in (tuple, list, dict, set):
+            return self._container(value, names) if len(value) <= MOST_COPIED_VALUES else value
+        if kind in (np.ndarray, pd.Series, pd.DataFrame):
+            return self._array(value) if value.size <= MOST_COPIED_CELLS else value
+        if (
+            jax
+            and kind is _jitted_type(jax)
+            and hasattr(value, "__wrapped__")
+            and is_users(value.__wrapped__)
+        ):
+            return jax.jit(self._copied(value.__wrapped__, names))
+        return self._object(value, names) if is_plain_object(value) else value
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        source, names = function.__globals__, _words(function)
+        if id(source) not in self._namespaces:
+            self._namespaces[id(source)] = dict(source)
+        cells = tuple(CellType() for _ in function.__closure__ or ())
+        copy: FunctionType = self._kept(function, clone(function, self._namespaces[id(source)], cells))
+        self.key.append(function.__code__)
+        for name in sorted(_globals_in(function.__code__) & source.keys()):
+            copy.__globals__[name] = self._read(source.get, name, names=names)
+        for cell, original in zip(cells, function.__closure__ or (), strict=True):
+            cell.cell_contents = self._read(_contents, original, names=names)
+        for name in ("__defaults__", "__kwdefaults__"):
+            setattr(copy, name, self._read(getattr, function, name, names=names))
+        return copy
+
+    def _container(self, value: Any, names: Names) -> Any:
+        self._kept(value, value)  # one that holds itself is followed once
+        held = _items(value)
+        self._checks.append(lambda: len(now := _items(value)) == len(held) and all(map(_is_same, now, held)))
+        if isinstance(value, dict):
+            self.key += value
+            return {key: self._copied(each, names) for key, each in value.items()}
+        return type(value)(self._copied(each, names) for each in value)
+
+    def _array(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            content = value.tobytes()
+            self._checks.append(lambda: value.tobytes() == content)
+            self.key.append((value.shape, content))
+        else:
+            self._checks.append(functools.partial(value.copy().equals, value))
+            self.key.append(object())
+        return value.copy()
+
+    def _settings(self, holder: Any, names: Names) -> Any:
+        """A module, or a class without methods, is replaced by those of its attributes that are named."""
+        stand_in = self._stand_ins.setdefault(holder, SimpleNamespace())
+        own, values = vars(holder), vars(stand_in)
+        new = sorted((names & own.keys()) - values.keys())
+        values.update(dict.fromkeys(new))  # two modules may import each other
+        values.update({name: self._read(own.get, name, names=names) for name in new})
+        self.key.append(holder)
+        has_methods = isinstance(holder, type) and any(isinstance(each, METHODS) for each in own.values())
+        return stand_in if values and not has_methods else holder
+
+    def _object(self, value: Any, names: Names) -> Any:
+        """An object of the same class, which holds its own copies of the methods that are named."""
+        copy = self._kept(value, with_attributes(object.__new__(type(value)), vars(value)))
+        inherited = {name: each for base in type(value).__mro__[-2::-1] for name, each in vars(base).items()}
+        names |= {"__call__", "__getattr__"}
+        while more := {word for name in names for word in _words(inherited.get(name))} - names:
+            names |= more
+        if not is_users(type(value)):  # one of JAX's, which holds a function and its rules
+            names |= {name for name, each in vars(value).items() if callable(each)}
+        for name in sorted(names):
+            if name in vars(value):
+                vars(copy)[name] = self._read(vars(value).get, name, names=names)
+            elif isinstance(inherited.get(name), FunctionType) and is_users(type(value)):
+                vars(copy)[name] = MethodType(self._copied(inherited[name], names), copy)
+            elif name in inherited and not hasattr(inherited[name], "__get__"):
+                vars(copy)[name] = self._read(getattr, value, name, None, names=names)
+        if call := vars(copy).get("__call__"):  # Python would look for it in the class
+            return with_attributes(functools.partial(call), vars(copy))
+        return copy
+
+
+def clone(function: FunctionType, namespace: dict[str, Any], closure: Any) -> FunctionType:
+    """Another function with the same code and defaults, which pickle cannot find by its name."""
+    copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    vars(copy).update(vars(function))
+    return copy
+
+
+def with_attributes(target: Any, attributes: dict[str, Any]) -> Any:
+    vars(target).update(attributes)
+    return target
+
+
+def is_plain_object(value: Any) -> bool:
+    """Whether it is nothing but its attributes."""
+    kind, jax = type(value), loaded_jax()
+    if jax and kind in (jax.custom_jvp, jax.custom_vjp):
+        return True
+    bases = [base for base in kind.__mro__ if base not in (object, abc.ABC)]
+    is_plain = all(is_users(base) and CUSTOM_STATE.isdisjoint(vars(base)) for base in bases)
+    return bool(kind.__dictoffset__) and is_plain
 
 
 def is_users(definition: Any) -> bool:
-    """Whether a function or class is from the user's own files or session, and not from a library."""
+    """Whether a function, class or module is from the user's own files, and not from a library."""
     if isinstance(definition, FunctionType):
         name = definition.__globals__.get("__name__")
     else:
-        name = definition.__module__
-    return name not in sys.modules or _is_users_module(sys.modules[name])
-
-
-def _is_users_module(module: ModuleType) -> bool:
-    name = module.__name__
-    if name == "__main__" or sys.modules.get(name) is not module:
+        name = getattr(definition, "__name__" if isinstance(definition, ModuleType) else "__module__", None)
+    if name == "__main__" or name not in sys.modules:
         return True
-    place = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
+    module = vars(sys.modules[name])
+    place = module.get("__file__") or next(iter(module.get("__path__", ())), None)
     return place is not None and name.partition(".")[0] != "misspec" and not _is_installed(place)
 
 
@@ -84,214 +210,40 @@ def _is_installed(place: str) -> bool:
     return is_package or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-class _Shared:
-    """Marks a value that is not to be copied. It is equal only to a mark of the same object."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Shared) and other.value is self.value
+@functools.cache
+def _jitted_type(jax: Any) -> type:
+    return type(jax.jit(abs))
 
 
-class _ModuleCopy:
-    """Holds the attributes that the copied code names. Any other comes from the module itself."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(importlib.import_module(self.__name__), name)
+def _is_same(now: Any, then: Any) -> bool:
+    return now is then or (type(now) is type(then) and isinstance(now, SCALARS) and bool(now == then))
 
 
-class _Writer(pickle.Pickler):
-    def __init__(self, buffer: io.BytesIO) -> None:
-        super().__init__(buffer, pickle.HIGHEST_PROTOCOL)
-        self.shared: list[Any] = []
-        self._names: set[str] = set()
-        self._modules: dict[ModuleType, set[str]] = {}
-        self._namespaces: dict[int, dict[str, Any]] = {}
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
-    def persistent_id(self, value: Any) -> int | None:
-        """Shared values are referred to by their place in a list."""
-        if type(value) is _Shared:
-            self.shared.append(value.value)
-            return len(self.shared) - 1
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # the variable has no value yet
         return None
 
-    def reducer_override(self, value: Any) -> Any:
-        """Pickle calls this for all but numbers, text and the plain containers."""
-        if value is _itself:
-            return NotImplemented
-        return self._recipe(value) or (_itself, (_Shared(value),))
 
-    def unwritten_attributes(self) -> list[tuple[ModuleType, str, Any]]:
-        """Those attributes of the user's modules whose names appear in any code that has been copied."""
-        found = []
-        for module, written in self._modules.items():
-            names = sorted(self._names.intersection(vars(module)) - written)
-            found += [(module, name, vars(module)[name]) for name in names]
-            written.update(names)
-        return found
-
-    def _recipe(self, value: Any) -> tuple[Any, ...] | None:
-        """How to copy the value, in the form of `__reduce__`, or None if it is to be shared."""
-        kind = type(value)
-        if kind is FunctionType:
-            return self._function_recipe(value)
-        if kind is CellType and value != CellType():
-            return CellType, (), {"cell_contents": value.cell_contents}, None, None, _set_attributes
-        if kind is MethodType:
-            return kind, (value.__func__, value.__self__)
-        if kind in (staticmethod, classmethod):
-            return kind, (value.__func__,)
-        if kind is property:
-            return kind, (value.fget, value.fset, value.fdel)
-        if kind is functools.cached_property:
-            return property, (value.func,)
-        if issubclass(kind, type):
-            return _class_recipe(value) if _is_plain_class(value) else None
-        if issubclass(kind, ModuleType):
-            if not _is_users_module(value):
-                return None
-            self._modules[value] = set()
-            return _ModuleCopy, (value.__name__,)
-        return None if _is_shared(value) else plain_recipe(value) or _object_recipe(value)
-
-    def _function_recipe(self, function: FunctionType) -> tuple[Any, ...] | None:
-        """A library's function is copied only if it may wrap one of the user's, as those from `vmap` do."""
-        code, source = function.__code__, function.__globals__
-        if is_users(function):
-            used, names = _names_in(code)
-            self._names |= names
-            blank = {name: _Shared(source[name]) for name in MODULE_IDENTITY if name in source}
-            namespace: Any = self._namespaces.setdefault(id(source), blank)
-            if "globals" in used or "eval" in used:
-                used = used | names
-            values = {name: source[name] for name in sorted(used) if name in source}
-        elif function.__closure__ and not _is_in_library(function):
-            namespace, values = _Shared(source), {}
-        else:
-            return None
-        settings = {name: getattr(function, name) for name in FUNCTION_SETTINGS}
-        arguments = _Shared(code), namespace, function.__closure__
-        return _function, arguments, (values, settings), None, None, _fill_function
+def _codes(code: CodeType) -> list[CodeType]:
+    """The code, and that of its inner functions."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [code, *(nested for each in inner for nested in _codes(each))]
 
 
-class _Reader(pickle.Unpickler):
-    def __init__(self, buffer: io.BytesIO, shared: list[Any]) -> None:
-        super().__init__(buffer)
-        self._shared = shared
-
-    def persistent_load(self, place: Any) -> Any:
-        return self._shared[place]
+def _words(function: Any) -> Names:
+    """The names of the globals and attributes that a function or property uses."""
+    function = function.fget if isinstance(function, property) else function
+    codes = _codes(function.__code__) if isinstance(function, FunctionType) else []
+    return frozenset(name for code in codes for name in code.co_names if not name.startswith("__"))
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that the code and its inner functions use, and every word that could name an attribute."""
-    codes = list(_with_inner(code))
-    steps = (step for each in codes for step in dis.get_instructions(each))
-    used = frozenset(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME")))
-    words = (word for each in codes for word in (*each.co_names, *each.co_consts))
-    return used, frozenset(word for word in words if isinstance(word, str) and not word.startswith("__"))
-
-
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
-
-
-def _is_in_library(function: Any) -> bool:
-    """Whether a library offers this very object under its name, as it does `jnp.exp`."""
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    if module is None or _is_users_module(module):
-        return False
-    return vars(module).get(getattr(function, "__name__", "")) is function
-
-
-def _is_shared(value: Any) -> bool:
-    if is_users(type(value)):
-        return False
-    return (
-        _is_in_library(value) if callable(value) else f"{type(value).__module__}.".startswith(SHARED_OBJECTS)
-    )
-
-
-def _is_plain_class(kind: type) -> bool:
-    """Whether it is the user's, and a copy would serve: no library's base class or registry knows it."""
-    if type(kind) not in (type, abc.ABCMeta) or "__slots__" in vars(kind):
-        return False
-    if not is_users(kind) or not all(is_users(base) or base in (abc.ABC, object) for base in kind.__mro__):
-        return False
-    jax = loaded_jax()
-    return not (jax and jax.tree_util.is_tree_node(kind))
-
-
-def _class_recipe(kind: type) -> tuple[Any, ...]:
-    """Python's own entries, such as a dataclass's fields, are shared unless they are methods."""
-    attributes = {
-        name: _Shared(value) if name.startswith("__") and not isinstance(value, FunctionType) else value
-        for name, value in vars(kind).items()
-        if name not in ("__dict__", "__weakref__", "__slotnames__", "_abc_impl")
-    }
-    return type(kind), (kind.__name__, kind.__bases__, {}), attributes, None, None, _set_attributes
-
-
-def _object_recipe(value: Any) -> tuple[Any, ...] | None:
-    reduce = copyreg.dispatch_table.get(type(value))
-    try:
-        recipe = reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    except Exception:  # each library refuses in its own way
-        return None
-    return None if isinstance(recipe, str) else recipe
-
-
-def plain_recipe(value: Any) -> tuple[Any, ...] | None:
-    """For an object that is only its attributes, but whose `__getattr__` or `__new__` would trip pickle."""
-    kind: Any = type(value)
-    new = kind.__new__
-    n_required = (
-        new.__code__.co_argcount - len(new.__defaults__ or ()) if isinstance(new, FunctionType) else 1
-    )
-    if n_required <= 1 and not isinstance(getattr(kind, "__getattr__", None), FunctionType):
-        return None
-    for base in map(vars, kind.__mro__[:-1]):
-        is_native = isinstance(base.get("__new__"), BuiltinFunctionType)
-        if is_native or base.get("__slots__") or not PICKLING_HOOKS.isdisjoint(base):
-            return None
-    return (_blank, (kind,), vars(value), None, None, _fill_object) if kind.__dictoffset__ else None
-
-
-def _itself(value: Any) -> Any:
-    return value
-
-
-def _function(code: CodeType, namespace: dict[str, Any], closure: Any) -> FunctionType:
-    return FunctionType(code, namespace, closure=closure)
-
-
-def _fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-    values, settings = state
-    function.__globals__.update(values)
-    _set_attributes(function, settings)
-
-
-def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:
-    for name, value in attributes.items():
-        setattr(target, name, value)
-
-
-def _blank(kind: type) -> Any:
-    return object.__new__(kind)
-
-
-def _fill_object(target: Any, attributes: dict[str, Any]) -> None:
-    vars(target).update(attributes)
+def _globals_in(code: CodeType) -> Names:
+    steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+    return frozenset(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))

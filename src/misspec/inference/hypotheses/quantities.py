@@ -11,7 +11,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.differences import central_difference
-from misspec.core.frozen import Frozen
+from misspec.core.frozen import Frozen, probe_at
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.parsing import parse_expression, parse_hypothesis
@@ -144,9 +144,10 @@ def _linear_label(row: Array, names: tuple[str, ...]) -> str:
 
 def _from_function(fit: Estimates, function: Callable[[pd.Series], Any]) -> Quantities:
     name = getattr(function, "__name__", "f").replace("<lambda>", "f")
-    call = functools.partial(_called, Frozen(function), pd.Index(fit.names))  # intervals call it later
-    centre = call(fit.values)
-    at = functools.partial(_function_values, call, len(centre))
+    names = pd.Index(fit.names)
+    frozen = Frozen(function, probe_at(pd.Series(fit.values, names)))  # intervals call it later
+    centre = _called(frozen, names, fit.values)
+    at = functools.partial(_function_values, frozen, names, len(centre))
     unnamed = [name] if len(centre) == 1 else [f"{name}[{i}]" for i in range(len(centre))]
     labels = unnamed if isinstance(centre.index, pd.RangeIndex) else map(str, centre.index)
     return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at, fit.values), at)
@@ -161,12 +162,12 @@ def _called(function: Callable[[pd.Series], Any], names: pd.Index, params: Array
     return pd.Series(value if isinstance(value, pd.Series | Mapping) else np.ravel(value), dtype=float)
 
 
-def _function_values(call: Callable[[Array], pd.Series], size: int, params: Array) -> Array:
+def _function_values(frozen: Frozen, names: pd.Index, size: int, params: Array) -> Array:
     """Outside its domain a function is NaN, also where Python's own arithmetic would raise."""
-    values = np.full((len(params), size), np.nan)
+    function, values = frozen.current(), np.full((len(params), size), np.nan)
     for own, row in zip(values, params, strict=True):
         with contextlib.suppress(ArithmeticError, ValueError, TypeError):
-            own[:] = call(row)
+            own[:] = _called(function, names, row)
     return values
 
 

@@ -84,8 +84,8 @@ class _UserTest(Traced):
     def examples(self) -> tuple[Array, Array]:
         return np.eye(self.k), np.eye(self.k)
 
-    def apply(self, *arguments: Any) -> Any:
-        return load_jax().numpy.asarray(self.frozen.function(*arguments), dtype=float).ravel()
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return load_jax().numpy.asarray(function(*arguments), dtype=float).ravel()
 
 
 def _with_slopes(function: Callable[..., Any], is_reverse: bool) -> Callable[..., Any]:

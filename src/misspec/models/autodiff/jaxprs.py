@@ -5,7 +5,7 @@ Each fact that is assumed here has a test in tests/test_jax_internals.py.
 
 import functools
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,20 +28,21 @@ LAPACK = frozenset(
 class Recording:
     """A function's arithmetic on arguments of given shapes. Equal recordings can share compiled code."""
 
-    def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...], source: Hashable) -> None:
-        """`source` identifies the Python code, for when the arithmetic alone does not."""
+    def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...]) -> None:
         closed = _record(function, *examples)
         self._jaxpr = closed.jaxpr
         self._constants = [each.copy() if isinstance(each, np.ndarray) else each for each in closed.consts]
-        self._closed = closed
         self.shapes = [value.shape for value in closed.out_avals]
         """Of its outputs."""
         self._equations = list(_equations(closed))
         self._primitives = frozenset(equation.primitive for equation in self._equations)
         self.calls_python = any(map(_calls_python, self._equations))
         """Whether a callback or the user's own rule for derivatives adds to what is recorded."""
-        hidden = (source, self._digest_of_derivative(examples)) if self.calls_python else None
-        self._key = (_digest(closed), self._primitives, hidden)
+        derivative = self._derivative(examples) if self.calls_python else []
+        self._with_derivative = [closed, *derivative]
+        self.digests = list(map(_digest, self._with_derivative))
+        """Of its arithmetic, and of any that a rule of the user's adds to the first derivative."""
+        self._key = id(self) if self.calls_python else (*self.digests, self._primitives)
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -74,6 +75,18 @@ class Recording:
         return self.calls_python or any(primitive.name in LAPACK for primitive in self._primitives)
 
     @property
+    def has_inner_functions(self) -> bool:
+        """Whether it holds a loop, a branch or a jitted function, which JAX may have recorded earlier."""
+        return any(map(_has_inner_function, self._equations))
+
+    @functools.cached_property
+    def callbacks(self) -> list[tuple[Callable[..., Any], list[Any]]]:
+        """Each callback, with the shape and type of each of its arguments."""
+        equations = (each for jaxpr in self._with_derivative for each in _equations(jaxpr))
+        calls = (each for each in equations if each.primitive.name == "pure_callback")
+        return [(each.params["callback"], [atom.aval for atom in each.invars]) for each in calls]
+
+    @property
     def converts_to_float32(self) -> bool:
         return any(
             equation.params.get("new_dtype") == np.float32 and equation.invars[0].aval.dtype == np.float64
@@ -86,24 +99,22 @@ class Recording:
 
         The order is left out because that of a set, which the function may loop over, differs by process.
         """
-        steps = (_step(each) for each in self._equations if not any(map(_is_jaxpr, _settings(each))))
-        entries = sorted(map(repr, [*steps, *map(_described, self.constants())]))
+        equations = (each for jaxpr in self._with_derivative for each in _equations(jaxpr))
+        steps = (_step(each) for each in equations if not any(map(_is_jaxpr, _settings(each))))
+        constants = (each for jaxpr in self._with_derivative for each in _constants(jaxpr))
+        entries = sorted(map(repr, [*steps, *map(_described, constants)]))
         return load_jax().__version__, hashlib.sha256(repr(entries).encode()).hexdigest()
 
     def constants(self) -> Iterator[Array]:
-        for part in _parts(self._closed):
-            yield from map(_as_array, getattr(part, "consts", ()))
-            for equation in part.eqns:
-                yield from (_as_array(each.val) for each in equation.invars if hasattr(each, "val"))
+        return _constants(self._with_derivative[0])
 
-    def _digest_of_derivative(self, examples: tuple[Any, ...]) -> str | None:
-        """A rule may read what `source` does not cover, such as a setting of an installed package."""
+    def _derivative(self, examples: tuple[Any, ...]) -> list[Any]:
         jax = load_jax()
         positions = tuple(j for j, each in enumerate(examples) if isinstance(each, np.ndarray))
         try:
-            return _digest(_record(jax.grad(self.function(), positions), *examples))
+            return [_record(jax.grad(self.function(), positions), *examples)]
         except Exception:  # it is explained if that derivative is ever needed
-            return None
+            return []
 
 
 def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
@@ -170,6 +181,19 @@ def _parts(jaxpr: Any) -> Iterator[Any]:
 
 def _equations(jaxpr: Any) -> Iterator[Any]:
     return (equation for part in _parts(jaxpr) for equation in part.eqns)
+
+
+def _constants(jaxpr: Any) -> Iterator[Array]:
+    for part in _parts(jaxpr):
+        yield from map(_as_array, getattr(part, "consts", ()))
+        for equation in part.eqns:
+            yield from (_as_array(each.val) for each in equation.invars if hasattr(each, "val"))
+
+
+def _has_inner_function(equation: Any) -> bool:
+    if equation.primitive.name == "jit":
+        return load_jax().__path__[0] not in equation.params["jaxpr"].jaxpr.debug_info.func_src_info
+    return equation.primitive.name != "custom_jvp_call" and any(map(_is_jaxpr, _settings(equation)))
 
 
 def _is_code(setting: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.frozen import Frozen
+from misspec.core.frozen import PROBE_ROWS, Frozen, probe_at
 from misspec.core.optional_jax import load_jax
 from misspec.errors import SpecificationError
 from misspec.models.autodiff.compiling import Traced, padded
@@ -32,18 +32,16 @@ class LogDensity(Traced):
         if self.recording.shapes != [()]:
             raise SpecificationError("The log-density must return one number for one observation.")
 
-    def __call__(self, *arguments: Any, **columns: Any) -> Any:
-        return self.frozen(*arguments, **columns)
+    def __call__(self, y: Array, *predictors: Array, **columns: Array) -> Any:
+        return next(self.expansion(y, predictors, columns, order=0))
 
     @property
     def examples(self) -> tuple[Array, ...]:
         return (np.zeros(()),) * (1 + self.n_predictors + len(self.columns))
 
-    def apply(self, *arguments: Any) -> Any:
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         count = 1 + self.n_predictors
-        return self.frozen.function(
-            *arguments[:count], **dict(zip(self.columns, arguments[count:], strict=True))
-        )
+        return function(*arguments[:count], **dict(zip(self.columns, arguments[count:], strict=True)))
 
     def expansion(
         self, y: Array, predictors: Sequence[Array], extras: Mapping[str, Array], order: int
@@ -78,6 +76,23 @@ class LogDensity(Traced):
             chunks.append(values)
         whole = chunks[0] if len(chunks) == 1 else np.concatenate(chunks, axis=1)
         return whole[:, :size].reshape(-1, *shape)
+
+
+def frozen_role(
+    role: str, function: Callable[..., Any], n_linear: int, n_auxiliary: int, columns: Sequence[str]
+) -> Frozen:
+    """One of a family's functions, with a probe if it is called after the fit."""
+    line = np.linspace(0.1, 2, PROBE_ROWS)
+    predictors = [line[None]] * n_linear + [np.full((1, 1), 0.3)] * n_auxiliary
+    responses = [np.arange(PROBE_ROWS) / 2]
+    arguments: dict[str, list[Any]] = {
+        "simulate": [np.random.default_rng(0), *predictors],
+        "mean": predictors,
+        "censoring": responses,
+    }
+    if role not in arguments:
+        return Frozen(function)
+    return Frozen(function, probe_at(*arguments[role], **dict.fromkeys(columns, np.ones(PROBE_ROWS))))
 
 
 def _lacks_derivatives(values: Array) -> bool:

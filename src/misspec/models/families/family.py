@@ -17,7 +17,7 @@ from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.columns import ColumnRule, column_rule
-from misspec.models.families.density import LogDensity
+from misspec.models.families.density import LogDensity, frozen_role
 from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index_terms import IndexTerms, Partials
@@ -182,12 +182,13 @@ class Family:
         if not self.traits.uses_jax:
             return self
         self._check_arguments()
+        shape = len(self.parts), len(self.auxiliary), tuple(self.columns)
         changes: dict[str, Any] = {
-            name: Frozen(value) for name, value in vars(self).items() if _can_change(value)
+            name: frozen_role(name, value, *shape) for name, value in vars(self).items() if _can_change(value)
         }
-        logpdf = self.logpdf.frozen if isinstance(self.logpdf, LogDensity) else changes.get("logpdf")
-        n_predictors = len(self.parts) + len(self.auxiliary)
-        changes["logpdf"] = LogDensity(logpdf or Frozen(self.logpdf), n_predictors, tuple(self.columns))
+        if not isinstance(self.logpdf, LogDensity):
+            n_predictors = len(self.parts) + len(self.auxiliary)
+            changes["logpdf"] = LogDensity(Frozen(self.logpdf), n_predictors, tuple(self.columns))
         return replace(self, **changes)
 
     def _check_arguments(self) -> None:

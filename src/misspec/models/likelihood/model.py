@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Reduced, Response
-from misspec.core.frozen import Frozen
+from misspec.core.frozen import PROBE_ROWS, Frozen
 from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
 from misspec.errors import DataError, SpecificationError, listing, row_listing, spelt
@@ -28,6 +28,8 @@ CHEAP_CELLS = 2e6
 FEW_MEMBERS = 3
 RESCALING_GAIN = 1.0
 """Per observation, in nats: a start that gains this much from rescaling was in the wrong units."""
+HUGE_LOSS = 1e4
+"""Per observation, in nats: a start this bad may have a log scale in the wrong units."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,16 +103,29 @@ class UserModel(Model):
         block = sample.thinned(min(self._usual_length, self.block_rows)).table
         scalable = np.isin(lower, (0, -np.inf)) & np.isin(upper, (0, np.inf)) & (start != 0)
 
+        def mean_loglik(theta: Array) -> float:
+            return float(np.nan_to_num(self.evaluate(theta[None], block).loglik.mean(), nan=-np.inf))
+
         @functools.cache
         def loglik(power: int) -> float:
-            theta = np.where(scalable, start * 10.0**power, start)
-            return float(np.nan_to_num(self.evaluate(theta[None], block).loglik.mean(), nan=-np.inf))
+            return mean_loglik(np.where(scalable, start * 10.0**power, start))
 
         power = 0
         for direction in (1, -1) if scalable.any() else ():
             while abs(power) < 30 and loglik(power + direction) > loglik(power) + RESCALING_GAIN:
                 power += direction
-        return np.where(scalable, start * 10.0**power, start)
+        return self._with_log_scales_moved(np.where(scalable, start * 10.0**power, start), mean_loglik)
+
+    def _with_log_scales_moved(self, theta: Array, mean_loglik: Callable[[Array], float]) -> Array:
+        """Move any unbounded parameter that acts as the log of a scale, and is far too small for the data."""
+        loglik = mean_loglik(theta)
+        unbounded = np.eye(len(theta))[np.isinf(self.bounds).all(axis=0)]
+        for step in np.log(10) * np.vstack([unbounded, -unbounded]):
+            if not -np.inf < loglik < -HUGE_LOSS:
+                break
+            while loglik < -1 and (moved := mean_loglik(theta + step)) > loglik / 2:
+                theta, loglik = theta + step, moved
+        return theta
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> UserTerms:
         parameters = np.tile(self.values, (len(theta), 1))
@@ -125,18 +140,26 @@ class UserModel(Model):
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         assert self.simulator is not None
-        draws = []
-        for _ in range(size):  # each draw gets its own copies, which the simulator is free to overwrite
-            p = NamedParameters(self.program.parameters.unpack(self._with(theta)))
-            data = self.program.row(functools.cache(lambda name: block.columns[name].copy()))
-            with explaining(self.simulator.function, "The simulator", "(p, data, rng)"):
-                drawn = self.simulator(p, data, rng)
+        simulator, values, draws = self.simulator.current(), self._with(theta), []
+        for _ in range(size):
+            with explaining(self.simulator.original, "The simulator", "(p, data, rng)"):
+                drawn = _draw(simulator, self.program, values, block.columns, rng)
             if not isinstance(drawn, Mapping) or not drawn:
                 raise SpecificationError(
                     'simulate must return a dict of the new columns, as in {"y": values}.'
                 )
             draws.append({name: self._as_column(name, values, block) for name, values in by_column(drawn)})
         return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+
+    def with_simulator(self, function: Callable[..., Any], sample: Sample) -> "UserModel":
+        """Its probe is away from the start, where a parameter of 0 could hide a setting."""
+        room = np.minimum(self.program.parameters.upper - self.values, np.maximum(np.abs(self.values), 0.1))
+        values = self.values + room * np.linspace(0.2, 0.3, len(room))
+        columns = sample.thinned(PROBE_ROWS).table.columns
+        read = {name: columns[name].copy() for name in self.program.columns}
+        return replace(
+            self, simulator=Frozen(function, functools.partial(_probe, self.program, values, read))
+        )
 
     def _as_column(self, name: str, drawn: Any, block: Block) -> Array:
         values, kinds = np.asarray(drawn.code if isinstance(drawn, Label) else drawn), self.program.columns
@@ -203,6 +226,19 @@ class UserModel(Model):
             return None
         name, is_discrete = self.declared
         return Response(name, block.columns[name], is_discrete, (name,), column=name)
+
+
+def _draw(
+    simulator: Callable[..., Any], program: Program, values: Array, columns: Mapping[str, Array], rng: Any
+) -> Any:
+    """Each draw gets its own copies, which the simulator is free to overwrite."""
+    p = NamedParameters(program.parameters.unpack(values.copy()))
+    return simulator(p, program.row(functools.cache(lambda name: columns[name].copy())), rng)
+
+
+def _probe(program: Program, values: Array, columns: Mapping[str, Array], simulator: Any) -> list[Any]:
+    drawn = _draw(simulator, program, values, columns, np.random.default_rng(0))
+    return [each.code if isinstance(each, Label) else each for each in drawn.values()]
 
 
 _NON_FINITE_ADVICE = (

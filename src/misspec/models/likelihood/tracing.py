@@ -72,9 +72,9 @@ class Program(Traced):
         }
         return self.parameters.start, blank_row
 
-    def apply(self, *arguments: Any) -> Any:
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         flat, values = arguments
-        return self.frozen.function(NamedParameters(self.parameters.unpack(flat)), self.row(values.get))
+        return function(NamedParameters(self.parameters.unpack(flat)), self.row(values.get))
 
     @property
     def has_lookups(self) -> bool:
@@ -101,7 +101,7 @@ def trace(
     type_of: Callable[[str], ColumnType],
 ) -> Program:
     """Numbers reach the function as floats, except those that it needs whole, as an index or a mask."""
-    jax, frozen = load_jax(), Frozen(function)
+    jax = load_jax()
     type_of = functools.cache(type_of)
 
     def columns_read(is_narrow: Callable[[str], bool]) -> dict[str, ColumnType]:
@@ -112,7 +112,7 @@ def trace(
             return kind.shown(jax.numpy.zeros(kind.shape, kind.dtype))
 
         def one_row(flat: Any) -> Any:
-            return frozen.function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
+            return function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
 
         with float64():
             jax.eval_shape(one_row, parameters.start)
@@ -124,13 +124,13 @@ def trace(
         except (TypeError, ValueError, IndexError):
             return None
 
-    with explaining(frozen.function, Program.subject, Program.signature):
+    with explaining(function, Program.subject, Program.signature):
         if (columns := attempt(set())) is None:
             columns = columns_read(lambda name: True)
             for name in [name for name, kind in columns.items() if kind != kind.widened]:
                 narrow = {other for other, kind in columns.items() if kind != kind.widened} - {name}
                 columns = attempt(narrow) or columns
-    return Program(frozen, parameters, table_names, columns)
+    return Program(Frozen(function), parameters, table_names, columns)
 
 
 def _check_output(recording: Recording) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.frozen import Frozen
+from misspec.core.frozen import Frozen, probe_at
 from misspec.errors import SpecificationError
 from misspec.models.sequence.links import ALL, Columns, Feature, Links
 
@@ -62,6 +62,7 @@ class Walk:
 
     def __init__(self, design: Design, columns: Columns, n: int, mu: float | Array, depth: int = 0) -> None:
         self.design, self.columns, self.mu = design, columns, mu
+        self.update = None if design.update is None else design.update.current()
         h, d = len(design.digraphs), design.n_states
         self.values = np.zeros((n, design.n_terms + (design.mu is None), d))
         """V for each sequence, with a spare last row for the slope of the logits in an estimated mu."""
@@ -92,8 +93,8 @@ class Walk:
             self.values[:, h + len(design.features) :], self._is_first = 0, False
         if self.barred is not None and design.no_repeats:
             self.barred[np.arange(n), states] = -np.inf
-        if design.update is not None:
-            self.memory = design.update(1.0 * (states[:, None] == np.arange(design.n_states)), self.memory)
+        if self.update is not None:
+            self.memory = self.update(1.0 * (states[:, None] == np.arange(design.n_states)), self.memory)
             self._drive()
             return
         mu = self.mu[:n, None, None] if isinstance(self.mu, np.ndarray) else self.mu
@@ -132,18 +133,22 @@ class Update:
     frozen: Frozen
     takes_rows: bool
 
-    def __call__(self, x: Array, y: Array) -> Array:
-        if self.takes_rows:
-            return np.asarray(self.frozen(x, y.copy()), dtype=float)
-        return np.array(list(map(self.frozen, x, y.copy())), dtype=float).reshape(x.shape)
+    def current(self) -> Callable[[Array, Array], Array]:
+        return functools.partial(_updated, self.frozen.current(), self.takes_rows)
+
+
+def _updated(function: Callable[..., Any], takes_rows: bool, x: Array, y: Array) -> Array:
+    if takes_rows:
+        return np.asarray(function(x, y.copy()), dtype=float)
+    return np.array(list(map(function, x, y.copy())), dtype=float).reshape(x.shape)
 
 
 def batched_update(function: Callable[..., Any], n_states: int) -> Update:
     """It is given all the rows at once only if that gives the same answer, as `y / y.sum()` would not."""
-    update = Frozen(function)
     rng = np.random.default_rng(0)
     x = 1.0 * (np.array([0, 1, n_states - 1])[:, None] == np.arange(n_states))
     y = rng.random(x.shape) * [[0.1], [1], [10]]
+    update = Frozen(function, probe_at(x[1], y[1]))
     try:
         first = update(x[0].copy(), y[0].copy())
     except Exception as error:
@@ -155,11 +160,11 @@ def batched_update(function: Callable[..., Any], n_states: int) -> Update:
         raise SpecificationError(
             f"update(x, y) must return the new memory, of shape ({n_states},), but gave {np.shape(first)}."
         )
-    together, one_by_one = Update(update, takes_rows=True), Update(update, takes_rows=False)
+    together, one_by_one = (Update(update, takes_rows).current() for takes_rows in (True, False))
     try:
         agrees = all(
             np.array_equal(together(x[:n].copy(), y[:n]), one_by_one(x[:n].copy(), y[:n])) for n in (1, 2, 3)
         )
     except Exception:
         agrees = False
-    return together if agrees else one_by_one
+    return Update(update, takes_rows=agrees)
