@@ -263,6 +263,7 @@ def timed(zone=None):
     [
         *("day.dt.month", "day.dt.day_of_week", "day.dt.hour", "day.dt.day_name()", "day.dt.quarter > 1"),
         "day.between('2021-02-01', '2021-03-04', inclusive='left')",
+        *("day.dt.strftime('%Y-%m-%d') == '2021-02-02'", "day.dt.normalize() > '2021-02-02'"),
     ],
 )
 def test_the_calendar_is_that_of_pandas(expression, stored):
@@ -299,6 +300,12 @@ def test_a_parameter_that_is_shown_in_backticks_is_written_so():
     assert ms.delta(fit, "`Intercept` - Intercept").params.item() == pytest.approx(difference)
 
 
+def test_a_trend_can_start_at_a_date():
+    terms = ("day.clip('2021-03-01')", "day.clip(18687)")
+    written, in_days = (ms.marginal_effects(gaussian(f"y ~ {term}", dated())) for term in terms)
+    assert_allclose(written.params, in_days.params)
+
+
 def test_a_date_is_a_trend_in_days(stored):
     assert gaussian("y ~ x + day", stored(dated())).params["x"] == pytest.approx(0.5816513)  # R's lm
 
@@ -333,6 +340,7 @@ def test_a_date_can_be_written_in_a_term_and_asked_for(terms, in_days, stored):
         (lambda: gaussian("y ~ I(day > '1/2/2021')", dated()), "YYYY-MM-DD"),
         (lambda: gaussian("y ~ C(day % 7)", timed()), r"write day\.dt\.day_of_week"),
         (lambda: gaussian("y ~ I((day + 3) % 7 == 0)", timed()), "times of day"),
+        (lambda: gaussian("y ~ I((day - day).dt.days)", dated()), "already a number of days"),
         (lambda: gaussian("y ~ C(z.dt.month)"), "must follow a column of dates"),
         (lambda: gaussian("y ~ C(day.dt.hour)", timed("Asia/Tokyo")), "tz_localize"),
         (lambda: gaussian("y ~ x.between('2021-01-01', '2021-02-01')"), "x holds numbers"),

@@ -23,8 +23,6 @@ COMPARISONS = (*EQUALITIES, "np.less", "np.less_equal", "np.greater", "np.greate
 """These take whole numbers as they are, since floats would merge long ids."""
 RANGES = (".between", ".clip", "np.clip")
 """These compare a column with the two ends of a range."""
-CALENDAR = "lambda *args: args[0].dt"
-"""The first step of day.dt.month and its like."""
 LOGICAL = ("np.bitwise_and", "np.bitwise_or", "np.bitwise_xor", "np.invert")
 """The operators on conditions."""
 _KEEP_CONDITIONS = (*COMPARISONS, *LOGICAL, "np.multiply", "np.maximum", "np.minimum")
@@ -93,7 +91,7 @@ def apply(call: Call, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return list(args)
     if call.is_ufunc:
         return Constant(call.function).value(*_operands(call.numpy_name, args), **keywords)
-    if call.function == CALENDAR:
+    if call.function == ".dt":
         return as_timestamps(as_numbers(args[0])).dt
     if call.numpy_name in RANGES and not any(map(_is_text, args[:3])):
         args = [*map(_as_quantity, args)]
@@ -139,7 +137,10 @@ def _as_condition(values: Any) -> Any:
 
 def _as_quantity(values: Any) -> Any:
     """Dates as days, and value labels as their codes. Anything else is unchanged."""
-    days = labels_as_days(values) if isinstance(values, pd.Categorical) else as_days(values)
+    if isinstance(values, pd.Series) and _kind(values) in ("M", "O"):  # such as day.dt.date
+        days = labels_as_days(pd.Categorical(values))
+    else:
+        days = labels_as_days(values) if isinstance(values, pd.Categorical) else as_days(values)
     return numbers_behind(values) if days is None else days
 
 
@@ -195,6 +196,6 @@ def wanted_as_labels(factor: Factor) -> Iterator[str]:
 def _level_sources(node: Node) -> Iterator[str]:
     if isinstance(node, Lookup):
         yield node.name
-    elif isinstance(node, Call) and node.numpy_name not in (*COMPARISONS, ".between", CALENDAR):
+    elif isinstance(node, Call) and node.numpy_name not in (*COMPARISONS, ".between", ".dt"):
         for argument in (*node.args, *dict(node.keywords).values()):
             yield from _level_sources(argument)

@@ -181,6 +181,8 @@ class _Reader:
                 return Lookup(self.columns.get(name, name))
             case ast.Attribute() if (name := ast.unparse(tree)) in self.names and not self._is_library(tree):
                 raise SpecificationError(f"Inside {self.expr}, put the column name in backticks: `{name}`.")
+            case ast.Attribute(owner, "dt"):
+                return Call(".dt", (self.read(owner),))
             case ast.BinOp(op=ast.BitXor()):
                 powers = self.expr.replace("^", "**")
                 raise SpecificationError(f"In {self.expr}, ^ is not a power. Write {powers}.")

@@ -11,7 +11,7 @@ from misspec.core.arrays import Array
 from misspec.core.counts import is_whole
 from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing, suggestion
 from misspec.formula.dates import as_days, labels_as_days
-from misspec.formula.evaluation import CALENDAR, EQUALITIES, Category, State, compared_values, evaluate
+from misspec.formula.evaluation import EQUALITIES, Category, State, compared_values, evaluate
 from misspec.formula.expression import Call, Factor, Lookup, columns_in
 from misspec.formula.formulaic_api import contrast_coding
 from misspec.io.columns.dates import DatesNote
@@ -61,7 +61,7 @@ def require_known_labels(factor: Factor, columns: Columns, dates: Mapping[str, D
         return name in dates or (isinstance(values, pd.Categorical) and labels_as_days(values) is not None)
 
     for call in factor.calls:
-        if call.function == CALENDAR:
+        if call.function == ".dt":
             name = call.args[0].name if isinstance(call.args[0], Lookup) else None
             if name is None or not holds_dates(name):
                 raise DataError(
@@ -103,10 +103,7 @@ def _require_whole_days(cycle: Factor, columns: Columns) -> None:
 def evaluate_column(factor: Factor, columns: Columns, positions: Array, state: State) -> Column:
     """An expression that must give one finite number, or one label, for each row."""
     values = as_column(_unwrapped(evaluate(factor, columns, state)), factor.expr, as_labels=True)
-    if values.shape != positions.shape:
-        raise SpecificationError(
-            f"{factor.expr} must give one value for each row, but has shape {values.shape}."
-        )
+    _require_one_per_row(factor.expr, values, positions)
     if not isinstance(values, pd.Categorical):
         require_finite(factor.expr, values, positions)
     return values
@@ -157,10 +154,7 @@ def factor_values(coding: Coding, raw: Any, positions: Array) -> pd.Categorical 
         raise DataError(f"{name} held numbers when the model was fitted, but now holds labels. Convert it.")
     columns = plain_columns(raw)
     for column in columns:
-        if column.shape != positions.shape:
-            raise SpecificationError(
-                f"{name} must give one value for each row, but has shape {column.shape}."
-            )
+        _require_one_per_row(name, column, positions)
         require_finite(name, column, positions)
     return columns
 
@@ -171,6 +165,11 @@ def plain_columns(raw: Any) -> list[Any]:
         return [pd.Categorical(_unwrapped(raw))]
     values = np.asarray(raw)
     return list(values.T) if values.ndim == 2 else [values]
+
+
+def _require_one_per_row(name: str, values: Column, positions: Array) -> None:
+    if values.shape != positions.shape:
+        raise SpecificationError(f"{name} must give one value for each row, but has shape {values.shape}.")
 
 
 def require_finite(name: str, values: Array, positions: Array) -> None:

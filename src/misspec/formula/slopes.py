@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from misspec.core.arrays import Array
+from misspec.formula.dates import as_days
 from misspec.formula.evaluation import (
     COMPARISONS,
     LOGICAL,
@@ -207,6 +208,8 @@ def slope_of(factor: Factor, name: str, columns: Columns, state: State) -> Array
 def _dual(node: Node, name: str, seed: Dual, columns: Columns, state: State) -> Dual:
     if name not in columns_in(node := _without_cast(node)):
         value = value_of(node, columns, state)
+        if (days := as_days(value)) is not None:
+            return Dual(days)
         return Dual(np.asarray(value) if hasattr(value, "to_numpy") and value.dtype.kind != "O" else value)
     if not isinstance(node, Call):
         return seed
