@@ -2,12 +2,13 @@
 
 import functools
 import json
+import runpy
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import public_data, reference
+from conftest import HERE, public_data, reference
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -16,7 +17,8 @@ from misspec.inference.misspecification import TESTS, VARIANCES
 
 REFERENCES = {entry["family"]: entry for entry in reference("gimt")["fits"]}
 FORMULA = "y ~ x + z"
-INVARIANT = ("classical", "gaic", "log_gaic", "log_gaic_ratio", "log_det", "composite_gaic")
+INVARIANT = [name for name, test in TESTS.items() if test.is_invariant]
+FUNCTIONS = json.loads((HERE / "reference" / "gimt_functions.json").read_text())
 statistic_of = functools.partial(ms.gimt, n_simulations=0)
 
 
@@ -73,6 +75,37 @@ def test_reference_values(family, test, variance):
     assert_allclose(result.asymptotic_pvalue, expected["p_value"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", TESTS)
+def test_a_named_test_has_its_reference_value_and_derivatives(name):
+    a, b = (np.array([FUNCTIONS[matrix]]) for matrix in "ab")
+    function = TESTS[name].function
+    value, in_a, in_b = function(a, b)
+    assert_allclose(value[0], FUNCTIONS["s"][name], atol=1e-9)
+    assert value.shape[1] <= TESTS[name].components(3)
+    assert_allclose(function(a, a).value, 0, atol=1e-12)
+    noise = 1e-6 * np.random.default_rng(0).standard_normal((2, 3, 3))
+    step_a, step_b = noise + noise.mT
+    change = (function(a + step_a, b + step_b).value - function(a - step_a, b - step_b).value) / 2
+    assert_allclose(change, np.sum(in_a * step_a + in_b * step_b, axis=(2, 3)), rtol=1e-6, atol=1e-14)
+
+
+def test_the_help_and_the_manual_list_every_named_test():
+    script = runpy.run_path(str(HERE.parent / "docs" / "write_named_tests.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["with_table"](page), "Run python docs/write_named_tests.py"
+    for name, test in TESTS.items():
+        assert f"| `{name}` | {test.description} |" in page
+        assert f'"{name}": {test.description}' in ms.gimt.__doc__
+
+
+def test_resamples_with_no_maximum_are_replaced():
+    data = counts(60).assign(row=np.arange(60), y=lambda d: d.y + (d.index < 2))
+    fit = ms.fit("y ~ x + I(row < 2)", data, "poisson")
+    result = statistic_of(fit, "gaic", variance="bootstrap", n_resamples=50)
+    assert any("no interior maximum" in note for note in result.notes)
+    assert result.asymptotic_pvalue == pytest.approx(stats.f.sf(result.statistic, 1, 49))
+
+
 @pytest.mark.parametrize("family", REFERENCES)
 def test_reference_values_with_the_variance_under_the_model(family):
     fit = reference_fit(family)
@@ -100,7 +133,7 @@ def test_the_drawn_model_variance_is_near_the_closed_form(fit, written_by_hand):
     assert drawn == pytest.approx(exact, rel=0.15)
 
 
-@pytest.mark.parametrize("family", ["probit", "cloglog", "binomial"])
+@pytest.mark.parametrize("family", ["logit", "probit", "cloglog", "binomial"])
 def test_closed_form_variances_match_draws_from_the_model(family, monkeypatch):
     data = counts().assign(y=lambda d: np.minimum(d.y, 6 if family == "binomial" else 1))
     fit = ms.fit(FORMULA, data, family, **({"trials": 6} if family == "binomial" else {}))

@@ -265,6 +265,24 @@ def test_a_boundary_has_only_a_simulated_pvalue():
     assert ms.compare(*pair).pvalue == alone
 
 
+def test_draws_on_a_boundary_whose_refit_fails_are_replaced():
+    def density(p, row):
+        return -0.5 * (row["y"] - p.get("mean", 0.0) - p["b"] * row["a"]) ** 2
+
+    def draw(p, data, rng):
+        lost = np.nan if rng.random() < 0.3 else 0.0
+        return {"y": rng.normal(p["b"] * data["a"]) + lost}
+
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.standard_normal(100), "y": rng.normal(1, 1, 100)})
+    options = {"response": "y", "discrete": False}
+    small = ms.Likelihood(density, {"b": 0.0}, draw, **options)
+    large = ms.Likelihood(density, {"b": 0.0, "mean": ms.positive()}, **options)
+    c = ms.compare(ms.fit(small, data), ms.fit(large, data), nested="boundary", n_simulations=39)
+    assert (c.pvalue, c.test.n_simulations) == (1 / 40, 39)
+    assert any("left out" in note for note in c.notes)
+
+
 @pytest.mark.parametrize(
     ("small", "large"),
     [("poisson", "zip"), ("poisson", "zinb"), ("zip", "zinb"), ("hurdle_poisson", "hurdle_negbin")],

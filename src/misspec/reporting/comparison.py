@@ -54,7 +54,7 @@ def _method(result: Comparison) -> str:
     test = result.test
     p = f"p <= {pvalue(test.pvalue)}" if test.is_bound else p_equals(test.pvalue)
     if isinstance(test, SimulatedTest):
-        size = f" of {test.n_rows:,} rows" * (test.n_rows != result.nobs)
+        size = f" of {test.n_rows:,} rows" if test.n_rows != result.nobs else ""
         p += f", from {test.n_simulations:,} data sets{size} simulated under it"
     elif test is result.shi and result.shi is not None:
         df = result.shi.variance_df

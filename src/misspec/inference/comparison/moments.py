@@ -11,9 +11,9 @@ from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
-from misspec.inference import calibration
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Sides, differences_and_scores, rows_for
+from misspec.inference.covariance.degrees_of_freedom import bartlett_df, residual_df
 from misspec.inference.covariance.hac import long_run_sum
 
 
@@ -44,18 +44,18 @@ class Moments:
 def moments_of(pair: Pair, lr: float) -> Moments:
     sample, sides = pair.sample, pair.sides
     lags = sample.sampling.lags
-    df: float = sample.n_units - 1 if sample.sampling.clusters else math.inf
+    df: float = residual_df(sample, 1) if sample.sampling.clusters else math.inf
     k, both = len(sides[0].theta), sum(len(side.theta) for side in sides)
     roots = np.zeros((both, both))
     roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
     if lags is not None:
         products, noise, inflation = _long_run_products(sample, sides, lr, lags), 0.0, 1.0
-        df = calibration.BARTLETT_DF_FACTOR * sample.n_rows / (lags + 1)
+        df = bartlett_df(sample.n_rows, lags)
     elif sample.sampling.is_two_way:
         ways = [sample.clustered_by(way) for way in range(3)]
         each, noises, inflations = zip(*(_unit_products(way, sides, lr, roots) for way in ways), strict=True)
         (first, second, crossed), noise, inflation = each, max(noises), max(inflations)
-        products, df = first + second - crossed, min(way.n_units for way in ways) - 1
+        products, df = first + second - crossed, min(residual_df(way, 1) for way in ways)
         products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
     else:
         products, noise, inflation = _unit_products(sample, sides, lr, roots)

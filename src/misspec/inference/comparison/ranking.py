@@ -56,13 +56,13 @@ class Ranking(Plottable):
     @property
     def verdict(self) -> str:
         level = f"at the {100 * self.alpha:g}% level"
-        level += f" over all {len(self.pairs):,} pairs" * (len(self.pairs) > 1)
+        level += f" over all {len(self.pairs):,} pairs" if len(self.pairs) > 1 else ""
         quoted = [f'"{name}"' for name in self.contenders]
         if len(quoted) == 1 and self.table.n_beats[self.contenders[0]] == len(self.table) - 1:
             return f"The model {quoted[0]} is closer to the truth than every other, {level}."
         if len(quoted) == 1:
             return f"The model {quoted[0]} is the only one that no other is shown to beat, {level}."
-        rest = " Each of the others is beaten by some model." * (len(quoted) < len(self.table))
+        rest = " Each of the others is beaten by some model." if len(quoted) < len(self.table) else ""
         return (
             f'The model "{self.best}" has the lowest TIC, but the data cannot tell which of '
             f"{listing(quoted)} is closest to the truth, {level}.{rest}"

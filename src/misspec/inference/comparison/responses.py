@@ -193,8 +193,10 @@ def _kind_over(side: Side, glimpse: Block, column: str) -> bool | None:
     values = side.own(glimpse).columns.get(column)
     if values is None or values.ndim > 1:
         return None
-    kinds = [True] * is_whole(values) + [False] * (values.dtype.kind == "f")
-    return next((kind for kind in kinds if total_probability(side, glimpse, column, kind).is_one), None)
+    for discrete, is_possible in (True, is_whole(values)), (False, values.dtype.kind == "f"):
+        if is_possible and total_probability(side, glimpse, column, discrete).is_one:
+            return discrete
+    return None
 
 
 def _rows_where(sample: Sample, condition: Callable[[Block], Array]) -> Array:

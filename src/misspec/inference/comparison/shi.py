@@ -7,15 +7,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from misspec.core.arrays import Array
-from misspec.inference.calibration import (
-    SHI_ABSORBED_NOISE,
-    SHI_CRITICAL_MARGIN,
-    SHI_DIMENSIONS,
-    SHI_DRAWS,
-    SHI_SIGMAS,
-)
+from misspec.inference.calibration import SHI_CRITICAL_MARGIN, SHI_DIMENSIONS, SHI_DRAWS, SHI_SIGMAS
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.results import ShiTest
+from misspec.inference.covariance.degrees_of_freedom import shi_df
 from misspec.inference.laws import critical_value, two_sided_pvalue
 
 
@@ -27,9 +22,8 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
     c = max(float(np.partition(excess, place)[:, place].max()), 0.0)
 
     lead = moments.lr - moments.weights.sum() / 2
-    statistic, guarded = (
-        lead / math.sqrt(moments.variance * by + c * size**2) for by in (1, moments.inflation)
-    )
+    statistic = lead / math.sqrt(moments.variance + c * size**2)
+    jackknifed = lead / math.sqrt(moments.variance * moments.inflation + c * size**2)
     squares = numerators / (denominators + c)
 
     def pvalue_of(statistic: float, df: float) -> float:
@@ -38,12 +32,9 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
         beyond = np.count_nonzero(squares > float(ndtri(tail / 2)) ** 2, axis=1).max()
         return max(tail, max(int(beyond), 1) / SHI_DRAWS)
 
-    df = min(
-        moments.df,
-        1 / (moments.noise - SHI_ABSORBED_NOISE) if moments.noise > SHI_ABSORBED_NOISE else math.inf,
-    )
+    df = shi_df(moments.df, moments.noise)
     asymptotic = pvalue_of(statistic, math.inf)
-    pvalue = asymptotic if math.isinf(df) else pvalue_of(guarded, df)
+    pvalue = asymptotic if math.isinf(df) else pvalue_of(jackknifed, df)
     return ShiTest(
         "Shi's test",
         float(statistic),

@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.sample import Sample
-from misspec.inference.calibration import BARTLETT_DF_FACTOR, WELCH_MANY_GROUPS_FACTOR
+from misspec.inference.calibration import BARTLETT_DF_FACTOR, SHI_ABSORBED_NOISE, WELCH_MANY_GROUPS_FACTOR
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
 
@@ -46,6 +46,12 @@ def residual_df(sample: Sample, n_coefficients: int) -> int:
 def bartlett_df(n_rows: int, lags: int) -> float:
     """The equivalent degrees of freedom of a long-run variance."""
     return BARTLETT_DF_FACTOR * n_rows / (lags + 1)
+
+
+def shi_df(nominal: float, noise: float) -> float:
+    """Of the variance in Shi's test, given one over Satterthwaite's df. Its margin absorbs some of that."""
+    excess = noise - SHI_ABSORBED_NOISE
+    return min(nominal, 1 / excess) if excess > 0 else nominal
 
 
 def welch_df(shares: Sequence[Array], dfs: Sequence[Array]) -> Array:

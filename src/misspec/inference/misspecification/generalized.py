@@ -13,6 +13,7 @@ from misspec.core.resampling import resampling_scheme, seed_sequence
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
 from misspec.inference import calibration
+from misspec.inference.covariance.degrees_of_freedom import hotelling_df
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.inference.misspecification import TESTS, VARIANCES, multipliers, simulation
@@ -20,12 +21,7 @@ from misspec.inference.misspecification.hypotheses import chosen_test
 from misspec.inference.misspecification.independent_units import count_units
 from misspec.inference.misspecification.information import Information, fitted_information, information
 from misspec.inference.misspecification.redundancy import adjusted
-from misspec.inference.misspecification.results import (
-    DISTRIBUTION_NULL,
-    GIMT,
-    equality_null,
-    tested_estimate,
-)
+from misspec.inference.misspecification.results import DISTRIBUTION_NULL, GIMT, equality_null, tested_estimate
 from misspec.inference.misspecification.statistic import Hypothesis, Statistic, quadratic_form
 from misspec.inference.monte_carlo import rank_pvalue
 
@@ -51,9 +47,7 @@ def gimt(
         The result of `fit`.
     test
         A selection matrix, whose rows weight the lower triangle of B - A. Or a function s(A, B), written in
-        jax.numpy, that is zero when A = B. Or the name of a test, for k parameters:
-
-        {named tests}
+        jax.numpy, that is zero when A = B. Or the name of a test, such as "classical" or "log_gaic".
     variance
         "analytic" (third derivatives), "lancaster_chesher" (a regression on the scores), "bootstrap" or
         "model" (the expectation under the fit).
@@ -115,17 +109,14 @@ def gimt(
         result = _with_statistic(untested, statistic, sums, is_regular, np.random.default_rng(seeds[0]))
         if n_simulations == 0:
             return result
-        is_slow = simulation.work(estimate) > calibration.GIMT_SIMULATION_WORK and not simulation.is_wide(
-            estimate
-        )
-        if reason or (n_simulations is None and is_slow):
+        is_quick = simulation.work(estimate) <= calibration.GIMT_SIMULATION_WORK
+        if reason or not (n_simulations or is_quick or simulation.is_wide(estimate)):
             return _by_multipliers(result, statistic, sums, seeds[1])
         return _by_simulation(result, statistic, n_simulations, seeds[1])
 
 
-gimt.__doc__ = inspect.cleandoc(gimt.__doc__ or "").replace(
-    "{named tests}", "\n    ".join(f'- "{name}": {test.description}.' for name, test in TESTS.items())
-)
+_NAMED = "\n".join(f'- "{name}": {test.description}' for name, test in TESTS.items())
+gimt.__doc__ = f"{inspect.getdoc(gimt)}\n\nNotes\n-----\nThe named tests, for k parameters:\n\n{_NAMED}"
 
 
 def _with_statistic(
@@ -136,25 +127,21 @@ def _with_statistic(
     n_units, units = count_units(estimate)
     needed = df + 2 if n_units < estimate.sample.nobs else df + len(estimate.theta) + 1
     if statistic.variance != "model" and n_units < needed:
-        remedy = (
-            f"Use {spelt('ms.check')}, or a test with one component such as 'log_gaic'"
-            if df > 1
-            else "Add data"
-        )
+        simpler = f"Use {spelt('ms.check')}, or a test with one component such as 'log_gaic'"
         raise InferenceError(
             f"There are only {n_units:,} independent {units}, and the variance of the "
-            f"{result.test} test needs {needed:,}. {remedy}."
+            f"{result.test} test needs {needed:,}. {simpler if df > 1 else 'Add data'}."
         )
     if statistic.variance == "bootstrap":
         if not isinstance(statistic.n_resamples, numbers.Integral) or statistic.n_resamples < 2 * df + 10:
             raise SpecificationError(
                 f"The bootstrap variance of {df} components needs n_resamples of at least {2 * df + 10}."
             )
-        variance, resamples = statistic.bootstrap_variance(estimate, rng)
+        variance, count, failures = statistic.bootstrap_variance(estimate, rng)
         value = quadratic_form(hypothesis.expand(sums.a, sums.b).value, variance[None])[0]
-        count = max(len(resamples.found[: statistic.n_resamples]), 2)
-        asymptotic = f_pvalue(value * (count - df) / (df * (count - 1)), df, count - df)
-        notes += resamples.notes("Resamples")
+        denominator = hotelling_df(count - 1, df)
+        asymptotic = f_pvalue(value * denominator / (df * (count - 1)), df, denominator)
+        notes += failures
         notes += resampling_scheme(estimate.sample).notes
     else:
         value = statistic.of(estimate.sample, estimate.theta[None], sums, rng)[0]
@@ -221,5 +208,7 @@ def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: 
         whole.estimate, [matrices], lambda each: matrices.of(each.b - each.a), sums, rng
     )
     pvalues = evidence.pvalues[~np.isnan(evidence.pvalues)]
-    method = multipliers.describe(whole.estimate) + ", for the strongest component" * (len(pvalues) > 1)
+    method = multipliers.describe(whole.estimate)
+    if len(pvalues) > 1:
+        method += ", for the strongest component"
     return replace(result, pvalue=multipliers.simes(pvalues) if len(pvalues) else 1.0, method=method)

@@ -57,7 +57,7 @@ def from_multipliers(evidence: Evidence, which: slice) -> Findings:
     z, pvalues = evidence.z[which], evidence.pvalues[which].copy()
     is_live = ~np.isnan(z)
     pvalues[is_live] = adjust_pvalues(pvalues[is_live])
-    return Findings(z, pvalues, *np.full((2, len(z)), np.nan))
+    return Findings(z, pvalues, lower=np.full(len(z), np.nan), upper=np.full(len(z), np.nan))
 
 
 def parameter_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
@@ -68,9 +68,7 @@ def parameter_table(readings: Readings, values: Array, findings: Findings) -> pd
         "upper": findings.upper,
         "pvalue": findings.pvalues,
     }
-    return pd.DataFrame(
-        np.column_stack(list(columns.values())), list(readings.estimate.model.names), list(columns)
-    )
+    return pd.DataFrame(columns, list(readings.estimate.model.names))
 
 
 def error_ratios(readings: Array) -> Array:

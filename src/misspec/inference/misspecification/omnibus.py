@@ -44,11 +44,11 @@ Component = tuple[float, float, float]
 
 class Outcome(NamedTuple):
     components: dict[str, Component]
-    pvalue: float | None
-    method: str
-    null: str
     entries: Findings
     parameters: Findings
+    null: str
+    pvalue: float | None = None
+    method: str = NOT_TESTABLE
     n_simulations: int = 0
     notes: tuple[str, ...] = ()
 
@@ -176,18 +176,16 @@ class _Checker:
         )
         df = self._studentised(estimate).df() if is_studentised else {}
         values = draws.statistics[:, width:]
+        ranked = components(draws.statistics).items()
         return Outcome(
-            {
-                name: (column[0], df.get(name, np.nan), rank_pvalue(column))
-                for name, column in components(draws.statistics).items()
-            },
-            draws.pvalue,
-            draws.method,
-            DISTRIBUTION_NULL.format(estimate.model.observations),
-            location.among_simulations(values[:, readings.entries]),
-            location.among_simulations(location.error_ratios(values[:, readings.parameters])),
-            len(draws),
-            draws.notes,
+            components={name: (each[0], df.get(name, np.nan), rank_pvalue(each)) for name, each in ranked},
+            entries=location.among_simulations(values[:, readings.entries]),
+            parameters=location.among_simulations(location.error_ratios(values[:, readings.parameters])),
+            null=DISTRIBUTION_NULL.format(estimate.model.observations),
+            pvalue=draws.pvalue,
+            method=draws.method,
+            n_simulations=len(draws),
+            notes=draws.notes,
         )
 
     def _studentised(self, estimate: Estimate) -> Studentised:
@@ -196,16 +194,14 @@ class _Checker:
     def _by_chi_square(self) -> Outcome:
         if not can_studentise(self.estimate):
             raise InferenceError(
-                "The chi-square method needs the model's variance in closed form, which only the gaussian, "
-                f"poisson and binary families with at most {calibration.MOST_STUDENTISED_PARAMETERS} "
-                "parameters have. Use the method 'auto'."
+                "The chi-square method needs the model's variance in closed form, as the gaussian, poisson "
+                f"and binary families have, and at most {calibration.MOST_STUDENTISED_PARAMETERS} "
+                "parameters. Use the method 'auto'."
             )
         estimate = simulation.written_out(self.estimate)
         entries = self._studentised(estimate)
-        if (
-            not entries.excess_variance(estimate, np.random.default_rng(self.seed))
-            <= calibration.MOST_EXCESS_VARIANCE
-        ):
+        excess = entries.excess_variance(estimate, np.random.default_rng(self.seed))
+        if not excess <= calibration.MOST_EXCESS_VARIANCE:
             raise InferenceError(
                 "The chi-square law does not hold here, as the statistics rest on too few of the rows. "
                 "Use the method 'simulation'."
@@ -235,20 +231,19 @@ class _Checker:
         if not np.isnan(evidence.z[0]):
             components["gaic"] = (evidence.z[0] ** 2, 1, evidence.pvalues[0])
         return Outcome(
-            components,
-            multipliers.simes([p for *_, p in components.values()]),
-            multipliers.describe(estimate),
-            equality_null(self.estimate.sample.sampling),
-            entries,
-            location.from_multipliers(evidence, readings.parameters),
+            components=components,
+            entries=entries,
+            parameters=location.from_multipliers(evidence, readings.parameters),
+            null=equality_null(estimate.sample.sampling),
+            pvalue=multipliers.simes([p for *_, p in components.values()]),
+            method=multipliers.describe(estimate),
         )
 
     def _not_testable(self) -> Outcome:
         sizes = len(self.readings.pairs[0]), len(self.estimate.theta)
         entries, parameters = (Findings(*np.full((4, size), np.nan)) for size in sizes)
-        return Outcome(
-            {}, None, NOT_TESTABLE, equality_null(self.estimate.sample.sampling), entries, parameters
-        )
+        null = equality_null(self.estimate.sample.sampling)
+        return Outcome(entries=entries, parameters=parameters, null=null, components={})
 
     def result(self, fit: Fit, outcome: Outcome) -> Check:
         difference, turn = self.readings.whitened(self.sums)

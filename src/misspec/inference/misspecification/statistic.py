@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,6 +59,12 @@ class Hypothesis:
         return self.expand(a, a).in_b
 
 
+class Bootstrapped(NamedTuple):
+    variance: Array
+    n_resamples: int
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Statistic:
     hypothesis: Hypothesis
@@ -72,7 +79,7 @@ class Statistic:
             variances = _under_model(estimate, theta, self.hypothesis.null_slopes(sums.a), rng)
         elif self.variance == "bootstrap":
             members = (_member(estimate, theta, sums, j) for j in range(len(theta)))
-            variances = np.stack([self.bootstrap_variance(each, rng)[0] for each in members])
+            variances = np.stack([self.bootstrap_variance(each, rng).variance for each in members])
         else:
             variances = self._from_influence(estimate, theta, sums, expansion)
         return quadratic_form(expansion.value, variances)
@@ -103,8 +110,8 @@ class Statistic:
 
         return unit_total(sample, influence, gram, rows)
 
-    def bootstrap_variance(self, estimate: Estimate, rng: np.random.Generator) -> tuple[Array, Replicates]:
-        """The variance of s over refitted resamples, which is NaN if too few have a maximum, and those."""
+    def bootstrap_variance(self, estimate: Estimate, rng: np.random.Generator) -> Bootstrapped:
+        """The variance of s over refitted resamples, which is NaN if too few have a maximum."""
         sample = estimate.sample
 
         def draw(generator: np.random.Generator, size: int) -> Array:
@@ -119,9 +126,8 @@ class Statistic:
 
         resamples = Replicates(draw, seed_and_children(rng), batch_size(estimate), sample)
         values, df = resamples.first(self.n_resamples), self.hypothesis.df
-        if len(values) <= df + 1:
-            return np.full((df, df), np.nan), resamples
-        return np.atleast_2d(np.cov(values.T)), resamples
+        variance = np.atleast_2d(np.cov(values.T)) if len(values) > df + 1 else np.full((df, df), np.nan)
+        return Bootstrapped(variance, len(values), resamples.notes("Resamples"))
 
 
 def quadratic_form(values: Array, variances: Array) -> Array:
@@ -150,7 +156,7 @@ def _member(estimate: Estimate, theta: Array, sums: Information, j: int) -> Esti
 def _under_model(estimate: Estimate, theta: Array, slopes: Array, rng: np.random.Generator) -> Array:
     model, sample = estimate.model, estimate.sample
     if has_null_moments(model):
-        rows = rows_per_block(model, len(slopes), slopes.shape[1])
+        rows = rows_per_block(estimate.model, len(slopes), slopes.shape[1])
         mm, mg, gg = sample.total(lambda block: model.null_moments(theta, block, Matrices(slopes)), rows)
     else:
         each = (

@@ -136,7 +136,7 @@ def binomial(trials: Any = None) -> Family:
         return BINOMIAL
     if not (trials >= 1 and float(trials).is_integer()):
         raise SpecificationError(f"trials must be a column, or a whole number from 1 up, not {trials:g}.")
-    fixed = {"trials": np.float64(trials)}
+    fixed: dict[str, Any] = {"trials": np.float64(trials)}
     functions: dict[str, Any] = {
         name: functools.partial(getattr(BINOMIAL, name), **fixed)
         for name in ("logpdf", "simulate", "mean", "guess", "valid")
