@@ -20,7 +20,7 @@ from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.nested import ratio_statistic
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import SimulatedTest
-from misspec.inference.comparison.rivals import Side
+from misspec.inference.comparison.rivals import Rival
 from misspec.inference.monte_carlo import Replicates, rank_pvalue, seed_and_children
 
 RATIO_PRECISION = 1e-3
@@ -31,7 +31,7 @@ def boundary_test(
     pair: Pair, moments: Moments, larger: int, n_simulations: int, rng: Seed, executor: Any
 ) -> tuple[SimulatedTest, tuple[str, ...]]:
     """The test, and notes on its simulations."""
-    large, small = pair.sides[larger], pair.sides[1 - larger]
+    large, small = pair.rivals[larger], pair.rivals[1 - larger]
     if reason := "Its response is transformed." if pair.has_jacobian else cannot_simulate(small.model):
         raise InferenceError(
             f"{small.model.description} is on the boundary of {large.model.description}, so the test must "
@@ -45,7 +45,7 @@ def boundary_test(
     if is_studentised:
         observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * RATIO_PRECISION
     sample = _rows_to_simulate(pair.sample)
-    responses = [side.response(sample.table) for side in (small, large)]
+    responses = [rival.response(sample.table) for rival in (small, large)]
     renamed = {responses[0].column: responses[1].column} if responses[0] and responses[1] else {}
 
     def statistics(generator: np.random.Generator, size: int) -> Array:
@@ -65,7 +65,7 @@ def boundary_test(
         ratios = Units(rows).sum(ratios - small.model.evaluate(low.theta, inner.table, 0).loglik)
         return np.where(gain == 0, 0, gain / np.sqrt(ratios.var(axis=1, keepdims=True) * ratios.shape[1]))
 
-    batch_size = min(side.model.hints.batch_size(sample.n_rows) for side in pair.sides)
+    batch_size = min(rival.model.hints.batch_size(sample.n_rows) for rival in pair.rivals)
     replicates = Replicates(statistics, seed_and_children(rng), batch_size, sample, executor)
     found = replicates.below(np.array([observed]), n_simulations)[:, 0]
     pvalue = rank_pvalue(found)
@@ -92,5 +92,5 @@ def _rows_to_simulate(sample: Sample) -> Sample:
     return thinned.map(lambda block: replace(block.take(rows), counts=None))
 
 
-def _batch(sample: Sample, side: Side, draws: dict[str, Array]) -> Sample:
-    return sample.map(lambda block: replace(side.own(block), draws=draws))
+def _batch(sample: Sample, rival: Rival, draws: dict[str, Array]) -> Sample:
+    return sample.map(lambda block: replace(rival.own(block), draws=draws))

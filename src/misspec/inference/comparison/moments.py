@@ -12,7 +12,7 @@ from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
 from misspec.inference.comparison.pair import Pair
-from misspec.inference.comparison.rivals import Sides, differences_and_scores, rows_for
+from misspec.inference.comparison.rivals import Rivals, differences_and_scores, rows_for
 from misspec.inference.covariance.degrees_of_freedom import bartlett_df, residual_df
 from misspec.inference.covariance.hac import long_run_sum
 
@@ -42,23 +42,23 @@ class Moments:
 
 
 def moments_of(pair: Pair, lr: float) -> Moments:
-    sample, sides = pair.sample, pair.sides
+    sample, rivals = pair.sample, pair.rivals
     lags = sample.sampling.lags
     df: float = residual_df(sample, 1) if sample.sampling.clusters else math.inf
-    k, both = len(sides[0].theta), sum(len(side.theta) for side in sides)
+    k, both = len(rivals[0].theta), sum(len(rival.theta) for rival in rivals)
     roots = np.zeros((both, both))
     roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
     if lags is not None:
-        products, noise, inflation = _long_run_products(sample, sides, lr, lags), 0.0, 1.0
+        products, noise, inflation = _long_run_products(sample, rivals, lr, lags), 0.0, 1.0
         df = bartlett_df(sample.n_rows, lags)
     elif sample.sampling.is_two_way:
         ways = [sample.clustered_by(way) for way in range(3)]
-        each, noises, inflations = zip(*(_unit_products(way, sides, lr, roots) for way in ways), strict=True)
+        each, noises, inflations = zip(*(_unit_products(way, rivals, lr, roots) for way in ways), strict=True)
         (first, second, crossed), noise, inflation = each, max(noises), max(inflations)
         products, df = first + second - crossed, min(residual_df(way, 1) for way in ways)
         products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
     else:
-        products, noise, inflation = _unit_products(sample, sides, lr, roots)
+        products, noise, inflation = _unit_products(sample, rivals, lr, roots)
 
     values, vectors = np.linalg.eigh(roots.T @ products[1:, 1:] @ roots)
     factor = vectors * np.sqrt(np.maximum(values, 0))
@@ -70,26 +70,26 @@ def moments_of(pair: Pair, lr: float) -> Moments:
 
 def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
     """For each unit, its cluster code or else its row's position, its log-likelihood ratio, and its count."""
-    sides = pair.sides
+    rivals = pair.rivals
 
     def of_block(block: Block) -> list[Array]:
         units = Units(block)
         keys = block.rows if block.clusters is None else block.clusters[units.starts, 0]
         counts = np.ones(len(keys)) if units.counts is None else units.counts
-        return [np.stack([keys, units.sum(differences_and_scores(sides, block)[:1])[0], counts])]
+        return [np.stack([keys, units.sum(differences_and_scores(rivals, block)[:1])[0], counts])]
 
-    keys, ratios, counts = np.hstack(pair.sample.total(of_block, rows_for(sides)))
+    keys, ratios, counts = np.hstack(pair.sample.total(of_block, rows_for(rivals)))
     distinct, first, unit = np.unique(keys.astype(int), return_index=True, return_inverse=True)
     return distinct, np.bincount(unit, ratios), counts[first]
 
 
-def _unit_products(sample: Sample, sides: Sides, lr: float, roots: Array) -> tuple[Array, float, float]:
+def _unit_products(sample: Sample, rivals: Rivals, lr: float, roots: Array) -> tuple[Array, float, float]:
     """The units' sum of v v', where v is the centred ratio and both scores; `noise`; and `inflation`."""
     n, is_clustered = sample.n_units, bool(sample.sampling.clusters)
-    halves = np.repeat([0.5, -0.5], [len(side.theta) for side in sides])
+    halves = np.repeat([0.5, -0.5], [len(rival.theta) for rival in rivals])
 
     def measure(block: Block, units: Units) -> tuple[Array]:
-        return (units.sum(differences_and_scores(sides, block)),)
+        return (units.sum(differences_and_scores(rivals, block)),)
 
     def products(values: Array, counts: Array | None) -> tuple[Array, Array]:
         values[0] -= lr / n
@@ -98,17 +98,17 @@ def _unit_products(sample: Sample, sides: Sides, lr: float, roots: Array) -> tup
         powers = np.stack([np.square(values[0] ** 2), lost**2, lost])
         return gram(values, counts), weighted(powers, counts).sum(axis=1)
 
-    total, (fourth, squares, lost) = total_over_units(sample, measure, products, rows_for(sides))
+    total, (fourth, squares, lost) = total_over_units(sample, measure, products, rows_for(rivals))
     variance = max(total[0, 0], 1e-150)
     return total, float(fourth / variance**2 - 1 / n) / 2, max(float((squares - lost**2 / n) / variance), 1.0)
 
 
-def _long_run_products(sample: Sample, sides: Sides, lr: float, lags: int) -> Array:
+def _long_run_products(sample: Sample, rivals: Rivals, lr: float, lags: int) -> Array:
     mean = lr / sample.n_rows
 
     def series(block: Block) -> Array:
-        values = weighted(differences_and_scores(sides, block), block.weights)
+        values = weighted(differences_and_scores(rivals, block), block.weights)
         values[0] -= mean
         return values
 
-    return long_run_sum(sample, series, lags, rows_for(sides))[0]
+    return long_run_sum(sample, series, lags, rows_for(rivals))[0]

@@ -17,7 +17,7 @@ from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.errors import SpecificationError, listing
 from misspec.inference.comparison.pair import Pair
-from misspec.inference.comparison.rivals import Side, Sides, differences_and_scores, rows_for
+from misspec.inference.comparison.rivals import Rival, Rivals, differences_and_scores, rows_for
 from misspec.inference.hypotheses.quantities import restrictions
 from misspec.inference.hypotheses.wald import independent_rows
 
@@ -45,7 +45,7 @@ class _Embedding:
 
 
 def find_nesting(pair: Pair, declared: bool | str | None) -> Nesting | None:
-    sizes = [len(side.theta) for side in pair.sides]
+    sizes = [len(rival.theta) for rival in pair.rivals]
     if declared is False or (declared is None and sizes[0] == sizes[1]):
         return None
     if sizes[0] == sizes[1]:
@@ -65,10 +65,10 @@ def find_nesting(pair: Pair, declared: bool | str | None) -> Nesting | None:
 
 def estimated_restriction(pair: Pair, larger: int) -> Array:
     """Under the null, the smaller model's scores are combinations of the larger's. Those leave H out."""
-    sides = _larger_first(pair, larger)
-    k = len(sides[0].theta)
+    rivals = _larger_first(pair, larger)
+    k = len(rivals[0].theta)
     products = pair.sample.total(
-        lambda block: gram(differences_and_scores(sides, block)[1:], block.multiplier), rows_for(sides)
+        lambda block: gram(differences_and_scores(rivals, block)[1:], block.multiplier), rows_for(rivals)
     )
     return _complement(pair, larger, _solved(products[:k, :k], products[:k, k:]))
 
@@ -91,17 +91,18 @@ def _stated_restriction(pair: Pair, larger: int, hypothesis: str) -> Array:
 
 
 def _detected(pair: Pair, larger: int) -> Nesting | None:
-    sides = large, small = _larger_first(pair, larger)
+    rivals = large, small = _larger_first(pair, larger)
 
-    def glimpsed(function: Callable[[Block], Any]) -> Any:
-        return function(pair.glimpse)
+    def in_subsample(function: Callable[[Block], Any]) -> Any:
+        return function(pair.subsample)
 
     def in_full(function: Callable[[Block], Any]) -> Any:
-        return pair.sample.total(function, rows_for(sides))
+        return pair.sample.total(function, rows_for(rivals))
 
-    totals = [glimpsed] if len(pair.glimpse) == pair.sample.n_rows else [glimpsed, in_full]
+    totals = [in_subsample] if len(pair.subsample) == pair.sample.n_rows else [in_subsample, in_full]
     outer, inner = (
-        _form(side, pair.glimpse) if isinstance(side.model, HasLinearPredictors) else None for side in sides
+        _form(rival, pair.subsample) if isinstance(rival.model, HasLinearPredictors) else None
+        for rival in rivals
     )
 
     def proposals() -> Iterator[_Embedding]:
@@ -113,7 +114,7 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
     spanned = None
     if outer is not None and inner is not None and len(inner.designs) <= len(outer.designs):
         for total in totals:
-            if (spanned := _by_designs(sides, total)) is None:
+            if (spanned := _by_designs(rivals, total)) is None:
                 break
         if spanned is not None and inner.law in outer.limits:
             return Nesting(larger, on_boundary=True)
@@ -121,18 +122,18 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
     theta = _beside_the_estimate(pair, 1 - larger)
     for embedding in proposals():
         point = embedding.matrix @ theta + embedding.shift
-        if all(_agree(sides, point, theta, total) for total in totals):
-            if _is_irregular(large, point, pair.glimpse, in_full):
+        if all(_agree(rivals, point, theta, total) for total in totals):
+            if _is_irregular(large, point, pair.subsample, in_full):
                 return Nesting(larger, on_boundary=True)
             return Nesting(larger, _complement(pair, larger, embedding.matrix))
     return None
 
 
-def _by_designs(sides: Sides, total: Total) -> _Embedding | None:
+def _by_designs(rivals: Rivals, total: Total) -> _Embedding | None:
     """Regress each of the smaller model's designs, and the gap between offsets, on the larger's."""
 
     def cross_products(block: Block) -> tuple[tuple[Array, Array, Array], ...]:
-        outer, inner = (_form(side, block) for side in sides)
+        outer, inner = (_form(rival, block) for rival in rivals)
         gap = np.zeros(len(block))
         gap += (0 if inner.offset is None else inner.offset) - (0 if outer.offset is None else outer.offset)
         targets = [np.vstack([design, gap * (j == 0)]) for j, design in enumerate(inner.designs)]
@@ -140,7 +141,7 @@ def _by_designs(sides: Sides, total: Total) -> _Embedding | None:
             (gram(x), x @ z.T, np.vecdot(z, z)) for x, z in zip(outer.designs, targets, strict=False)
         )
 
-    large, small = (len(side.theta) for side in sides)
+    large, small = (len(rival.theta) for rival in rivals)
     matrix, shift, row, column = np.zeros((large, small)), np.zeros(large), 0, 0
     for own, cross, squares in total(cross_products):
         solution = _solved(own, cross)
@@ -153,7 +154,7 @@ def _by_designs(sides: Sides, total: Total) -> _Embedding | None:
     return _Embedding(matrix, shift)
 
 
-def _by_names(large: Side, small: Side) -> _Embedding:
+def _by_names(large: Rival, small: Rival) -> _Embedding:
     """Parameters of one name are the same, and the others are 0 unless the smaller model fixes them."""
     names = large.model.names
     fixed = small.model.fixed if isinstance(small.model, HasSettings) else {}
@@ -172,18 +173,18 @@ def _beside_the_estimate(pair: Pair, which: int) -> Array:
     return estimate.theta + np.clip(step, (lower - estimate.theta) / 2, (upper - estimate.theta) / 2)
 
 
-def _agree(sides: Sides, point: Array, theta: Array, total: Total) -> bool:
+def _agree(rivals: Rivals, point: Array, theta: Array, total: Total) -> bool:
     def n_unequal(block: Block) -> int:
         own, other = (
-            side.model.evaluate(at[None], side.own(block), 0).loglik
-            for side, at in zip(sides, (point, theta), strict=True)
+            rival.model.evaluate(at[None], rival.own(block), 0).loglik
+            for rival, at in zip(rivals, (point, theta), strict=True)
         )
         return int(np.count_nonzero(~np.isclose(own, other, 1e-7, 1e-7 * min(np.abs(own).mean(), 1))))
 
     return bool(total(n_unequal) == 0)
 
 
-def _is_irregular(large: Side, point: Array, glimpse: Block, in_full: Total) -> bool:
+def _is_irregular(large: Rival, point: Array, subsample: Block, in_full: Total) -> bool:
     """Whether the point is on a bound, or some parameter has no effect there."""
     lower, upper = large.model.bounds or (-np.inf, np.inf)
     if ((point <= lower) | (point >= upper)).any():
@@ -192,7 +193,7 @@ def _is_irregular(large: Side, point: Array, glimpse: Block, in_full: Total) -> 
     def effects(block: Block) -> Array:
         return np.abs(large.model.evaluate(point[None], large.own(block), 1).scores[0]).sum(axis=1)
 
-    return not (effects(glimpse) > 0).all() and not (in_full(effects) > 0).all()
+    return not (effects(subsample) > 0).all() and not (in_full(effects) > 0).all()
 
 
 def _complement(pair: Pair, larger: int, matrix: Array) -> Array:
@@ -207,10 +208,10 @@ def _solved(products: Array, cross: Array) -> Array:
     return scale * np.linalg.lstsq(products * scale * scale.T, cross * scale, rcond=1e-13)[0]
 
 
-def _form(side: Side, block: Block) -> LinearForm:
-    assert isinstance(side.model, HasLinearPredictors)
-    return side.model.linear_form(side.own(block))
+def _form(rival: Rival, block: Block) -> LinearForm:
+    assert isinstance(rival.model, HasLinearPredictors)
+    return rival.model.linear_form(rival.own(block))
 
 
-def _larger_first(pair: Pair, larger: int) -> Sides:
-    return pair.sides[larger], pair.sides[1 - larger]
+def _larger_first(pair: Pair, larger: int) -> Rivals:
+    return pair.rivals[larger], pair.rivals[1 - larger]

@@ -6,7 +6,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.inference.comparison.rivals import Side
+from misspec.inference.comparison.rivals import Rival
 
 CHECKED_ROWS = 5
 """How many rows' probabilities are added up."""
@@ -45,8 +45,8 @@ def is_whole(values: Array) -> bool:
     return bool((values == np.round(values.astype(float))).all())
 
 
-def total_probability(side: Side, glimpse: Block, column: str, discrete: bool) -> Totals:
-    block = side.own(glimpse)
+def total_probability(rival: Rival, subsample: Block, column: str, discrete: bool) -> Totals:
+    block = rival.own(subsample)
     values = block.columns[column]
     low, high = float(values.min()), float(values.max())
     is_summed = values.dtype.kind != "f" or (discrete and is_whole(values))
@@ -66,9 +66,9 @@ def total_probability(side: Side, glimpse: Block, column: str, discrete: bool) -
 
     repeated = block.take(np.repeat(rows, grid.shape[1]))
     moved = replace(repeated, columns={**repeated.columns, column: grid.ravel().astype(values.dtype)})
-    pieces = moved.split(min(max(len(block), 512), side.model.hints.block_rows))
+    pieces = moved.split(min(max(len(block), 512), rival.model.hints.block_rows))
     with np.errstate(all="ignore"):
-        loglik = np.concatenate([side.model.evaluate(side.theta[None], b, 0).loglik[0] for b in pieces])
+        loglik = np.concatenate([rival.model.evaluate(rival.theta[None], b, 0).loglik[0] for b in pieces])
         mass = np.nan_to_num(np.exp(loglik).reshape(grid.shape) * widths, posinf=1e100)
         ranges = (is_seen, True, grid >= 0, (grid >= 0) & (grid <= 1))
         seen, *supports = (mass.sum(axis=1, where=inside) for inside in ranges)

@@ -12,7 +12,7 @@ from misspec.core.terms import weighted
 from misspec.errors import InferenceError
 from misspec.inference.comparison.alignment import ROWS_AT_ONCE, numberings, on_common_rows, side_by_side
 from misspec.inference.comparison.responses import on_one_scale
-from misspec.inference.comparison.rivals import PREFIXES, Side, Sides
+from misspec.inference.comparison.rivals import PREFIXES, Rival, Rivals
 from misspec.inference.fit import Fit
 from misspec.io.table import Notes
 
@@ -23,23 +23,23 @@ TRIAL_ROWS = 1000
 @dataclass(frozen=True, eq=False)
 class Pair:
     fits: tuple[Fit, Fit]
-    sides: Sides
+    rivals: Rivals
     sample: Sample
     """Its blocks hold the columns of both models, and its sampling is that of the comparison."""
-    glimpse: Block
+    subsample: Block
     """A few of its rows."""
     notes: Notes
 
     @property
     def has_jacobian(self) -> bool:
-        return any(side.transform for side in self.sides)
+        return any(rival.transform for rival in self.rivals)
 
     def log_jacobians(self) -> Array:
         """What must be added to each fit's log-likelihood to put the two on one scale."""
-        sides = self.sides
+        rivals = self.rivals
 
         def of_block(block: Block) -> Array:
-            each = np.stack([side.log_jacobian(block) for side in sides])
+            each = np.stack([rival.log_jacobian(block) for rival in rivals])
             return weighted(each, block.multiplier).sum(axis=1)
 
         return self.sample.total(of_block, ROWS_AT_ONCE) if self.has_jacobian else np.zeros(2)
@@ -70,8 +70,8 @@ def _checked(fits: tuple[Fit, Fit], numbering: Array | None, notes: Notes) -> Pa
     first, second = (fit.estimate for fit in fits)
     sample = side_by_side(first.sample, second.sample, numbering)
     sample = sample.with_sampling(lags=common_lags(fits))
-    glimpse = sample.thinned(TRIAL_ROWS + 2 * (len(first.theta) + len(second.theta))).table
-    sides = Side(first.model, first.theta, PREFIXES[0]), Side(second.model, second.theta, PREFIXES[1])
+    subsample = sample.thinned(TRIAL_ROWS + 2 * (len(first.theta) + len(second.theta))).table
+    rivals = Rival(first.model, first.theta, PREFIXES[0]), Rival(second.model, second.theta, PREFIXES[1])
     with np.errstate(all="ignore"):
-        sides, more = on_one_scale(sides, sample, glimpse)
-    return Pair(fits, sides, sample, glimpse, (*notes, *more))
+        rivals, more = on_one_scale(rivals, sample, subsample)
+    return Pair(fits, rivals, sample, subsample, (*notes, *more))

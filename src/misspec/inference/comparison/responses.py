@@ -14,7 +14,7 @@ from misspec.errors import InferenceError, listing, row_listing
 from misspec.inference.comparison.alignment import ROWS_AT_ONCE, is_one_to_one
 from misspec.inference.comparison.jacobian import parse_transform
 from misspec.inference.comparison.normalisation import is_whole, total_probability
-from misspec.inference.comparison.rivals import Side, Sides
+from misspec.inference.comparison.rivals import Rival, Rivals
 from misspec.io.table import Notes
 
 ORDINALS = ("first", "second")
@@ -23,9 +23,9 @@ DECLARE = "If it is right as it stands, say so with response= and discrete= in i
 """The remedy when a check of a user's likelihood may be mistaken."""
 
 
-def on_one_scale(sides: Sides, sample: Sample, glimpse: Block) -> tuple[Sides, Notes]:
-    """The sides with any Jacobian they need. Raises if their likelihoods cannot be compared."""
-    first, second = (side.response(glimpse) for side in sides)
+def on_one_scale(rivals: Rivals, sample: Sample, subsample: Block) -> tuple[Rivals, Notes]:
+    """The rivals with any Jacobian they need. Raises if their likelihoods cannot be compared."""
+    first, second = (rival.response(subsample) for rival in rivals)
     for ordinal, response in zip(ORDINALS, (first, second), strict=True):
         if response is not None and response.is_quasi:
             raise InferenceError(
@@ -33,23 +33,23 @@ def on_one_scale(sides: Sides, sample: Sample, glimpse: Block) -> tuple[Sides, N
                 "no probability to compare. Test terms with wald, or choose a family for amounts."
             )
     if first is None and second is None:
-        return sides, _check_unnamed(sides, sample, glimpse)
+        return rivals, _check_unnamed(rivals, sample, subsample)
     if first is not None and second is not None:
-        return _reconciled(sides, sample, first, second)
+        return _reconciled(rivals, sample, first, second)
 
     unnamed = int(second is None)
-    rival = sides[1 - unnamed].known_response(glimpse)
-    side = _assuming(sides[unnamed], rival, glimpse)
-    sides = (sides[0], side) if unnamed else (side, sides[1])
-    found, notes = _reconciled(sides, sample, *(each.known_response(glimpse) for each in sides))
-    own = side.known_response(glimpse)
-    if own.values.ndim > 1 or rival.censoring is not None:
-        return found, (*notes, _on_trust(f"{side.model.description} is a full likelihood of {own.name}"))
-    _require_normalised(side, glimpse, own.column, rival.discrete)
+    stated = rivals[1 - unnamed].known_response(subsample)
+    rival = _assuming(rivals[unnamed], stated, subsample)
+    rivals = (rivals[0], rival) if unnamed else (rival, rivals[1])
+    found, notes = _reconciled(rivals, sample, *(each.known_response(subsample) for each in rivals))
+    own = rival.known_response(subsample)
+    if own.values.ndim > 1 or stated.censoring is not None:
+        return found, (*notes, _on_trust(f"{rival.model.description} is a full likelihood of {own.name}"))
+    _require_normalised(rival, subsample, own.column, stated.discrete)
     return found, notes
 
 
-def _reconciled(sides: Sides, sample: Sample, first: Response, second: Response) -> tuple[Sides, Notes]:
+def _reconciled(rivals: Rivals, sample: Sample, first: Response, second: Response) -> tuple[Rivals, Notes]:
     if first.discrete != second.discrete:
         mass, density = ORDINALS if first.discrete else ORDINALS[::-1]
         raise InferenceError(
@@ -63,10 +63,10 @@ def _reconciled(sides: Sides, sample: Sample, first: Response, second: Response)
         )
 
     def responses(block: Block) -> list[Response]:
-        return [side.known_response(block) for side in sides]
+        return [rival.known_response(block) for rival in rivals]
 
     is_censored = first.censoring is not None or second.censoring is not None
-    if is_censored and not any(side.assumed for side in sides):
+    if is_censored and not any(rival.assumed for rival in rivals):
         rows = _rows_where(sample, lambda b: _unequal(*(_censoring(each) for each in responses(b))))
         if len(rows):
             raise InferenceError(
@@ -74,23 +74,25 @@ def _reconciled(sides: Sides, sample: Sample, first: Response, second: Response)
                 "where the other gives a density. Compare models with the same censoring."
             )
     if not len(rows := _rows_where(sample, lambda b: _unequal(*(each.values for each in responses(b))))):
-        return sides, ()
+        return rivals, ()
 
     if first.variables == second.variables and first.discrete and first.values.shape == second.values.shape:
         seen = sample.total(lambda block: [_distinct_pairs(*responses(block))], ROWS_AT_ONCE)
         if is_one_to_one(*np.hstack(seen)):
-            return sides, ()
+            return rivals, ()
     if first.name == second.name:
         raise _different_data(first.name, rows)
     if first.variables == second.variables and len(first.variables) == 1 and not first.discrete:
-        return _with_jacobians(sides, sample, first, second)
+        return _with_jacobians(rivals, sample, first, second)
     raise InferenceError(
         f"The models explain different responses, {first.name} and {second.name}, so their likelihoods do "
         "not compare. If one is a transform of the other, write it in the formula, as in log(y) ~ x."
     )
 
 
-def _with_jacobians(sides: Sides, sample: Sample, first: Response, second: Response) -> tuple[Sides, Notes]:
+def _with_jacobians(
+    rivals: Rivals, sample: Sample, first: Response, second: Response
+) -> tuple[Rivals, Notes]:
     (variable,) = first.variables
     transforms = []
     for response in first, second:
@@ -102,12 +104,12 @@ def _with_jacobians(sides: Sides, sample: Sample, first: Response, second: Respo
             )
         transforms.append(transform)
     own, other = (
-        replace(s, transform=t if t.steps else None) for s, t in zip(sides, transforms, strict=True)
+        replace(s, transform=t if t.steps else None) for s, t in zip(rivals, transforms, strict=True)
     )
 
     def differ(block: Block) -> Array:
         originals = (
-            t.undo(s.known_response(block).values)[0] for s, t in zip(sides, transforms, strict=True)
+            t.undo(s.known_response(block).values)[0] for s, t in zip(rivals, transforms, strict=True)
         )
         return _unequal(*originals, tolerance=1e-8)
 
@@ -122,37 +124,37 @@ def _with_jacobians(sides: Sides, sample: Sample, first: Response, second: Respo
             f"{row_listing(rows)}, so one model gives {variable} no finite density there. Choose another "
             "transform."
         )
-    changed = listing(r.name for r, side in ((first, own), (second, other)) if side.transform)
+    changed = listing(r.name for r, rival in ((first, own), (second, other)) if rival.transform)
     return (own, other), (f"The Jacobian of {changed} is included, so that the densities are of {variable}.",)
 
 
-def _assuming(side: Side, rival: Response, glimpse: Block) -> Side:
-    """The side with the rival's response, found among its own columns by name or else by value."""
-    columns = side.own(glimpse).columns
-    equal = [name for name, values in columns.items() if not _unequal(values, rival.values).any()]
-    named = [name for name in rival.variables if name in columns and len(rival.variables) == 1]
+def _assuming(rival: Rival, stated: Response, subsample: Block) -> Rival:
+    """The rival with the other's response, found among its own columns by name or else by value."""
+    columns = rival.own(subsample).columns
+    equal = [name for name, values in columns.items() if not _unequal(values, stated.values).any()]
+    named = [name for name in stated.variables if name in columns and len(stated.variables) == 1]
     if not (found := equal or named):
         raise InferenceError(
-            f"One model explains {rival.name}, but {side.model.description} reads only {listing(columns)}. "
+            f"One model explains {stated.name}, but {rival.model.description} reads only {listing(columns)}. "
             "Compare models of the same response, and give it a column of its own."
         )
     column = min(found, key=lambda name: name not in named)
-    assumed = Response(column, columns[column], rival.discrete, (column,), column, given=rival.given)
-    return replace(side, assumed=replace(assumed, values=assumed.values[:0]))
+    assumed = Response(column, columns[column], stated.discrete, (column,), column, given=stated.given)
+    return replace(rival, assumed=replace(assumed, values=assumed.values[:0]))
 
 
-def _require_normalised(side: Side, glimpse: Block, column: str, discrete: bool) -> None:
-    if (total := total_probability(side, glimpse, column, discrete).objection) is not None:
+def _require_normalised(rival: Rival, subsample: Block, column: str, discrete: bool) -> None:
+    if (total := total_probability(rival, subsample, column, discrete).objection) is not None:
         raise InferenceError(
             f"The other model gives a {'probability mass' if discrete else 'density'} for {column}, but "
-            f"{side.model.description} adds up to {total:.3g} over {column}, not 1. It may lack a constant "
+            f"{rival.model.description} adds up to {total:.3g} over {column}, not 1. It may lack a constant "
             f"or a Jacobian, or be a {'density' if discrete else 'mass'}. {DECLARE}"
         )
 
 
-def _check_unnamed(sides: Sides, sample: Sample, glimpse: Block) -> Notes:
+def _check_unnamed(rivals: Rivals, sample: Sample, subsample: Block) -> Notes:
     """Neither model names its response. If one adds up to 1 over a column, then the other must as well."""
-    own, other = (side.own(glimpse).columns for side in sides)
+    own, other = (rival.own(subsample).columns for rival in rivals)
     if not (shared := [name for name in own if name in other]):
         raise InferenceError(
             f"The likelihoods share no column: one reads {listing(own)} and the other {listing(other)}. "
@@ -160,7 +162,7 @@ def _check_unnamed(sides: Sides, sample: Sample, glimpse: Block) -> Notes:
         )
 
     def differ(name: str, block: Block) -> Array:
-        return _unequal(*(side.own(block).columns[name] for side in sides))
+        return _unequal(*(rival.own(block).columns[name] for rival in rivals))
 
     for name in shared:
         if len(rows := _rows_where(sample, functools.partial(differ, name))):
@@ -168,17 +170,18 @@ def _check_unnamed(sides: Sides, sample: Sample, glimpse: Block) -> Notes:
 
     refusal = None
     for name in dict.fromkeys([*shared, *own, *other]):
-        for side, rival in sides, sides[::-1]:
-            if (discrete := _kind_over(side, glimpse, name)) is None:
+        for rival, opponent in rivals, rivals[::-1]:
+            if (discrete := _kind_over(rival, subsample, name)) is None:
                 continue
             if name not in shared:
                 refusal = refusal or InferenceError(
-                    f"{side.model.description} is a distribution of {name}, which {rival.model.description} "
-                    f"does not read. Compare models of the same response. {DECLARE}"
+                    f"{rival.model.description} is a distribution of {name}, which "
+                    f"{opponent.model.description} does not read. Compare models of the same response. "
+                    f"{DECLARE}"
                 )
                 continue
             try:
-                _require_normalised(rival, glimpse, name, discrete)
+                _require_normalised(opponent, subsample, name, discrete)
             except InferenceError as error:
                 refusal = refusal or error
             else:
@@ -188,13 +191,13 @@ def _check_unnamed(sides: Sides, sample: Sample, glimpse: Block) -> Notes:
     return (_on_trust("both are likelihoods of the same response, with the same constants"),)
 
 
-def _kind_over(side: Side, glimpse: Block, column: str) -> bool | None:
+def _kind_over(rival: Rival, subsample: Block, column: str) -> bool | None:
     """Whether the likelihood is a mass (True) or a density (False) of the column, or None if neither."""
-    values = side.own(glimpse).columns.get(column)
+    values = rival.own(subsample).columns.get(column)
     if values is None or values.ndim > 1:
         return None
     for discrete, is_possible in (True, is_whole(values)), (False, values.dtype.kind == "f"):
-        if is_possible and total_probability(side, glimpse, column, discrete).is_one:
+        if is_possible and total_probability(rival, subsample, column, discrete).is_one:
             return discrete
     return None
 

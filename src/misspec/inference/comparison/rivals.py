@@ -15,7 +15,7 @@ PREFIXES = ("first:", "second:")
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class Rival:
     """One of the two fits. It holds no rows, so that it is cheap to send to workers."""
 
     model: Model
@@ -50,7 +50,7 @@ class Side:
         return log_slope if response.censoring is None else np.where(response.censoring, 0.0, log_slope)
 
 
-Sides = tuple[Side, Side]
+Rivals = tuple[Rival, Rival]
 
 
 def both_columns(first: Block, second: Block) -> Block:
@@ -58,15 +58,15 @@ def both_columns(first: Block, second: Block) -> Block:
     return replace(first, columns={p + name: v for p, block in blocks for name, v in block.columns.items()})
 
 
-def rows_for(sides: Sides) -> int:
+def rows_for(rivals: Rivals) -> int:
     """How many rows to evaluate both models on at once."""
-    return min(side.model.hints.block_rows for side in sides)
+    return min(rival.model.hints.block_rows for rival in rivals)
 
 
-def differences_and_scores(sides: Sides, block: Block) -> Array:
+def differences_and_scores(rivals: Rivals, block: Block) -> Array:
     """Each row's log-likelihood ratio, then its scores in the first model and in the second."""
-    first, second = (side.model.evaluate(side.theta[None], side.own(block), 1) for side in sides)
+    first, second = (rival.model.evaluate(rival.theta[None], rival.own(block), 1) for rival in rivals)
     ratio = first.loglik - second.loglik
-    if any(side.transform for side in sides):
-        ratio += sides[0].log_jacobian(block) - sides[1].log_jacobian(block)
+    if any(rival.transform for rival in rivals):
+        ratio += rivals[0].log_jacobian(block) - rivals[1].log_jacobian(block)
     return np.concatenate([ratio, first.scores[0], second.scores[0]])

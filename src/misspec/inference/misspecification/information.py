@@ -1,4 +1,4 @@
-"""The two information matrices, and the readings of their difference that `check` takes.
+"""The two information matrices, and the indicators of their difference that `check` takes.
 
 A is the sum of H_i, B the sum of g_i g_i' and D = B - A. Both are over rows, with weights entering once, so
 that A = B is a statement about the model of one row, however the rows were sampled.
@@ -60,7 +60,7 @@ def rows_per_block(model: Model, batch: int, width: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
+class Indicators:
     """In order: tr(A^-1 D), entries of D in axes where A = I, and each parameter's variance ratio less 1.
 
     The axes are those of Gram and Schmidt, so each is a parameter freed of the ones before it. Shifting or
@@ -114,7 +114,7 @@ class Readings:
         return both @ (sums.b - sums.a) @ both.swapaxes(1, 2), turn
 
     def values(self, sums: Information) -> Array:
-        """Shape (R, number of readings)."""
+        """Shape (R, number of indicators)."""
         return self.read(*self.whitened(sums))
 
     def read(self, difference: Array, turn: Array) -> Array:
@@ -123,7 +123,7 @@ class Readings:
         return np.column_stack([np.linalg.trace(difference), difference[:, *self.pairs], ratios])
 
     def matrices(self) -> list[Symmetric]:
-        """The matrices L for which the readings of the fit are tr(L D)."""
+        """The matrices L for which the indicators of the fit are tr(L D)."""
         root, each = self.estimate.inverse_root, np.arange(len(self.estimate.theta))
         columns = np.hstack([root, root @ self._parameter_axes])
         left, right = (np.concatenate([side, len(each) + each]) for side in self.pairs)

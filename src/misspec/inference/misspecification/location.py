@@ -12,12 +12,12 @@ from misspec.core.terms import weighted
 from misspec.estimation.estimate import Estimate
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
 from misspec.inference.misspecification.independent_units import unit_total
-from misspec.inference.misspecification.information import Readings, rows_per_block
+from misspec.inference.misspecification.information import Indicators, rows_per_block
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
 
 NEGLIGIBLE_SPREAD = 1e-5
-"""A reading whose spread over simulations is below this is zero whatever the data."""
+"""An indicator whose spread over simulations is below this is zero whatever the data."""
 SIMPLER_CAUSE_SHARE = 0.7
 """A simpler explanation is preferred if its z is at least this share of the largest."""
 MISSING_TERM_LEVEL = 0.02
@@ -27,7 +27,7 @@ MINOR_GAIN_SHARE = 0.05
 
 
 class Findings(NamedTuple):
-    """For one family of readings, with p-values and limits that hold for all its members at once."""
+    """For one family of indicators, with p-values and limits that hold for all its members at once."""
 
     z: Array
     pvalues: Array
@@ -60,43 +60,43 @@ def from_multipliers(evidence: Evidence, which: slice) -> Findings:
     return Findings(z, pvalues, lower=np.full(len(z), np.nan), upper=np.full(len(z), np.nan))
 
 
-def parameter_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
+def parameter_table(indicators: Indicators, values: Array, findings: Findings) -> pd.DataFrame:
     """The limits in `findings` are on the scale of `error_ratios`."""
     columns = {
-        "ratio": error_ratios(values[readings.parameters]),
+        "ratio": error_ratios(values[indicators.parameters]),
         "lower": np.maximum(findings.lower, 0),
         "upper": findings.upper,
         "pvalue": findings.pvalues,
     }
-    return pd.DataFrame(columns, list(readings.estimate.model.names))
+    return pd.DataFrame(columns, list(indicators.estimate.model.names))
 
 
-def error_ratios(readings: Array) -> Array:
-    return np.sqrt(np.maximum(1 + readings, 0))
+def error_ratios(indicators: Array) -> Array:
+    return np.sqrt(np.maximum(1 + indicators, 0))
 
 
-def direction_table(readings: Readings, values: Array, findings: Findings) -> pd.DataFrame:
+def direction_table(indicators: Indicators, values: Array, findings: Findings) -> pd.DataFrame:
     order = np.argsort(-np.abs(findings.z), kind="stable")[: np.count_nonzero(~np.isnan(findings.z))]
-    left, right = readings.pairs
-    names = readings.extensions.axis_names if readings.extensions else readings.estimate.model.names
+    left, right = indicators.pairs
+    names = indicators.extensions.axis_names if indicators.extensions else indicators.estimate.model.names
     labels = [f"{names[left[j]]}, {names[right[j]]}" for j in order]
-    numbers = np.column_stack([values[readings.entries], findings.z, findings.pvalues])[order]
+    numbers = np.column_stack([values[indicators.entries], findings.z, findings.pvalues])[order]
     return pd.DataFrame(numbers, labels, ["departure", "z", "pvalue"])
 
 
-def cause_of(readings: Readings, findings: Findings, spectrum: Array) -> Cause | None:
+def cause_of(indicators: Indicators, findings: Findings, spectrum: Array) -> Cause | None:
     """A wrong mean comes first, as it disturbs every direction, unless it is too slight to be the reason."""
-    if (extensions := readings.extensions) is None:
+    if (extensions := indicators.extensions) is None:
         return None
-    spread_gain = readings.estimate.sample.nobs * np.mean(np.log(np.maximum(spectrum, 0.2)) ** 2) / 4
-    if cause := _missing_term(readings.estimate, extensions, MINOR_GAIN_SHARE * spread_gain):
+    spread_gain = indicators.estimate.sample.nobs * np.mean(np.log(np.maximum(spectrum, 0.2)) ** 2) / 4
+    if cause := _missing_term(indicators.estimate, extensions, MINOR_GAIN_SHARE * spread_gain):
         return cause
     strength = np.where(findings.pvalues <= 2 * LEVEL, np.abs(findings.z), 0.0)
     if not strength.any():
         return None
     # The strongest direction, or an earlier and so simpler one that is nearly as strong.
     chosen = int(np.argmax(strength >= SIMPLER_CAUSE_SHARE * strength.max()))
-    left, right = readings.pairs
+    left, right = indicators.pairs
     return extensions.usual_cause(left[chosen], right[chosen], findings.z[chosen] > 0)
 
 

@@ -30,7 +30,7 @@ BIAS_WORK = 10**8
 
 
 class Evidence(NamedTuple):
-    """For each reading. One that is zero whatever the data has no z or p-value."""
+    """For each indicator. One that is zero whatever the data has no z or p-value."""
 
     z: Array
     pvalues: Array
@@ -140,7 +140,7 @@ def _deviates(total: Array, squares: Array, cubes: Array) -> Array:
 def _bias(
     estimate: Estimate, read: Callable[[Information], Array], pull: Array, observed: Array, rng: Seed
 ) -> Array:
-    """The second-order change in the readings when weights are nudged at random, up and down.
+    """The second-order change in the indicators when weights are nudged at random, up and down.
 
     Rows are nudged as well as their units, since a parameter of one cluster's own feels only those.
     """

@@ -19,8 +19,8 @@ from misspec.inference.fit import Fit
 from misspec.inference.misspecification import METHODS, location, multipliers, simulation
 from misspec.inference.misspecification.components import Studentised, can_studentise
 from misspec.inference.misspecification.information import (
+    Indicators,
     Information,
-    Readings,
     fitted_information,
     information,
 )
@@ -107,22 +107,22 @@ def check(
 
     with np.errstate(all="ignore"):
         sums = fitted_information(estimate)
-        checker = _Checker(Readings(estimate), sums, seed_sequence(rng))
+        checker = _Checker(Indicators(estimate), sums, seed_sequence(rng))
         return checker.result(fit, checker.outcome(method, n_simulations))
 
 
 @dataclass(frozen=True, eq=False)
 class _Checker:
-    readings: Readings
+    indicators: Indicators
     sums: Information
     seed: np.random.SeedSequence
 
     @property
     def estimate(self) -> Estimate:
-        return self.readings.estimate
+        return self.indicators.estimate
 
     def outcome(self, method: str, count: int | None) -> Outcome:
-        if np.abs(self.readings.whitened(self.sums)[0]).max() < SATURATED:
+        if np.abs(self.indicators.whitened(self.sums)[0]).max() < SATURATED:
             return self._not_testable()
         if method == "simulation":
             return self._by_simulation(count)
@@ -142,12 +142,12 @@ class _Checker:
         return self._by_multipliers()
 
     def _by_simulation(self, count: int | None = None, most: int = calibration.SIMULATIONS) -> Outcome:
-        estimate, readings = simulation.written_out(self.estimate), self.readings
+        estimate, indicators = simulation.written_out(self.estimate), self.indicators
         is_studentised = can_studentise(estimate)
 
         def statistics(sample: Sample, theta: Array, sums: Information) -> tuple[dict[str, Array], Array]:
-            difference, turn = readings.whitened(sums)
-            values = readings.read(difference, turn)
+            difference, turn = indicators.whitened(sums)
+            values = indicators.read(difference, turn)
             if not is_studentised:
                 return {"spectrum": np.sum(difference**2, axis=(1, 2))}, values
             entries = Studentised.of(estimate, sample, theta, sums)
@@ -179,8 +179,8 @@ class _Checker:
         ranked = components(draws.statistics).items()
         return Outcome(
             components={name: (each[0], df.get(name, np.nan), rank_pvalue(each)) for name, each in ranked},
-            entries=location.among_simulations(values[:, readings.entries]),
-            parameters=location.among_simulations(location.error_ratios(values[:, readings.parameters])),
+            entries=location.among_simulations(values[:, indicators.entries]),
+            parameters=location.among_simulations(location.error_ratios(values[:, indicators.parameters])),
             null=DISTRIBUTION_NULL.format(estimate.model.observations),
             pvalue=draws.pvalue,
             method=draws.method,
@@ -220,11 +220,11 @@ class _Checker:
         )
 
     def _by_multipliers(self) -> Outcome:
-        readings, estimate = self.readings, self.estimate
+        indicators, estimate = self.indicators, self.estimate
         evidence = multipliers.multiplier_tests(
-            estimate, readings.matrices(), readings.values, self.sums, self.seed
+            estimate, indicators.matrices(), indicators.values, self.sums, self.seed
         )
-        entries = location.from_multipliers(evidence, readings.entries)
+        entries = location.from_multipliers(evidence, indicators.entries)
         if np.isnan(entries.z).all():
             return self._not_testable()
         components = {"entry": (np.nanmax(entries.z**2), np.nan, np.nanmin(entries.pvalues))}
@@ -233,26 +233,26 @@ class _Checker:
         return Outcome(
             components=components,
             entries=entries,
-            parameters=location.from_multipliers(evidence, readings.parameters),
+            parameters=location.from_multipliers(evidence, indicators.parameters),
             null=equality_null(estimate.sample.sampling),
             pvalue=multipliers.simes([p for *_, p in components.values()]),
             method=multipliers.describe(estimate),
         )
 
     def _not_testable(self) -> Outcome:
-        sizes = len(self.readings.pairs[0]), len(self.estimate.theta)
+        sizes = len(self.indicators.pairs[0]), len(self.estimate.theta)
         entries, parameters = (Findings(*np.full((4, size), np.nan)) for size in sizes)
         null = equality_null(self.estimate.sample.sampling)
         return Outcome(entries=entries, parameters=parameters, null=null, components={})
 
     def result(self, fit: Fit, outcome: Outcome) -> Check:
-        difference, turn = self.readings.whitened(self.sums)
-        values = self.readings.read(difference, turn)[0]
+        difference, turn = self.indicators.whitened(self.sums)
+        values = self.indicators.read(difference, turn)[0]
         rows = np.reshape(list(outcome.components.values()), (-1, 3))
         strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
         is_rejected = outcome.pvalue is not None and outcome.pvalue <= LEVEL
         spectrum = 1 + np.linalg.eigvalsh(difference[0])
-        cause = location.cause_of(self.readings, outcome.entries, spectrum) if is_rejected else None
+        cause = location.cause_of(self.indicators, outcome.entries, spectrum) if is_rejected else None
         return Check(
             model=fit.model,
             statistic=None if strongest is None else float(strongest[0]),
@@ -263,8 +263,8 @@ class _Checker:
             notes=(*outcome.notes, *self.estimate.notes),
             n_simulations=outcome.n_simulations,
             components=pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
-            parameters=location.parameter_table(self.readings, values, outcome.parameters),
-            directions=location.direction_table(self.readings, values, outcome.entries),
+            parameters=location.parameter_table(self.indicators, values, outcome.parameters),
+            directions=location.direction_table(self.indicators, values, outcome.entries),
             spectrum=spectrum,
             cause=cause.name if cause else None,
             remedy=cause.remedy if cause else None,
