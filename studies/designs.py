@@ -4,6 +4,7 @@
     fit = ms.fit(formula, data, **options)
 
 The draws are written apart from the families' own simulators, so that a fault in one cannot hide in both.
+A family with no design here is drawn by its own simulator.
 The covariates are x1 (normal), x2 (uniform) and x3 (binary). x2 has no effect in any design, right or wrong,
 and is independent of the rest, so the best-fitting value of its coefficients is 0.
 """
@@ -11,9 +12,13 @@ and is independent of the rest, so the best-fitting value of its coefficients is
 import numpy as np
 from scipy.special import expit, ndtr
 
+from misspec.models.families import FAMILIES as REGISTRY
+from misspec.models.families import built_in
+
 WRONG = ("mean", "spread")
 """The square of x1 is left out, or the predictor has noise whose spread depends on x1 and x3."""
 CLUSTER_SD = 0.5
+"""Of the random effect that a cluster's rows share."""
 
 
 def simulate(family, rng, n, wrong=None, clusters=None):
@@ -44,9 +49,22 @@ def simulate(family, rng, n, wrong=None, clusters=None):
         error += (0.2 + 0.8 * (data["x1"] > 0) + 0.3 * data["x3"]) * rng.uniform(-1.7, 1.7, n)
 
     eta = 0.5 * data["x1"] - 0.4 * data["x3"] + error
-    data["y"] = RESPONSES[family](rng, eta, data)
-    formula = "y ~ x1 + x2 + x3" + " | x1" * family.startswith(("zi", "hurdle"))
-    return formula, data, options | OPTIONS.get(family, {})
+    declared = built_in(family)
+    data["y"] = RESPONSES.get(family, _own_simulator(declared))(rng, eta, data)
+    formula = "y ~ x1 + x2 + x3" + " | x1" * any(part for _, part in declared.parts)
+    return formula, data, options | {name: name for name in declared.columns} | OPTIONS.get(family, {})
+
+
+def _own_simulator(family):
+    def draw(rng, eta, data):
+        for name, rule in family.rules.items():
+            whole = rng.integers(1, 11, len(eta)) * 1.0
+            data[name] = whole if rule.valid(whole).all() else np.ones(len(eta))
+        later = [-0.7 + 0.5 * data["x1"]] * (len(family.parts) - 1)
+        rising = [np.full(len(eta), 0.3 + 1.3 * j) for j in range(len(family.auxiliary))]
+        return family.simulate(rng, eta, *later, *rising, **{name: data[name] for name in family.columns})
+
+    return draw
 
 
 def _binary(chance):
@@ -116,5 +134,5 @@ RESPONSES = {
     "tobit": lambda rng, eta, data: np.maximum(rng.normal(0.7 + eta), 0),
     "weibull": _weibull,
 }
-FAMILIES = tuple(RESPONSES)
-OPTIONS = {"binomial": {"trials": "trials"}, "tobit": {"left": 0.0}, "weibull": {"event": "event"}}
+FAMILIES = (*RESPONSES, *(name for name in REGISTRY if name not in RESPONSES))
+OPTIONS = {"tobit": {"left": 0.0}, "weibull": {"event": "event"}}

@@ -13,7 +13,7 @@ from conftest import HERE
 from jax.scipy import stats
 
 import misspec as ms
-from misspec.models.families import FAMILIES
+from misspec.models.families import FAMILIES, built_in
 
 DESIGNS = HERE.parent / "studies" / "designs.py"
 simulate = runpy.run_path(str(DESIGNS))["simulate"]
@@ -302,3 +302,170 @@ def test_a_users_family_may_have_two_parts_and_labels_or_columns():
     assert_same(*(ms.fit("y ~ x1", table("binomial"), f, trials="trials") for f in (counted, "binomial")))
     with pytest.raises(ms.SpecificationError, match="own family needs trials"):
         ms.fit("y ~ x1", table("binomial"), counted)
+
+
+def logistic_logpdf(y, centre, log_scale):
+    return stats.logistic.logpdf(y, centre, jnp.exp(log_scale))
+
+
+def normal_logpdf(y, mean, log_sigma):
+    return stats.norm.logpdf(y, mean, jnp.exp(log_sigma))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e4, 1e12])
+@pytest.mark.parametrize("scale", [{"auxiliary": ("log_scale",)}, {"parts": (("", 0), ("scale:", 1))}])
+def test_a_users_family_starts_well_in_any_units(unit, scale):
+    data, own = table("gaussian"), ms.Family("logistic", logistic_logpdf, **scale)
+    plain, scaled = (ms.fit("y ~ x1", data.assign(y=(data.y + 5) * k), own) for k in (1, unit))
+    assert scaled.params["x1"] == pytest.approx(unit * plain.params["x1"], rel=1e-6)
+
+
+@pytest.mark.parametrize("family", ["ordered_logit", "multinomial"])
+@pytest.mark.parametrize("step", [1, 0.1])
+@pytest.mark.parametrize("response", ["y", "I(y + 0)"])
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_levels_that_differ_by_rounding_are_one(family, step, response, is_saved, tmp_path):
+    data = table(family).assign(y=lambda data: np.round(data.y * step, 1))
+    rounded = data.assign(y=np.where(data.x3, data.y * (1 + 2**-52), data.y))
+    rounded.to_csv(path := tmp_path / "data.csv", index=False)
+    fit, expected = (ms.fit(f"{response} ~ x1", d, family) for d in (path if is_saved else rounded, data))
+    assert fit.names == expected.names
+    assert_same(fit, expected)
+
+
+@pytest.mark.parametrize(
+    ("functions", "message"),
+    [
+        ({"mean": lambda centre: centre}, r"mean .* a function of \(eta, log_scale\)"),
+        ({"mean": np.exp}, r"mean .* a function of \(eta, log_scale\)"),
+        ({"simulate": lambda centre, log_scale: centre}, r"simulate .* \(rng, eta, log_scale\)"),
+        ({"guess": lambda: [0]}, r"guess .* \(y\)"),
+        ({"valid": True}, r"valid .* \(y\)"),
+    ],
+)
+def test_a_function_with_the_wrong_arguments_is_refused(functions, message):
+    own = ms.Family("logistic", logistic_logpdf, auxiliary=("log_scale",), **functions)
+    with pytest.raises(ms.SpecificationError, match=message):
+        ms.fit("y ~ x1", table("gaussian"), own)
+
+
+def known_spread(**options):
+    return ms.Family(
+        "known", lambda y, mean, sd: stats.norm.logpdf(y, mean, sd), mean=lambda mean, sd: mean, **options
+    )
+
+
+def test_a_further_column_has_any_name_and_its_own_rule():
+    data = table("gaussian").assign(s=lambda data: np.exp(data.x2))
+    own = known_spread(columns={"sd": (lambda sd: sd > 0, "above zero")})
+    weighted = ms.fit("y ~ x1", data.assign(w=data.s**-2), "gaussian", weights="w")
+    for fit in (ms.fit("y ~ x1", data, own, sd="s"), ms.fit("y ~ x1", data, own, sd="exp(x2)")):
+        np.testing.assert_allclose(pickle.loads(pickle.dumps(fit)).params, weighted.params[:2])
+    with pytest.raises(ms.DataError, match="sd must be above zero, but x2 is -"):
+        ms.fit("y ~ x1", data, own, sd="x2")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("gaussian", {"clustr": "x3"}, "no option 'clustr'. Did you mean 'cluster'"),
+        ("binomial", {"trails": "x3"}, "Did you mean 'trials'"),
+        (known_spread(columns=("sd",)), {"sdd": "x3"}, "Did you mean 'sd'"),
+        (known_spread(columns={"sd": "positive"}), {"sd": "x3"}, "a function and words"),
+        (ms.Family("own", lambda y, eta, weights: eta, columns=("weights",)), {}, "its own use for weights"),
+        (ms.Family("own", lambda y, eta, x0: eta, columns=("x0",)), {"x0": "x3"}, "cannot be named 'x0'"),
+        ("poisson", {"dispersion": "x3"}, "does not take dispersion. It is for .*negbin"),
+        ("ordered_logit", {"dispersion": "x3"}, "does not take dispersion"),
+        ("gaussian", {"dispersion": "x3", "log_sigma": "x1"}, "Give only one"),
+        ("gaussian", {"dispersion": "x1 | x3"}, "must be terms"),
+        ("gaussian", {"dispersion": "y ~ x3"}, "`~` is incorrectly used"),
+        ("gaussian", {"dispersion": 2.0}, "must be terms"),
+        ("gaussian", {"dispersion": "y"}, "both sides"),
+    ],
+)
+def test_a_wrong_keyword_is_refused(family, options, message):
+    with pytest.raises(ms.SpecificationError, match=message):
+        ms.fit("y ~ x1", table("gaussian"), family, **options)
+
+
+def changing_spread(n=400):
+    data = table("gaussian", n)
+    return data.assign(y=data.x1 + np.exp(0.5 * data.x2) * np.random.default_rng(1).standard_normal(n))
+
+
+def test_a_formula_for_the_dispersion_is_a_second_part():
+    data, functions = changing_spread(), {"mean": lambda mean, log_sigma: mean}
+    two_part = ms.Family("normal", normal_logpdf, parts=(("", 0), ("log_sigma:", 1)), **functions)
+    own = ms.Family("normal", normal_logpdf, auxiliary=("log_sigma",), **functions)
+    expected = ms.fit("y ~ x1 | x2 + C(x3)", data, two_part)
+    for family, keyword in [("gaussian", "dispersion"), ("gaussian", "log_sigma"), (own, "dispersion")]:
+        fit = ms.fit("y ~ x1", data, family, **{keyword: "x2 + C(x3)"})
+        assert fit.names == expected.names
+        assert_same(fit, expected)
+        np.testing.assert_allclose(fit.predict(data[:3]), expected.predict(data[:3]), rtol=1e-6)
+
+
+def test_a_later_auxiliary_parameter_takes_a_formula_by_its_name():
+    def logpdf(y, eta, shift, log_sigma):
+        return normal_logpdf(y, eta + shift, log_sigma)
+
+    data, own = changing_spread(), ms.Family("shifted", logpdf, auxiliary=("shift", "log_sigma"))
+    fit, expected = (
+        ms.fit("y ~ 0 + x1", data, own, log_sigma="x2"),
+        ms.fit("y ~ x1", data, "gaussian", dispersion="x2"),
+    )
+    assert fit.names == ("x1", "shift:Intercept", "log_sigma:Intercept", "log_sigma:x2")
+    np.testing.assert_allclose(fit.params, expected.params.iloc[[1, 0, 2, 3]], rtol=1e-6)
+
+
+def test_a_varying_precision_is_that_of_statsmodels():
+    from statsmodels.othermod.betareg import BetaModel
+
+    data = table("beta")
+    theirs = BetaModel.from_formula("y ~ x1 + x3", data, exog_precision_formula="~ x1")
+    theirs = theirs.fit(method="newton", disp=False)
+    fit = ms.fit("y ~ x1 + x3", data, "beta", dispersion="x1")
+    np.testing.assert_allclose(fit.params, theirs.params, rtol=1e-6)
+    np.testing.assert_allclose(fit.classical_se, theirs.bse, rtol=1e-6)
+
+
+def test_check_rejects_a_constant_spread_and_passes_its_formula():
+    data = changing_spread()
+    constant, varying = (ms.fit("y ~ x1 + x2", data, "gaussian", dispersion=terms) for terms in (None, "x2"))
+    assert ms.check(constant).pvalue < 0.01 < 0.05 < ms.check(varying).pvalue
+    assert ms.compare(constant, varying).preferred == 1
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if "dispersion" in built_in(name).options])
+def test_every_dispersion_takes_a_formula(family):
+    formula, columns, options = simulate(family, np.random.default_rng(3), 600)
+    data, (name, *_) = pd.DataFrame(columns), built_in(family).auxiliary
+    plain, constant, fit = (ms.fit(formula, data, **options, dispersion=d) for d in (None, "1", "x2"))
+    assert_same(constant, plain)
+    assert {f"{name}:Intercept", f"{name}:x2"} <= set(fit.names)
+    nested = ms.compare(fit, plain)
+    assert nested.wilks.statistic == pytest.approx(2 * (fit.loglik - plain.loglik))
+    assert ms.check(fit, n_simulations=39).pvalue > 0.05
+    np.testing.assert_allclose(ms.bootstrap(fit, 100, method="model").se, fit.classical_se, rtol=0.35)
+    step = 1e-4
+    up, down = (fit.predict(data.assign(x2=data.x2 + h)).estimate.mean() for h in (step, -step))
+    assert ms.marginal_effects(fit).params["x2"] == pytest.approx((up - down) / (2 * step), abs=1e-6)
+
+
+@pytest.mark.parametrize(("family", "limit"), [("negbin", "poisson"), ("zinb", "zip")])
+def test_a_varying_dispersion_can_vanish_in_every_row(family, limit):
+    data, rng = table("poisson", 600), np.random.default_rng(0)
+    data["y"] = rng.binomial(8, 0.5, len(data)) * (rng.random(len(data)) < (0.7 if limit == "zip" else 1))
+    fit, expected = ms.fit("y ~ x1", data, family, dispersion="x3"), ms.fit("y ~ x1", data, limit)
+    assert fit.boundary == {"log_alpha:Intercept": -np.inf}
+    np.testing.assert_allclose(fit.params[list(expected.names)], expected.params, rtol=1e-6)
+
+
+def test_a_varying_dispersion_stays_when_the_excess_zeros_vanish():
+    data = table("negbin", 600).query("y > 0 or x2 > 1")
+    fit, expected = (
+        ms.fit(f, data, family, dispersion="x3")
+        for f, family in [("y ~ x1 | 1", "zinb"), ("y ~ x1", "negbin")]
+    )
+    assert fit.boundary == {"zero:Intercept": -np.inf}
+    np.testing.assert_allclose(fit.params[list(expected.names)], expected.params, rtol=1e-6)

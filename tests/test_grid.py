@@ -10,13 +10,12 @@ import pytest
 from conftest import HERE
 
 import misspec as ms
-from misspec.models.families import FAMILIES
+from misspec.models.families import FAMILIES, built_in
 
 simulate = runpy.run_path(str(HERE.parent / "studies" / "designs.py"))["simulate"]
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
 N, CLUSTERS = 300, 50
-SEVERAL_REGRESSIONS = ("zip", "zinb", "hurdle_poisson", "hurdle_negbin", "multinomial")
 
 
 @functools.cache
@@ -87,7 +86,7 @@ def test_covariances_follow_their_definitions(family):
     hac = expected["sandwich"] + expected["hessian"] @ (lagged + lagged.T) @ expected["hessian"] / 2
     assert_same_covariance(fit.with_cov(ms.HAC(lags=1)).vcov, hac)
 
-    if family in SEVERAL_REGRESSIONS:
+    if len(built_in(family).parts) > 1:
         with pytest.raises(ms.InferenceError, match="single regression"):
             fit.with_cov("hc3")
     else:

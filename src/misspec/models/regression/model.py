@@ -13,13 +13,14 @@ from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
 from misspec.core.quadratic_forms import Designs, Symmetric
 from misspec.core.sample import Sample
+from misspec.errors import DataError, listing
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.extensions import RegressionExtensions
 from misspec.models.regression.null_moments import summed_moments
-from misspec.models.regression.start_values import start_values
+from misspec.models.regression.start_values import guessed_start, least_squares
 
 DESIGN_CELLS_PER_BLOCK = 2**19
 """Rows times parameters in a block."""
@@ -27,6 +28,8 @@ RESPONSES_PER_BATCH = 2**16
 """Rows times data sets in a block that is refitted."""
 DERIVATIVES_PER_BLOCK = 2**21
 """The same, times the derivatives that each of those holds."""
+START_ROWS = 5000
+"""The start comes from about this many rows, and 50 more for each parameter."""
 VANISHED_PREDICTOR = -12.0
 """A log or a log-odds below this is as good as minus infinity."""
 LARGEST_AUXILIARY_STEP = 3.0
@@ -181,7 +184,28 @@ class Regression(Model):
         )
 
     def start(self, sample: Sample) -> Array:
-        return start_values(self, sample)
+        block = sample.thinned(START_ROWS + 50 * len(self.names)).table
+        if self.family.levels and not self._level_counts(block).all():
+            self._require_every_level(sample)
+
+        def loglik(theta: Array) -> float:
+            return self.evaluate(theta[None], block, 0).loglik.sum()
+
+        theta = guessed_start(self.family, self.stored(block), block, loglik)
+        if self.family.traits.least_squares and (len(block) < sample.n_rows or block.multiplier is not None):
+            return least_squares(self.stored, sample, theta, self.hints.block_rows)
+        return theta
+
+    def _level_counts(self, block: Block) -> Array:
+        return np.bincount(block.columns["y"].astype(np.intp), minlength=len(self.family.levels))
+
+    def _require_every_level(self, sample: Sample) -> None:
+        counts = sample.total(self._level_counts, self.hints.block_rows)
+        if empty := [repr(level) for level, n in zip(self.family.levels, counts, strict=True) if not n]:
+            raise DataError(
+                f"{self.encoder.formula.response.expr} is never {listing(empty)} in these rows, and an empty "
+                "level has no estimate. Merge it with another level."
+            )
 
     def _loglik_units(self, block: Block) -> Array | float:
         return block.columns["y"] if self.is_quasi else np.inf if self.family.traits.uses_jax else 1.0

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.counts import as_counts
 from misspec.errors import DataError, SpecificationError, listing
 from misspec.io.columns.levels import UnplacedLabel
 from misspec.io.table import Column
 
 PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("failure", "success"))
-
+"""Binary labels, each with the event second."""
+LEVEL_DIGITS = 12
+"""Fractions that agree to this many digits are one level."""
 
 Outcomes = tuple[pd.Index, Array]
 """The levels of a response, and the number that stands for each."""
@@ -27,18 +30,31 @@ def read_outcomes(
         outcomes, note = binary_outcomes(name, values, options.get("success"))
         return outcomes, [note]
     labels = values if isinstance(values, pd.Categorical) else pd.Categorical(pd.unique(values))
-    found = labels.categories
+    meant = _without_rounding(labels.categories)
+    found = meant.unique()
     if len(found) < 2:
         raise DataError(f"{name} is {found.tolist()[0]!r} in every row used, so there is nothing to explain.")
     if "levels" in options:
         found = _in_order(name, found, options["levels"])
     elif kind == "ordinal" and not labels.ordered:
         found = _by_value(name, found)
-    return (found, np.arange(len(found), dtype=float)), []
+    return (labels.categories, found.get_indexer(meant).astype(float)), []
 
 
-def level_names(outcomes: Outcomes | None) -> tuple[str, ...]:
-    return () if outcomes is None else tuple(map(as_typed, outcomes[0]))
+def level_names(outcomes: Outcomes) -> tuple[str, ...]:
+    """In the order of their numbers."""
+    levels, numbers = outcomes
+    return tuple(map(as_typed, _without_rounding(levels)[np.unique(numbers, return_index=True)[1]]))
+
+
+def _without_rounding(levels: pd.Index) -> pd.Index:
+    """Arithmetic can leave 1 and 1.0000000000000002, or 0.3 and 0.30000000000000004, for one level."""
+    if levels.dtype.kind != "f":
+        return levels
+    numbers = levels.to_numpy(float)
+    if np.abs(numbers).max() > 0.5:  # or else they are in small units, and not zeros
+        numbers = as_counts(numbers)
+    return pd.Index([x if x.is_integer() else float(f"{x:.{LEVEL_DIGITS}g}") for x in numbers])
 
 
 def _in_order(name: str, found: pd.Index, levels: Any) -> pd.Index:

@@ -72,7 +72,7 @@ class FormulaModel:
         if has_labels:
             response = evaluate_column(formula.response, rows.columns, rows.positions, rows.state)
             outcomes, notes = read_outcomes(family.response, formula.response.expr, response, given)
-        if family.traits.build and family.levels:
+        if outcomes and family.traits.build and family.levels:
             family = family.traits.build(levels=level_names(outcomes))
         n_written = len(written.parts)
         _check_parts(formula, n_written, family)

@@ -1,61 +1,86 @@
 """Where the search for a regression's estimate begins."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.products import column_sums, cross_product
+from misspec.core.products import Stored, column_sums, cross_product
 from misspec.core.sample import Sample
-from misspec.errors import DataError, listing
+from misspec.models.families.family import Family
 
-GUESS_ROWS = 5000
-"""The start comes from about this many rows, and 50 more for each parameter."""
+PLAIN_SIZE = 10.0
+"""For a response within this factor of 1, a start of zero serves, and saves a search and its compile."""
+SPREAD_POWERS = (1, -1, 2, -2)
+"""A parameter may be the log of a scale, a rate, a variance or a precision."""
 
 
-def start_values(model: Any, sample: Sample) -> Array:
-    """Regress the family's guess of each predictor on its design. The model is a `Regression`."""
-    family, block = model.family, sample.thinned(GUESS_ROWS + 50 * len(model.names)).table
+def guessed_start(
+    family: Family, designs: Sequence[Stored], block: Block, loglik: Callable[[Array], float]
+) -> Array:
+    """Regress the family's guess of each predictor on its design.
+
+    What a user's family leaves unsaid is tried in the usual forms, and the highest `loglik` decides.
+    """
     y, extras = block.columns["y"], {name: block.columns[name] for name in family.columns}
-    if family.levels and not _level_counts(model, block).all():
-        _require_every_level(model, sample)
-    n_linear = len(family.parts) - len(family.traits.varying)
-    guesses = list(family.guess(y, **extras))[:n_linear] if family.guess else [0.0] * n_linear
-    theta = _regressed(model, block, guesses)
-    if family.guess_auxiliary:
-        linear = [value[0] for value in model.predictors(theta[None], block)[:n_linear]]
-        auxiliary = np.ravel(family.guess_auxiliary(y, *linear, **extras))
-        theta = _regressed(model, block, [*guesses, *auxiliary])
-    if family.traits.least_squares and (len(block) < sample.n_rows or block.multiplier is not None):
-        return _least_squares(model, sample, theta)
-    return theta
+    offsets = [block.columns.get("offset", 0.0)] + [0.0] * (len(designs) - 1)
+    n_linear = len(designs) - len(family.traits.varying)
+    n_auxiliary = len(family.traits.varying) + len(family.auxiliary)
+    is_searched = family.traits.uses_jax and (y.std() < 1 / PLAIN_SIZE or np.abs(y).mean() > PLAIN_SIZE)
+
+    def coefficients(j: int, target: Any) -> Array:
+        if j >= len(designs):
+            return np.atleast_1d(target)
+        x, target = designs[j], np.broadcast_to(target - offsets[j], (1, len(y)))
+        return _solve(cross_product(x, x, np.ones((1, 1)))[0], column_sums(x, target)[0])
+
+    def starts_near(guesses: Sequence[Any]) -> Iterator[Array]:
+        """The guesses' own, and then with each predictor that has none in turn as the residuals' spread."""
+        pieces = [coefficients(j, guesses[j]) for j in range(n_linear)]
+        linear = [(piece[None] @ designs[j])[0] + offsets[j] for j, piece in enumerate(pieces)]
+        auxiliary = family.guess_auxiliary(y, *linear, **extras) if family.guess_auxiliary else 0.0
+        for j, value in enumerate(auxiliary * np.ones(n_auxiliary), n_linear):
+            pieces.append(coefficients(j, value))
+        yield np.concatenate(pieces)
+
+        log_spread = np.log(np.std(guesses[0] - linear[0]) or 1.0)
+        for j in range(n_linear if family.guess else 1, n_linear if family.guess_auxiliary else len(pieces)):
+            for power in SPREAD_POWERS:
+                yield np.concatenate([*pieces[:j], coefficients(j, power * log_spread), *pieces[j + 1 :]])
+
+    choices = [family.guess(y, **extras)] if family.guess else ([x] + [0.0] * n_linear for x in _links(y))
+    starts = (start for guesses in choices for start in starts_near(guesses))
+    if not is_searched:
+        return next(starts)
+    with np.errstate(all="ignore"):
+        return max(starts, key=lambda start: np.nan_to_num(loglik(start), nan=-np.inf, posinf=-np.inf))
 
 
-def _regressed(model: Any, block: Block, targets: Sequence[Any]) -> Array:
-    """The theta whose predictors, and then auxiliary parameters, are nearest these. The rest are 0."""
-    theta, n_linear = np.zeros(len(model.names)), len(model.slices)
-    offsets = [block.columns.get("offset", 0.0)] + [0.0] * n_linear
-    for place, x, target, offset in zip(model.slices, model.stored(block), targets, offsets, strict=False):
-        wanted = np.broadcast_to(target - offset, (1, len(block)))
-        theta[place] = _solve(cross_product(x, x, np.ones((1, 1)))[0], column_sums(x, wanted)[0])
-    if len(targets) > n_linear:
-        theta[model.slices[-1].stop :] = targets[n_linear:]
-    return theta
+def _links(y: Array) -> list[Any]:
+    """What the first predictor may be near: zero, the response, or its log."""
+    links = [0.0, y]
+    if y.min() >= 0 and y.any():
+        links.append(np.log((y + y.mean()) / 2))
+    return links
 
 
-def _least_squares(model: Any, sample: Sample, rough: Array) -> Array:
+def least_squares(
+    stored: Callable[[Block], list[Stored]], sample: Sample, rough: Array, block_rows: int
+) -> Array:
     """Coefficients and log sigma in one pass. Starting from a rough fit keeps the squares from cancelling."""
 
     def sums(block: Block) -> tuple[Array, Array, Array]:
-        (x,), weights = model.stored(block), block.multiplier
-        residual = block.columns["y"] - model.predictors(rough[None], block)[0][0]
+        (x,), weights = stored(block), block.multiplier
+        residual = block.columns["y"] - (rough[None, :-1] @ x)[0]
+        if "offset" in block.columns:
+            residual -= block.columns["offset"]
         pull = residual if weights is None else residual * weights
         products = cross_product(x, x, np.atleast_2d(1.0 if weights is None else weights))[0]
         return products, column_sums(x, pull[None])[0], residual @ pull
 
-    products, pull, squares = sample.total(sums, model.hints.block_rows)
+    products, pull, squares = sample.total(sums, block_rows)
     step = _solve(products, pull)
     variance = max(squares - step @ pull, 1e-12 * squares) / sample.nobs
     return np.append(rough[:-1] + step, 0.5 * np.log(variance or 1.0))
@@ -64,16 +89,3 @@ def _least_squares(model: Any, sample: Sample, rough: Array) -> Array:
 def _solve(products: Array, right: Array) -> Array:
     """A rare level can be absent from the rows used, so `products` may be singular."""
     return np.linalg.solve(products + np.diag(1e-13 * np.diag(products) + 1e-300), right)
-
-
-def _level_counts(model: Any, block: Block) -> Array:
-    return np.bincount(block.columns["y"].astype(np.intp), minlength=len(model.family.levels))
-
-
-def _require_every_level(model: Any, sample: Sample) -> None:
-    counts = sample.total(lambda block: _level_counts(model, block), model.hints.block_rows)
-    if empty := [repr(level) for level, count in zip(model.family.levels, counts, strict=True) if not count]:
-        raise DataError(
-            f"{model.encoder.formula.response.expr} is never {listing(empty)} in these rows, and an empty "
-            "level has no estimate. Merge it with another level."
-        )
