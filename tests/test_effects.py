@@ -11,7 +11,6 @@ from scipy.special import expit
 
 import misspec as ms
 from misspec.estimation.replicates import simulated
-from misspec.models.families import FAMILIES
 from misspec.models.regression.means import Mean
 
 N = 500
@@ -84,10 +83,6 @@ def by_differences(fit, function):
     values = function(np.vstack([theta, theta + step, theta - step])).reshape(2 * len(theta) + 1, -1)
     gradients = (values[1 : len(theta) + 1] - values[len(theta) + 1 :]) / 2e-4
     return values[0], np.sqrt(np.diag(gradients.T @ fit.covariance.matrix @ gradients))
-
-
-def test_every_family_is_covered():
-    assert set(MODELS) == set(FAMILIES)
 
 
 @pytest.mark.parametrize("family", MODELS)

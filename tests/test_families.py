@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
+from families_table import PAGE, filled_page
 from jax.nn import log_sigmoid, log_softmax, sigmoid
 from jax.scipy import stats
 from jax.scipy.special import gammaln
@@ -180,9 +181,14 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
             last = len(family.levels) - 1 if family.levels else 1 if family.response == "binary" else 2000
             values = np.arange(np.ravel(extras.get("trials", last))[0] + 1.0)
             return density(values) @ function(values)
-        low, high = {"gaussian": (-40, 40), "beta": (0, 1), "tobit": (-0.5, 1)}.get(name, (0, 200))
-        inside = scipy.integrate.quad(lambda y: density(y)[0] * function(y), low, high, points=[cut])[0]
-        return inside + sum(density(y)[0] * function(y) for y in (low, high) if name == "tobit")
+        limits = list(family.traits.censored_at.values())
+        valid = family.valid(np.array([-1.0, 2.0]), **extras).ravel() if family.valid else (True, True)
+        low, high = limits or (-np.inf if valid[0] else 0, np.inf if valid[1] else 1)
+        inside = sum(
+            scipy.integrate.quad(lambda y: density(y)[0] * function(y), *ends)[0]
+            for ends in ((low, cut), (cut, high))
+        )
+        return inside + sum(density(y)[0] * function(y) for y in limits)
 
     drawn = draw(family, rng, [np.broadcast_to(p, (1, n)) for p in predictors], extras)[0]
     mean = family.mean(*predictors, **extras)[0, 0]
@@ -193,6 +199,15 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
         assert mean == pytest.approx(expectation(lambda y: y, drawn.mean()), rel=1e-6)
     for cut in np.quantile(drawn, [0.1, 0.5, 0.8], method="lower"):
         assert np.mean(drawn <= cut) == pytest.approx(expectation(lambda y, cut=cut: y <= cut, cut), abs=0.01)
+
+
+@each_family
+def test_a_family_is_registered_under_its_own_name(name):
+    assert (built_in(name).name, bool(built_in(name).traits.summary)) == (name, True)
+
+
+def test_the_manuals_table_is_that_of_the_declarations():
+    assert PAGE.read_text(encoding="utf-8") == filled_page(), "Run: python tests/families_table.py"
 
 
 def exact_log_normal_cdf(z):

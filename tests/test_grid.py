@@ -71,7 +71,7 @@ def by_definition(scores, hessians):
 def unit_derivatives(family, fit):
     """Where the coefficients do not depend on the spread, the jackknife keeps the two apart."""
     scores, hessians = row_derivatives(fit)
-    if family in ("gaussian", "gamma"):
+    if built_in(family).auxiliary and np.allclose(hessians[:, -1, :-1].sum(axis=0), 0, atol=1e-4):
         hessians[:, -1, :-1] = hessians[:, :-1, -1] = 0
     return scores, hessians
 
@@ -209,6 +209,13 @@ def test_rescaling_or_shifting_a_covariate_changes_nothing(family, options):
     expected = results(data)
     for x1 in (data.x1 * 1e9, data.x1 + 1e6):
         assert_close(results(data.assign(x1=x1)), expected, rtol=1e-5)
+
+
+def test_an_effect_is_the_slope_of_the_predictions(family):
+    fit, data, step = fitted(family), design(family)[1], 1e-4
+    up, down = (fit.predict(data.assign(x1=data.x1 + h))["estimate"].mean() for h in (step, -step))
+    effects = ms.marginal_effects(fit, "x1").params
+    assert_close(effects, np.ravel(up - down) / (2 * step), rtol=1e-5)
 
 
 def test_results_print_and_export(family):
