@@ -68,17 +68,17 @@ def by_definition(scores, hessians):
     }
 
 
-def unit_derivatives(family, fit):
+def unit_derivatives(family, fit, weights):
     """Where the coefficients do not depend on the spread, the jackknife keeps the two apart."""
     scores, hessians = row_derivatives(fit)
-    if built_in(family).auxiliary and np.allclose(hessians[:, -1, :-1].sum(axis=0), 0, atol=1e-4):
+    if built_in(family).auxiliary and np.allclose(weights @ hessians[:, -1, :-1], 0, atol=1e-4):
         hessians[:, -1, :-1] = hessians[:, :-1, -1] = 0
     return scores, hessians
 
 
 def test_covariances_follow_their_definitions(family):
     fit = fitted(family)
-    scores, hessians = unit_derivatives(family, fit)
+    scores, hessians = unit_derivatives(family, fit, np.ones(N))
     expected = by_definition(scores, hessians)
     for name, matrix in expected.items():
         assert_same_covariance(fit.with_cov(name).vcov, matrix)
@@ -99,7 +99,9 @@ def test_weighted_clusters_follow_their_definitions(family):
     fit, data = fitted(family, weights="w", cluster="id"), design(family)[1]
     rows = data.iloc[fit.estimate.sample.table.rows]
     members = np.equal.outer(np.arange(CLUSTERS), rows.id.to_numpy()) * rows.w.to_numpy()
-    scores, hessians = (np.tensordot(members, each, 1) for each in unit_derivatives(family, fit))
+    scores, hessians = (
+        np.tensordot(members, each, 1) for each in unit_derivatives(family, fit, rows.w.to_numpy())
+    )
     expected = by_definition(scores, hessians)
     np.testing.assert_allclose(scores.sum(axis=0), 0, atol=1e-5)
     assert_same_covariance(fit.vcov, expected["jackknife"] * (CLUSTERS - 1) / CLUSTERS)
