@@ -73,7 +73,7 @@ def test_it_equals_the_built_in_family(data, cov, options):
 @pytest.mark.parametrize("block_rows", [64, 256])
 def test_summed_kernels_and_small_blocks_give_the_same_fit(data, monkeypatch, block_rows):
     whole = ms.fit(COUNTS, data, cluster="site", weights="w")
-    monkeypatch.setattr(user_model, "CHEAP_CELLS", 0)
+    monkeypatch.setattr(user_model, "CHEAP_HESSIAN_CELLS", 0)
     monkeypatch.setattr(user_model.UserModel, "block_rows", block_rows)
     assert_same_fit(ms.fit(COUNTS, data, cluster="site", weights="w"), whole, rtol=1e-10)
 
@@ -354,7 +354,6 @@ def test_there_is_no_advice_for_an_unknown_problem(data):
 def test_a_fit_survives_pickling(data):
     found = pickle.loads(cloudpickle.dumps(ms.fit(COUNTS, data).estimate))
     assert_allclose(estimate(found.model, found.sample).theta, found.theta)
-    assert found.model.program.has_lookups is False
 
 
 def test_a_simulator_may_overwrite_its_data_and_return_labels_or_several_columns(data):

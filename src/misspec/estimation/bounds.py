@@ -85,12 +85,17 @@ class Subspace(Coordinates):
 
 
 def coordinates_of(model: Model) -> Coordinates:
-    if model.bounds is None or not (bounded := np.isfinite(model.bounds).any(axis=0)).any():
+    if model.bounds is None or not (bounded := is_bounded(model)).any():
         return Coordinates(model.hints.step_limits)
     limits = np.where(
         bounded, BOUNDED_STEP, np.inf if model.hints.step_limits is None else model.hints.step_limits
     )
     return BoundedCoordinates(limits, *model.bounds)
+
+
+def is_bounded(model: Model) -> Array:
+    """Which parameters have a bound."""
+    return np.asarray(np.isfinite(model.bounds).any(axis=0) if model.bounds else False)
 
 
 def inside_bounds(model: Model, theta: Array) -> Array:

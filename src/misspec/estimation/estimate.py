@@ -19,7 +19,7 @@ from misspec.estimation.newton import search_from
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
 from misspec.estimation.sums import total_loglik
-from misspec.estimation.warm_start import approach
+from misspec.estimation.warm_start import warm_start
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         return Estimate(model, sample, np.empty(0), loglik, np.empty((0, 0)))
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
-        near = approach(model, sample, first)
+        near = warm_start(model, sample, first)
     ascent = search_from(model, sample, near)
     if reduced := diagnose(model, sample, first, ascent):
         rest = estimate(reduced.model, sample)

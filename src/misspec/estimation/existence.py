@@ -20,7 +20,7 @@ from misspec.errors import (
     listing,
     row_listing,
 )
-from misspec.estimation.bounds import coordinates_of
+from misspec.estimation.bounds import coordinates_of, is_bounded
 from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Ascent, Status
 from misspec.estimation.sums import (
@@ -32,13 +32,13 @@ from misspec.estimation.sums import (
     total_terms,
 )
 
-GLIMPSE_ROWS = 10_000
+SCORE_RANK_ROWS = 10_000
 """If so many rows have scores in every direction, so have all."""
-SUSPECT = 1e-9
+VANISHING_SCORE = 1e-9
 """Scores this small in some direction, beside the curvature there, call for a closer look."""
-PROBE = 0.01
+CURVATURE_STEP = 0.01
 """How many standard errors to move for that look."""
-EXACT = 1e-13
+EXACT_FIT = 1e-13
 """Errors of single rows that are this small beside a parameter come from rounding."""
 
 
@@ -52,7 +52,7 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
         if status is not Status.CONVERGED and (ascent.sums.hessian[0].diagonal() < 0).all():
             raise _no_convergence(model, surface.moving(surface.travelled), ascent)
         row_errors = unit_scale(ascent.sums.hessian[0]) * np.sqrt(sample.n_rows * surface.unit)
-        if (row_errors < EXACT * np.abs(theta)).any():
+        if (row_errors < EXACT_FIT * np.abs(theta)).any():
             raise EstimationError(
                 "The model fits the data exactly, to within rounding, so the likelihood has no maximum and "
                 "there is no error to estimate. Check that the response is not constant or computed from "
@@ -95,7 +95,7 @@ class _Surface:
         return LoglikUnits(self.model, self.sample).finest(self.unit)
 
     @functools.cached_property
-    def ruler(self) -> Array:
+    def typical_move(self) -> Array:
         """A length for each coordinate that has its units: the move that an average row would notice.
 
         A drift takes the curvature away, so that at the start counts too. Bounded coordinates have no units.
@@ -106,8 +106,8 @@ class _Surface:
             for sums, unit in ((first, self._unit_of(first)), (self.sums, self.unit))
         ]
         curvature = np.fmax(*relative)
-        is_bounded = np.isfinite(self.model.bounds).any(axis=0) if self.model.bounds else False
-        return np.where(is_bounded | ~(curvature > 0) | np.isinf(curvature), 1.0, curvature**-0.5)
+        has_no_length = is_bounded(self.model) | ~(curvature > 0) | np.isinf(curvature)
+        return np.where(has_no_length, 1.0, curvature**-0.5)
 
     def _unit_of(self, sums: Sums) -> Array:
         return LoglikUnits(self.model, self.sample).typical(sums.magnitude[0], sums.magnitude[0])
@@ -115,7 +115,7 @@ class _Surface:
     def moving(self, direction: Array) -> dict[str, float]:
         """The user's parameters that change along a direction, and the sign of each change."""
         basis = self.model.basis
-        change = basis @ direction / np.linalg.norm(basis * self.ruler, axis=1)
+        change = basis @ direction / np.linalg.norm(basis * self.typical_move, axis=1)
         return {
             name: float(np.sign(c))
             for name, c in zip(self.model.names, change, strict=True)
@@ -138,16 +138,16 @@ class _Surface:
         A dummy for a single row has no score either, but is a proper bowl.
         """
         if (
-            not self._scoreless(self.sample.thinned(self.model.hints.pilot_rows or GLIMPSE_ROWS)).size
+            not self._scoreless(self.sample.thinned(self.model.hints.pilot_rows or SCORE_RANK_ROWS)).size
             or not (weak := self._scoreless(self.sample)).size
         ):
             return np.empty((len(self.point), 0))
         weak = weak / self.coordinates.slope(self.point)[:, None]
         curvatures = np.abs(np.sum(weak * (self.hessian @ weak), axis=0))
-        moves = (PROBE * weak * np.sqrt(self.finest_unit / curvatures)).T
+        moves = (CURVATURE_STEP * weak * np.sqrt(self.finest_unit / curvatures)).T
         moves = np.vstack([moves, -moves])
         gradients = self._after(total_gradient, moves) * self.coordinates.slope(self.point + moves)
-        fall = -np.vecdot(gradients, moves).reshape(2, -1) / (PROBE**2 * self.finest_unit)
+        fall = -np.vecdot(gradients, moves).reshape(2, -1) / (CURVATURE_STEP**2 * self.finest_unit)
         return weak[:, ~((fall > 0.5) & (fall < 2)).all(axis=0)]
 
     def _scoreless(self, sample: Sample) -> Array:
@@ -156,18 +156,20 @@ class _Surface:
 
         scale = unit_scale(self.sums.hessian[0])
         scaled = total_terms(self.model, sample, self.theta, outer, order=1) * scale * scale[:, None]
-        if is_definite(scaled - SUSPECT * np.trace(scaled) * np.eye(len(scale))):
+        if is_definite(scaled - VANISHING_SCORE * np.trace(scaled) * np.eye(len(scale))):
             return np.empty((len(scale), 0))
         values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
-        return vectors[:, ~(values > SUSPECT * values[-1])] * scale[:, None]
+        return vectors[:, ~(values > VANISHING_SCORE * values[-1])] * scale[:, None]
 
     def possible_drifts(self, weak: Array, last_step: Array | None) -> Iterator[Array]:
         """The ways that the search may have been running off, each as long as the way it has come."""
         for span in [weak] if last_step is None else [last_step[:, None], weak]:
-            plain = span / self.ruler[:, None]
+            plain = span / self.typical_move[:, None]
             plain /= np.abs(plain).max(axis=0)
             if plain.size and np.isfinite(plain).all() and np.isfinite(self.travelled).all():
-                yield self.ruler * (plain @ np.linalg.lstsq(plain, self.travelled / self.ruler)[0])
+                yield self.typical_move * (
+                    plain @ np.linalg.lstsq(plain, self.travelled / self.typical_move)[0]
+                )
 
     def is_drift(self, direction: Array) -> bool:
         """Going on costs nothing, while going back does."""

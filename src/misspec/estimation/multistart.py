@@ -15,7 +15,7 @@ from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.threads import in_parallel
 from misspec.errors import EstimationError, LimitError, SpecificationError, listing, suggestion
-from misspec.estimation.bounds import coordinates_of, inside_bounds
+from misspec.estimation.bounds import coordinates_of, inside_bounds, is_bounded
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Status, maximise
@@ -24,11 +24,15 @@ from misspec.estimation.sums import loglik_sums, total_loglik, total_terms
 Starts: TypeAlias = int | Sequence[Mapping[str, Any]]
 
 MOST_STARTS = 10_000
-GLIMPSE_ROWS = 5000
-REACHES = (1.0, 2.0, 0.5, 3.0)
-SAME_PLACE = 1e-2
+"""The most starts that a user may ask for."""
+SCATTERING_ROWS = 5000
+"""How many rows are used to choose the random starts."""
+SPREAD_FACTORS = (1.0, 2.0, 0.5, 3.0)
+"""What each parameter's spread is multiplied by, from one random start to the next."""
+SAME_MAXIMUM = 1e-2
 """Two maxima within this many standard errors are one."""
-SAME_HEIGHT = 1e-6
+SAME_LOGLIK = 1e-6
+"""Two log-likelihoods within this many units are level."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +75,7 @@ def _points(model: Model, sample: Sample, starts: Starts, rng: Seed) -> list[Arr
     if starts > MOST_STARTS:
         raise LimitError(f"starts is {starts:,}, and the limit is {MOST_STARTS:,}.")
     scattered = _scattered(
-        model, sample.thinned(GLIMPSE_ROWS), first, np.random.default_rng(seed_sequence(rng))
+        model, sample.thinned(SCATTERING_ROWS), first, np.random.default_rng(seed_sequence(rng))
     )
     return [first, *itertools.islice(scattered, starts - 1)]
 
@@ -92,7 +96,7 @@ def _given(model: Model, first: Array, values: Mapping[str, Any]) -> Array:
     return theta
 
 
-def _scattered(model: Model, glimpse: Sample, first: Array, rng: np.random.Generator) -> Iterator[Array]:
+def _scattered(model: Model, subsample: Sample, first: Array, rng: np.random.Generator) -> Iterator[Array]:
     """Random starts around the first, each drawn back towards it until the likelihood is finite.
 
     Neither guess at an unbounded parameter's range suits every model, so they take turns: the size of its
@@ -100,21 +104,20 @@ def _scattered(model: Model, glimpse: Sample, first: Array, rng: np.random.Gener
     """
     coordinates = coordinates_of(model)
     centre = coordinates.from_theta(first)
-    information = total_terms(model, glimpse, first[None], lambda terms, _: terms.outer()[0], order=1)
-    magnitude = loglik_sums(model, glimpse, first[None]).magnitude
-    noticed = LoglikUnits(model, glimpse).typical(magnitude, magnitude) * np.sqrt(
-        glimpse.n_rows / np.diag(information)
+    information = total_terms(model, subsample, first[None], lambda terms, _: terms.outer()[0], order=1)
+    magnitude = loglik_sums(model, subsample, first[None]).magnitude
+    noticed = LoglikUnits(model, subsample).typical(magnitude, magnitude) * np.sqrt(
+        subsample.n_rows / np.diag(information)
     )
     own = np.where(first == 0, 1.0, np.abs(first))
-    is_bounded = np.isfinite(model.bounds).any(axis=0) if model.bounds else False
     spreads = [
-        np.where(is_bounded, 1.0, each) for each in (np.where(np.isfinite(noticed), noticed, own), own)
+        np.where(is_bounded(model), 1.0, each) for each in (np.where(np.isfinite(noticed), noticed, own), own)
     ]
-    for reach, spread in itertools.cycle(itertools.product(REACHES, spreads)):
-        move = reach * spread * rng.standard_normal(len(first))
+    for factor, spread in itertools.cycle(itertools.product(SPREAD_FACTORS, spreads)):
+        move = factor * spread * rng.standard_normal(len(first))
         for _ in range(10):
             theta = coordinates.to_theta(centre + move)
-            if np.isfinite(total_loglik(model, glimpse, theta[None])).all():
+            if np.isfinite(total_loglik(model, subsample, theta[None])).all():
                 break
             move /= 2
         yield theta
@@ -144,11 +147,11 @@ def _is_same(one: Estimate, other: Estimate) -> bool:
     if one.boundary != other.boundary:
         return False
     gap = one.theta - other.theta
-    return bool(gap @ other.hessian @ gap < SAME_PLACE**2 * other.row_unit)
+    return bool(gap @ other.hessian @ gap < SAME_MAXIMUM**2 * other.row_unit)
 
 
 def _is_level(loglik: float, top: Estimate) -> bool:
-    return abs(loglik - top.loglik) < SAME_HEIGHT * top.row_unit + 1e-12 * abs(top.loglik)
+    return abs(loglik - top.loglik) < SAME_LOGLIK * top.row_unit + 1e-12 * abs(top.loglik)
 
 
 def _table(model: Model, maxima: list[tuple[Estimate, int]]) -> pd.DataFrame:
@@ -170,7 +173,7 @@ def _notes(maxima: list[tuple[Estimate, int]], failures: list[_Failure]) -> Iter
     if lower := [f"{(best.loglik - each.loglik) * scale:.3g}" for each in others[twins:]]:
         yield f"Other maxima are lower in log-likelihood by {listing(dict.fromkeys(lower))}; see maxima."
     if failures:
-        higher = [each for each in failures if each.loglik > best.loglik + SAME_HEIGHT * best.row_unit]
+        higher = [each for each in failures if each.loglik > best.loglik + SAME_LOGLIK * best.row_unit]
         note = f"{len(failures):,} start{'s' * (len(failures) > 1)} reached no maximum."
         if higher:
             note += f" {len(higher):,} climbed higher than this fit, so it is only local: {higher[0].error}"

@@ -4,7 +4,7 @@ Steps and stopping rules use the Newton decrement g' H^-1 g, which does not depe
 Near a true maximum it falls quadratically. Where the supremum is at infinity or on a bound, it falls only by
 a steady factor while the steps keep their direction. That is how the search tells the two apart.
 
-Thresholds on the decrement are in the log-likelihood's own units: see `scale`.
+Thresholds on the decrement are in the log-likelihood's own units: see loglik_scale.py.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.sums import Sums, loglik_sums
 
 MOST_PASSES = 400
-"""Over the rows, in one search."""
+"""The most passes over the rows in one search."""
 TOLERANCE = 1e-21
 """The decrement per row at which to stop. The last Hessian is then right to about 1e-11."""
 ROUNDING = 1e-24
@@ -134,7 +134,7 @@ class _Search:
         self.steady_steps = np.zeros(len(start), dtype=int)
         self.has_moved = np.zeros(len(start), dtype=bool)
         self.status = np.where(_finite(self.sums), Status.SEARCHING, Status.NON_FINITE)
-        self._aim(np.flatnonzero(self.status == Status.SEARCHING))
+        self._choose_step(np.flatnonzero(self.status == Status.SEARCHING))
 
     @property
     def unit(self) -> Array:
@@ -161,7 +161,7 @@ class _Search:
         self.point[moved], self.has_moved[moved] = trial[accepted], True
         for kept, new in zip(self.sums, sums, strict=True):
             kept[moved] = new[accepted]
-        self._aim(moved)
+        self._choose_step(moved)
 
     def _rises_by_derivatives(self, active: Array, trial: Array, sums: Sums) -> Array:
         """Where rounding may hide a step's gain, judge it by the slope and curvature at its end."""
@@ -179,7 +179,7 @@ class _Search:
         is_as_foreseen = is_bowl & (np.abs(slope - (1 - length)) < 0.01) & (shortfall < 1e-3 * magnitude)
         return (is_close & ~has_overshot) | is_as_foreseen
 
-    def _aim(self, which: Array) -> None:
+    def _choose_step(self, which: Array) -> None:
         """Choose the next step from newly accepted points, or stop there."""
         point = self.point[which]
         gradient, hessian = self.coordinates.derivatives(point, Sums(*(value[which] for value in self.sums)))

@@ -9,16 +9,13 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
-from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.gradient_steps import gradient_steps
 from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import total_gradient, total_terms
 
 PRECISION = 1e-5
 """How close to its maximum each refit gets, in standard errors."""
-QUICK_PASSES = 8
-CONTRACTION = 0.25
-"""The decrement must fall by this factor in each quick pass."""
 WELL_CURVED = 1e-7
 """The least eigenvalue of a refit's Hessian beside the full fit's. Below it, a maximum is in doubt."""
 
@@ -37,7 +34,7 @@ def refit(estimate: Estimate, batch: Sample, size: int) -> Refits:
     Most need only gradients and one Hessian each. The few that do not close in fast get the full search.
     """
     with np.errstate(all="ignore"):
-        theta, converged = _quick_passes(estimate, batch, size)
+        theta, converged = _chord_steps(estimate, batch, size)
         if len(rest := np.flatnonzero(~converged)):
             start = np.tile(estimate.theta, (len(rest), 1))
             ascent = maximise(estimate.model, batch, start, rest)
@@ -47,35 +44,23 @@ def refit(estimate: Estimate, batch: Sample, size: int) -> Refits:
     return Refits(np.where(converged[:, None], theta, estimate.theta), converged)
 
 
-def _quick_passes(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, Array]:
-    model, tolerance = estimate.model, _tolerance(estimate)
+def _chord_steps(estimate: Estimate, batch: Sample, size: int) -> tuple[Array, Array]:
+    """One step with the full fit's Hessian, and the rest with each data set's own Hessian at that point."""
+    model = estimate.model
 
     def with_hessian(terms: Terms, block: Block) -> tuple[Array, Array]:
         return terms.gradient(block.multiplier), terms.hessian(block.multiplier)
 
-    slope = total_gradient(model, batch, estimate.theta[None])
-    step = slope @ estimate.inverse_hessian
-    theta, previous = estimate.theta + step, np.vecdot(step, slope)
-
-    slope, hessian = total_terms(model, batch, theta, with_hessian)
-    active = np.flatnonzero(_well_curved(estimate, hessian))
-    inverse, slope, previous = scaled_inverse(hessian[active]), slope[active], previous[active]
+    theta = estimate.theta + total_gradient(model, batch, estimate.theta[None]) @ estimate.inverse_hessian
+    gradient, hessian = total_terms(model, batch, theta, with_hessian)
+    curved = np.flatnonzero(_well_curved(estimate, hessian))
+    start = theta[curved], gradient[curved], scaled_inverse(hessian[curved])
+    members = None if len(curved) == size else curved
     converged = np.zeros(size, dtype=bool)
-    for passes in range(QUICK_PASSES):
-        step = (inverse @ slope[..., None])[..., 0]
-        theta[active] += step
-        decrement = np.vecdot(step, slope)
-        rate = decrement / previous
-        # The next decrement would fall at about this rate, but recovering from a wild step is no such sign.
-        done = (decrement * np.clip(4 * rate, 1e-6, 1) < tolerance) & (passes > 0)
-        converged[active[done]] = True
-        going = ~done & ((rate < CONTRACTION) | (passes == 0))
-        if not going.any():
-            break
-        active, inverse, previous = active[going], inverse[going], decrement[going]
-        members = None if len(active) == size else active
-        slope = total_gradient(model, batch, theta[active], members)
-    return theta, converged & inside_bounds(model, theta)
+    theta[curved], converged[curved] = gradient_steps(
+        model, batch, *start, _tolerance(estimate), members=members
+    )
+    return theta, converged
 
 
 def _tolerance(estimate: Estimate) -> float:

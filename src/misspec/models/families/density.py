@@ -15,7 +15,7 @@ from misspec.errors import SpecificationError
 from misspec.models.autodiff.compiling import Traced, padded
 from misspec.models.index_terms import Partials
 
-CHUNK = 2**15
+ENTRIES_PER_CALL = 2**15
 """The most entries in one call of the compiled code."""
 
 
@@ -65,7 +65,7 @@ class LogDensity(Traced):
     def _derivatives(self, arguments: Sequence[Array], highest: int) -> Array:
         shape, size = arguments[0].shape, arguments[0].size
         flat = [each.ravel() for each in arguments]
-        length = min(CHUNK, max(1024, 1 << (size - 1).bit_length()))
+        length = min(ENTRIES_PER_CALL, max(1024, 1 << (size - 1).bit_length()))
         kernel = functools.partial(self.compiled, _all_derivatives, self.n_predictors, highest, order=highest)
         chunks = []
         for start in range(0, size, length):

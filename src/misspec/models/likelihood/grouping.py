@@ -12,7 +12,8 @@ from misspec.io.rows import GROUP, SamplingColumns, select_rows
 from misspec.io.table import Table
 from misspec.models.likelihood.row import PRESENT
 
-MOST_CELLS = 200_000_000
+MOST_PADDED_CELLS = 200_000_000
+"""The most values in all the groups, with their padding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,11 @@ class Grouping:
         block = sample.table
         first, group = np.unique(self.group[block.rows], return_index=True, return_inverse=True)[1:]
         width = sum(values[0].size for values in block.columns.values())
-        if len(first) * self.length * width > MOST_CELLS:
+        if len(first) * self.length * width > MOST_PADDED_CELLS:
             raise LimitError(
                 f"Padding {len(first):,} groups of {self.name} to the {self.length:,} rows of the largest "
-                f"takes over {MOST_CELLS:,} values, which is the limit. Split or shorten the largest groups."
+                f"takes over {MOST_PADDED_CELLS:,} values, which is the limit. Split or shorten the "
+                "largest groups."
             )
         shared = {"weights": block.weights, "freq_weights": block.counts, "cluster": block.clusters}
         for role, values in (shared | {"by": block.columns.get(GROUP)}).items():

@@ -21,11 +21,14 @@ from misspec.models.likelihood.row import Label, NamedParameters, by_column
 from misspec.models.likelihood.terms import UserTerms
 from misspec.models.likelihood.tracing import Program
 
-BLOCK_CELLS = 2**19
-MOST_BLOCK_CELLS = 2**22
-CHEAP_CELLS = 2e6
+USUAL_HESSIAN_CELLS = 2**19
+"""How many entries the rows' Hessians of one block should have."""
+MOST_HESSIAN_CELLS = 2**22
+"""How many they may have, where that keeps a block from having very few rows."""
+CHEAP_HESSIAN_CELLS = 2e6
 """Up to this many entries in all the rows' Hessians, forming them takes a few ms, and saves two compiles."""
-FEW_MEMBERS = 3
+MOST_UNBATCHED_FITS = 3
+"""Up to this many parameter vectors are evaluated one by one, which saves compiling for a batch."""
 RESCALING_GAIN = 1.0
 """Per observation, in nats: a start that gains this much from rescaling was in the wrong units."""
 HUGE_LOSS = 1e4
@@ -70,7 +73,7 @@ class UserModel(Model):
             rows_for=self._rows_for,
             batch_size=self._batch_size,
             # In a small problem, the scores come from the same compiled code as the Hessians.
-            has_cheap_gradient=self.n_rows * len(self.values) ** 2 > CHEAP_CELLS,
+            has_cheap_gradient=self.n_rows * len(self.values) ** 2 > CHEAP_HESSIAN_CELLS,
             advice={"non-finite": _NON_FINITE_ADVICE, "convergence": _convergence_advice()},
         )
 
@@ -84,7 +87,7 @@ class UserModel(Model):
     def block_rows(self) -> int:
         k, width = len(self.values), sum(math.prod(kind.shape) for kind in self.program.columns.values())
         cells = k * max(k, width)
-        fitting = max(BLOCK_CELLS / cells, min(MOST_BLOCK_CELLS / cells, 256))
+        fitting = max(USUAL_HESSIAN_CELLS / cells, min(MOST_HESSIAN_CELLS / cells, 256))
         return 1 << int(np.clip(np.log2(fitting), 2, 13))
 
     @functools.cached_property
@@ -131,7 +134,7 @@ class UserModel(Model):
         parameters = np.tile(self.values, (len(theta), 1))
         parameters[:, self.free] = theta
         length = min(max(padded_length(len(block)), self._usual_length), max(self.block_rows, len(block)))
-        is_batch = len(theta) > FEW_MEMBERS or bool(block.draws)
+        is_batch = len(theta) > MOST_UNBATCHED_FITS or bool(block.draws)
         is_whole = not (is_batch or self.hints.has_cheap_gradient)
         columns = {name: block.columns[name] for name in self.program.columns}
         return UserTerms(
@@ -218,7 +221,7 @@ class UserModel(Model):
                 )
             return 0
 
-        if self.program.has_lookups:
+        if self.program.recording.has_lookups:
             sample.total(check, self.block_rows)
 
     def response(self, block: Block) -> Response | None:

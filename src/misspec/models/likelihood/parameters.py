@@ -15,6 +15,7 @@ from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError, listing
 
 MOST_PARAMETERS = 1000
+"""The most that a user's likelihood may have. Each row's work grows with their square."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +28,54 @@ class Parameter:
 
 
 def positive(start: ArrayLike = 1.0) -> Parameter:
-    """A parameter above zero. An array start makes an array parameter."""
+    """A parameter of a `Likelihood` that stays above zero.
+
+    Parameters
+    ----------
+    start
+        Where the search begins. An array makes an array parameter.
+
+    Returns
+    -------
+    Parameter
+        A value for the likelihood's `params`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> from jax.scipy.stats import poisson
+    >>> model = ms.Likelihood(lambda p, row: poisson.logpmf(row["mdvis"], p["rate"]), {"rate": ms.positive()})
+    >>> print(round(ms.fit(model, "examples/randhie.csv").params["rate"], 2))
+    2.86
+    """
     return Parameter(start, lower=0.0)
 
 
 def between(lower: ArrayLike, upper: ArrayLike, start: ArrayLike | None = None) -> Parameter:
-    """A parameter between two bounds, which starts at their middle by default."""
+    """A parameter of a `Likelihood` that stays between two bounds.
+
+    Parameters
+    ----------
+    lower, upper
+        The bounds, of which one may be infinite. Arrays make an array parameter.
+    start
+        Where the search begins, by default at the middle.
+
+    Returns
+    -------
+    Parameter
+        A value for the likelihood's `params`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> from jax.scipy.stats import bernoulli
+    >>> def loglik(p, row):
+    ...     return bernoulli.logpmf(row["idp"], p["share"])
+    >>> fit = ms.fit(ms.Likelihood(loglik, {"share": ms.between(0, 1)}), "examples/randhie.csv")
+    >>> print(round(fit.params["share"], 2))
+    0.26
+    """
     return Parameter(np.add(lower, upper) / 2 if start is None else start, lower, upper)
 
 

@@ -46,6 +46,21 @@ class Likelihood:
         `compare` takes this on trust. Without it, `compare` checks what it can.
     name
         What to call the model in output. By default it is the function's name.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> import jax.numpy as jnp
+    >>> from jax.scipy.stats import poisson
+    >>> def visits(p, row):
+    ...     return poisson.logpmf(row["mdvis"], jnp.exp(p["a"] + p["b"] * row["disea"]))
+    >>> model = ms.Likelihood(visits, {"a": 0.0, "b": 0.0})
+    >>> list(ms.fit(model, "examples/randhie.csv").params.index)
+    ['a', 'b']
+
+    References
+    ----------
+    White, H. (1982). Maximum likelihood estimation of misspecified models. Econometrica, 50, 1-25.
     """
 
     def __init__(

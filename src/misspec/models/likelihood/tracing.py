@@ -76,10 +76,6 @@ class Program(Traced):
         flat, values = arguments
         return function(NamedParameters(self.parameters.unpack(flat)), self.row(values.get))
 
-    @property
-    def has_lookups(self) -> bool:
-        return self.recording.has_lookups
-
     def row(self, read: Callable[[str], Any]) -> Row:
         """What the user's functions see, given the raw values of each column."""
 
