@@ -9,6 +9,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from file_batches import batches
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
@@ -78,7 +79,7 @@ def assert_holds(path, frame=D, **options):
     file = pickle.loads(pickle.dumps(open_file(path, ReadOptions(**options))))
     found, notes = file.read(["x", "y"])
     assert_frame_equal(found, frame[["x", "y"]])
-    assert np.concatenate([list(batch["g"]) for batch in file.batches(["g"])]).tolist() == list(frame["g"])
+    assert np.concatenate([list(batch["g"]) for batch in batches(file, ["g"])]).tolist() == list(frame["g"])
     return " ".join(notes)
 
 
@@ -152,6 +153,13 @@ def test_the_last_file_of_a_folder_may_summarise_them_all(tmp_path, statistic, c
     save(csv(D[cut:]) + summary(D, statistic, label="Total" * (cut > 150)), "parts/2.csv")
     fit, clean = (ms.fit("y ~ x", data, "gaussian") for data in ("parts", D))
     np.testing.assert_allclose(fit.params, clean.params, rtol=1e-8)
+
+
+def test_among_names_an_extreme_is_known_by_its_numbers():
+    text = "name,x,y\n" + "".join(f"{'n' * i},{i % 2},{i % 3}\n" for i in range(1, 41))
+    assert len(open_file(save(text + "Max,0,1\n")).read(["x"])[0]) == 41
+    with pytest.raises(ms.DataError, match="line 42 looks like a row of summaries"):
+        open_file(save(text + "Min,0,0\n")).read(["x"])
 
 
 def test_a_row_of_column_numbers_is_part_of_the_header():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from file_batches import batches
 from pandas.testing import assert_frame_equal
 
 from misspec.errors import DataError
@@ -33,7 +34,7 @@ def save(request, tmp_path, monkeypatch):
     """Save a file and open it, by each of the two parsers."""
     if request.param == "in blocks":
         monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
-        monkeypatch.setattr(layout, "TABLE_ROWS", 10)
+        monkeypatch.setattr(layout, "BATCH_ROWS", 10)
         monkeypatch.setattr(layout.Grid, "preview", lambda *_: (pa.array([], pa.string()), False))
     else:
         monkeypatch.setattr(delimited.Delimited, "_parse", lambda *_: None)
@@ -51,8 +52,9 @@ def column(save, cells, as_labels=False, separator="\t", other="1"):
     request = ["x"], ["x"] * as_labels
     frame, notes = save(text).read(*request)
     file = save(text)
-    assert_frame_equal(pd.concat(map(pd.DataFrame, file.batches(*request, rows=3)), ignore_index=True), frame)
-    assert file.notes(*request) == notes
+    assert_frame_equal(
+        pd.concat(map(pd.DataFrame, batches(file, *request, rows=3)), ignore_index=True), frame
+    )
     return frame["x"], " ".join(notes)
 
 
@@ -105,7 +107,7 @@ def test_saved_forms_give_the_clean_table(save, form):
     file = save(FORMS[form])
     assert file.names == tuple(CLEAN)
     assert_frame_equal(
-        pd.concat(map(pd.DataFrame, file.batches(file.names, rows=7)), ignore_index=True), CLEAN
+        pd.concat(map(pd.DataFrame, batches(file, file.names, rows=7)), ignore_index=True), CLEAN
     )
     assert_frame_equal(file.read(file.names)[0], CLEAN)
     for name in "site", "body mass":
@@ -289,14 +291,14 @@ def test_a_large_file_has_one_decision_for_all_its_rows(tmp_path, monkeypatch):
     path = tmp_path / "large.csv"
     path.write_text("x,g,id,bad,text\n" + f'1,"b",7,1,{"z" * 30}\n' * 30_000 + "1.5,é,07,?!,z\n\n", "utf-8")
     file = open_file(path)
-    batches = list(map(pd.DataFrame, file.batches(["x", "g", "id"], ["id"], rows=5_000)))
-    assert max(map(len, batches)) == 5_000
-    assert all(batch["g"].cat.categories.tolist() == ["b", "é"] for batch in batches)
-    frame = pd.concat(batches, ignore_index=True)
+    frames = list(map(pd.DataFrame, batches(file, ["x", "g", "id"], ["id"], rows=5_000)))
+    assert max(map(len, frames)) == 5_000
+    assert all(batch["g"].cat.categories.tolist() == ["b", "é"] for batch in frames)
+    frame = pd.concat(frames, ignore_index=True)
     assert frame.iloc[-1].tolist() == [1.5, "é", "07"]
     assert_frame_equal(frame, open_file(path).read(["x", "g", "id"], ["id"])[0])
     with pytest.raises(DataError, match="line 30002, column 'bad'"):
-        map(pd.DataFrame, file.batches(["bad"]))
+        map(pd.DataFrame, batches(file, ["bad"]))
 
 
 @pytest.mark.parametrize("size", range(1, 40, 3))
@@ -329,7 +331,7 @@ def test_standard_input_can_be_read_twice_and_pickled(monkeypatch):
     file = open_file("-")
     assert_frame_equal(file.read(CLEAN)[0], CLEAN)
     for again in open_file("-"), pickle.loads(pickle.dumps(file)):
-        assert_frame_equal(pd.concat(map(pd.DataFrame, again.batches(CLEAN))), CLEAN)
+        assert_frame_equal(pd.concat(map(pd.DataFrame, batches(again, CLEAN))), CLEAN)
 
 
 def test_a_missing_file_or_a_folder_is_named(tmp_path):

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+from file_batches import batches
 from pandas.testing import assert_frame_equal
 
 from misspec.errors import DataError
@@ -45,7 +46,7 @@ def test_each_format_gives_the_clean_table(path):
     file = pickle.loads(pickle.dumps(open_file(path)))
     assert file.names == ("y", "x", "g")
     assert_frame_equal(
-        pd.concat(map(pd.DataFrame, file.batches(file.names, rows=3)), ignore_index=True),
+        pd.concat(map(pd.DataFrame, batches(file, file.names, rows=3)), ignore_index=True),
         CLEAN,
         rtol=1e-14,
         atol=0,
@@ -163,8 +164,8 @@ def test_parquet_is_read_from_any_row_group(tmp_path, monkeypatch, statistics):
     with monkeypatch.context() as patch:
         if statistics:
             patch.setattr(typed.Parquet, "tables", None)  # the metadata decide
-        assert file.notes(["x", "n", "id"], ["id"]) == ()
-    first, _ = map(pd.DataFrame, file.batches(["x", "n", "id"], ["id"], rows=2, start=2))
+        assert all(each.is_enough for each in file.evidence(["x", "n", "id"], ["id"]).values())
+    first, _ = map(pd.DataFrame, batches(file, ["x", "n", "id"], ["id"], rows=2, start=2))
     expected = pd.DataFrame({"x": [2.0, 3.0], "n": [2.0, 3.0], "id": pd.array([8, 8], "Int64")})
     assert_frame_equal(first, expected)
 
@@ -183,7 +184,7 @@ def test_a_stored_na_is_a_label(tmp_path):
 
 
 def test_parquet_types(tmp_path, monkeypatch):
-    monkeypatch.setattr(typed, "TABLE_ROWS", 2)
+    monkeypatch.setattr(typed, "PARQUET_BATCH_ROWS", 2)
     columns = {
         "id": [2**60 + 1, 2**60, None],
         "flag": [True, None, False],
@@ -198,7 +199,7 @@ def test_parquet_types(tmp_path, monkeypatch):
     pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=2)
     file = open_file(tmp_path / "a.parquet")
     frame = pd.concat(
-        map(pd.DataFrame, file.batches(file.names[:-1], ["id", "when"], rows=2)), ignore_index=True
+        map(pd.DataFrame, batches(file, file.names[:-1], ["id", "when"], rows=2)), ignore_index=True
     )
     expected = columns | {
         "id": pd.array(columns["id"], "Int64"),

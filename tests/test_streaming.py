@@ -361,7 +361,7 @@ def test_one_large_file_is_streamed(name, tmp_path, monkeypatch):
     path = tmp_path / name
     visits().to_csv(path, index=False) if "csv" in name else visits().to_parquet(path, row_group_size=90)
     assert not ms.fit(FORMULA, path, "poisson").estimate.sample.is_streamed
-    monkeypatch.setattr(folder, "MOST_CELLS", 1000)
+    monkeypatch.setattr(folder, "MOST_CELLS_IN_MEMORY", 1000)
     monkeypatch.setattr(parts, "FEWEST_TASK_ROWS", 1)
     assert_same_fit(FORMULA, path, visits(), cluster="site")
 

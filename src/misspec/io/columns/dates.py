@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from misspec.io.columns import times
 from misspec.io.columns.conversion import Days, Lookup
-from misspec.io.columns.spelling import MISSING_CODES, MOST_DOSES
+from misspec.io.columns.spelling import MISSING_CODES, MOST_NUMERIC_LABELS
 from misspec.io.columns.tally import Tally
 
 
@@ -50,7 +50,7 @@ def as_dates(tally: Tally) -> Days | Lookup | None:
 def _may_be_doses(tally: Tally) -> bool:
     """A few labels such as "7 days" and "14 days" name treatments."""
     has_clock = any(":" in word for word in tally.values)
-    return len(tally.values) <= MOST_DOSES and not has_clock and not tally.stores_durations
+    return len(tally.values) <= MOST_NUMERIC_LABELS and not has_clock and not tally.stores_durations
 
 
 def _levels(tally: Tally, days: Days) -> Lookup:

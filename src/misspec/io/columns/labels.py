@@ -16,15 +16,15 @@ from misspec.io.columns.spelling import (
     MISSING,
     MISSING_AMONG_NUMBERS,
     MISSING_CODES,
-    MOST_DOSES,
+    MOST_NUMERIC_LABELS,
     matches,
 )
 from misspec.io.columns.tally import Tally, as_category
 
 _MOST_COMPARED = 10_000  # more stored labels than this are ids, whose spellings are not compared
-_DIGITS = r"[-+]?[\p{Nd}.,']*\p{Nd}[\p{Nd}.,' ]*"
+_DIGITS = r"[-+]?[\p{Nd}.,']*\p{Nd}[\p{Nd}.,' ]*"  # a number, however it is grouped
 _AMOUNT = rf"^{_DIGITS}%?$"  # in digits of any script
-_PERCENTAGE = rf"^\(?{_DIGITS}[{spelling.PERCENT}]\)?$"
+_PERCENTAGE = rf"^\(?{_DIGITS}[{spelling.PERCENT}]\)?$"  # 12%, or (12%)
 # <0.5, (3.2), (12%), 12 kg, R$ 5
 _MEASURE = rf"^([(<>≤≥~{CURRENCY}]|[A-Z]{{1,3}}[ $])? ?{_DIGITS}([)*-]|[\pL°/²³%‰{CURRENCY}]{{1,8}}\)?)?$"
 # Labels that come in pairs, beside which NA can only mean a missing answer.
@@ -63,7 +63,7 @@ def as_text(tally: Tally) -> Lookup:
 
 def check_levels(levels: pd.Index, name: str) -> None:
     """A category of many dates or percentages is usually text that was stored compactly."""
-    if len(levels) <= MOST_DOSES or levels.inferred_type != "string":
+    if len(levels) <= MOST_NUMERIC_LABELS or levels.inferred_type != "string":
         return
     words = pa.array(list(levels[:_MOST_COMPARED]), pa.string())
     is_date = matches(words, times.ANY_DATE) | times.dates_in(words, day_first=True).found
@@ -79,7 +79,7 @@ def _refuse_disguised_values(tally: Tally) -> None:
     spellings = [word for word in (*tally.texts, *tally.values) if word not in MISSING_CODES]
     if not any(character.isdecimal() for word in spellings for character in word):
         return
-    words, is_long = pa.array(spellings), len(spellings) > MOST_DOSES
+    words, is_long = pa.array(spellings), len(spellings) > MOST_NUMERIC_LABELS
     is_number = matches(spelling.bare(words), spelling.NUMBER)
     dated = matches(words, times.ANY_PERIOD if is_long else times.ANY_DATE) & ~is_number
     measured = matches(words, _MEASURE if is_long else _AMOUNT) | is_number

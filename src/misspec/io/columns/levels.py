@@ -15,7 +15,7 @@ from misspec.core.arrays import Array
 from misspec.errors import DataError
 from misspec.io.columns.stored import as_text, is_number, stored_floats
 
-_LOOKING_UP = threading.Lock()
+_LOOKING_UP = threading.Lock()  # held by `places_in`
 
 
 class ValueLabel(str):

@@ -14,7 +14,7 @@ from misspec.io.columns.levels import in_order
 from misspec.io.columns.spelling import matches
 from misspec.io.columns.tally import Tally
 
-DECIMAL_COMMAS = "Numbers were read with decimal commas."
+DECIMAL_COMMAS = "Numbers were read with decimal commas."  # a note
 
 
 def as_numbers(tally: Tally) -> Numbers | Lookup:

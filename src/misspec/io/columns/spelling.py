@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 MISSING = frozenset(["", ".", "N/A", "n/a", "#N/A", "#NULL!", "<NA>", "NaN", "nan", "NaT", "NULL", "\\N"])
 # Missing among numbers, but perhaps labels among labels. "None" and "-" are in neither set: they can mean 0.
 MISSING_AMONG_NUMBERS = frozenset(["NA", "na", "N.A.", "n.a.", "null", "?", "..", "missing", "Missing"])
-MISSING_CODES = MISSING | MISSING_AMONG_NUMBERS
+MISSING_CODES = MISSING | MISSING_AMONG_NUMBERS  # all that are missing among numbers
 
-CURRENCY = "$€£¥₹"
-PERCENT = "%\uff05"
-MOST_DOSES = 12  # more labels such as "5 mg" or "2020Q1" than this are measurements or dates
-_APOSTROPHE = "\u2019"
+CURRENCY = "$€£¥₹"  # the signs that are dropped from amounts
+PERCENT = "%\uff05"  # narrow and full-width
+MOST_NUMERIC_LABELS = 12  # more labels such as "5 mg" or "2020Q1" than this are measurements or dates
+_APOSTROPHE = "\u2019"  # a Swiss thousands mark
 
 
 def _number(mark: str, grouping: str) -> str:
@@ -32,10 +32,10 @@ def _number(mark: str, grouping: str) -> str:
 WRITTEN_WITH = {".": _number(".", ","), ",": _number(",", ".")}
 # 1.234 and 1,234 are numbers under both marks, but not the same numbers.
 TWO_WAYS = {mark: rf"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$" for mark in ".,"}
-NUMBER = "|".join(WRITTEN_WITH.values())
+NUMBER = "|".join(WRITTEN_WITH.values())  # with either mark
 PLAIN_NUMBER = r"^[-+]?(?:[0-9.]+(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))$"  # as a program writes one
-_NUMBER = re.compile(NUMBER)
-_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_NUMBER = re.compile(NUMBER)  # the same, for single cells
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")  # characters with no width
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ def tidy(text: str) -> str:
 
 def tidy_cell(text: str) -> str:
     """The same, but with each run of spaces inside it as long as it was."""
+    if text.isascii() and text.isprintable():
+        return text.strip()
     return unicodedata.normalize("NFC", re.sub(r"\s", " ", _INVISIBLE.sub("", text)).strip())
 
 

@@ -18,7 +18,7 @@ from misspec.io.columns.floats import widened
 
 # What pandas calls the Python objects that Arrow stores unchanged. Any others are taken as they print.
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
-_STORABLE = (*_NUMBERS, "string", "bytes", "boolean", "timedelta", "empty")
+_STORABLE = (*_NUMBERS, "string", "bytes", "boolean", "timedelta", "empty")  # those that are not numbers too
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -20,6 +20,7 @@ from misspec.io.columns.stored import encode, is_text
 MOST_VALUES_KEPT = 100_000  # distinct numbers and dates remembered, unless the column is wanted as labels
 _SORTED_AT_ONCE = 1000  # spellings, so that patterns are not compiled again for each small table
 
+# Numbers whose marks could mean two things, and those that show which mark groups thousands.
 _NUMBER_KINDS = {f"1{mark}234": pattern for mark, pattern in spelling.TWO_WAYS.items()} | {
     "grouped": r"[.,][0-9]{3}[.,]"
 }

@@ -11,12 +11,16 @@ from misspec.io.columns.spelling import matches
 
 DAY = 86_400  # seconds
 
+# As they are abbreviated.
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+# A month's name, short or in full.
 _MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"  # may come before a date
+# Hours and minutes, and perhaps seconds.
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?P<fraction>\.\d+)?)?"
+# UTC, or an offset from it.
 _ZONE = r"(?:z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)"
-_TIME = rf"(?:(?:,? +|t|:){_CLOCK} ?(?P<half>[ap]m)? ?{_ZONE}?)?"
+_TIME = rf"(?:(?:,? +|t|:){_CLOCK} ?(?P<half>[ap]m)? ?{_ZONE}?)?"  # may follow a date
 # Spellings that leave no doubt about which number is the day.
 _CLEAR_DATES = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
@@ -24,8 +28,8 @@ _CLEAR_DATES = (
     rf"(?P<day>\d\d?)(?:st|nd|rd|th)?[-/. ]*(?P<month>{_MONTH})[-/., ]*(?P<year>\d{{4}})",
     rf"(?P<month>{_MONTH})[-/. ]+(?P<day>\d\d?)(?:st|nd|rd|th)?[-/., ]+(?P<year>\d{{4}})",
 )
-_DAY_FIRST = r"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.](?P<year>\d{4})"
-_MONTH_FIRST = r"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.](?P<year>\d{4})"
+_DAY_FIRST = r"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.](?P<year>\d{4})"  # 31/01/2024
+_MONTH_FIRST = r"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.](?P<year>\d{4})"  # 01/31/2024
 # As pandas and Python write a duration.
 _DURATION = rf"^(?P<day>-?\d+) days?(?:,? \+?{_CLOCK})?$"
 

@@ -48,17 +48,8 @@ class DataFile:
             frame = pd.concat([pd.DataFrame(self._columns(decisions, t)) for t in tables], ignore_index=True)
         del tables
         pa.default_memory_pool().release_unused()  # for the design, which is about as large
-        return frame, self._notes(decisions)
-
-    def batches(
-        self, names: Iterable[str], as_labels: Collection[str] = (), rows: int = 250_000, start: int = 0
-    ) -> Iterator[dict[str, Any]]:
-        """The arrays that `read` gives, at most `rows` rows at a time, with the whole file's categories."""
-        return self.converted(self._decisions(names, as_labels), rows, start)
-
-    def notes(self, names: Iterable[str], as_labels: Collection[str] = ()) -> tuple[str, ...]:
-        """The notes that `read` gives, in bounded memory."""
-        return self._notes(self._decisions(names, as_labels))
+        decided = [note for decision in decisions.values() for note in decision.notes]
+        return frame, tuple(dict.fromkeys([*self.source_notes(decisions), *decided]))
 
     def evidence(
         self, names: Iterable[str], as_labels: Collection[str], thorough: bool = False
@@ -82,13 +73,6 @@ class DataFile:
         """What was not obvious about the file, and what it declares of these columns."""
         declared = [note for name in names for note in self._source.column_notes(self._position(name))]
         return [*self._source.notes, *declared]
-
-    def _decisions(self, names: Iterable[str], as_labels: Collection[str]) -> Decisions:
-        return {name: found.decision() for name, found in self.evidence(names, as_labels).items()}
-
-    def _notes(self, decisions: Decisions) -> tuple[str, ...]:
-        decided = [note for decision in decisions.values() for note in decision.notes]
-        return tuple(dict.fromkeys([*self.source_notes(decisions), *decided]))
 
     def _position(self, name: str) -> int:
         if name not in self.names:

@@ -17,10 +17,11 @@ from misspec.io.columns.spelling import MISSING_CODES, bare, decimal_mark, tidy
 from misspec.io.files.cells import Row, filled, is_word, mostly_numbers, numbers_in
 from misspec.io.files.header import count_titles, extra_rows, names_below_headings, names_within_groups
 from misspec.io.files.source import NoRows, Scan, Source
-from misspec.io.files.summary_rows import MOST_BLOCK_ROWS, USUAL_ROWS, Search
+from misspec.io.files.summary_rows import MOST_BLOCK_ROWS, Search
+from misspec.io.files.summary_statistics import USUAL_ROWS
 
 SAMPLE_ROWS = 200  # enough to find the header and the file's habits
-TABLE_ROWS = 50_000  # rows that are parsed one by one are passed on this many at a time
+BATCH_ROWS = 50_000  # rows that are parsed one by one are passed on this many at a time
 _MOST_SEARCHED_ROWS = 2_000  # of a longer table, only the two ends are searched for summaries
 _MOST_SEARCHED_COLUMNS = 30  # no more are needed to tell a summary
 _SAMPLE_CELLS = 50_000  # more rows are sampled from a narrow table than from a wide one
@@ -168,7 +169,7 @@ class Grid(Source):
 
     def tables_of(self, rows: Iterable[Row], columns: Sequence[int]) -> Iterator[pa.Table]:
         body = self._body(rows)
-        while picked := [[cells[i] or None for i in columns] for _, cells in islice(body, TABLE_ROWS)]:
+        while picked := [[cells[i] or None for i in columns] for _, cells in islice(body, BATCH_ROWS)]:
             arrays = [pa.array(column, pa.string()) for column in zip(*picked, strict=True)]
             yield pa.table(arrays, names=list(map(str, columns)))
 
@@ -176,8 +177,9 @@ class Grid(Source):
     def _summary_rows(self) -> list[int]:
         """The positions of the rows that summarise others. They do not depend on which columns are wanted."""
         search = self._search()
-        found = search.run()
-        positions = sorted(search.position(index) for each in found for index in each.rows)
+        with np.errstate(all="ignore"):
+            found = search.run()
+            positions = sorted(search.position(index) for each in found for index in each.rows)
         reasons = ", and ".join(dict.fromkeys(each.reason for each in found))
         if not all(each.is_sure for each in found):
             raise DataError(
@@ -190,10 +192,12 @@ class Grid(Source):
 
     def _search(self) -> Search:
         count = min(_MOST_SEARCHED_ROWS, SAMPLE_ROWS + _SAMPLE_CELLS // len(self.header))
-        rows = list(islice(self._body(self._below_header()), count))
+        n_last = USUAL_ROWS + MOST_BLOCK_ROWS
+        rows = list(islice(self._body(self._below_header()), count + n_last))
         n_first = len(rows)
-        if n_first == count:
-            rows += self._without_remarks(self.last_rows(USUAL_ROWS + MOST_BLOCK_ROWS))
+        if n_first == count + n_last:
+            n_first = count
+            rows[count:] = self._without_remarks(self.last_rows(n_last))
         n_numbers = Counter(
             i for _, cells in rows[-MOST_BLOCK_ROWS:] for i, cell in enumerate(cells) if _may_be_number(cell)
         )

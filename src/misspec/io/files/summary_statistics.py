@@ -4,6 +4,7 @@ Evidence is minus the log of the chance that a row of data would agree as well. 
 row of the table, and NaN where a cell is not a number.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ _DISAGREES = -1.6  # the evidence of a cell that holds something else, as about 
 _MOST_CELL_EVIDENCE = 12.0  # so that no one cell decides against all the others
 _NEAR_MISS = 0.001  # a miss that is this unlikely to be so small counts as agreement
 _MOST_SORTED_CELLS = 200_000  # the quartiles of a larger table come from evenly spaced rows
+_MOST_CANDIDATES = 20  # rows that are weighed as the subtotal of one group
+_CLEAR = 3.0  # evidence enough to take a subtotal without looking for a better one
+USUAL_ROWS = 200  # this many rows show what is usual in a column
 
 
 class Moments(NamedTuple):
@@ -78,7 +82,8 @@ def _quartiles(values: Array) -> Array:
 def last_digit(values: Array) -> Array:
     """The unit to which each number may have been rounded."""
     scales = 10.0 ** np.arange(13)
-    return 10.0 ** -sum(np.rint(values * scale) / scale != values for scale in scales)
+    decimals = np.sum([np.rint(values * scale) / scale != values for scale in scales], axis=0)
+    return 10.0**-decimals
 
 
 def ties(cells: Array, values: Array) -> Array:
@@ -106,3 +111,75 @@ def agreement(cells: Array, units: Array, expected: Array, width: Array) -> Arra
     agrees = (miss <= 0.55 * units) | (miss <= _NEAR_MISS * width)
     evidence = np.log(width / np.maximum(miss, units / 2)).clip(0, _MOST_CELL_EVIDENCE)
     return np.where(np.isnan(cells), 0, np.where(agrees, evidence, _DISAGREES))
+
+
+def look_computed(cells: Array, is_rare: Array, others: Array) -> bool:
+    """Whether some row's numbers are new, and either close to the means or beyond the rows just above."""
+    moments, nearby = Moments.of(others), Moments.of(others[-USUAL_ROWS:])
+    tolerance = np.sqrt(moments.squares / moments.n) * np.maximum(0.1, 4 / np.sqrt(moments.n))
+    is_central = abs(cells - moments.sum / moments.n) <= tolerance
+    is_inside = (cells > nearby.low) & (cells < nearby.high)
+    signs = is_rare & (is_central | ~is_inside)
+    return bool((3 * signs.sum(axis=1) > 2 * np.isfinite(cells).sum(axis=1)).any())
+
+
+def statistics_held(
+    cells: Array, width: Array, telling: Array, above: list[Moments]
+) -> tuple[Array, Array, list[str]]:
+    """Each row's evidence for its best statistic, whether all its cells agree with any, and those found."""
+    names, expected = zip(*(pair for moments in above for pair in moments.statistics().items()), strict=True)
+    by_cell = agreement(cells, last_digit(cells), np.stack(expected)[:, None], width)
+    by_cell = np.where(telling, by_cell, by_cell.clip(max=0))
+    # A row of totals may give means where sums would make no sense.
+    names, by_cell = (*names, "totals and means"), np.vstack([by_cell, by_cell[:2].max(axis=0)[None]])
+    by_statistic = by_cell.sum(axis=2)
+    best = by_statistic.argmax(axis=0)
+    evidence = by_statistic.max(axis=0) - math.log(len(names))  # the cost of picking the best
+    # A table gives each statistic once, so rows that are all near one are just rows that are alike.
+    ranked = np.argsort(-evidence)
+    _, firsts = np.unique(best[ranked], return_index=True)
+    repeats = np.delete(ranked, firsts)
+    evidence[repeats] = 0
+    agrees = np.any((by_cell >= 0).all(axis=2), axis=0) & np.isfinite(cells).any(axis=1)
+    return evidence, agrees, list(dict.fromkeys(names[i] for i in best[evidence > 0]))
+
+
+def chain_of_subtotals(values: Array, units: Array, are_means: bool) -> dict[int, float]:
+    """The rows that sum up each group in turn, for as long as the groups have any, with their evidence."""
+    width = reach(values, np.roll(values, 1, axis=0))
+
+    def evidence(row: int, expected: Array) -> Array:
+        narrower = np.fmin(width[row], spread(values[[row]], values))
+        return agreement(values[row], units[row], expected, narrower).sum(axis=-1)
+
+    def next_summary(start: int) -> tuple[int, float] | None:
+        rows = np.arange(start + 1, len(values))
+        expected = np.nancumsum(values[start:-1], axis=0)
+        if are_means:
+            expected /= np.isfinite(values[start:-1]).cumsum(axis=0)
+        # The further the search goes, the likelier is a chance agreement.
+        cost = np.log(rows - start) + 1
+        at_most = agreement(values[rows], units[rows], expected, width[rows]).sum(axis=1)
+        weak = None
+        for i in np.flatnonzero(at_most > cost)[:_MOST_CANDIDATES]:
+            found = int(rows[i]), evidence(rows[i], expected[i]).item() - cost[i]
+            if found[1] > _CLEAR:
+                return found
+            weak = weak or (found if found[1] > 0 else None)
+        return weak
+
+    found: dict[int, float] = {}
+    start = 0
+    while start < len(values) - 1:
+        summary = next_summary(start)
+        # The summary of a group of one repeats it, which is no evidence.
+        repeats = ((values[start] == values[start + 1]) | np.isnan(values[start + 1])).all()
+        if not summary and not (repeats and len(found) <= sum(found.values())):
+            break
+        row, found[row] = summary or (start + 1, 0.0)
+        others = np.stack(list(Moments.of(values[start:row]).statistics().values()))
+        start = row + 1
+        while are_means and start < len(values) and (further := evidence(start, others).max() - _CLEAR) > 0:
+            found[start] = further
+            start += 1
+    return found

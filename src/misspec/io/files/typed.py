@@ -12,7 +12,7 @@ from misspec.io.columns.stored import categories_in, cells_of, declared
 from misspec.io.columns.times import is_stored_time
 from misspec.io.files.source import NoRows, Origin, Scan, Source, missing_extra
 
-TABLE_ROWS = 250_000  # read at a time, unless the caller chooses
+PARQUET_BATCH_ROWS = 250_000  # read at a time, unless the caller chooses
 _PREVIEW_ROWS = 100  # enough to show that a column is not plain
 _TEXT = pa.array(["text"])  # a preview that no plain reader accepts
 
@@ -42,11 +42,12 @@ class Parquet(Source):
 
     def tables(self, scan: Scan) -> Iterator[pa.Table]:
         names = [self.schema.names[i] for i in scan.columns]
+        size = scan.rows or PARQUET_BATCH_ROWS
         assert self.starts is not None
         groups = range(self.starts.index(scan.start), self.metadata.num_row_groups)
         with self._open() as file:
             # Whoever sets the size of batches also runs the threads.
-            for batch in file.iter_batches(scan.rows or TABLE_ROWS, groups, names, use_threads=not scan.rows):
+            for batch in file.iter_batches(size, groups, names, use_threads=not scan.rows):
                 table = pa.table(batch)
                 yield pa.table([declared(table[name], name in self.categories) for name in names], names)
 

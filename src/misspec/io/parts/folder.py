@@ -22,7 +22,7 @@ from misspec.io.parts.paths import Found, data_files, left_out_note
 from misspec.io.read_options import ReadOptions
 from misspec.io.table import Columns, Notes
 
-MOST_CELLS = 30_000_000
+MOST_CELLS_IN_MEMORY = 30_000_000
 """A single file is streamed if the columns that a model uses hold more values than this."""
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 """A missing value in the name of a folder."""
@@ -58,9 +58,9 @@ def is_too_large(path: str | os.PathLike[str], file: Any, n_columns: int) -> boo
     if not location.is_file():
         return False
     if file.starts is not None:
-        return bool(file.starts[-1] * n_columns > MOST_CELLS)
+        return bool(file.starts[-1] * n_columns > MOST_CELLS_IN_MEMORY)
     cell_bytes = 2 if location.suffix.lower() in (".gz", ".bz2", ".zst") else 8
-    return location.stat().st_size / cell_bytes * n_columns / max(len(file.names), 1) > MOST_CELLS
+    return location.stat().st_size / cell_bytes * n_columns / max(len(file.names), 1) > MOST_CELLS_IN_MEMORY
 
 
 def _require_same_keys(files: Sequence[Found]) -> None:
@@ -154,11 +154,10 @@ class FilePart(Part):
             if name not in own
         }
         # If all the columns are constant, any one of the file's serves to count its rows.
-        rows = request.batch_rows
-        batches = (
-            file.converted(own, rows, start) if own else file.batches(file.names[:1], file.names, rows, start)
-        )
-        for batch in batches:
+        if not (decisions := own):
+            any_name = file.names[0]
+            decisions = {any_name: file.evidence([any_name], [any_name])[any_name].decision()}
+        for batch in file.converted(decisions, request.batch_rows, start):
             stop_if_abandoned()
             first = np.zeros(len(next(iter(batch.values()))), int)
             yield {
