@@ -4,7 +4,6 @@ The family is differentiated in those predictors alone. Everything else is a mat
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.products import column_sums, cross_product
-from misspec.core.quadratic_forms import Designs, Symmetric, copies
+from misspec.core.quadratic_forms import Designs, Matrices, Symmetric, copies
 from misspec.core.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
 
 Partials = dict[tuple[int, ...], Array]
@@ -68,17 +67,7 @@ class IndexTerms(Designs, Terms):
         return self._spread([-value for value in _symmetric_times(self.derivative(2), along)])
 
     def trace_gradient(self, matrices: Array, weights: Array | None = None) -> Array:
-        third = self.derivative(3)
-        batch = max(len(matrices), len(self.slopes[0]), len(np.atleast_2d(1 if weights is None else weights)))
-        gradient = np.zeros((batch, *matrices.shape[1:3]))
-        for j, m in itertools.combinations_with_replacement(range(len(self.designs)), 2):
-            forms = self.forms(matrices, j, m)
-            for c, x in enumerate(self.designs):
-                if (key := tuple(sorted((j, m, c)))) in third:
-                    gradient[..., self.slices[c]] -= (
-                        copies(j, m) * (weighted(third[key], weights)[:, None] * forms) @ x.T
-                    )
-        return gradient
+        return self.contraction_gradient(Matrices(matrices), weights, outer=0, hessian=1)
 
     def contraction(self, matrices: Symmetric, outer: float = 1, hessian: float = -1) -> Array:
         slopes, second = self.slopes, self.derivative(2)
