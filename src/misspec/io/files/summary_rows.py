@@ -231,8 +231,10 @@ class Search:
         # Among names that occur once, Max may be a person, so its numbers must be extremes.
         own = self.values[index]
         is_extreme = not (self.values < own).any() or not (self.values > own).any()
+        if is_extreme and _STATISTIC.fullmatch(word):
+            return word
         labels_recur = 2 * len(others) < others.total()
-        return word if (labels_recur or is_extreme) and _STATISTIC.search(word) else None
+        return word if labels_recur and _STATISTIC.search(word) else None
 
 
 def _without_ends(parts: Iterable[Array]) -> Iterator[Array]:
