@@ -17,13 +17,11 @@ from hypothesis import strategies as st
 from scipy import special
 
 import misspec as ms
-from misspec.core import cluster_sizes as tallies
-from misspec.core import sample
+from misspec.core import cluster_sizes, sample
 from misspec.core.resampling import block_resampled, resampled
-from misspec.formula import representatives as witnesses
-from misspec.io import rows as survey
-from misspec.io.parts import disk_cache as spool
-from misspec.io.parts import folder
+from misspec.formula import representatives
+from misspec.io import rows as row_selection
+from misspec.io.parts import disk_cache, folder
 from misspec.io.parts import joining as parts
 from misspec.models.families import FAMILIES
 
@@ -149,7 +147,7 @@ def test_a_fit_for_any_partitioning(cuts, kind, sampling, task_rows, pool_rows, 
     data = stored(divided(visits(), cuts), tmp_path_factory.mktemp("parts"), kind)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "FEWEST_TASK_ROWS", task_rows)
-        patch.setattr(survey, "POOL_ROWS", pool_rows)
+        patch.setattr(row_selection, "POOL_ROWS", pool_rows)
         actual, expected = assert_same_fit(FORMULA, data, visits(), **SAMPLINGS[sampling])
     assert actual.notes == expected.notes
 
@@ -229,7 +227,7 @@ def test_clusters_too_many_to_hold_take_several_passes(files, monkeypatch):
     ],
 )
 def test_transforms_learn_from_all_the_rows(terms, files, monkeypatch):
-    monkeypatch.setattr(survey, "POOL_ROWS", 20)
+    monkeypatch.setattr(row_selection, "POOL_ROWS", 20)
     assert_same_fit(f"y ~ {terms}", files, visits())
 
 
@@ -244,7 +242,7 @@ def test_a_transform_that_cannot_be_streamed_is_refused(terms, message, files):
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "dask"])
 def test_a_level_that_only_the_last_part_has(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "POOL_ROWS", 1)
+    monkeypatch.setattr(row_selection, "POOL_ROWS", 1)
     pieces = divided(visits(), [200, 360])
     assert set(pieces[-1].g) == {"a"} == set(visits().g) - set(visits().g[:360])
     fit, _ = assert_same_fit("y ~ g + C(month // 24)", stored(pieces, tmp_path, kind), visits())
@@ -367,12 +365,12 @@ def test_one_large_file_is_streamed(name, tmp_path, monkeypatch):
 
 
 def test_text_is_parsed_again_when_the_disk_is_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "FREE_BYTES", 10**30)
+    monkeypatch.setattr(disk_cache, "FREE_BYTES", 10**30)
     assert_same_fit(FORMULA, saved(divided(visits(), [99]), tmp_path, "csv"), visits())
 
 
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "POOL_ROWS", 5000)
+    monkeypatch.setattr(row_selection, "POOL_ROWS", 5000)
     visits(30_000).to_parquet(tmp_path / "rows")
 
     def peak(copies):
@@ -388,6 +386,28 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
             tracemalloc.stop()
 
     assert peak(2) * 1.5 > peak(10)
+
+
+def test_a_column_may_have_the_name_that_is_kept_for_groups(tmp_path):
+    data = visits().rename(columns={"z": "(group)"})
+    expected = ms.fit("y ~ z", visits(), "poisson", by="g")
+    for each in (data, saved(divided(data, [99]), tmp_path)):
+        assert_same(ms.fit("y ~ `(group)`", each, "poisson", by="g").params, expected.params)
+
+
+def test_weights_given_as_an_array_do_not_hide_a_column_named_weights():
+    data, weights = visits().rename(columns={"x": "weights"}), visits().w.to_numpy()
+    fit = ms.fit("y ~ weights", data, "poisson", weights=weights)
+    assert_same(numbers(fit), numbers(ms.fit("y ~ x", visits(), "poisson", weights="w")))
+
+
+def test_effects_on_given_rows_take_the_kind_of_a_variable_from_the_fitted_rows(files):
+    """In these rows z looks like a dummy."""
+    streamed, in_memory = (
+        ms.marginal_effects(ms.fit("y ~ z", data, "poisson"), data={"z": [0, 1]})
+        for data in (files, visits())
+    )
+    assert_same(streamed.params, in_memory.params)
 
 
 # Bad data
@@ -459,7 +479,7 @@ def test_the_order_of_columns_does_not_matter(tmp_path):
 
 @pytest.mark.parametrize(("column", "value"), [("z", np.inf), ("y", -1), ("w", -1)])
 def test_a_bad_value_is_placed_in_its_file(column, value, tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "POOL_ROWS", 20)
+    monkeypatch.setattr(row_selection, "POOL_ROWS", 20)
     data = visits().copy()
     data.loc[250, column] = value
     with pytest.raises(ms.DataError, match=r"data row 251 .* row 51 of .*part-1\.parquet"):
@@ -492,9 +512,9 @@ def test_bad_names_and_limits(files, monkeypatch):
         ms.fit(FORMULA, [files, files / "part-0.parquet"], "poisson")
     with pytest.raises(ms.SpecificationError, match="name of a column"):
         ms.fit(FORMULA, files, "poisson", weights=np.ones(N))
-    monkeypatch.setattr(tallies, "MOST_CLUSTERS", 39)
+    monkeypatch.setattr(cluster_sizes, "MOST_CLUSTERS", 39)
     with pytest.raises(ms.LimitError, match="39 clusters"):
         ms.fit(FORMULA, files, "poisson", cluster="site")
-    monkeypatch.setattr(witnesses, "MOST_STREAMED_LEVELS", 30)
+    monkeypatch.setattr(representatives, "MOST_STREAMED_LEVELS", 30)
     with pytest.raises(ms.LimitError, match="30 different values"):
         ms.fit("y ~ C(site)", files, "poisson")

@@ -12,10 +12,6 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.threads import for_cells
 
-# Until it has freed one large array, glibc gives each block's temporaries back to the system and faults them
-# in again, which triples the time of a pass. This one's pages are never touched.
-np.empty(30_000_000, dtype=np.uint8)
-
 
 @dataclass(frozen=True, eq=False)
 class Block:

@@ -14,6 +14,9 @@ from misspec.core.sample import Sample
 from misspec.core.threads import Outcome
 from misspec.errors import InferenceError, SpecificationError
 
+BATCH_BYTES = 30_000_000
+"""More than a batch's temporary arrays take, and under the 32 MB up to which glibc learns to reuse memory."""
+
 
 def seed_sequence(rng: Seed) -> np.random.SeedSequence:
     """A fresh sequence, so that the same `rng` gives the same draws again. A generator is advanced."""
@@ -39,6 +42,9 @@ def over_batches(
     Each batch has its own generator, so the draws do not depend on the number of threads or workers.
     The work runs on `executor`, or else on that of the `sample` that the function draws from.
     """
+    # Until one array this large has been freed, glibc gives each batch's temporaries back to the system and
+    # faults them in again, which adds a quarter or more to the time. This one's pages are never touched.
+    np.empty(BATCH_BYTES, dtype=np.uint8)
     count = -(-total // most)
     sizes = [total // count + (i < total % count) for i in range(count)]
 
