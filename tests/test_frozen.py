@@ -380,6 +380,14 @@ def test_predictions_use_the_mean_as_it_was_and_in_double_precision():
     assert_allclose(fit.predict({"x": [0.1]})["estimate"], fit.params @ [1, 0.1], rtol=1e-13)
 
 
+def test_a_function_given_to_delta_is_kept():
+    fit = ms.fit("y ~ x", DATA, "gaussian")
+    early, late = (ms.delta(fit, lambda p: scaled(np.exp(p["x"]))) for _ in range(2))
+    expected = str(early)
+    set_to(2.0)
+    assert str(late) == expected
+
+
 def test_a_module_of_settings_is_kept(tmp_path, monkeypatch):
     (tmp_path / "own_settings.py").write_text("factor = 1.0\ndef times(x): return factor * x\n")
     monkeypatch.syspath_prepend(tmp_path)

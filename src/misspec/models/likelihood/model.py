@@ -117,17 +117,15 @@ class UserModel(Model):
         for direction in (1, -1) if scalable.any() else ():
             while abs(power) < 30 and loglik(power + direction) > loglik(power) + RESCALING_GAIN:
                 power += direction
-        return self._with_log_scales_moved(np.where(scalable, start * 10.0**power, start), mean_loglik)
+        theta = np.where(scalable, start * 10.0**power, start)
+        if not -np.inf < (height := loglik(power)) < -HUGE_LOSS:
+            return theta
 
-    def _with_log_scales_moved(self, theta: Array, mean_loglik: Callable[[Array], float]) -> Array:
-        """Move any unbounded parameter that acts as the log of a scale, and is far too small for the data."""
-        loglik = mean_loglik(theta)
+        # An unbounded parameter that acts as the log of a scale halves the loss at each of these steps.
         unbounded = np.eye(len(theta))[np.isinf(self.bounds).all(axis=0)]
         for step in np.log(10) * np.vstack([unbounded, -unbounded]):
-            if not -np.inf < loglik < -HUGE_LOSS:
-                break
-            while loglik < -1 and (moved := mean_loglik(theta + step)) > loglik / 2:
-                theta, loglik = theta + step, moved
+            while height < -1 and (moved := mean_loglik(theta + step)) > height / 2:
+                theta, height = theta + step, moved
         return theta
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> UserTerms:

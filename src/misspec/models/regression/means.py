@@ -14,6 +14,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.differences import central_difference
+from misspec.core.frozen import Frozen
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError
@@ -109,12 +110,18 @@ class MeanOfRows:
         model = self.mean.model
         return model.designs(self.block) + [np.ones((1, len(self.block)))] * len(model.family.auxiliary)
 
+    @functools.cached_property
+    def _function(self) -> Callable[..., Array]:
+        """A user's mean is checked for changes once, and not at each difference."""
+        function = self.mean.model.family.mean
+        assert function is not None
+        return function.current() if isinstance(function, Frozen) else function
+
     def value(self, predictors: Sequence[Array]) -> Array:
         """Shape (L, n), or (L, R, n) for predictors with a batch."""
         family = self.mean.model.family
-        assert family.mean is not None
         extras = {name: self.block.columns.get(name, np.ones(1)) for name in family.columns}
-        value = np.asarray(family.mean(*predictors, **extras), dtype=float)
+        value = np.asarray(self._function(*predictors, **extras), dtype=float)
         value = np.moveaxis(value, -1, 0) if family.levels else value[None]
         return value[:, 0] if value.shape[1] == 1 else value
 
