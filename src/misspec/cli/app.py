@@ -37,6 +37,7 @@ COMMAND_WORDS = {
     "ms.check": "misspec check without --test",
 }
 
+# What `misspec --help` says, and `misspec check --help`, which is known here before that command is loaded.
 HELP = """Correct inference from a wrong probability model.
 
 For example:
@@ -80,8 +81,8 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
 
 app.command(commands.fit, sort_key=0)
 app.command("misspec.cli.check:check", sort_key=1, help=CHECK_HELP)
-LATER_COMMANDS: list[Any] = [commands.compare, commands.report, commands.table, sequence, completion]
-for place, command in enumerate(LATER_COMMANDS, 2):
+others: list[Any] = [commands.compare, commands.report, commands.table, sequence, completion]
+for place, command in enumerate(others, 2):
     app.command(command, sort_key=place)
 
 

@@ -24,6 +24,7 @@ from misspec.errors import SpecificationError, listing
 from misspec.inference.choices import COMPARISON_METHODS
 
 READING, MODELLING, SAMPLING, OUTPUT, RUNNING = Reading(), Modelling(), Sampling(), Output(), Running()
+"""Each group of flags at its defaults."""
 
 Hypotheses = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 Check = Annotated[

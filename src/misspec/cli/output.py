@@ -23,6 +23,7 @@ SUFFIXES: dict[str, Format] = {
     ".htm": "html",
     ".json": "json",
 }
+"""The format that the name of an output suggests."""
 
 
 class Printer:
@@ -132,6 +133,7 @@ def printing(output: Output, inputs: Sequence[Path], *, has_csv: bool = False) -
 
 
 _NOT_WRITTEN = (".xlsx", ".xls", ".docx", ".pdf", ".png", ".parquet", ".dta", ".sav", ".tsv", ".py")
+"""Suffixes that would promise a format which the command cannot write."""
 
 
 def destination(path: Path | None, inputs: Sequence[Path]) -> Path | None:

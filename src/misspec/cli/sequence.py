@@ -29,6 +29,7 @@ Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_def
 Rule = Literal["refuse", "drop"]
 
 _RANGE = re.compile(r"(-?\d{1,5})\.\.(-?\d{1,5})")
+"""A run of states, such as 1..24."""
 
 
 @Parameter(name="*", group=Group("Model", sort_key=1))
@@ -85,6 +86,7 @@ class Digraphs:
 
 
 DIGRAPHS = Digraphs()
+"""Those flags at their defaults."""
 
 
 def sequence(

@@ -39,7 +39,7 @@ def fit(
 def fit(model: str | Specification, data: Any, family: Any = None, *, by: str, **options: Any) -> Stack: ...
 
 
-def fit(  # type: ignore[misc]
+def fit(
     model: str | Specification,
     data: Any,
     family: str | Family | None = None,

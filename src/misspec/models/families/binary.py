@@ -134,7 +134,7 @@ def binomial(trials: Any = None) -> Family:
         )
     if not isinstance(trials, numbers.Real):
         return BINOMIAL
-    if not (trials >= 1 and float(trials).is_integer()):
+    if not (float(trials) >= 1 and float(trials).is_integer()):
         raise SpecificationError(f"trials must be a column, or a whole number from 1 up, not {trials:g}.")
     fixed: dict[str, Any] = {"trials": np.float64(trials)}
     functions: dict[str, Any] = {

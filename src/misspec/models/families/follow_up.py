@@ -9,6 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array
 
 COX_STEPS = 5
+"""Newton steps in the model of the censoring, which needs only a rough fit."""
 RIDGE = 1.0
 """Keeps the coefficients finite when few rows are censored. The columns have unit variance."""
 

@@ -18,7 +18,9 @@ from misspec.models.index_terms import Partials
 
 Key = tuple[int, ...]
 ORDERS = (1, 2, 3)
+"""Of the derivatives that a jet carries."""
 ONE = np.ones((1, 1))
+"""A variable's derivative in itself. Products with it are skipped."""
 
 
 class Jet:

@@ -12,9 +12,13 @@ from misspec.core.arrays import Array
 from misspec.models.families.jets import smooth, value_of, where
 
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+"""Minus the log of the normal density at 0."""
 NORMAL_TAIL = 6.0
+"""Below minus this, the normal tail's derivatives come from a continued fraction."""
 STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+"""The coefficients of Stirling's series, in odd powers of 1 / x."""
 STIRLING_FROM = 12
+"""From this x on, that series is exact to rounding."""
 
 
 @smooth
