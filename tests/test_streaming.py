@@ -505,6 +505,13 @@ def test_files_that_change_after_the_fit_are_noticed(files):
     assert "scale(z)" in str(fit)
 
 
+def test_frequency_weights_whose_sum_overflows_are_refused(tmp_path):
+    data = visits().assign(repeats=1e308)
+    for each in (data, saved(divided(data, [99]), tmp_path)):
+        with pytest.raises(ms.DataError, match="'repeats' add up to infinity"):
+            ms.fit("y ~ z", each, "poisson", freq_weights="repeats")
+
+
 def test_bad_names_and_limits(files, monkeypatch):
     with pytest.raises(ms.DataError, match="no data files"):
         ms.fit(FORMULA, files / "*.csv", "poisson")

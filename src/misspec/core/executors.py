@@ -153,10 +153,12 @@ def _in_other_processes(
         parcels = (content[at : at + PARCEL_BYTES] for at in range(0, len(content), PARCEL_BYTES))
         return [executor.submit(bytes, parcel, **options) for parcel in parcels], futures
 
+    def submit(task: Task) -> Any:
+        return executor.submit(_run_packed, *sent, *packed(task), **options)
+
     sent = packed(function)
     killed = getattr(sys.modules.get("distributed"), "KilledWorker", BrokenExecutor)
     try:
-        submit = lambda task: executor.submit(_run_packed, *sent, *packed(task), **options)  # noqa: E731
         yield from map(unpack, in_order(submit, tasks, ahead))
     except Exception as error:
         if not isinstance(error, (BrokenExecutor, CancelledError, killed)) and _is_running(executor):

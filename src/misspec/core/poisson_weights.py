@@ -1,4 +1,4 @@
-"""Resampling for streamed data: each unit occurs a Poisson(1) number of times, whatever the others do.
+"""Resampling for a stream: each unit occurs a Poisson(1) number of times, whatever the others do.
 
 A weight is a hash of the resample's key and the unit's position or code. So it is the same in every pass,
 in every block of a cluster, and however the data are divided.

@@ -1,7 +1,7 @@
 """A few rows that show all there is to learn about a table's columns, but for counts and sums.
 
 They hold every level of each column of labels, and for each column of numbers its extremes and a value that
-is not whole. The code that learns from a table in memory can therefore learn from them instead.
+is not whole. So a design can be learnt from them in place of all the rows of a stream.
 """
 
 from collections.abc import Collection, Sequence

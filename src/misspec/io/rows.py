@@ -245,9 +245,11 @@ def _learn_coding(
     id_counts: IdCounts | None,
 ) -> tuple[_Coding, Sampling, Census]:
     """From rows that show every level, and the `_unit_totals` of all the blocks."""
-    scale = float(np.dot(mean_weights, np.divide(nobs, sum(nobs)))) if "weights" in roles else 1.0
+    if np.isinf(total := sum(map(float, nobs))):
+        raise DataError(f"The counts in {roles['freq_weights']!r} add up to infinity. Correct them.")
+    scale = float(np.dot(mean_weights, np.divide(nobs, total))) if "weights" in roles else 1.0
     ways = tuple(name for role, name in roles.items() if role.startswith("cluster"))
-    census = Census(n_rows, round(sum(nobs)), "freq_weights" in roles)
+    census = Census(n_rows, round(total), "freq_weights" in roles)
     clusters, labels = list[pd.Index](), None
     if id_counts is not None:
         clusters, sizes = _numbered_clusters(ways, id_counts)

@@ -15,14 +15,14 @@ from misspec.io.columns.decision import evidence_of
 from misspec.io.columns.stored import cells_of
 from misspec.io.columns.tally import Heading
 from misspec.io.memory import column_cells, unwrapped
-from misspec.io.parts.joining import Contents, Findings, Part, Request, changed
+from misspec.io.parts.joining import Contents, Findings, Joined, Part, Request, changed, join_parts
 from misspec.io.table import Columns
 
 Cells = dict[str, Any]
 """A partition's columns as Arrow's cells, or as NumPy arrays if each row holds an array."""
 
 
-def client_for() -> Any:
+def _client() -> Any:
     """The executor that was chosen, or else Dask's default client, if there is one."""
     if (chosen := Workers().current()) is None and "distributed" in sys.modules:
         with contextlib.suppress(ValueError):
@@ -30,10 +30,11 @@ def client_for() -> Any:
     return chosen
 
 
-def partitions(frame: Any, names: Sequence[str], executor: Any) -> list[Part]:
+def join_partitions(frame: Any, names: Sequence[str], as_labels: Collection[str]) -> Joined:
     """On a Dask client, the wanted columns are computed once and stay on the workers."""
     import dask
 
+    executor = _client()
     key_of = {str(key): key for key in frame.columns}
     pieces = list(map(dask.delayed(_converted), frame[[key_of[name] for name in names]].to_delayed()))
     titles = [f"partition {number} of the Dask table" for number in range(len(pieces))]
@@ -42,7 +43,7 @@ def partitions(frame: Any, names: Sequence[str], executor: Any) -> list[Part]:
         for title, piece in zip(titles, pieces, strict=True):
             if error := piece.exception():
                 raise _failure(title, error) from error
-    return [FramePart(title, piece) for title, piece in zip(titles, pieces, strict=True)]
+    return join_parts(list(map(FramePart, titles, pieces)), names, as_labels, Workers(executor))
 
 
 def _converted(frame: pd.DataFrame) -> Cells:

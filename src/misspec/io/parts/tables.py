@@ -1,10 +1,12 @@
 """Tables that come in parts. They can be streamed, or read whole like any other."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 from misspec.core.executors import Workers
+from misspec.io.parts.dask import join_partitions
 from misspec.io.parts.joining import Joined, join_parts
 from misspec.io.read_options import Files, ReadOptions
 from misspec.io.table import Table
@@ -24,14 +26,10 @@ class DividedTable(Table):
 
 
 def divided_table(data: Any) -> Table:
+    """Files, or a Dask DataFrame."""
     if isinstance(data, Files):
         return _of_files(data.paths, data.options)
-    from misspec.io.parts.dask import client_for, partitions
-
-    def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
-        executor = client_for()
-        return join_parts(partitions(data, names, executor), names, as_labels, Workers(executor))
-
+    join = functools.partial(join_partitions, data)
     return DividedTable(tuple(map(str, data.columns)), lambda *request: join(*request).whole(), join=join)
 
 
@@ -40,23 +38,19 @@ def _of_files(data: Any, options: ReadOptions) -> Table:
     from misspec.io.parts.folder import Folder, is_too_large
     from misspec.io.parts.paths import names_several_files
 
-    def joiner(folder: Callable[[], Folder]) -> Join:
-        def join(names: Sequence[str], as_labels: Collection[str]) -> Joined:
-            files = folder()
-            joined = join_parts(files.spooled(), names, as_labels, Workers(Workers().current()))
-            return replace(joined, notes=(*files.notes, *joined.notes))
-
-        return join
+    def join_files(files: Folder, names: Sequence[str], as_labels: Collection[str]) -> Joined:
+        joined = join_parts(files.spooled(), names, as_labels, Workers(Workers().current()))
+        return replace(joined, notes=(*files.notes, *joined.notes))
 
     if isinstance(data, list | tuple) or names_several_files(data):
         files = Folder.of(data if isinstance(data, list | tuple) else [data], options)
-        join = joiner(lambda: files)
+        join = functools.partial(join_files, files)
         return DividedTable(files.names, lambda *request: join(*request).whole(), join=join)
     file = open_file(data, options)
     return DividedTable(
         file.names,
         lambda names, as_labels: file.read(names, as_labels=as_labels),
-        join=joiner(lambda: Folder.of([data], options)),
+        join=lambda *request: join_files(Folder.of([data], options), *request),
         is_large=lambda n_columns: is_too_large(data, file, n_columns),
     )
 
