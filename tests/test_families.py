@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
-from families_table import PAGE, filled_page
 from jax.nn import log_sigmoid, log_softmax, sigmoid
 from jax.scipy import stats
 from jax.scipy.special import gammaln
@@ -204,10 +203,6 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
 @each_family
 def test_a_family_is_registered_under_its_own_name(name):
     assert (built_in(name).name, bool(built_in(name).traits.summary)) == (name, True)
-
-
-def test_the_manuals_table_is_that_of_the_declarations():
-    assert PAGE.read_text(encoding="utf-8") == filled_page(), "Run: python tests/families_table.py"
 
 
 def exact_log_normal_cdf(z):

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import runpy
 
 import jax.numpy as jnp
 import numpy as np
@@ -87,15 +86,6 @@ def test_a_named_test_has_its_reference_value_and_derivatives(name):
     step_a, step_b = noise + noise.mT
     change = (function(a + step_a, b + step_b).value - function(a - step_a, b - step_b).value) / 2
     assert_allclose(change, np.sum(in_a * step_a + in_b * step_b, axis=(2, 3)), rtol=1e-6, atol=1e-14)
-
-
-def test_the_help_and_the_manual_list_every_named_test():
-    script = runpy.run_path(str(HERE.parent / "docs" / "write_named_tests.py"))
-    page = script["PAGE"].read_text(encoding="utf-8")
-    assert page == script["with_table"](page), "Run python docs/write_named_tests.py"
-    for name, test in TESTS.items():
-        assert f"| `{name}` | {test.description} |" in page
-        assert f'"{name}": {test.description}' in ms.gimt.__doc__
 
 
 def test_resamples_with_no_maximum_are_replaced():
@@ -322,3 +312,8 @@ def test_clusters_must_outnumber_the_components_but_not_the_parameters():
         ms.gimt(ms.fit(FORMULA, counts(35), "poisson", cluster="id"))
     data = counts(1000).assign(site=np.arange(1000) // 50, level=np.arange(1000) % 30)
     assert not ms.gimt(ms.fit("y ~ x + C(level)", data, "poisson", cluster="site"), "log_gaic").rejected
+
+
+def test_the_help_lists_every_named_test():
+    for name, test in TESTS.items():
+        assert f'"{name}": {test.description}' in ms.gimt.__doc__

@@ -3,6 +3,7 @@
 import ast
 import importlib.metadata
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -87,6 +88,11 @@ def test_the_readme_shows_what_its_first_command_prints():
     )
     for line in re.search(r"```text\n(.*?)```", readme, re.S)[1].splitlines():
         assert line in printed.stdout
+
+
+def test_the_manual_lists_every_family_and_named_test():
+    for page, text in runpy.run_path(str(ROOT / "docs" / "write_tables.py"))["filled_pages"]().items():
+        assert page.read_text(encoding="utf-8") == text, "Run: python docs/write_tables.py"
 
 
 def examples_of(page):
