@@ -311,3 +311,24 @@ def test_one_table_in_a_zip_archive():
         open_file(archive({"a.csv": TEXT, "b.csv": TEXT}))
     with pytest.raises(ms.DataError, match="holds no table"):
         open_file(archive(clutter))
+
+
+LONG = simulated(6_000)
+
+
+@pytest.mark.parametrize("columns", [["x", "y"], ["id", "x"], ["g"]])
+@pytest.mark.parametrize("row", ["Total,,5,3", '"Total for a",,5,3', ",Subtotal,5,3", ",,SUM,3", "id,g,x,y"])
+def test_a_total_or_the_names_in_the_middle_of_a_long_file(row, columns):
+    path = save(csv(LONG[:4000]) + row + "\n" + csv(LONG[4000:], False))
+    with pytest.raises(ms.DataError, match=r"line 4002 (looks like a row of summaries|repeats the column)"):
+        open_file(path).read(columns)
+
+
+def test_among_labels_a_total_is_a_group_only_if_it_recurs():
+    frame = LONG[["g", "x", "y"]].copy()
+    frame.loc[3000, "g"] = "Total knee replacement"
+    frame.loc[4000, "g"] = "Total"
+    with pytest.raises(ms.DataError, match=r"line 4002 .* labelled 'Total'"):
+        open_file(save(csv(frame))).read(["x"])
+    frame.loc[4000:4500, "g"] = "Total"
+    assert open_file(save(csv(frame))).read(["x"])[0].x.tolist() == frame.x.tolist()

@@ -24,10 +24,11 @@ import pyarrow.csv
 from misspec.core.threads import in_parallel
 from misspec.errors import DataError
 from misspec.io.columns.conversion import are_exact
-from misspec.io.columns.spelling import MISSING_CODES, is_number
+from misspec.io.columns.spelling import MISSING_AMONG_NUMBERS, MISSING_CODES, is_number, matches
 from misspec.io.files.cells import Row, filled, is_blank
 from misspec.io.files.layout import SAMPLE_ROWS, Grid
 from misspec.io.files.source import Origin, Scan
+from misspec.io.files.summary_rows import TOTAL
 
 ENCODING_BYTES = 4_000_000  # the encoding is judged from this much of the file
 BLOCK_BYTES = 4_000_000  # Arrow parses this much at a time
@@ -96,6 +97,12 @@ class Delimited(Grid):
 
     def _text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(self.origin.stream(), self.encoding, errors="replace")
+
+    def may_have_missing_codes(self, n_rows: int) -> bool:
+        with self._text() as text:
+            lines = "".join(islice(text, self.first_line - 1, self.first_line + n_rows))
+        codes = "|".join(map(re.escape, MISSING_AMONG_NUMBERS))
+        return _has_match(lines.encode(), rf"(^|\W)({codes})(\W|$)")
 
     def rows(self) -> Iterator[Row]:
         with self._text() as text:
@@ -239,11 +246,26 @@ class Delimited(Grid):
         if (
             self._has_odd_quotes(block, len(table))
             or any(_holds(table[str(i)], self.header[i]) for i in (0, self.witness))
+            or self._may_have_total(block, table["0"])
             or _may_have_blank_row(table.drop_columns("0") if self.witness else table)
             or not all(are_exact(table[str(i)]) for i in floats)
         ):
             return None
         return table.select(list(map(str, columns)))
+
+    def _may_have_total(self, block: bytes, first: pa.ChunkedArray) -> bool:
+        """Whether a row's first value may be the label of a total, other than one of the first rows."""
+        cells = first.combine_chunks()
+        is_text = cells.type == pa.string()
+        # One search of all the column's text is much faster than one of each cell.
+        if is_text and _has_match(cells.buffers()[2].to_pybytes(), f"(?i){TOTAL}"):
+            labels = cells.unique()
+            totals = labels.filter(matches(labels, rf"(?i)(^|\PL)({TOTAL})(\PL|$)"))
+            if not self.first_labels.issuperset(totals.to_pylist()):
+                return True
+        has_gaps = pc.any(pc.equal(cells, "")).as_py() if is_text else cells.null_count > 0
+        mark = re.escape(self.separator)
+        return has_gaps and _has_match(block, rf'(?i)(^|[\r\n])[ "]*{mark}[ "{mark}]*[^{mark}\n]*({TOTAL})')
 
     def _has_odd_quotes(self, block: bytes, rows: int) -> bool:
         """Whether quotes span lines, or follow a space, which Arrow would take for part of the cell."""
@@ -273,6 +295,11 @@ def _count_lines(text: bytes) -> int:
     if b"\r" in text:
         ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
     return int(np.count_nonzero(ends))
+
+
+def _has_match(text: bytes, pattern: str) -> bool:
+    """By Arrow's engine, which is many times faster than Python's on long text."""
+    return bool(matches(pa.array([text], pa.binary()).view(pa.string()), pattern)[0])
 
 
 def _holds(cells: pa.ChunkedArray, name: str) -> bool:

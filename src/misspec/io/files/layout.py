@@ -17,7 +17,7 @@ from misspec.io.columns.spelling import MISSING_CODES, bare, decimal_mark, tidy
 from misspec.io.files.cells import Row, filled, is_word, mostly_numbers, numbers_in
 from misspec.io.files.header import count_titles, extra_rows, names_below_headings, names_within_groups
 from misspec.io.files.source import NoRows, Scan, Source
-from misspec.io.files.summary_rows import MOST_BLOCK_ROWS, Search
+from misspec.io.files.summary_rows import MOST_BLOCK_ROWS, Search, TotalLabels
 from misspec.io.files.summary_statistics import USUAL_ROWS
 
 SAMPLE_ROWS = 200  # enough to find the header and the file's habits
@@ -60,16 +60,22 @@ class Grid(Source):
         sample = [cells for _, cells in below if len(cells) == len(self.header)]
         columns = list(zip(*sample, strict=True))
         self.previews = columns or [()] * len(self.header)
-        self._first_labels = {cells[0] for cells in sample if filled(cells[1:])}
+        self.first_labels = {cells[0] for cells in sample if filled(cells[1:])}
         every_cell = bare(pa.array({cell for column in columns for cell in column}, pa.string()))
-        further = islice(self._below_header(), SAMPLE_ROWS + _SAMPLE_CELLS // len(self.header))
+        self._numeric = list(map(mostly_numbers, self.previews))
+        count = SAMPLE_ROWS + _SAMPLE_CELLS // len(self.header)
+        further = islice(self._below_header(), count) if self.may_have_missing_codes(count) else ()
         by_column = zip_longest(*(cells for _, cells in further), fillvalue="")
-        numbers = set[str]().union(*compress(by_column, map(mostly_numbers, columns)))
+        numbers = set[str]().union(*compress(by_column, self._numeric))
         missing = MISSING_CODES.intersection(map(str.strip, numbers))
         self.habits = replace(
             self.habits, decimal=decimal_mark(every_cell), missing=missing, na_is_text=False
         )
         return sample
+
+    def may_have_missing_codes(self, n_rows: int) -> bool:
+        """False if a quick look shows that the first rows have no code such as NA, which may be a label."""
+        return True
 
     def _read_header(self, top: list[Row]) -> list[Row]:
         """Name the columns, and return the rows below the header."""
@@ -162,13 +168,15 @@ class Grid(Source):
             if len(table):
                 yield table
             start = stop
+        for line, word in self._totals.doubts():
+            raise self._summary_error(line, f"since it is labelled {word!r}")
 
     def all_tables(self, scan: Scan) -> Iterator[pa.Table]:
         """The scan's columns, with any rows of summaries."""
         return self.tables_of(self._below_header(), scan.columns)
 
     def tables_of(self, rows: Iterable[Row], columns: Sequence[int]) -> Iterator[pa.Table]:
-        body = self._body(rows)
+        body = self._totals.watch(self._body(rows))
         while picked := [[cells[i] or None for i in columns] for _, cells in islice(body, BATCH_ROWS)]:
             arrays = [pa.array(column, pa.string()) for column in zip(*picked, strict=True)]
             yield pa.table(arrays, names=list(map(str, columns)))
@@ -177,18 +185,22 @@ class Grid(Source):
     def _summary_rows(self) -> list[int]:
         """The positions of the rows that summarise others. They do not depend on which columns are wanted."""
         search = self._search()
+        self._totals = TotalLabels(search.rows, self._numeric)
         with np.errstate(all="ignore"):
             found = search.run()
             positions = sorted(search.position(index) for each in found for index in each.rows)
         reasons = ", and ".join(dict.fromkeys(each.reason for each in found))
         if not all(each.is_sure for each in found):
-            raise DataError(
-                f"{self.at(self._line_of(positions[0]))} looks like a row of summaries, {reasons}. Delete "
-                f"all such {self.unit}s. If it is an observation, move it, reword it, or pass a DataFrame."
-            )
+            raise self._summary_error(self._line_of(positions[0]), reasons)
         if n := len(positions):
             self.note(f"Skipped {n} {self.unit}{'s' * (n > 1)} of summaries, {reasons}.")
         return positions
+
+    def _summary_error(self, line: int, reasons: str) -> DataError:
+        return DataError(
+            f"{self.at(line)} looks like a row of summaries, {reasons}. Delete all such {self.unit}s. "
+            "If it is an observation, move it, reword it, or pass a DataFrame."
+        )
 
     def _search(self) -> Search:
         count = min(_MOST_SEARCHED_ROWS, SAMPLE_ROWS + _SAMPLE_CELLS // len(self.header))
@@ -232,7 +244,7 @@ class Grid(Source):
         """Whether a row is a line of prose, such as a comment or a source, and not one of the labels."""
         if cells[0].startswith("#") and len(cells) < len(self.header):
             return True
-        if len(self.header) == 1 or filled(cells[1:]) or tidy(cells[0]) in self._first_labels:
+        if len(self.header) == 1 or filled(cells[1:]) or tidy(cells[0]) in self.first_labels:
             return False
         return re.search(r"^#|[^\W\d]{2}\S* +\S", cells[0]) is not None
 

@@ -37,13 +37,13 @@ _SURE_UNMARKED = {"totals": 15.0, "means": 25.0}  # enough for subtotals that lo
 _MARK = 4.5  # that of a blank line above, a summary's label, or a cell that is unlike its column
 
 # Labels that stop the read even if no arithmetic explains their row: a total's, anywhere in the table,
-_TOTAL = "total[es]?|subtotal|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого"
+TOTAL = "total[es]?|subtotal|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого"
 _AVERAGE = "mean|average|avg|median|mittelwert|moyenne|media|promedio"  # and these, near its ends
 # A cell that is nothing but such a label.
-_LABEL = re.compile(rf"(grand |sub[- ]|overall )?({_TOTAL}|{_AVERAGE})( ?[:(].*)?", re.IGNORECASE)
-_SAYS_TOTAL = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)  # a cell that holds a total's label
+_LABEL = re.compile(rf"(grand |sub[- ]|overall )?({TOTAL}|{_AVERAGE})( ?[:(].*)?", re.IGNORECASE)
+_SAYS_TOTAL = re.compile(rf"\b({TOTAL})\b", re.IGNORECASE)  # a cell that holds a total's label
 # A word that makes a summary of a label that is new to its column, such as "Mean of controls" or "Max".
-_STATISTIC = re.compile(rf"\b({_TOTAL}|{_AVERAGE}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
+_STATISTIC = re.compile(rf"\b({TOTAL}|{_AVERAGE}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -202,8 +202,7 @@ class Search:
         rows = [self.rows[i] for i in kept]
         for place, (index, (_, cells)) in enumerate(zip(kept, rows, strict=True)):
             is_near_end = min(place, len(kept) - 1 - place) < MOST_BLOCK_ROWS
-            label = cells[0].strip() or "".join(cells[1:2]).strip()
-            if is_near_end or _SAYS_TOTAL.search(label):
+            if is_near_end or _SAYS_TOTAL.search(_first_value(cells)):
                 start = max(min(place - USUAL_ROWS // 2, len(kept) - USUAL_ROWS), 0)
                 usual = rows[start : start + USUAL_ROWS]
                 if word := self._label(index, usual, is_outermost=place in (0, len(kept) - 1)):
@@ -235,6 +234,38 @@ class Search:
             return word
         labels_recur = 2 * len(others) < others.total()
         return word if labels_recur and _STATISTIC.search(word) else None
+
+
+class TotalLabels:
+    """Rows that start with the label of a total. In the middle of a long table there is no other sign."""
+
+    def __init__(self, searched: list[Row], numeric: list[bool]) -> None:
+        self.searched = [cells for _, cells in searched if _SAYS_TOTAL.search(_first_value(cells))]
+        self.numeric = numeric  # which columns hold numbers
+        self.seen: dict[tuple[int, str], dict[int, list[str]]] = {}  # the first two rows with each label
+
+    def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
+        for line, cells in rows:
+            if _SAYS_TOTAL.search(word := _first_value(cells)):
+                column = [cell.strip() for cell in cells].index(word)
+                if self.numeric[column] or _LABEL.fullmatch(word) or word.lower().endswith(" total"):
+                    earlier = self.seen.setdefault((column, word), {})
+                    if len(earlier) < 2:
+                        earlier[line] = cells
+            yield line, cells
+
+    def doubts(self) -> Iterator[tuple[int, str]]:
+        """Lines and labels that the search has not judged. A label that soon recurs names a group."""
+        for (column, word), rows in self.seen.items():
+            recurs = 0 < max(rows) - min(rows) <= USUAL_ROWS
+            if self.numeric[column] or word.lower().startswith("sub") or not recurs:
+                for line, cells in rows.items():
+                    if cells not in self.searched and any(map(str.isdigit, "".join(cells[column + 1 :]))):
+                        yield line, word
+
+
+def _first_value(cells: list[str]) -> str:
+    return cells[0].strip() or next(filter(None, map(str.strip, cells)), "")
 
 
 def _without_ends(parts: Iterable[Array]) -> Iterator[Array]:
