@@ -274,6 +274,18 @@ def test_the_calendar_is_that_of_pandas(expression, stored):
     assert_allclose(fit.predict(data[:3]), expected.predict()[:3], rtol=1e-6)
 
 
+@pytest.mark.parametrize("cluster", [None, "day"])
+@pytest.mark.parametrize("kinds", [[], [str], ["category"], [str, "category"]], ids=str)
+def test_the_hour_of_another_zone_is_refused(kinds, cluster):
+    zoned = timed("Asia/Tokyo")
+    for kind in kinds:
+        zoned = zoned.astype({"day": kind})
+    with pytest.raises(ms.DataError, match=r"tz_localize|category of \d+ dates"):
+        ms.fit("y ~ I(day.dt.hour)", zoned, "gaussian", cluster=cluster)
+    with pytest.raises(ms.DataError, match=r"tz_localize|category of \d+ dates"):
+        ms.fit("y ~ I(day.dt.hour)", timed(), "gaussian", cluster=cluster).predict(zoned)
+
+
 @pytest.mark.parametrize("unit", [1, 0.1])
 def test_rounding_errors_make_no_levels(unit, stored):
     exact = DATA.assign(k=((DATA.z % 4 + 1) * unit).round(1))

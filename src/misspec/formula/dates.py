@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.io.columns.dates import DatesNote
+from misspec.errors import DataError
+from misspec.formula.expression import Factor, columns_in
+from misspec.io.columns.dates import DatesNote, ZoneNote
+from misspec.io.columns.times import OFFSET
+from misspec.io.table import Columns
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 """The one spelling of a date that a formula takes, with or without a time."""
@@ -28,6 +32,19 @@ def as_days(value: Any) -> float | None:
 def read_as_days(names: Collection[str], notes: Iterable[str]) -> dict[str, DatesNote]:
     """Those of the columns that held dates, each with the record of how it was read."""
     return {note.column: note for note in notes if isinstance(note, DatesNote) and note.column in names}
+
+
+def require_local_times(factors: Iterable[Factor], columns: Columns, notes: Iterable[str]) -> None:
+    """Days are counted in UTC, so they do not give the hour or the date of another zone."""
+    zoned = {note.column for note in notes if isinstance(note, ZoneNote)}
+    for factor in factors:
+        for name in (name for call in factor.calls if call.function == ".dt" for name in columns_in(call)):
+            levels = getattr(columns.get(name), "categories", ())
+            if name in zoned or any(re.search(OFFSET, str(level)) for level in levels):
+                raise DataError(
+                    f"{factor.expr} would be in UTC, but {name} has another time zone. For local times, "
+                    "replace the column by its .dt.tz_localize(None), or cut the offsets from its text."
+                )
 
 
 def as_timestamps(days: Any) -> pd.Series:

@@ -68,11 +68,6 @@ def require_known_labels(factor: Factor, columns: Columns, dates: Mapping[str, D
                     f"In {factor.expr}, .dt must follow a column of dates. A duration, or a difference of "
                     "dates, is already a number of days."
                 )
-            if name in dates and dates[name].zone not in (None, "UTC"):
-                raise DataError(
-                    f"{factor.expr} would be in UTC, but {name} is in {dates[name].zone}. For local times, "
-                    "replace the column by its .dt.tz_localize(None)."
-                )
         elif call.numpy_name in ("C", ".isin", *EQUALITIES) and any(map(holds_dates, columns_in(call))):
             _require_whole_days(Factor(factor.expr, call.args[0]), columns)
     for name, label, is_equality in compared_values(factor):

@@ -10,7 +10,7 @@ import pandas as pd
 from misspec.core.blocks import Block, source_key
 from misspec.core.sample import Sample
 from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
-from misspec.formula.dates import read_as_days
+from misspec.formula.dates import read_as_days, require_local_times
 from misspec.inference.estimates import Fitted
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
@@ -61,6 +61,7 @@ class Population:
         columns, notes = table.read([*names, *sampling.names()], as_labels)
         for name in read_as_days(names, notes).keys() - variables.encoder.dates:
             raise DataError(f"{name} did not hold dates when the model was fitted, but now does. Convert it.")
+        require_local_times(variables.encoder.formula.factors, columns, notes)
         any_column = columns or table.fetch(table.names[:1], table.names[:1])[0]
         count = len(next(iter(any_column.values()), [0]))
         position = max(columns, key=len, default="") + " "  # no column's name; it may be the only column

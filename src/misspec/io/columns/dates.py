@@ -11,17 +11,28 @@ from misspec.io.columns.tally import Tally
 
 
 class DatesNote(str):
-    """The note that a column of dates was read as days, with the facts that a formula needs."""
+    """The note that a column of dates was read as days."""
 
     column: str
-    zone: str | None
 
 
-def days_note(name: str, is_duration: bool, zone: str | None = None) -> str:
+class ZoneNote(str):
+    """The note that a column's times of day are not its own."""
+
+    column: str
+
+
+def zone_notes(name: str, zone: str | None) -> list[str]:
+    note = ZoneNote(f"The times in {name!r} have a time zone, and were taken in UTC.")
+    note.column = name
+    return [] if zone in (None, "UTC", "Etc/UTC", "+00:00") else [note]
+
+
+def days_note(name: str, is_duration: bool) -> str:
     if is_duration:
         return f"{name!r} holds durations, and was read as a number of days."
     note = DatesNote(f"{name!r} holds dates, and was read as a trend in days since 1970-01-01.")
-    note.column, note.zone = name, zone
+    note.column = name
     return note
 
 
@@ -35,6 +46,7 @@ def as_dates(tally: Tally) -> Days | Lookup | None:
     is_settled = ("day first" in tally.first) != ("month first" in tally.first)
     is_unclear = not is_settled and bool(tally.first.keys() & {"day first", "either first"})
     days = Days(is_duration, "day first" in tally.first)
+    tally.notes += zone_notes(tally.name, tally.zone or tally.first.get("offset"))
     if tally.as_labels:
         return None if is_unclear or timed < present else _levels(tally, days)
     if is_unclear:

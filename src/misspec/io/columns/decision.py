@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 
 from misspec.io.columns.conversion import Category, Days, Lookup, Numbers
-from misspec.io.columns.dates import as_dates, days_note
+from misspec.io.columns.dates import as_dates, days_note, zone_notes
 from misspec.io.columns.floats import check_narrow_ids
 from misspec.io.columns.labels import as_text, check_levels
 from misspec.io.columns.numbers import DECIMAL_COMMAS, as_numbers
@@ -75,8 +75,8 @@ class Evidence:
             return Decision(_reader_for(self.tally), tuple(self.tally.notes))
         reader = self.plain[0]
         if isinstance(reader, PlainDates):
-            note = days_note(self.heading.name, isinstance(reader, PlainDurations), reader.zone)
-            return Decision(reader, (note,))
+            note = days_note(self.heading.name, isinstance(reader, PlainDurations))
+            return Decision(reader, (*zone_notes(self.heading.name, reader.zone), note))
         return Decision(reader, (DECIMAL_COMMAS,) * (isinstance(reader, PlainNumbers) and reader.mark == ","))
 
 

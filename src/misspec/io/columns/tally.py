@@ -57,6 +57,7 @@ class Tally:
         self.values: dict[str, int] = {}  # the same for numbers and times, of which some may be left out
         self.levels = LevelLists()
         self.stores_text = self.stores_durations = False
+        self.zone: str | None = None  # that of stored times
         self.currencies: set[str] = set()
         self.notes: list[str] = []
         self._unsorted: list[tuple[pa.Array, Array, Array]] = []  # spellings, their counts and first rows
@@ -74,6 +75,7 @@ class Tally:
             return
         self.stores_text |= heading.stores_types and is_text(cells.type) and cells.null_count < len(cells)
         self.stores_durations |= pa.types.is_duration(cells.type)
+        self.zone = self.zone or getattr(cells.type, "tz", None)
         words, positions = encode(cells)
         counts = np.bincount(positions, minlength=len(words))
         # Words are numbered as they first appear, so each first appearance raises the running maximum.
@@ -121,6 +123,7 @@ class Tally:
         self.levels.merge(later.levels)
         self.stores_text |= later.stores_text
         self.stores_durations |= later.stores_durations
+        self.zone = self.zone or later.zone
         self.currencies |= later.currencies
 
     def _room(self, wanted: int) -> int:
@@ -194,5 +197,6 @@ def _time_kinds(words: pa.Array) -> dict[str, Array]:
         "day first": day_first.found & ~month_first.found,
         "month first": month_first.found & ~day_first.found,
         "either first": day_first.found & month_first.found & (day_first.seconds != month_first.seconds),
+        "offset": date & matches(words, times.OFFSET),
         "duration": times.durations_in(words).found,
     }

@@ -33,6 +33,7 @@ _MONTH_FIRST = r"(?P<month>\d\d?)[-/.](?P<day>\d\d?)[-/.](?P<year>\d{4})"  # 01/
 # As pandas and Python write a duration.
 _DURATION = rf"^(?P<day>-?\d+) days?(?:,? \+?{_CLOCK})?$"
 
+OFFSET = r":\d\d[^-+]*[-+][0:]*[1-9]"  # a time of day that is followed by a zone other than UTC
 # A quick test, which all of those pass.
 MAY_BE_TIME = rf"(?i)\d[-/.]\d\d?[-/.]\d|\d days?|{_MONTH}.*\d{{4}}|\d{{4}}.{_MONTH}"
 # Dates and times that are recognised but not read, such as 1/2/24 and 10:30.

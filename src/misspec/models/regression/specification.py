@@ -13,7 +13,7 @@ from misspec.core.arrays import Array
 from misspec.core.counts import is_whole
 from misspec.core.sample import Sample
 from misspec.errors import IdentificationError, SpecificationError, listing
-from misspec.formula.dates import labels_as_days, read_as_days
+from misspec.formula.dates import labels_as_days, read_as_days, require_local_times
 from misspec.formula.design import Design
 from misspec.formula.expression import Factor, Lookup
 from misspec.formula.factors import evaluate_column, require_known_labels
@@ -63,6 +63,7 @@ class FormulaModel:
         names = list(dict.fromkeys([*formula.variables, *others]))
         rows = scan_rows(table, names, sampling, as_labels, factors, labelled)
         dates = read_as_days(names, rows.notes)
+        require_local_times(factors, rows.columns, rows.notes)
         for factor in factors:
             require_known_labels(factor, rows.columns, dates)
         _check_dates(formula, rows.columns)
