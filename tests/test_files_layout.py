@@ -326,9 +326,17 @@ def test_a_total_or_the_names_in_the_middle_of_a_long_file(row, columns):
 
 def test_among_labels_a_total_is_a_group_only_if_it_recurs():
     frame = LONG[["g", "x", "y"]].copy()
-    frame.loc[3000, "g"] = "Total knee replacement"
-    frame.loc[4000, "g"] = "Total"
-    with pytest.raises(ms.DataError, match=r"line 4002 .* labelled 'Total'"):
-        open_file(save(csv(frame))).read(["x"])
+    frame.loc[[500, 1500, 3000], "g"] = "Total knee replacement"
+    for label in "Total", f"Total for {frame.g[3999]}":
+        frame.loc[4000, "g"] = label
+        with pytest.raises(ms.DataError, match=f"line 4002 .* labelled '{label}'"):
+            open_file(save(csv(frame))).read(["x"])
     frame.loc[4000:4500, "g"] = "Total"
     assert open_file(save(csv(frame))).read(["x"])[0].x.tolist() == frame.x.tolist()
+
+
+def test_last_rows_that_are_only_near_the_extremes_are_data():
+    price = np.random.default_rng(0).normal(150, 20, 2400).round(6)
+    price[[1000, 1001, -2, -1]] = 2.81, 305.97, 2.74, 306.03
+    prices = pd.DataFrame({"item": list("abcdefgh") * 300, "price": price})
+    assert open_file(save(csv(prices))).read(["price"])[0].price.tolist() == prices.price.tolist()

@@ -133,7 +133,7 @@ class Search:
             above.append(functools.reduce(Moments.plus, self.earlier(), above[0]))
         sample = above[-1].sample
         width = spread(cells, np.vstack([sample[:: 1 + len(sample) // _DENSITY_ROWS], cells]))
-        best, found = _SUSPECT, None
+        best, found = _SUSPECT if is_bottom else _SURE, None  # summaries are rare at the top
         for size in range(most, 0, -1):
             is_apart = size == n_apart
             marked = is_marked[-size:] | is_apart
@@ -233,7 +233,10 @@ class Search:
         if is_extreme and _STATISTIC.fullmatch(word):
             return word
         labels_recur = 2 * len(others) < others.total()
-        return word if labels_recur and _STATISTIC.search(word) else None
+        if not (labels_recur and _STATISTIC.search(word)):
+            return None
+        # A rare label such as "Total knee replacement" recurs only further off.
+        return word if sum(row[column].strip() == word for _, row in self.rows) == 1 else None
 
 
 class TotalLabels:
@@ -245,13 +248,17 @@ class TotalLabels:
         self.seen: dict[tuple[int, str], dict[int, list[str]]] = {}  # the first two rows with each label
 
     def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
+        above = [""] * len(self.numeric)
         for line, cells in rows:
             if _SAYS_TOTAL.search(word := _first_value(cells)):
                 column = [cell.strip() for cell in cells].index(word)
-                if self.numeric[column] or _LABEL.fullmatch(word) or word.lower().endswith(" total"):
+                ends_group = above[column] not in ("", cells[column]) and word.endswith(f" {above[column]}")
+                is_label = _LABEL.fullmatch(word) or word.lower().endswith(" total") or ends_group
+                if is_label or self.numeric[column]:
                     earlier = self.seen.setdefault((column, word), {})
                     if len(earlier) < 2:
                         earlier[line] = cells
+            above = cells
             yield line, cells
 
     def doubts(self) -> Iterator[tuple[int, str]]:

@@ -13,6 +13,7 @@ from misspec.core.arrays import Array
 
 _DISAGREES = -1.6  # the evidence of a cell that holds something else, as about one in five does
 _MOST_CELL_EVIDENCE = 12.0  # so that no one cell decides against all the others
+_ROUNDING = 0.55  # the most that rounding, even done twice, moves a number, in units of its last digit
 _NEAR_MISS = 0.001  # a miss that is this unlikely to be so small counts as agreement
 _MOST_SORTED_CELLS = 200_000  # the quartiles of a larger table come from evenly spaced rows
 _MOST_CANDIDATES = 20  # rows that are weighed as the subtotal of one group
@@ -108,7 +109,7 @@ def reach(cells: Array, previous: Array) -> Array:
 def agreement(cells: Array, units: Array, expected: Array, width: Array) -> Array:
     """Each cell's evidence. It agrees if it is right but for rounding, or misses by little of `width`."""
     miss = abs(cells - expected)
-    agrees = (miss <= 0.55 * units) | (miss <= _NEAR_MISS * width)
+    agrees = (miss <= _ROUNDING * units) | (miss <= _NEAR_MISS * width)
     evidence = np.log(width / np.maximum(miss, units / 2)).clip(0, _MOST_CELL_EVIDENCE)
     return np.where(np.isnan(cells), 0, np.where(agrees, evidence, _DISAGREES))
 
@@ -119,8 +120,10 @@ def look_computed(cells: Array, is_rare: Array, others: Array) -> bool:
     tolerance = np.sqrt(moments.squares / moments.n) * np.maximum(0.1, 4 / np.sqrt(moments.n))
     is_central = abs(cells - moments.sum / moments.n) <= tolerance
     is_inside = (cells > nearby.low) & (cells < nearby.high)
-    signs = is_rare & (is_central | ~is_inside)
-    return bool((3 * signs.sum(axis=1) > 2 * np.isfinite(cells).sum(axis=1)).any())
+    steps = abs(np.diff(np.vstack([others[-3:], cells]), axis=0))
+    is_serial = (steps == 1).all(axis=0)  # a row's number is always new, so it is no sign
+    signs = (is_rare & (is_central | ~is_inside))[:, ~is_serial]
+    return bool((3 * signs.sum(axis=1) > 2 * np.isfinite(cells[:, ~is_serial]).sum(axis=1)).any())
 
 
 def statistics_held(
@@ -128,7 +131,11 @@ def statistics_held(
 ) -> tuple[Array, Array, list[str]]:
     """Each row's evidence for its best statistic, whether all its cells agree with any, and those found."""
     names, expected = zip(*(pair for moments in above for pair in moments.statistics().items()), strict=True)
-    by_cell = agreement(cells, last_digit(cells), np.stack(expected)[:, None], width)
+    units, stacked = last_digit(cells), np.stack(expected)[:, None]
+    by_cell = agreement(cells, units, stacked, width)
+    # An extreme is a copy of a cell. A number that is only near it is data, as at the end of a trend.
+    is_extreme = np.isin(names, ["minima", "maxima"])[:, None, None]
+    by_cell[is_extreme & (abs(cells - stacked) > _ROUNDING * units)] = _DISAGREES
     by_cell = np.where(telling, by_cell, by_cell.clip(max=0))
     # A row of totals may give means where sums would make no sense.
     names, by_cell = (*names, "totals and means"), np.vstack([by_cell, by_cell[:2].max(axis=0)[None]])
