@@ -287,3 +287,10 @@ def test_new_rows_are_read_from_the_columns_that_were_fitted(data):
     of_arrays = sm.Poisson(data["count"], data[["x"]], exposure=data.t).fit(**QUIET)
     with pytest.raises(ms.MisspecError, match="statsmodels_exposure"):
         ms.from_statsmodels(of_arrays).predict(data)
+
+
+def test_clusters_whose_index_was_reset_are_refused(data):
+    frame = data.reset_index(drop=True).sort_values("z")
+    result = smf.ols("real ~ x", frame).fit()
+    with pytest.raises(ms.DataError, match="match by position"):
+        ms.from_statsmodels(result, cluster=frame.site.reset_index(drop=True))

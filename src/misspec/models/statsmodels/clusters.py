@@ -83,6 +83,12 @@ def _aligned(values: Any, rows: FittedRows) -> pd.Series:
         found = [each for each in found if _is_column(each, rows.frame)]
         if len(found) != 1:
             raise _changed("cluster", "Add it to the data as a column and pass its name, or fit again.")
+    is_reordered = has_labels and len(ids) == len(rows) and not _group_alike(ids, found[0])
+    if is_reordered and _is_column(ids, rows.frame) and not _is_column(found[0], rows.frame):
+        raise DataError(
+            "cluster is a Series in the order of the fitted rows, but its index puts it in another order. "
+            "Pass its .to_numpy() to match by position."
+        )
     return found[0]
 
 
