@@ -122,3 +122,47 @@ def test_a_function_that_raises_outside_its_domain(fit):
     found = ms.delta(fit, lambda p: math.log(p["a"]))
     assert found.conf_int().to_numpy()[0] == pytest.approx(np.log(fit.conf_int().loc["a"]))
     assert ms.wald(fit, lambda p: math.log(p["a"])).chi2 == pytest.approx(ms.wald(fit, "a = 1").chi2)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1, 1 / 6, 0.4, 3, -0.1, -2])
+@pytest.mark.parametrize("contrast", ["weak", "a - b"])
+def test_a_value_beside_or_beyond_a_pole(fit, contrast, share):
+    value = float(share * ms.delta(fit, contrast).params.iloc[0])
+    expected = ms.wald(fit, f"{contrast} = {value}").chi2
+    assert ms.wald(fit, f"1 / ({contrast}) = {1 / value}").chi2 == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("quantity", "root"), [("b ** 2", "b = 0"), ("sqrt(a + b)", "a + b = 0"), ("(a - 0.5) ** 2", "a = 0.5")]
+)
+def test_a_value_that_is_touched_but_not_crossed(fit, quantity, root):
+    expected = ms.wald(fit, root).pvalue
+    assert ms.wald(fit, f"{quantity} = 0").pvalue == pytest.approx(expected, rel=1e-4)
+    assert ms.delta(fit, quantity).pvalues.iloc[0] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("quantity", "null"),
+    [("exp(30 * a)", 1), ("log(a + 3 * b)", -np.inf), ("1 / (a + 3 * b)", np.inf), ("sqrt(a + 3 * b)", 0)],
+)
+def test_the_null_value_of_a_steep_function(fit, quantity, null):
+    assert ms.delta(fit, quantity).null.iloc[0] == null
+
+
+def test_an_interval_holds_a_null_value_that_is_not_rejected(fit):
+    assert ms.delta(fit, "weak ** 2").conf_int().lower.iloc[0] == 0
+
+
+@pytest.mark.parametrize("function", [lambda p: max(p["a"], p["b"]), lambda p: max(p["a"], 0.5)])
+def test_a_maximum_is_not_tested_against_its_floor(fit, function):
+    found = ms.delta(fit, function)
+    assert (found.null.iloc[0], found.pvalues.iloc[0]) == pytest.approx((0, fit.pvalues["a"]))
+
+
+def test_a_python_function_of_collinear_parameters():
+    rng = np.random.default_rng(0)
+    data = {"year": rng.integers(1998, 2003, size=100), "y": rng.integers(2, size=100)}
+    trend = ms.fit("y ~ year", data, "logit")
+    found = ms.delta(trend, lambda p: np.exp(p["Intercept"] + 2000 * p["year"]))
+    expected = np.exp(ms.delta(trend, "Intercept + 2000 * year").conf_int().to_numpy())
+    assert found.conf_int().to_numpy() == pytest.approx(expected, rel=1e-7)

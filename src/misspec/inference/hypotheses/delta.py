@@ -39,16 +39,17 @@ class Delta(Result):
     def null(self) -> pd.Series:
         """The value that each p-value tests: 0, or for a function of one contrast, its value at 0."""
         values = np.zeros(len(self.params))
-        for place, curve in self._tested_curves.items():
-            values[place] = curve.null
+        for place, curve in self.curves.items():
+            values[place] = curve.null or 0.0
         return pd.Series(values, self.params.index, name="null")
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided tests that each has its `null` value."""
         distances = self.params.to_numpy(copy=True)
-        for place, curve in self._tested_curves.items():
-            distances[place] = curve.estimate
+        for place, curve in self.curves.items():
+            if (distance := curve.change_to(0.0) if curve.null is None else curve.estimate) is not None:
+                distances[place] = distance
         return pd.Series(two_sided_pvalue(distances / self.se, self.df), self.params.index, name="pvalue")
 
     def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -58,10 +59,6 @@ class Delta(Result):
         for place, curve in self.curves.items():
             ends[place] = curve.image(-margins[place], margins[place])
         return pd.DataFrame(ends, self.params.index, ["lower", "upper"])
-
-    @property
-    def _tested_curves(self) -> dict[int, Curve]:
-        return {place: curve for place, curve in self.curves.items() if curve.null is not None}
 
 
 def delta(fit: Estimates, quantity: Any) -> Delta:

@@ -12,6 +12,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.differences import central_difference
 from misspec.core.frozen import Frozen, probe_at
+from misspec.core.matrices import unit_scale
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.parsing import parse_expression, parse_hypothesis
@@ -77,7 +78,8 @@ def gradients(fit: Estimates, found: Quantities, params: Array) -> Array:
     """The gradients at each row of `params`: shape (R, m, k), or (1, m, k) if they are all the same."""
     if found.is_linear:
         return found.contrasts[None]
-    return np.array([_jacobian(fit, found.at, point) for point in params])
+    steps = _steps(fit)
+    return np.array([_jacobian(fit, found.at, point, steps) for point in params])
 
 
 def _texts(given: Any) -> list[str]:
@@ -150,7 +152,7 @@ def _from_function(fit: Estimates, function: Callable[[pd.Series], Any]) -> Quan
     at = functools.partial(_function_values, frozen, names, len(centre))
     unnamed = [name] if len(centre) == 1 else [f"{name}[{i}]" for i in range(len(centre))]
     labels = unnamed if isinstance(centre.index, pd.RangeIndex) else map(str, centre.index)
-    return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at, fit.values), at)
+    return Quantities(tuple(labels), centre.to_numpy(), _jacobian(fit, at, fit.values, _steps(fit)), at)
 
 
 def _called(function: Callable[[pd.Series], Any], names: pd.Index, params: Array) -> pd.Series:
@@ -171,10 +173,20 @@ def _function_values(frozen: Frozen, names: pd.Index, size: int, params: Array) 
     return values
 
 
-def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array) -> Array:
-    """Fourth-order central differences, in steps of a small part of each standard error."""
+def _steps(fit: Estimates) -> Array:
+    """A small part of each free parameter's error, and less if collinearity inflates that, as years do."""
+    inflation = []
+    for part in fit.parts:
+        basis = part.estimate.basis[~part.is_held]
+        matrix = basis @ part.estimate.inverse_hessian @ basis.T
+        scale = unit_scale(matrix)
+        inflation.append(np.diag(np.linalg.pinv(matrix * np.outer(scale, scale), hermitian=True)))
+    return 1e-2 * classical_errors(fit)[~fit.is_held] / np.sqrt(np.concatenate(inflation).clip(100))
+
+
+def _jacobian(fit: Estimates, at: Callable[[Array], Array], point: Array, steps: Array) -> Array:
+    """By fourth-order central differences."""
     free = ~fit.is_held
-    steps = 1e-3 * classical_errors(fit)[free]
     moves = np.eye(len(free))[free] * steps[:, None]
     with np.errstate(invalid="ignore"):
         slopes = central_difference(lambda n: at(point + n * moves), steps[:, None])

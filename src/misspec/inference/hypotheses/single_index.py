@@ -18,6 +18,10 @@ SHARES = np.linspace(0, 1, 33)
 """The places along a stretch of a curve at which it is looked at."""
 ZOOMS = 10
 """Each narrows a stretch sixteen-fold."""
+APPROACH = 1 - np.array([1, 0.75, 0.5, 0.25, 0.1, 1e-3, 1e-5, 1e-7, 0])
+"""The places at which it is looked at on the way to the contrast's zero, where a log or a ratio ends."""
+DOUBLINGS = np.append(0, 2.0 ** np.arange(-60, 61))
+"""The multiples of a first guess at which a value is sought."""
 AGREEMENT = 1e-7
 """Values that differ by this share of a move are the same, up to the error of a numerical gradient."""
 ROUNDING = 1e-13
@@ -39,12 +43,12 @@ class Curve:
     """What parameters on a bound add to the contrast."""
 
     def __call__(self, changes: Array) -> Array:
+        return self.at(self._moved(changes))[:, self.place]
+
+    def _moved(self, changes: Array) -> Array:
         params = np.tile(self.params, (len(changes), 1))
         params[:, self.pivot] += changes / self.contrast[self.pivot]
-        # Rounding must not miss the zero of a lone coefficient, where a log or a ratio ends.
-        if np.count_nonzero(self.contrast) == 1:
-            params[changes == self.held_share - self.estimate, self.pivot] = 0.0 * self.params[self.pivot]
-        return self.at(params)[:, self.place]
+        return params
 
     @property
     def estimate(self) -> float:
@@ -55,18 +59,30 @@ class Curve:
     @functools.cached_property
     def null(self) -> float | None:
         """The quantity where the contrast is zero, if it is monotone from the estimate to there."""
-        values = self(-self.estimate * SHARES)
+        values = self(-self.estimate * APPROACH)
+        start, (near, nearer, nearest, end) = values[0], values[-4:]
         with np.errstate(invalid="ignore"):
             rises = np.diff(values[:-1]) * np.sign(-self.estimate)
-        if np.isnan(values).any() or (rises < -ROUNDING * abs(values[0])).any():
+        is_flat = near == nearest and abs(near - start) > AGREEMENT * abs(start)  # as max(b, 1) is below 1
+        if is_flat or not (rises >= -ROUNDING * abs(start)).all():
             return None
-        return 0.0 if abs(values[-1]) < AGREEMENT * abs(values[1] - values[0]) else float(values[-1])
+        # Rounding can miss the zero itself, so a pole or a root there is told from the approach.
+        if (last_step := abs(nearest - nearer)) > 0.5 * abs(nearer - near) + ROUNDING * abs(near):
+            return float(np.sign(nearest - nearer) * np.inf)
+        limit = float(f"{end if np.isfinite(end) else nearest:.12g}")
+        return 0.0 if abs(limit) < 0.2 * last_step else limit
 
     def image(self, low: float, high: float) -> tuple[float, float]:
         """The least and greatest values of the quantity for changes from `low` to `high`."""
         if not np.isfinite([low, high]).all():
             return np.nan, np.nan
-        return -self._highest(low, high, sign=-1), self._highest(low, high, sign=1)
+        values = self(low + (high - low) * SHARES[::4])
+        if np.isfinite(values).all() and (np.diff(values) >= 0).all():
+            return values[0], values[-1]
+        ends = [-self._highest(low, high, sign=-1), self._highest(low, high, sign=1)]
+        if low <= -self.estimate <= high and self.null is not None:
+            ends.append(self.null)  # which zooming comes near, but does not reach
+        return min(ends), max(ends)
 
     def _highest(self, low: float, high: float, sign: int) -> float:
         """Zoom in on a peak, a pole or the end of the domain. A value that never settles is infinite."""
@@ -76,32 +92,43 @@ class Curve:
             values = sign * self(changes)
             best = int(np.argmax(np.where(np.isnan(values), -np.inf, values)))
             found.append(values[best])
-            if len(found) == 1 and best in (0, len(SHARES) - 1) and (np.diff(sign * values) >= 0).all():
-                return float(values[best])
             low, high = changes[max(best - 1, 0)], changes[min(best + 1, len(SHARES) - 1)]
         early, late = found[ZOOMS // 2] - found[0], found[-1] - found[ZOOMS // 2]
         return np.inf if late > 0.1 * early + AGREEMENT * abs(found[0]) else float(max(found))
 
+    @np.errstate(all="ignore")
     def change_to(self, target: float) -> float | None:
-        """The change that takes the quantity through a value, if it gets there without turning."""
+        """The change that takes the quantity to a value: directly, or else past a pole behind it."""
+        if (change := self._direct_change_to(target)) is not None:
+            return change
         gap = self(np.zeros(1))[0] - target
-        changes = -gap * np.append(0, 2.0 ** np.arange(-60, 61))
-        left = (self(changes) - target) * np.sign(gap)
-        crossing = int(np.argmax(~(left > 0)))
-        has_turned = (np.diff(left[: crossing + 1]) > AGREEMENT * abs(gap)).any()
-        is_limit = left[crossing] == 0 and not (left[crossing:] < 0).any()  # as exp underflows to 0
-        if (left > 0).all() or has_turned or is_limit:
+        away = self(gap * DOUBLINGS) * np.sign(gap)
+        falls = np.diff(away) < -AGREEMENT * np.abs(away[1:])
+        if not falls.any():
             return None
-        for _ in range(ZOOMS + 1):
-            before, past = changes[max(crossing - 1, 0)], changes[crossing]
-            changes = before + (past - before) * SHARES
+        past = gap * DOUBLINGS[1:][falls][:1]
+        rest = replace(self, params=self._moved(past)[0])._direct_change_to(target)
+        return None if rest is None else float(past[0] + rest)
+
+    def _direct_change_to(self, target: float) -> float | None:
+        gap = self(np.zeros(1))[0] - target
+        if gap == 0:
+            return 0.0
+        changes = -gap * DOUBLINGS
+        for zoom in range(ZOOMS + 3):
             left = (self(changes) - target) * np.sign(gap)
-            crossing = int(np.argmax(~(left > 0)))
-        return None if np.isnan(left[crossing]) else float(changes[crossing])
+            # A step that seems to turn back may have passed the value, and then a pole or a peak.
+            stops = ~(left > 0) | (np.diff(left, prepend=left[0]) > ROUNDING * abs(target) + AGREEMENT * left)
+            stop = int(np.argmax(stops if stops.any() else -left))
+            if zoom == 0 and not (stops & (left != 0)).any():
+                return None  # never reached, or only as exp underflows to 0
+            before, change = changes[max(stop - 2, 0)], changes[stop]
+            changes = before + (change - before) * SHARES
+        return float(change) if (left <= 10 * AGREEMENT * abs(gap)).any() else None
 
     def is_straight(self, scale: float) -> bool:
         """Looked at from afar too, since exp(b) is nearly straight across the interval of a tiny b."""
-        steps = np.outer([-1, 1], scale * 10.0 ** np.arange(0, 19, 3)).ravel()
+        steps = np.outer([-1, 1], scale * 10.0 ** np.arange(0, 19, 6)).ravel()
         here, near, far = np.split(self(np.concatenate([[0], steps, 2 * steps])), [1, 1 + len(steps)])
         bend = np.abs(far - 2 * near + here)
         return bool((bend < AGREEMENT * np.abs(near - here) + ROUNDING * np.abs(here)).all())
@@ -112,7 +139,9 @@ def curves_of(fit: Estimates, found: Quantities) -> dict[int, Curve]:
     if found.is_linear:
         return {}
     sizes = np.where(fit.is_held, 0.0, np.abs(fit.values) + classical_errors(fit))
-    moves = 0.05 * sizes * np.random.default_rng(0).uniform(-1, 1, (4, len(sizes)))
+    # Short moves stay in the domain. Long ones find the other parameters in such as max(a, b).
+    reach = np.repeat([0.05, 1.0], 4)[:, None]
+    moves = reach * sizes * np.random.default_rng(0).uniform(-1, 1, (len(reach), len(sizes)))
     moved_values = found.at(fit.values + moves)
     without_held = found.at(np.where(fit.is_held & np.isfinite(fit.values), 0.0, fit.values)[None])[0]
     curves = {}
@@ -121,11 +150,15 @@ def curves_of(fit: Estimates, found: Quantities) -> dict[int, Curve]:
         curve = Curve(found.at, place, fit.values, contrast, int(np.argmax(np.abs(contrast) * sizes)))
         on_curve, scale = curve(moves @ contrast), np.abs(contrast) @ sizes
         with np.errstate(all="ignore"):
-            tolerance = AGREEMENT * (scale + np.abs(moved - value)) + ROUNDING * abs(value)
-            agrees, is_undefined = np.abs(on_curve - moved) <= tolerance, np.isnan(on_curve) & np.isnan(moved)
+            rounding = ROUNDING * abs(value) * reach[:, 0] / reach.min()
+            tolerance = AGREEMENT * (scale + np.abs(moved - value)) + rounding
+            agrees = np.abs(on_curve - moved) <= tolerance
+            is_undefined = ~np.isfinite(on_curve) & ~np.isfinite(moved)
             if not (agrees.any() and (agrees | is_undefined).all()) or curve.is_straight(scale):
                 continue
-            curves[place] = replace(curve, held_share=-(curve.change_to(without_held[place]) or 0.0))
+            if found.held:
+                curve = replace(curve, held_share=-(curve.change_to(without_held[place]) or 0.0))
+        curves[place] = curve
     return curves
 
 
@@ -133,9 +166,8 @@ def solved(fit: Estimates, tested: Quantities) -> Quantities:
     """Restrictions such as exp(b) = 1 as the linear ones that they amount to. `at` is left as it was."""
     values = tested.values.copy()
     for place, curve in curves_of(fit, tested).items():
-        with np.errstate(all="ignore"):
-            if (change := curve.change_to(0.0)) is not None:
-                values[place] = -change
+        if (change := curve.change_to(0.0)) is not None:
+            values[place] = -change
     return replace(tested, values=values)
 
 
