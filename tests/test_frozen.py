@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import importlib
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -288,6 +289,42 @@ def test_a_simulator_with_its_own_random_numbers_runs_until_it_is_changed():
     set_to(2.0)
     with pytest.raises(ms.SpecificationError, match="simulate has changed"):
         later_work(fit)
+
+
+def test_a_simulator_with_its_own_random_numbers_is_not_refused_by_chance():
+    """Its first two calls agree, and its generator is then replaced, as in a notebook."""
+    rng, shifts = np.random.default_rng(0), itertools.chain([0, 0], itertools.count(1))
+
+    def simulate(unused, eta):
+        return eta + DATA["x"] * next(shifts) + 0 * rng.random()
+
+    fit = ms.fit("y ~ x", DATA, ms.Family("own", lambda y, eta: -((y - eta) ** 2), simulate=simulate))
+    rng = np.random.default_rng(1)
+    assert len(later_work(fit)) == 20
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+def test_a_simulator_or_mean_is_called_only_where_the_model_fits(kind):
+    """Elsewhere it may raise, or loop for ever."""
+    seen = []
+
+    def times(x):
+        if isinstance(x, np.ndarray):
+            seen.append(np.mean(x))
+        return x - 100
+
+    kind(times)()
+    assert seen
+    assert_allclose(seen, 100 + DATA["y"].mean())
+
+
+@pytest.mark.parametrize("kind", [as_likelihood, as_family])
+def test_a_new_fit_does_not_get_a_trace_that_jax_remembers(kind):
+    large = np.ones(50_000)
+    fitting = kind(jax.jit(lambda x: large[0] * x))
+    first = fitting()
+    large[0] = 2.0
+    assert_allclose(fitting().params, first.params / 2)
 
 
 def ordinary_code():

@@ -74,6 +74,12 @@ class HasRemarks(Protocol):
         """What theory has to say about a regular maximum with this Hessian."""
 
 
+@runtime_checkable
+class HasUserFunctions(Protocol):
+    def probe_functions(self, theta: Array, sample: Sample) -> None:
+        """Note what a simulator and the like give at the estimate. Elsewhere they may fail or never end."""
+
+
 @dataclass(frozen=True, eq=False)
 class Response:
     """What the log-likelihoods of a block are log-probabilities, or log-densities, of."""

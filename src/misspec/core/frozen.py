@@ -21,12 +21,14 @@ from misspec.errors import SpecificationError
 
 Function = Callable[..., Any]
 Probe = Callable[[Function], Any]
-"""Calls a function on small, fixed arguments. It must be picklable."""
+"""Calls a function on small, fixed arguments, such as it gets in real use. It must be picklable."""
 Outputs = list[Array] | None
-"""What a probe gave, or None if it failed."""
+"""What a probe gave, or None if it failed or is random."""
 
 PROBE_ROWS = 200
 """How many rows a probe has. A simulator of 0s and 1s needs many to show a change."""
+REPEATS_BEFORE_REFUSAL = 20
+"""How often a probe must give the same new outputs. Random 0s and 1s can agree a few times by chance."""
 SAME_OUTPUT = 1e-10
 """The relative difference in a probe's outputs that another machine's rounding may explain."""
 CHANGED = (
@@ -42,13 +44,20 @@ class Frozen:
     """A function that behaves as it did when this was made, or else refuses to run."""
 
     def __init__(self, function: Function, probe: Probe | None = None) -> None:
-        self.original, self._probe = function, probe
-        self._outputs = self._probed(function)
+        self.original = function
+        self._probe: Probe | None = None
+        self._outputs: Outputs = None
         self._snapshot: Snapshot | None = Snapshot(function)
         self._versions: tuple[Function, ...] = (function, self._snapshot.copy)
-        if not is_same_output(self._probed(function), self._outputs):  # it has random numbers of its own
-            self._outputs = None
-        self.ignore_own_writes()
+        if probe:
+            self.hold_to(probe)
+
+    def hold_to(self, probe: Probe) -> None:
+        """From here on it must give what it gives this probe, unless it is already held to another."""
+        if self._probe is None:
+            self._outputs = steady_outputs(functools.partial(probe, self.original))
+            self._probe = probe
+            self.ignore_own_writes()
 
     def versions(self) -> tuple[Function, ...]:
         """The functions that may behave as it did, the likeliest first."""
@@ -59,7 +68,7 @@ class Frozen:
     def current(self) -> Function:
         """The version that passes the probe. In a loop, ask for it once."""
         for function in self.versions():
-            if self._outputs is None or is_same_output(self._probed(function), self._outputs):
+            if self._probe is None or still_gives(functools.partial(self._probe, function), self._outputs):
                 return functools.partial(self._call, function)
         name = getattr(self.original, "__name__", "<lambda>")
         raise SpecificationError(f"Your function {name} {CHANGED}")
@@ -78,9 +87,6 @@ class Frozen:
         if function is self.original:
             self.ignore_own_writes()
         return np.asarray(value) if is_jax_array(value) else value
-
-    def _probed(self, function: Function) -> Outputs:
-        return outputs_of(functools.partial(self._probe, function)) if self._probe else None
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A fit that the function reaches goes without its own functions, which may reach this fit again."""
@@ -109,11 +115,23 @@ def probe_at(*arguments: Any, **named: Any) -> Probe:
     return functools.partial(_call_on_copies, arguments, named)
 
 
-def outputs_of(call: Callable[[], Any]) -> Outputs:
+def steady_outputs(call: Callable[[], Any]) -> Outputs:
+    outputs = _outputs_of(call)
+    return outputs if outputs is not None and is_same_output(_outputs_of(call), outputs) else None
+
+
+def still_gives(call: Callable[[], Any], outputs: Outputs) -> bool:
+    """False only if it fails, or steadily gives something else: random numbers of its own are no change."""
+    if outputs is None or is_same_output(now := _outputs_of(call), outputs):
+        return True
+    return not all(is_same_output(_outputs_of(call), now) for _ in range(REPEATS_BEFORE_REFUSAL))
+
+
+def _outputs_of(call: Callable[[], Any]) -> Outputs:
     try:
         with float64(), np.errstate(all="ignore"):
             return _arrays(call())
-    except Exception:  # the arguments are made up, and a real call reports its own errors
+    except Exception:  # a real call reports its own errors
         return None
 
 

@@ -216,6 +216,8 @@ def _jitted_type(jax: Any) -> type:
 
 
 def _is_same(now: Any, then: Any) -> bool:
+    if isinstance(then, np.random.Generator):  # a new one, as when a notebook's cell is rerun, is no setting
+        return isinstance(now, np.random.Generator)
     return now is then or (type(now) is type(then) and isinstance(now, SCALARS) and bool(now == then))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from misspec.core.arrays import Seed
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasUserFunctions
 from misspec.core.executors import using
 from misspec.core.sample import Sample
 from misspec.core.threads import serial_blas
@@ -121,6 +122,8 @@ def fit(
 
     def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
         found, maxima = from_starts(bound.model, sample, starts, rng)
+        if isinstance(found.model, HasUserFunctions):
+            found.model.probe_functions(found.theta, sample)
         fitted = Fit(found, covariance(found, cov), notes, data, maxima)
         sample.while_readable(lambda: (fitted.tic, fitted.dfs))  # what printing the fit needs
         return fitted

@@ -9,11 +9,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.frozen import CHANGED, Frozen, Function, Outputs, is_same_output, outputs_of
+from misspec.core.frozen import (
+    CHANGED,
+    Frozen,
+    Function,
+    Outputs,
+    is_same_output,
+    steady_outputs,
+    still_gives,
+)
 from misspec.core.optional_jax import load_jax
 from misspec.core.snapshot import Snapshot
 from misspec.errors import SpecificationError
-from misspec.models.autodiff.jaxprs import Recording, jit
+from misspec.models.autodiff.jaxprs import Recording, jit, tracing_afresh
 from misspec.models.autodiff.user_errors import explaining
 
 Kernel = Callable[..., Callable[..., Any]]
@@ -71,8 +79,10 @@ class Traced(abc.ABC):
         recording = record()
         if not (recording.calls_python or recording.has_inner_functions):
             return _Trace(recording, None)
-        if any(each.snapshot and each.snapshot.has_changed() for each in list(_recent)):
-            # JAX remembers a loop's body or a jitted function, with the globals that it read back then.
+        # JAX remembers a loop's body or a jitted function, with the globals that it read back then.
+        with tracing_afresh():
+            is_stale = record().digests != recording.digests
+        if is_stale or any(each.snapshot and each.snapshot.has_changed() for each in list(_recent)):
             load_jax().clear_caches()
             _recent.clear()
             recording = record()
@@ -113,19 +123,18 @@ class _Trace:
 
     def __init__(self, recording: Recording, snapshot: Snapshot | None) -> None:
         self.recording, self.snapshot = recording, snapshot
-        self.outputs = self._probed()
+        self._probes = [functools.partial(call, *map(_made_up, kinds)) for call, kinds in recording.callbacks]
+        self.outputs = list(map(steady_outputs, self._probes))
         if snapshot:
             snapshot.ignore_own_writes()
-
-    def _probed(self) -> list[Outputs]:
-        calls = self.recording.callbacks
-        return [outputs_of(functools.partial(call, *map(_made_up, kinds))) for call, kinds in calls]
 
     def _gave(self, outputs: list[Outputs]) -> bool:
         return len(outputs) == len(self.outputs) and all(map(is_same_output, outputs, self.outputs))
 
     def has_changed(self) -> bool:
-        return bool(self.snapshot and self.snapshot.has_changed()) or not self._gave(self._probed())
+        if self.snapshot and self.snapshot.has_changed():
+            return True
+        return not all(map(still_gives, self._probes, self.outputs))
 
     def matches(self, outline: tuple[str, str], outputs: list[Outputs]) -> bool:
         """Another version of JAX may record other steps, so its outline cannot be compared."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.frozen import PROBE_ROWS, Frozen, probe_at
+from misspec.core.frozen import Frozen
 from misspec.core.optional_jax import load_jax
 from misspec.errors import SpecificationError
 from misspec.models.autodiff.compiling import Traced, padded
@@ -76,23 +76,6 @@ class LogDensity(Traced):
             chunks.append(values)
         whole = chunks[0] if len(chunks) == 1 else np.concatenate(chunks, axis=1)
         return whole[:, :size].reshape(-1, *shape)
-
-
-def frozen_role(
-    role: str, function: Callable[..., Any], n_linear: int, n_auxiliary: int, columns: Sequence[str]
-) -> Frozen:
-    """One of a family's functions, with a probe if it is called after the fit."""
-    line = np.linspace(0.1, 2, PROBE_ROWS)
-    predictors = [line[None]] * n_linear + [np.full((1, 1), 0.3)] * n_auxiliary
-    responses = [np.arange(PROBE_ROWS) / 2]
-    arguments: dict[str, list[Any]] = {
-        "simulate": [np.random.default_rng(0), *predictors],
-        "mean": predictors,
-        "censoring": responses,
-    }
-    if role not in arguments:
-        return Frozen(function)
-    return Frozen(function, probe_at(*arguments[role], **dict.fromkeys(columns, np.ones(PROBE_ROWS))))
 
 
 def _lacks_derivatives(values: Array) -> bool:

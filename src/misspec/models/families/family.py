@@ -17,7 +17,7 @@ from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.columns import ColumnRule, column_rule
-from misspec.models.families.density import LogDensity, frozen_role
+from misspec.models.families.density import LogDensity
 from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index_terms import IndexTerms, Partials
@@ -182,9 +182,8 @@ class Family:
         if not self.traits.uses_jax:
             return self
         self._check_arguments()
-        shape = len(self.parts), len(self.auxiliary), tuple(self.columns)
         changes: dict[str, Any] = {
-            name: frozen_role(name, value, *shape) for name, value in vars(self).items() if _can_change(value)
+            name: Frozen(each) for name, each in vars(self).items() if _can_change(each)
         }
         if not isinstance(self.logpdf, LogDensity):
             n_predictors = len(self.parts) + len(self.auxiliary)

@@ -152,15 +152,11 @@ class UserModel(Model):
             draws.append({name: self._as_column(name, values, block) for name, values in by_column(drawn)})
         return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
 
-    def with_simulator(self, function: Callable[..., Any], sample: Sample) -> "UserModel":
-        """Its probe is away from the start, where a parameter of 0 could hide a setting."""
-        room = np.minimum(self.program.parameters.upper - self.values, np.maximum(np.abs(self.values), 0.1))
-        values = self.values + room * np.linspace(0.2, 0.3, len(room))
-        columns = sample.thinned(PROBE_ROWS).table.columns
-        read = {name: columns[name].copy() for name in self.program.columns}
-        return replace(
-            self, simulator=Frozen(function, functools.partial(_probe, self.program, values, read))
-        )
+    def probe_functions(self, theta: Array, sample: Sample) -> None:
+        if self.simulator is not None:
+            columns = sample.thinned(PROBE_ROWS).table.columns
+            read = {name: columns[name].copy() for name in self.program.columns}
+            self.simulator.hold_to(functools.partial(_probe, self.program, self._with(theta), read))
 
     def _as_column(self, name: str, drawn: Any, block: Block) -> Array:
         values, kinds = np.asarray(drawn.code if isinstance(drawn, Label) else drawn), self.program.columns

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.frozen import Frozen
 from misspec.errors import SpecificationError, listing
 from misspec.formula.factors import require_finite, with_levels
 from misspec.formula.first_pass import preview, scan_rows
@@ -115,10 +116,9 @@ class Likelihood:
         declared = None if self.response is None else (self.response, bool(self.discrete))
         observations = "rows" if self.group is None else f"groups of {self.group}"
         start = self.parameters.start
-        model = UserModel(program, self.name, sample.n_rows, start, None, declared, observations)
+        simulator = None if self.simulate is None else Frozen(self.simulate)
+        model = UserModel(program, self.name, sample.n_rows, start, simulator, declared, observations)
         model.check_indices(sample)
-        if self.simulate is not None:
-            model = model.with_simulator(self.simulate, sample)
         return Bound(model, sample, (*rows.notes, *notes), rows.groups)
 
     def _traced(self, table: Table, grouping: Grouping | None) -> Program:

@@ -9,6 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import LinearForm, Reduced, Response
+from misspec.core.frozen import PROBE_ROWS, Frozen, probe_at
 from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
 from misspec.core.quadratic_forms import Designs, Symmetric
@@ -162,6 +163,20 @@ class Regression(Model):
                     rng, drawn, block.columns["y"], block.columns[name], self.designs(block)[0]
                 )
         return {"y": drawn}
+
+    def probe_functions(self, theta: Array, sample: Sample) -> None:
+        family = self.family
+        if not family.traits.uses_jax:
+            return
+        block = sample.thinned(PROBE_ROWS).table
+        predictors = self.predictors(theta[None], block)
+        for function, arguments in (
+            (family.simulate, [np.random.default_rng(0), *np.broadcast_arrays(*predictors)]),
+            (family.mean, predictors),
+            (family.censoring, [block.column("y")]),
+        ):
+            if isinstance(function, Frozen):
+                function.hold_to(probe_at(*arguments, **self.extras(block)))
 
     @property
     def has_null_moments(self) -> bool:
