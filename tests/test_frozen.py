@@ -417,6 +417,17 @@ def test_predictions_use_the_mean_as_it_was_and_in_double_precision():
     assert_allclose(fit.predict({"x": [0.1]})["estimate"], fit.params @ [1, 0.1], rtol=1e-13)
 
 
+def test_a_mean_may_raise_outside_its_domain():
+    def mean(eta):
+        if (eta < -20).any():
+            raise ValueError("too low")
+        return np.exp(eta)
+
+    families = (ms.Family("own", lambda y, eta: -((y - eta) ** 2), mean=each) for each in (mean, np.exp))
+    strict, plain = (ms.fit("y ~ x", DATA, family).predict({"x": [0.5]}) for family in families)
+    assert_allclose(strict, plain)
+
+
 def test_a_function_given_to_delta_is_kept():
     fit = ms.fit("y ~ x", DATA, "gaussian")
     early, late = (ms.delta(fit, lambda p: scaled(np.exp(p["x"]))) for _ in range(2))

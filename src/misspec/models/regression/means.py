@@ -204,12 +204,22 @@ def _partial(function: Function, at: Sequence[Array], j: int, step: Array | floa
     return central_difference(lambda n: function([*at[:j], at[j] + n * step, *at[j + 1 :]]), step)
 
 
+def _trial_slopes(function: Function, at: Sequence[Array], j: int, steps: Array) -> Array:
+    """The derivatives by each step. They are NaN where a user's mean raises, outside its domain."""
+    wide = [np.broadcast_to(value, (len(steps), at[0].shape[1])) for value in at]
+    try:
+        return _partial(function, wide, j, steps)
+    except Exception:
+        if len(steps) == 1:
+            return np.nan * function(at)
+    return np.stack([_trial_slopes(function, at, j, step[None]) for step in steps], axis=1)
+
+
 def _best_step(function: Function, at: Sequence[Array], j: int) -> float | None:
     """The step at which rounding gives way to truncation, whatever the units. None if nothing changes."""
     own_size = np.round(np.log10(np.abs(at[j]).max() or 1.0))
     steps = 10.0 ** np.union1d(STEP_DECADES, STEP_DECADES + own_size)[:, None]
-    wide = [np.broadcast_to(value, (len(steps), at[0].shape[1])) for value in at]
-    near, far = (_partial(function, wide, j, steps * times) for times in (1.0, 1.7))
+    near, far = (_trial_slopes(function, at, j, steps * times) for times in (1.0, 1.7))
     size = np.abs(near).max(axis=(0, 2))
     if not (size > 0).any():
         return None
