@@ -52,7 +52,8 @@ def simulate(family, rng, n, wrong=None, clusters=None):
     declared = built_in(family)
     data["y"] = RESPONSES.get(family, _own_simulator(declared))(rng, eta, data)
     formula = "y ~ x1 + x2 + x3" + " | x1" * any(part for _, part in declared.parts)
-    return formula, data, options | {name: name for name in declared.columns} | OPTIONS.get(family, {})
+    options |= {name: name for name in declared.options if name in data}
+    return formula, data, options | OPTIONS.get(family, {})
 
 
 def _own_simulator(family):
@@ -61,8 +62,9 @@ def _own_simulator(family):
             whole = rng.integers(1, 11, len(eta)) * 1.0
             data[name] = whole if rule.valid(whole).all() else np.ones(len(eta))
         later = [-0.7 + 0.5 * data["x1"]] * (len(family.parts) - 1)
-        rising = [np.full(len(eta), 0.3 + 1.3 * j) for j in range(len(family.auxiliary))]
-        return family.simulate(rng, eta, *later, *rising, **{name: data[name] for name in family.columns})
+        rising = [np.full(len(eta), -0.7 + 1.3 * j) for j in range(len(family.auxiliary))]
+        y = family.simulate(rng, eta, *later, *rising, **{name: data[name] for name in family.columns})
+        return _followed_up(rng, y, data) if "event" in family.options else y
 
     return draw
 
@@ -108,9 +110,12 @@ def _multinomial(rng, eta, data):
 
 
 def _weibull(rng, eta, data):
+    return _followed_up(rng, np.exp(eta) * rng.weibull(1.5, len(eta)), data)
+
+
+def _followed_up(rng, failure, data):
     """About 30% are censored, and follow-up is shorter where x1 is high, as with staggered entry."""
-    failure = np.exp(eta) * rng.weibull(1.5, len(eta))
-    end = rng.uniform(0.2, 4, len(eta)) * np.exp(-0.4 * data["x1"])
+    end = rng.uniform(0.2, 4, len(failure)) * np.exp(-0.4 * data["x1"])
     data["event"] = (failure <= end) * 1.0
     return np.minimum(failure, end)
 
@@ -135,4 +140,4 @@ RESPONSES = {
     "weibull": _weibull,
 }
 FAMILIES = (*RESPONSES, *(name for name in REGISTRY if name not in RESPONSES))
-OPTIONS = {"tobit": {"left": 0.0}, "weibull": {"event": "event"}}
+OPTIONS = {"tobit": {"left": 0.0}}

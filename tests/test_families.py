@@ -23,7 +23,6 @@ SETTINGS = {
     "multinomial": {"levels": tuple("abcd")},
     "ordered_logit": {"levels": tuple("abcd")},
     "tobit": {"left": -0.5, "right": 1.0},
-    "weibull": {"event": "failed"},
 }
 
 
@@ -104,7 +103,8 @@ each_family = pytest.mark.parametrize("name", FAMILIES)
 
 def built(name):
     family = built_in(name)
-    return family.traits.build(**SETTINGS[name]) if name in SETTINGS else family
+    settings = SETTINGS.get(name, {"event": "failed"} if "event" in family.options else {})
+    return family.traits.build(**settings) if settings else family
 
 
 def arguments(family, rng, batch, n):
@@ -170,6 +170,8 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
     extras |= {"event": np.ones((1, 1))} if "event" in extras else {}
     if name == "beta":
         predictors[1] += 2
+    if np.isinf(family.mean(*predictors, **extras)).any():  # a long-tailed law has one only at a small scale
+        predictors[-1] -= 2
 
     def density(y):
         with np.errstate(all="ignore"):

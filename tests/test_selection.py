@@ -362,3 +362,19 @@ def test_plots_show_the_numbers_and_keep_names_as_text():
     ax = ranking.plot(Figure().subplots())
     assert ax.lines[1].get_xdata()[0] == pytest.approx(pair[1].tic - pair[0].tic)
     ax.figure.draw_without_rendering()
+
+
+@pytest.mark.parametrize(
+    ("own", "rivals", "relation"),
+    [
+        ("ment", "ment", "boundary"),
+        (None, "ment", "boundary"),
+        ("ment", None, "non-nested"),
+        ("ment", "phd", "non-nested"),
+    ],
+)
+def test_a_boundary_when_the_dispersion_has_a_formula(own, rivals, relation):
+    data = public_data("pscl", "bioChemists")
+    negbin = ms.fit("art ~ kid5 + ment", data, "negbin", dispersion=own)
+    zinb = ms.fit("art ~ kid5 + ment | ment", data, "zinb", dispersion=rivals)
+    assert ms.compare(negbin, zinb, n_simulations=19).relation == relation

@@ -113,6 +113,8 @@ class LinearForm:
 
     designs: Sequence[Array]
     """For each linear predictor, its transposed design matrix."""
+    prefixes: Sequence[str]
+    """For each, what its names begin with, which tells the same predictor in a law and in its limit."""
     offset: Array | None
     """What is added to the first predictor."""
     law: str

@@ -133,3 +133,12 @@ MOST_WEIGHT_DF = 100_000
 """Past these degrees of freedom, the noise in a nested test's weights is ignored. A convention."""
 MOST_LONE_PARAMETERS = 2
 """Each parameter that rests on one cluster overfits it unpenalised. So few cannot make a test reject."""
+
+# The cause that check names. These are conventions.
+
+SIMPLER_CAUSE_SHARE = 0.7
+"""A simpler explanation is preferred if its z is at least this share of the largest."""
+MISSING_TERM_LEVEL = 0.02
+"""Of the score tests, taken together, that look for a missing term."""
+MINOR_GAIN_SHARE = 0.05
+"""A missing term is not the cause if it would gain less than this share of what the right spread would."""

@@ -4,7 +4,7 @@ A way to write the smaller model's parameters as the larger's is proposed, from 
 names. It is accepted only if the two likelihoods then agree in every row.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,11 +113,13 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
 
     spanned = None
     if outer is not None and inner is not None and len(inner.designs) <= len(outer.designs):
+        if inner.law in outer.limits and set(inner.prefixes) <= set(outer.prefixes):
+            places = [outer.prefixes.index(prefix) for prefix in inner.prefixes]
+            if all(_by_designs(rivals, total, places) for total in totals):
+                return Nesting(larger, on_boundary=True)
         for total in totals:
-            if (spanned := _by_designs(rivals, total)) is None:
+            if (spanned := _by_designs(rivals, total, range(len(inner.designs)))) is None:
                 break
-        if spanned is not None and inner.law in outer.limits:
-            return Nesting(larger, on_boundary=True)
 
     theta = _beside_the_estimate(pair, 1 - larger)
     for embedding in proposals():
@@ -129,17 +131,16 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
     return None
 
 
-def _by_designs(rivals: Rivals, total: Total) -> _Embedding | None:
-    """Regress each of the smaller model's designs, and the gap between offsets, on the larger's."""
+def _by_designs(rivals: Rivals, total: Total, places: Sequence[int]) -> _Embedding | None:
+    """Regress the smaller model's designs, and the gap between offsets, on the larger's at these places."""
 
     def cross_products(block: Block) -> tuple[tuple[Array, Array, Array], ...]:
         outer, inner = (_form(rival, block) for rival in rivals)
         gap = np.zeros(len(block))
         gap += (0 if inner.offset is None else inner.offset) - (0 if outer.offset is None else outer.offset)
         targets = [np.vstack([design, gap * (j == 0)]) for j, design in enumerate(inner.designs)]
-        return tuple(
-            (gram(x), x @ z.T, np.vecdot(z, z)) for x, z in zip(outer.designs, targets, strict=False)
-        )
+        designs = [outer.designs[place] for place in places]
+        return tuple((gram(x), x @ z.T, np.vecdot(z, z)) for x, z in zip(designs, targets, strict=True))
 
     large, small = (len(rival.theta) for rival in rivals)
     matrix, shift, row, column = np.zeros((large, small)), np.zeros(large), 0, 0

@@ -10,6 +10,7 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import Cause, Extensions
 from misspec.core.terms import weighted
 from misspec.estimation.estimate import Estimate
+from misspec.inference.calibration import MINOR_GAIN_SHARE, MISSING_TERM_LEVEL, SIMPLER_CAUSE_SHARE
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
 from misspec.inference.misspecification.independent_units import unit_total
 from misspec.inference.misspecification.information import Indicators, rows_per_block
@@ -18,12 +19,6 @@ from misspec.inference.misspecification.results import LEVEL
 
 NEGLIGIBLE_SPREAD = 1e-5
 """An indicator whose spread over simulations is below this is zero whatever the data."""
-SIMPLER_CAUSE_SHARE = 0.7
-"""A simpler explanation is preferred if its z is at least this share of the largest."""
-MISSING_TERM_LEVEL = 0.02
-"""Of the score tests, taken together, that look for a missing term."""
-MINOR_GAIN_SHARE = 0.05
-"""A missing term is not the cause if it would gain less than this share of what the right spread would."""
 
 
 class Findings(NamedTuple):

@@ -238,9 +238,9 @@ class Regression(Model):
         )
 
     def linear_form(self, block: Block) -> LinearForm:
-        # With a formula for its dispersion, a law is not the limit of one that has none.
-        law = " ".join([self.family.name, *self.family.traits.varying])
-        return LinearForm(self.designs(block), block.columns.get("offset"), law, self.family.limiting)
+        family, offset = self.family, block.columns.get("offset")
+        prefixes = [prefix for prefix, _ in family.parts]
+        return LinearForm(self.designs(block), prefixes, offset, family.name, family.limiting)
 
     @property
     def dispersions(self) -> tuple[str, ...]:
