@@ -17,6 +17,7 @@ from misspec.core.arrays import Array
 from misspec.core.optional_jax import float64, is_jax_array
 from misspec.core.pickling import UNPICKLABLE, dumps
 from misspec.core.snapshot import Snapshot
+from misspec.core.tolerances import SAME_OUTPUT
 from misspec.errors import SpecificationError
 
 Function = Callable[..., Any]
@@ -29,8 +30,6 @@ PROBE_ROWS = 200
 """How many rows a probe has. A simulator of 0s and 1s needs many to show a change."""
 REPEATS_BEFORE_REFUSAL = 20
 """How often a probe must give the same new outputs. Random 0s and 1s can agree a few times by chance."""
-SAME_OUTPUT = 1e-10
-"""The relative difference in a probe's outputs that another machine's rounding may explain."""
 CHANGED = (
     "has changed since it was fitted: something that it reads has another value, or differs in this process. "
     "Put that value back, or fit again."

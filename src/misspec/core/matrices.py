@@ -5,11 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from misspec.core.arrays import Array
-
-FLAT = 1e-13
-"""The least eigenvalue of a matrix, scaled to unit diagonal, that is more than rounding."""
-CANCELLED = 1e-9
-"""A sum this small beside its terms has fewer than seven digits left."""
+from misspec.core.tolerances import CANCELLED_SUM, FLAT_EIGENVALUE
 
 
 def unit_scale(matrices: Array) -> Array:
@@ -36,7 +32,9 @@ def is_definite(matrices: Array) -> bool:
 def is_invertible(matrices: Array) -> Array:
     """Which symmetric matrices are finite, and positive definite by more than rounding."""
     scale = unit_scale(matrices)
-    margins = matrices * scale[..., :, None] * scale[..., None, :] - FLAT * np.eye(matrices.shape[-1])
+    margins = matrices * scale[..., :, None] * scale[..., None, :] - FLAT_EIGENVALUE * np.eye(
+        matrices.shape[-1]
+    )
     if is_definite(margins):
         return np.ones(matrices.shape[:-2], dtype=bool)
     is_finite = np.isfinite(margins).all(axis=(-2, -1), keepdims=True)
@@ -51,7 +49,7 @@ def has_cancelled(sandwich: Array, bread: Array, meat: Array) -> bool:
     """
     spread = np.sqrt(np.abs(meat.diagonal(axis1=-2, axis2=-1)))
     terms = (np.abs(bread) @ spread[..., None])[..., 0] ** 2
-    return bool((sandwich.diagonal(axis1=-2, axis2=-1) < CANCELLED * terms).any())
+    return bool((sandwich.diagonal(axis1=-2, axis2=-1) < CANCELLED_SUM * terms).any())
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from misspec.core.matrices import is_definite, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
+from misspec.core.tolerances import CURVATURE_STEP, EXACT_FIT, VANISHING_SCORE
 from misspec.errors import (
     ConvergenceError,
     EstimationError,
@@ -34,12 +35,6 @@ from misspec.estimation.sums import (
 
 SCORE_RANK_ROWS = 10_000
 """If so many rows have scores in every direction, so have all."""
-VANISHING_SCORE = 1e-9
-"""Scores this small in some direction, beside the curvature there, call for a closer look."""
-CURVATURE_STEP = 0.01
-"""How many standard errors to move for that look."""
-EXACT_FIT = 1e-13
-"""Errors of single rows that are this small beside a parameter come from rounding."""
 
 
 def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Reduced | None:

@@ -13,11 +13,10 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.tolerances import FINEST_LOGLIK_UNIT
 
 ORDINARY = 10.0
 """Rows whose log-likelihoods average within this factor of 1 in size have a unit of 1."""
-WIDEST_RANGE = 1e-12
-"""The finest unit beside the typical one. Any finer, and its negligible changes are lost in rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class LoglikUnits:
 
     def finest(self, typical: Array) -> Array:
         """The unit of the rows that count for least, which may be all that some parameter rests on."""
-        return np.clip(self._least, WIDEST_RANGE * typical, typical)
+        return np.clip(self._least, FINEST_LOGLIK_UNIT * typical, typical)
 
     @functools.cached_property
     def _least(self) -> float:

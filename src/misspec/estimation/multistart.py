@@ -14,6 +14,7 @@ from misspec.core.progress import progress
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.threads import in_parallel
+from misspec.core.tolerances import SAME_LOGLIK, SAME_MAXIMUM
 from misspec.errors import EstimationError, LimitError, SpecificationError, listing, suggestion
 from misspec.estimation.bounds import coordinates_of, inside_bounds, is_bounded
 from misspec.estimation.estimate import Estimate, estimate
@@ -29,10 +30,6 @@ SCATTERING_ROWS = 5000
 """How many rows are used to choose the random starts."""
 SPREAD_FACTORS = (1.0, 2.0, 0.5, 3.0)
 """What each parameter's spread is multiplied by, from one random start to the next."""
-SAME_MAXIMUM = 1e-2
-"""Two maxima within this many standard errors are one."""
-SAME_LOGLIK = 1e-6
-"""Two log-likelihoods within this many units are level."""
 
 
 @dataclass(frozen=True, eq=False)

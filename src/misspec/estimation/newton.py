@@ -14,29 +14,26 @@ from typing import NamedTuple
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.matrices import FLAT, unit_scale
+from misspec.core.matrices import unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.tolerances import (
+    FINAL_DECREMENT,
+    FLAT_EIGENVALUE,
+    NEGLIGIBLE_DECREMENT,
+    NOISE_DECREMENT,
+    SETTLED_LOG_DETERMINANT,
+    TRUSTED_DECREMENT,
+    VANISHED_LOGLIK,
+)
 from misspec.estimation.bounds import Coordinates, coordinates_of
 from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.sums import Sums, loglik_sums
 
 MOST_PASSES = 400
 """The most passes over the rows in one search."""
-TOLERANCE = 1e-21
-"""The decrement per row at which to stop. The last Hessian is then right to about 1e-11."""
-ROUNDING = 1e-24
-"""A last step with a smaller one is noise, and is left out so that an exact start stays exact."""
-NEGLIGIBLE = 1e-9
-"""A decrement below this is no gain worth having."""
-TRUSTED = 1e-5
-"""Below this decrement the quadratic model is more exact than a difference of log-likelihoods."""
-SETTLED = 1e-3
-"""A step that changes the Hessian's log-determinant by less has left even its weakest direction in place."""
 DRIFTING_STEPS = 4
 """This many steady steps in a row are a drift."""
-VANISHED = 1e-4
-"""Rows' log-likelihoods this small beside the search's unit need a smaller unit."""
 MOST_RESTARTS = 4
 """Each allows for units a billion times smaller."""
 
@@ -74,7 +71,7 @@ def maximise(
     sample: Sample,
     start: Array,
     members: Array | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float = FINAL_DECREMENT,
     enough: float = 0.0,
     coordinates: Coordinates | None = None,
 ) -> Ascent:
@@ -91,7 +88,7 @@ def maximise(
             if not len(active := np.flatnonzero(search.status == Status.SEARCHING)):
                 break
             search.advance(active)
-        is_noise = (search.decrement < ROUNDING * sample.n_rows * search.unit) & ~search.has_moved
+        is_noise = (search.decrement < NOISE_DECREMENT * sample.n_rows * search.unit) & ~search.has_moved
         worth_taking = (search.status == Status.CONVERGED) & ~is_noise
         theta = search.coordinates.to_theta(search.point + np.where(worth_taking[:, None], search.step, 0.0))
     return Ascent(theta, search.sums, search.status, search.point, search.step, search.unit)
@@ -104,7 +101,7 @@ def search_from(model: Model, sample: Sample, start: Array) -> Ascent:
     """
     first = latest = maximise(model, sample, start[None])
     for _ in range(MOST_RESTARTS):
-        if not latest.sums.magnitude[0] < VANISHED * sample.n_rows * latest.unit[0]:
+        if not latest.sums.magnitude[0] < VANISHED_LOGLIK * sample.n_rows * latest.unit[0]:
             break
         latest = maximise(model, sample, latest.theta)
     return latest if latest.status[0] == Status.CONVERGED else first
@@ -172,7 +169,7 @@ class _Search:
         is_bowl = np.abs(curvature - 1) < 0.01
 
         shortfall = 0.2 * length * decrement - (sums.loglik - self.sums.loglik[active])
-        magnitude, trusted = self.sums.magnitude[active], TRUSTED * self.unit[active]
+        magnitude, trusted = self.sums.magnitude[active], TRUSTED_DECREMENT * self.unit[active]
         is_close = shortfall <= 1e-13 * magnitude + trusted * (decrement < trusted)
         has_overshot = (slope < -0.6) & ~is_bowl
         # A user's log-density may lose many digits to cancellation, and its derivatives far fewer.
@@ -187,7 +184,7 @@ class _Search:
         decrement = np.vecdot(step, gradient)
         ratio = decrement / self.decrement[which]
         steady = (ratio > 0.1) & (ratio < 0.95) & (np.vecdot(step, self.step[which]) > 0)
-        unsettled = np.abs(log_determinant - self.log_determinant[which]) > SETTLED
+        unsettled = np.abs(log_determinant - self.log_determinant[which]) > SETTLED_LOG_DETERMINANT
 
         self.step[which], self.decrement[which] = step, decrement
         self.log_determinant[which] = log_determinant
@@ -196,15 +193,17 @@ class _Search:
         self.length[which] = 1.0 if limits is None else np.minimum((limits / np.abs(step)).min(axis=1), 1.0)
 
         unit = self.unit[which]
-        negligible = decrement < NEGLIGIBLE * unit
+        negligible = decrement < NEGLIGIBLE_DECREMENT * unit
         within_tolerance = (decrement < self.tolerance * self.sample.n_rows * unit) & ~steady
         is_unmoved = decrement <= np.vecdot(np.spacing(point) ** 2, hessian.diagonal(axis1=1, axis2=2))
         at_rounding = (negligible | is_unmoved) & ~(ratio < 0.95)
-        finished = (within_tolerance | at_rounding) & ~(unsettled & (self.tolerance <= TOLERANCE))
-        self.status[which[finished & (curvature > FLAT)]] = Status.CONVERGED
-        self.status[which[(np.abs(curvature) <= FLAT) & (decrement < TRUSTED * unit)]] = Status.FLAT
+        finished = (within_tolerance | at_rounding) & ~(unsettled & (self.tolerance <= FINAL_DECREMENT))
+        self.status[which[finished & (curvature > FLAT_EIGENVALUE)]] = Status.CONVERGED
+        is_flat = (np.abs(curvature) <= FLAT_EIGENVALUE) & (decrement < TRUSTED_DECREMENT * unit)
+        self.status[which[is_flat]] = Status.FLAT
         if (suspect := negligible & (self.steady_steps[which] >= DRIFTING_STEPS)).any():
-            self.status[which[suspect & (decrement < NEGLIGIBLE * self.units.finest(unit))]] = Status.DRIFTING
+            is_drifting = suspect & (decrement < NEGLIGIBLE_DECREMENT * self.units.finest(unit))
+            self.status[which[is_drifting]] = Status.DRIFTING
 
 
 class _Step(NamedTuple):
@@ -229,9 +228,9 @@ def _newton_step(gradient: Array, hessian: Array, unit: Array) -> _Step:
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e100, 1e100))
-    along, sizes = (vectors.mT @ pull)[..., 0], np.maximum(np.abs(values), FLAT)
+    along, sizes = (vectors.mT @ pull)[..., 0], np.maximum(np.abs(values), FLAT_EIGENVALUE)
     moves = along / sizes
-    at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE * unit)
+    at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE_DECREMENT * unit)
     moves[at_saddle, 0] = np.copysign(0.1 * np.sqrt(unit[at_saddle]), along[at_saddle, 0])
     move = (vectors @ moves[..., None])[..., 0] * scale
     return _Step(move, values[:, 0], log_diagonal + np.log(sizes).sum(axis=1))

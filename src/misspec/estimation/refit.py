@@ -9,15 +9,11 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
+from misspec.core.tolerances import LEAST_REFIT_CURVATURE, REFIT_PRECISION
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.gradient_steps import gradient_steps
 from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import total_gradient, total_terms
-
-PRECISION = 1e-5
-"""How close to its maximum each refit gets, in standard errors."""
-WELL_CURVED = 1e-7
-"""The least eigenvalue of a refit's Hessian beside the full fit's. Below it, a maximum is in doubt."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +68,8 @@ def _tolerance(estimate: Estimate) -> float:
     )  # a lone row's dummy has none
     least = dispersions.min(where=has_scores, initial=np.inf)
     typical = estimate.penalty / len(estimate.theta)
-    return PRECISION**2 * min(typical, 100 * least, 1.0)
+    return REFIT_PRECISION**2 * min(typical, 100 * least, 1.0)
 
 
 def _well_curved(estimate: Estimate, hessians: Array) -> Array:
-    return is_invertible(hessians - WELL_CURVED * estimate.hessian)
+    return is_invertible(hessians - LEAST_REFIT_CURVATURE * estimate.hessian)

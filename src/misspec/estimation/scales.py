@@ -10,11 +10,10 @@ from misspec.core.arrays import Array
 from misspec.core.matrices import unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.tolerances import PROPORTIONAL_DERIVATIVES
 
 PROBED_ROWS = 32
 """The summed Hessian has screened all the rows, so a few confirm the proportion."""
-PROPORTIONAL = 1e-5
-"""The relative error within which derivatives, which may be numerical, count as proportional."""
 
 
 def scale_parameters(model: Model, sample: Sample, theta: Array, hessian: Array) -> list[int]:
@@ -22,7 +21,9 @@ def scale_parameters(model: Model, sample: Sample, theta: Array, hessian: Array)
     scale = unit_scale(hessian)
     coupling = np.abs(hessian * np.outer(scale, scale))
     np.fill_diagonal(coupling, 0.0)
-    candidates = np.flatnonzero(coupling.max(axis=0, initial=0.0) < PROPORTIONAL)  # the scores sum to zero
+    candidates = np.flatnonzero(
+        coupling.max(axis=0, initial=0.0) < PROPORTIONAL_DERIVATIVES
+    )  # the scores sum to zero
     if len(theta) < 2 or not len(candidates):
         return []
     terms = model.evaluate(theta[None], sample.thinned(PROBED_ROWS).table)
@@ -34,6 +35,8 @@ def scale_parameters(model: Model, sample: Sample, theta: Array, hessian: Array)
         cross, others = terms.hessian_times(direction[None])[0] * scale[:, None], scores.copy()
         cross[j] = others[j] = 0.0
         fitted = np.vdot(cross, others) ** 2
-        return bool(fitted > (1 - PROPORTIONAL**2) * np.vdot(cross, cross) * np.vdot(others, others))
+        return bool(
+            fitted > (1 - PROPORTIONAL_DERIVATIVES**2) * np.vdot(cross, cross) * np.vdot(others, others)
+        )
 
     return list(filter(is_scale, candidates.tolist()))

@@ -6,9 +6,10 @@ from misspec.core.arrays import Array
 from misspec.core.matrices import scaled_inverse
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.tolerances import FINAL_DECREMENT
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.gradient_steps import MOST_BFGS_STEPS, gradient_steps
-from misspec.estimation.newton import TOLERANCE, Status, maximise
+from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import total_gradient
 
 PILOT_FROM_ROWS = 40_000
@@ -41,7 +42,7 @@ def warm_start(model: Model, sample: Sample, start: Array) -> Array:
     if not by_bfgs:
         return ascent.theta[best]
     inverse = scaled_inverse(ascent.sums.hessian[best] * (sample.nobs / pilot.nobs))
-    tolerance = TOLERANCE * sample.n_rows * ascent.unit[best]
+    tolerance = FINAL_DECREMENT * sample.n_rows * ascent.unit[best]
     theta = ascent.theta[[best]]
     gradient = total_gradient(model, sample, theta)
     (closer,), _ = gradient_steps(model, sample, theta, gradient, inverse[None], tolerance, bfgs=True)

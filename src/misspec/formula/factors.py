@@ -9,6 +9,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.counts import is_whole
+from misspec.core.tolerances import SAME_LEVEL
 from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing, suggestion
 from misspec.formula.dates import as_days, labels_as_days
 from misspec.formula.evaluation import EQUALITIES, Category, State, compared_values, evaluate
@@ -22,8 +23,6 @@ MOST_LEVELS = 5000
 """The limit on the levels of a category."""
 LARGEST = 1e50
 """Past this size, products of a few values overflow."""
-SAME_LEVEL = 2e-15
-"""A number this close, in proportion, to a decimal of 12 digits is that level, as 0.1 * 3 is 0.3."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import LEAST_JUMP
 from misspec.formula.dates import as_days
 from misspec.formula.evaluation import (
     COMPARISONS,
@@ -24,9 +25,6 @@ from misspec.formula.evaluation import (
 )
 from misspec.formula.expression import Call, Constant, Factor, Lookup, Node, columns_in
 from misspec.io.table import Columns
-
-JUMP = 1e-9
-"""Limits from the two sides that differ by this share of their size are not the same but for rounding."""
 
 
 class Dual(NamedTuple):
@@ -201,8 +199,8 @@ def slope_of(factor: Factor, name: str, columns: Columns, state: State) -> Array
         )
         if not may_jump(factor.node, name, state):
             return np.broadcast_to(slope, before.shape)
-        rounding = JUMP * (np.abs(before) + np.abs(after) + np.abs(slope.T * x.T).T)
-        return np.where(np.abs(after - before) > rounding + JUMP**2, np.nan, slope)
+        rounding = LEAST_JUMP * (np.abs(before) + np.abs(after) + np.abs(slope.T * x.T).T)
+        return np.where(np.abs(after - before) > rounding + LEAST_JUMP**2, np.nan, slope)
 
 
 def _dual(node: Node, name: str, seed: Dual, columns: Columns, state: State) -> Dual:

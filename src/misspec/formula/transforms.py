@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import EXHAUSTED_POLYNOMIAL
 from misspec.formula.dates import as_days
 from misspec.formula.evaluation import State, as_numbers, evaluate, explained, value_of
 from misspec.formula.expression import Call, Factor, Node, columns_in
@@ -24,8 +25,6 @@ TableTotal = Callable[[Callable[[Columns, Array | None], Any]], Any]
 
 TRIAL_ROWS = 1000
 """How many rows to evaluate apart from the rest, to see whether an expression depends on the rest."""
-EXHAUSTED = 1e-20
-"""An orthogonal polynomial whose squares shrink by this factor, in units of the variance, is rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +98,7 @@ def poly(total: Total, degree: int = 1, raw: bool = False) -> Polynomials:
         shifts.append(moment / square)
         ratios.append(square / squares[-1] if k else 0.0)
         squares.append(square)
-        if k and ratios[k] <= EXHAUSTED * ratios[1]:
+        if k and ratios[k] <= EXHAUSTED_POLYNOMIAL * ratios[1]:
             raise ValueError(f"it has only {k} different value{'s' * (k > 1)}, so the degree must be lower")
     return Polynomials(tuple(shifts[:-1]), tuple(ratios[:-1]), np.sqrt(squares[1:]))
 

@@ -11,11 +11,11 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.sampling import Sampling
+from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
 from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.degrees_of_freedom import welch_df
-from misspec.inference.covariance.estimators import NO_VARIATION, Covariance, lone_shares, variances
-from misspec.inference.covariance.jackknife import FULL_LEVERAGE
+from misspec.inference.covariance.estimators import Covariance, lone_shares, variances
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Plottable
 

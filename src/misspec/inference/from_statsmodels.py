@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from misspec.core.tolerances import NOTICEABLE_GAIN
 from misspec.errors import EstimationError, SpecificationError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.sums import total_loglik
@@ -15,8 +16,6 @@ from misspec.models.statsmodels.binding import Conversion, convert
 from misspec.models.statsmodels.clusters import given_clusters, kept_clusters
 from misspec.models.statsmodels.rows import FittedRows
 
-NOTICEABLE_GAIN = 1e-3
-"""In log-likelihood: the estimates move by about 0.05 standard errors."""
 INDEPENDENT = ("nonrobust", "hc0", "hc1", "hc2", "hc3", "fixed scale", "fixed_scale")
 """statsmodels' covariance types for independent rows, in lower case."""
 CLUSTERED = ("cluster", "cluster-crv3", "cluster-jk")

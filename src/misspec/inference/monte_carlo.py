@@ -16,11 +16,9 @@ from misspec.core.arrays import Array, Seed
 from misspec.core.progress import progress
 from misspec.core.resampling import over_batches, seed_sequence
 from misspec.core.sample import Sample
+from misspec.core.tolerances import TIED_STATISTICS
 from misspec.errors import InferenceError
 from misspec.inference import calibration
-
-TIED = 1e-7
-"""Statistics that differ by less than this share are equal."""
 
 
 @dataclass(eq=False)
@@ -80,4 +78,4 @@ def seed_and_children(rng: Seed) -> Iterator[np.random.SeedSequence]:
 
 def rank_pvalue(statistics: Array) -> float:
     """The share of all the data sets whose statistic is at least the first one's."""
-    return float(np.mean(statistics >= statistics[0] - TIED * abs(statistics[0])))
+    return float(np.mean(statistics >= statistics[0] - TIED_STATISTICS * abs(statistics[0])))

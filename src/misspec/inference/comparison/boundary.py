@@ -12,6 +12,7 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.sample import Sample
+from misspec.core.tolerances import RATIO_PRECISION
 from misspec.core.units import Units
 from misspec.errors import InferenceError
 from misspec.estimation.newton import maximise
@@ -22,9 +23,6 @@ from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import SimulatedTest
 from misspec.inference.comparison.rivals import Rival
 from misspec.inference.monte_carlo import Replicates, rank_pvalue, seed_and_children
-
-RATIO_PRECISION = 1e-3
-"""Each refit's log-likelihood is found to within this share of the observed ratio."""
 
 
 def boundary_test(

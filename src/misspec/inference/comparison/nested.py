@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.errors import InferenceError, spelt
 from misspec.inference import calibration, wchi2
 from misspec.inference.comparison.moments import Moments
@@ -13,7 +14,6 @@ from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import RatioTest
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.hac import HAC
-from misspec.inference.covariance.jackknife import FULL_LEVERAGE
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue
 

@@ -15,14 +15,12 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import HasLinearPredictors, HasSettings, LinearForm
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
+from misspec.core.tolerances import IN_SPAN
 from misspec.errors import SpecificationError, listing
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Rival, Rivals, differences_and_scores, rows_for
 from misspec.inference.hypotheses.quantities import restrictions
 from misspec.inference.hypotheses.wald import independent_rows
-
-IN_SPAN = 1e-11
-"""The share of a column's sum of squares that may lie outside a span by rounding."""
 
 Total = Callable[[Callable[[Block], Any]], Any]
 

@@ -6,14 +6,13 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.tolerances import TOTAL_TOLERANCE
 from misspec.inference.comparison.rivals import Rival
 
 CHECKED_ROWS = 5
 """How many rows' probabilities are added up."""
 MOST_SUMMED_VALUES = 2000
 """The most whole values to sum over. A wider range is integrated."""
-TOTAL_TOLERANCE = {True: 1e-3, False: 0.02}
-"""How far from 1 a sum of masses, and a quadrature of a density, may be."""
 
 
 @dataclass(frozen=True, eq=False)

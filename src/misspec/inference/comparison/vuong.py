@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.tolerances import LOGLIK_ROUNDING
 from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice, spelt
 from misspec.inference import calibration, wchi2
 from misspec.inference.choices import COMPARISON_METHODS
@@ -34,8 +35,6 @@ MOST_SIMULATIONS = 1_000_000
 """The most that a user may ask for."""
 LEAST_ALPHA = 10 / calibration.SHI_DRAWS
 """Ten draws must lie beyond the critical value of Shi's test."""
-LOGLIK_ROUNDING = 1e-7
-"""Log-likelihoods of one observation that differ by less than this are the same."""
 
 
 def compare(

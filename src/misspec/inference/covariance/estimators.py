@@ -11,6 +11,7 @@ from misspec.core.blocks import Block, product
 from misspec.core.matrices import is_definite, scaled_inverse, unit_scale
 from misspec.core.products import gram
 from misspec.core.terms import weighted
+from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
 from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.score_products import sandwiches
@@ -18,13 +19,11 @@ from misspec.estimation.sums import score_weights
 from misspec.inference.choices import COVARIANCES
 from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, residual_df
 from misspec.inference.covariance.hac import HAC, long_run_sum
-from misspec.inference.covariance.jackknife import FULL_LEVERAGE, jackknife
+from misspec.inference.covariance.jackknife import jackknife
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
 FEW_CLUSTERS = 15
 """With fewer, a note warns that the errors are rough."""
-NO_VARIATION = 1e-14
-"""A variance below this share of the classical one, in the log-likelihood's units, is rounding."""
 
 
 @dataclass(frozen=True, eq=False)

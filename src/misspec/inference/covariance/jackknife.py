@@ -12,14 +12,13 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import has_cancelled
 from misspec.core.products import gram
 from misspec.core.terms import inflate, leverages_of
+from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import HIGH_LEVERAGE, MOST_NONCONCAVE_LEVERAGE
 
 UNIT_HESSIAN_CELLS = 2**21
 """How many entries of the units' own Hessians to hold at once, so that they fit in the cache."""
-FULL_LEVERAGE = 1e-8
-"""Within this of leverage 1, the unit is all that informs a direction."""
 
 
 class Jackknife(NamedTuple):

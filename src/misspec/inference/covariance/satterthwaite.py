@@ -14,6 +14,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.terms import leverages_of, weighted
+from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import (
@@ -23,12 +24,7 @@ from misspec.inference.calibration import (
     NEGLIGIBLE_DF_NOISE,
     SATTERTHWAITE_DF_FACTOR,
 )
-from misspec.inference.covariance.jackknife import (
-    FULL_LEVERAGE,
-    UNIT_HESSIAN_CELLS,
-    cluster_block_rows,
-    gains,
-)
+from misspec.inference.covariance.jackknife import UNIT_HESSIAN_CELLS, cluster_block_rows, gains
 
 
 class _Leverages(NamedTuple):

@@ -10,9 +10,9 @@ from scipy.special import expit, logit
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
 from misspec.inference.covariance.estimators import lone_shares, variances
-from misspec.inference.covariance.jackknife import FULL_LEVERAGE
 from misspec.inference.effects.contrasts import chosen_effects
 from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted

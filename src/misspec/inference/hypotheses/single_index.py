@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import CURVE_AGREEMENT, CURVE_ROUNDING
 from misspec.inference.estimates import Estimates
 from misspec.inference.hypotheses.quantities import Quantities, classical_errors
 
@@ -22,10 +23,6 @@ APPROACH = 1 - np.array([1, 0.75, 0.5, 0.25, 0.1, 1e-3, 1e-5, 1e-7, 0])
 """The places at which it is looked at on the way to the contrast's zero, where a log or a ratio ends."""
 DOUBLINGS = np.append(0, 2.0 ** np.arange(-60, 61))
 """The multiples of a first guess at which a value is sought."""
-AGREEMENT = 1e-7
-"""Values that differ by this share of a move are the same, up to the error of a numerical gradient."""
-ROUNDING = 1e-13
-"""So are values that differ by this share of themselves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +60,13 @@ class Curve:
         start, (near, nearer, nearest, end) = values[0], values[-4:]
         with np.errstate(invalid="ignore"):
             rises = np.diff(values[:-1]) * np.sign(-self.estimate)
-        is_flat = near == nearest and abs(near - start) > AGREEMENT * abs(start)  # as max(b, 1) is below 1
-        if is_flat or not (rises >= -ROUNDING * abs(start)).all():
+        is_flat = near == nearest and abs(near - start) > CURVE_AGREEMENT * abs(
+            start
+        )  # as max(b, 1) is below 1
+        if is_flat or not (rises >= -CURVE_ROUNDING * abs(start)).all():
             return None
         # Rounding can miss the zero itself, so a pole or a root there is told from the approach.
-        if (last_step := abs(nearest - nearer)) > 0.5 * abs(nearer - near) + ROUNDING * abs(near):
+        if (last_step := abs(nearest - nearer)) > 0.5 * abs(nearer - near) + CURVE_ROUNDING * abs(near):
             return float(np.sign(nearest - nearer) * np.inf)
         limit = float(f"{end if np.isfinite(end) else nearest:.12g}")
         return 0.0 if abs(limit) < 0.2 * last_step else limit
@@ -94,7 +93,7 @@ class Curve:
             found.append(values[best])
             low, high = changes[max(best - 1, 0)], changes[min(best + 1, len(SHARES) - 1)]
         early, late = found[ZOOMS // 2] - found[0], found[-1] - found[ZOOMS // 2]
-        return np.inf if late > 0.1 * early + AGREEMENT * abs(found[0]) else float(max(found))
+        return np.inf if late > 0.1 * early + CURVE_AGREEMENT * abs(found[0]) else float(max(found))
 
     @np.errstate(all="ignore")
     def change_to(self, target: float) -> float | None:
@@ -103,7 +102,7 @@ class Curve:
             return change
         gap = self(np.zeros(1))[0] - target
         away = self(gap * DOUBLINGS) * np.sign(gap)
-        falls = np.diff(away) < -AGREEMENT * np.abs(away[1:])
+        falls = np.diff(away) < -CURVE_AGREEMENT * np.abs(away[1:])
         if not falls.any():
             return None
         past = gap * DOUBLINGS[1:][falls][:1]
@@ -118,20 +117,22 @@ class Curve:
         for zoom in range(ZOOMS + 3):
             left = (self(changes) - target) * np.sign(gap)
             # A step that seems to turn back may have passed the value, and then a pole or a peak.
-            stops = ~(left > 0) | (np.diff(left, prepend=left[0]) > ROUNDING * abs(target) + AGREEMENT * left)
+            stops = ~(left > 0) | (
+                np.diff(left, prepend=left[0]) > CURVE_ROUNDING * abs(target) + CURVE_AGREEMENT * left
+            )
             stop = int(np.argmax(stops if stops.any() else -left))
             if zoom == 0 and not (stops & (left != 0)).any():
                 return None  # never reached, or only as exp underflows to 0
             before, change = changes[max(stop - 2, 0)], changes[stop]
             changes = before + (change - before) * SHARES
-        return float(change) if (left <= 10 * AGREEMENT * abs(gap)).any() else None
+        return float(change) if (left <= 10 * CURVE_AGREEMENT * abs(gap)).any() else None
 
     def is_straight(self, scale: float) -> bool:
         """Looked at from afar too, since exp(b) is nearly straight across the interval of a tiny b."""
         steps = np.outer([-1, 1], scale * 10.0 ** np.arange(0, 19, 6)).ravel()
         here, near, far = np.split(self(np.concatenate([[0], steps, 2 * steps])), [1, 1 + len(steps)])
         bend = np.abs(far - 2 * near + here)
-        return bool((bend < AGREEMENT * np.abs(near - here) + ROUNDING * np.abs(here)).all())
+        return bool((bend < CURVE_AGREEMENT * np.abs(near - here) + CURVE_ROUNDING * np.abs(here)).all())
 
 
 def curves_of(fit: Estimates, found: Quantities) -> dict[int, Curve]:
@@ -150,8 +151,8 @@ def curves_of(fit: Estimates, found: Quantities) -> dict[int, Curve]:
         curve = Curve(found.at, place, fit.values, contrast, int(np.argmax(np.abs(contrast) * sizes)))
         on_curve, scale = curve(moves @ contrast), np.abs(contrast) @ sizes
         with np.errstate(all="ignore"):
-            rounding = ROUNDING * abs(value) * reach[:, 0] / reach.min()
-            tolerance = AGREEMENT * (scale + np.abs(moved - value)) + rounding
+            rounding = CURVE_ROUNDING * abs(value) * reach[:, 0] / reach.min()
+            tolerance = CURVE_AGREEMENT * (scale + np.abs(moved - value)) + rounding
             agrees = np.abs(on_curve - moved) <= tolerance
             is_undefined = ~np.isfinite(on_curve) & ~np.isfinite(moved)
             if not (agrees.any() and (agrees | is_undefined).all()) or curve.is_straight(scale):

@@ -12,13 +12,11 @@ from misspec.core.matrices import scaled_inverse
 from misspec.core.products import gram
 from misspec.core.quadratic_forms import Pairs
 from misspec.core.sample import Sample
+from misspec.core.tolerances import INDICATOR_RIDGE
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import simulated
 from misspec.inference import calibration
 from misspec.inference.misspecification.information import Information, rows_per_block
-
-RIDGE = 1e-12
-"""It leaves redundant entries of D, which are zero, with no say and no degree of freedom."""
 
 
 def can_studentise(estimate: Estimate) -> bool:
@@ -52,7 +50,9 @@ class Studentised:
         entries = (root.T @ (sums.b - sums.a) @ root)[:, pairs.left, pairs.right]
         entries -= (regression @ sums.gradient[..., None])[..., 0]
         sizes = mm.diagonal(axis1=1, axis2=2)
-        ridge = RIDGE * (sizes + 0.01 * np.median(sizes[:, pairs.left == pairs.right], axis=1, keepdims=True))
+        ridge = INDICATOR_RIDGE * (
+            sizes + 0.01 * np.median(sizes[:, pairs.left == pairs.right], axis=1, keepdims=True)
+        )
         variance = mm - regression @ mg.swapaxes(1, 2) + ridge[..., None] * np.eye(len(pairs))
         contrasts = _contrasts(model.n_mean_coefficients, pairs, theta, sums)
         return cls(pairs, entries, variance, ridge, regression, contrasts)

@@ -9,6 +9,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Cause, Extensions
 from misspec.core.terms import weighted
+from misspec.core.tolerances import NEGLIGIBLE_SPREAD
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import MINOR_GAIN_SHARE, MISSING_TERM_LEVEL, SIMPLER_CAUSE_SHARE
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
@@ -16,9 +17,6 @@ from misspec.inference.misspecification.independent_units import unit_total
 from misspec.inference.misspecification.information import Indicators, rows_per_block
 from misspec.inference.misspecification.multipliers import Evidence
 from misspec.inference.misspecification.results import LEVEL
-
-NEGLIGIBLE_SPREAD = 1e-5
-"""An indicator whose spread over simulations is below this is zero whatever the data."""
 
 
 class Findings(NamedTuple):

@@ -12,6 +12,7 @@ from scipy import special
 from misspec.core.arrays import Array, Seed
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
+from misspec.core.tolerances import SATURATED
 from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
@@ -34,9 +35,6 @@ from misspec.inference.misspecification.results import (
     tested_estimate,
 )
 from misspec.inference.monte_carlo import rank_pvalue
-
-SATURATED = 1e-7
-"""If no entry of B - A is larger, where A = I, they are equal whatever the data."""
 
 Component = tuple[float, float, float]
 """A statistic, its degrees of freedom (NaN if it has none) and its own p-value."""

@@ -10,16 +10,13 @@ from misspec.core.matrices import Triangle
 from misspec.core.quadratic_forms import Matrices
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
+from misspec.core.tolerances import LINEARITY_STEP, NEGLIGIBLE_COMPONENT
 from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.statistic import Hypothesis
 
-NEGLIGIBLE_COMPONENT = 1e-8
-"""A singular value or a departure below this share of its scale is rounding."""
 RANK_TRIAL_ROWS = 20_000
 """How many rows are tried first, as they nearly always show that no component is redundant."""
-LINEARITY_STEP = 1e-5
-"""The share of the way from A to B over which s must be linear."""
 
 
 def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, bool] | None:

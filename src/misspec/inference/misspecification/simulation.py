@@ -10,12 +10,13 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import cannot_simulate, simulator_of
 from misspec.core.sample import Sample
+from misspec.core.tolerances import TIED_STATISTICS
 from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.inference import calibration
-from misspec.inference.monte_carlo import TIED, Replicates, children
+from misspec.inference.monte_carlo import Replicates, children
 
 Measure = Callable[[Sample, Array, np.random.Generator], Array]
 """Gives statistics of shape (R, m) from a batch of data sets and their estimates."""
@@ -120,7 +121,7 @@ def upper_shares(statistics: Array) -> Array:
     """For each entry, the share of its column that is at least as large."""
     ordered = np.sort(statistics, axis=0).T
     below = [
-        np.searchsorted(column, own - TIED * np.abs(own))
+        np.searchsorted(column, own - TIED_STATISTICS * np.abs(own))
         for column, own in zip(ordered, statistics.T, strict=True)
     ]
     return 1 - np.column_stack(below) / len(statistics)

@@ -8,19 +8,13 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import BROKEN_RELATION, LEAST_NULL_WEIGHT, ZERO_RELATION_WEIGHT
 from misspec.errors import IdentificationError, InferenceError, listing, row_listing
 from misspec.formula.design import Design
 from misspec.formula.expression import Factor
 from misspec.formula.parser import MOST_COLUMNS
 from misspec.io.table import Columns
 from misspec.models.regression.standardise import NullSpace
-
-INVOLVED = 1e-6
-"""A column whose weight in the null space is below this takes no part in it."""
-ZERO_WEIGHT = 1e-10
-"""A weight below this, in a relation between columns of one size, is zero."""
-BROKEN = 1e-7
-"""A row breaks a relation if it misses by this share of the sizes in it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +50,7 @@ class Redundancy:
 
     def _require_related(self, matrix: Array, least_size: float, positions: Array, asked: str) -> None:
         sizes = least_size + np.abs(matrix) @ np.abs(self.relations)
-        is_broken = np.abs(matrix @ self.relations) > BROKEN * sizes
+        is_broken = np.abs(matrix @ self.relations) > BROKEN_RELATION * sizes
         if is_broken.any():
             needed = [self.dropped[j] for j in np.flatnonzero(is_broken.any(axis=0))]
             rows = positions[is_broken.any(axis=1)]
@@ -71,7 +65,7 @@ def without_redundant_columns(design: Design, null: NullSpace, part: int) -> tup
     _refuse_spanned_terms(design, null.vectors)
     dropped = _last_independent_rows(null.vectors)
     scaled = np.linalg.solve(null.vectors[dropped].T, null.vectors.T).T
-    relations = null.basis @ np.where(np.abs(scaled) < ZERO_WEIGHT, 0.0, scaled)
+    relations = null.basis @ np.where(np.abs(scaled) < ZERO_RELATION_WEIGHT, 0.0, scaled)
     involved = np.flatnonzero(relations.any(axis=1))
     names = tuple(design.names[place] for place in dropped)
     kept = np.setdiff1d(np.arange(len(design.names)), dropped)
@@ -84,7 +78,7 @@ def cells_moved(design: Design, basis: Array, directions: Array) -> list[str]:
     Where the likelihood is flat in those directions, these are the cells that it has no rows for.
     """
     changes = basis @ directions
-    places = np.flatnonzero(np.abs(changes).max(axis=1) > INVOLVED * np.linalg.norm(basis, axis=1))
+    places = np.flatnonzero(np.abs(changes).max(axis=1) > LEAST_NULL_WEIGHT * np.linalg.norm(basis, axis=1))
     moved = design.only(places)
     factors = {coding.factor for coding in moved.codings}
     levels = {coding.factor: coding.levels for coding in design.codings if coding.factor in factors}
@@ -106,11 +100,11 @@ def cells_moved(design: Design, basis: Array, directions: Array) -> list[str]:
 def _last_independent_rows(vectors: Array) -> list[int]:
     chosen: list[int] = []
     span = np.zeros((vectors.shape[1], vectors.shape[1]))
-    for place in np.flatnonzero(np.linalg.norm(vectors, axis=1) > INVOLVED)[::-1]:
+    for place in np.flatnonzero(np.linalg.norm(vectors, axis=1) > LEAST_NULL_WEIGHT)[::-1]:
         rest, found = vectors[place], span[: len(chosen)]
         for _ in range(2):  # once is not enough to keep the span orthogonal
             rest = rest - (found @ rest) @ found
-        if (size := np.linalg.norm(rest)) > INVOLVED:
+        if (size := np.linalg.norm(rest)) > LEAST_NULL_WEIGHT:
             span[len(chosen)] = rest / size
             chosen.append(int(place))
     return chosen[::-1]
@@ -118,13 +112,13 @@ def _last_independent_rows(vectors: Array) -> list[int]:
 
 def _refuse_spanned_terms(design: Design, vectors: Array) -> None:
     """The interactions of a term do not count against it, since they would take its place if it went."""
-    is_involved = np.linalg.norm(vectors, axis=1) > INVOLVED
+    is_involved = np.linalg.norm(vectors, axis=1) > LEAST_NULL_WEIGHT
     places: dict[frozenset[Factor], list[int]] = defaultdict(list)
     for place, recipe in enumerate(design.recipes):
         places[frozenset(recipe.term)].append(place)
 
     def rank(rows: list[int]) -> int:
-        return int(np.linalg.matrix_rank(vectors[rows], tol=INVOLVED)) if rows else 0
+        return int(np.linalg.matrix_rank(vectors[rows], tol=LEAST_NULL_WEIGHT)) if rows else 0
 
     for term, own in reversed(places.items()):
         if term and is_involved[own].all():
@@ -136,7 +130,7 @@ def _refuse_spanned_terms(design: Design, vectors: Array) -> None:
 
 
 def _spanned(design: Design, vectors: Array, own: list[int]) -> IdentificationError:
-    places = np.flatnonzero(np.linalg.norm(vectors @ vectors[own].T, axis=1) > INVOLVED**1.5)
+    places = np.flatnonzero(np.linalg.norm(vectors @ vectors[own].T, axis=1) > LEAST_NULL_WEIGHT**1.5)
     culprits = [design.names[place] for place in places if design.recipes[place].codings]
     if set(places) <= set(own):
         how = "constant, and so collinear with the intercept" if design.has_intercept else "zero"

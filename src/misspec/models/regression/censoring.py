@@ -5,6 +5,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
+from misspec.core.tolerances import LIMIT_ROUNDING
 from misspec.errors import DataError
 from misspec.models.families.family import Family
 
@@ -18,8 +19,6 @@ FEWEST_IN_HEAP = 5
 """Fewer values in one place can be chance."""
 HEAP_RATIO = 4
 """A heap has at least this many times the rows that come next."""
-ROUNDING = 1e-12
-"""A value within this share of the limit was meant to be at it."""
 
 
 def censoring_notes(family: Family, response: str, sample: Sample) -> list[str]:
@@ -51,7 +50,7 @@ def _refuse_missed_limit(response: str, block: Block, side: str, limit: float) -
     following = within[np.searchsorted(distances, FURTHER * distances, "right") - 1] - within
     is_near = distances <= NEAR * np.abs(y - np.median(y)).mean()
     is_heap = is_near & (within >= np.maximum(HEAP_RATIO * following, FEWEST_IN_HEAP))
-    is_heap |= distances <= ROUNDING * abs(limit)
+    is_heap |= distances <= LIMIT_ROUNDING * abs(limit)
     is_heap[0] |= is_inside.all() and counts[0] >= max(HEAP_RATIO * counts[1], FEWEST_IN_HEAP)
     if is_heap.any():
         value = float(y[is_inside][places.argmin()])

@@ -12,18 +12,13 @@ from misspec.core.dummies import Coded
 from misspec.core.matrices import Triangle, is_definite
 from misspec.core.products import cross_product, gram
 from misspec.core.sample import Sample
+from misspec.core.tolerances import COLLINEAR, NEARLY_COLLINEAR, WELL_CONDITIONED
 from misspec.errors import LimitError
 from misspec.formula.design import Design, stored_design
 from misspec.formula.factors import LARGEST
 
 CONDITIONING_ROWS = 2000
 """How many rows to try first. They settle most designs."""
-WELL_CONDITIONED = 1e-5
-"""The least eigenvalue, of cross-products scaled to a unit diagonal, that needs no rotation."""
-SUSPECT = 1e-3
-"""Directions with an eigenvalue below this are measured again, since cross-products lose half the digits."""
-COLLINEAR = 1e-11
-"""Columns are collinear when a combination of them is this small beside their size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +141,8 @@ def _null_space(
     is_zero = np.diag(products) == 0
     size = np.sqrt(np.where(is_zero, 1.0, np.diag(products)))
     values, vectors = np.linalg.eigh((products / np.outer(size, size))[np.ix_(~is_zero, ~is_zero)])
-    suspects = np.zeros((np.count_nonzero(values < SUSPECT), len(size)))
-    suspects[:, ~is_zero] = vectors[:, values < SUSPECT].T
+    suspects = np.zeros((np.count_nonzero(values < NEARLY_COLLINEAR), len(size)))
+    suspects[:, ~is_zero] = vectors[:, values < NEARLY_COLLINEAR].T
     if len(suspects):
         _, singular, turn = np.linalg.svd(triangle_of(lambda x: (suspects / size) @ x))
         directions = turn @ suspects

@@ -13,6 +13,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.tolerances import CONVERSION_AGREEMENT, RECOMPUTED_ROUNDING
 from misspec.errors import MisspecError, SpecificationError
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
@@ -20,11 +21,9 @@ from misspec.models.regression import FormulaModel
 from misspec.models.specification import Bound
 from misspec.models.statsmodels.clusters import Ids
 from misspec.models.statsmodels.numerical import NumericalModel
-from misspec.models.statsmodels.rows import ROUNDING, FittedRows, column_holding, is_same
+from misspec.models.statsmodels.rows import FittedRows, column_holding, is_same
 from misspec.models.statsmodels.translation import Translation, plain_names, translate
 
-AGREEMENT = 1e-6
-"""The relative gap that is allowed between the two log-likelihoods."""
 BY_COLUMN = (
     "The formula does not give the same design here, or its data have changed since the fit. So in "
     "predictions and effects, each column of statsmodels' design is a variable of its own."
@@ -154,8 +153,8 @@ def _offset(model: Any, data: pd.DataFrame) -> str | None:
     for role in ("offset", "exposure"):  # statsmodels keeps the log of an exposure
         if np.any(values := getattr(model, role, 0.0)):
             values = np.broadcast_to(values, len(data))
-            if role == "exposure" or column_holding(data, np.exp(values), ROUNDING) is not None:
-                terms.append(f"log({_quoted(_column_for(data, role, np.exp(values), ROUNDING))})")
+            if role == "exposure" or column_holding(data, np.exp(values), RECOMPUTED_ROUNDING) is not None:
+                terms.append(f"log({_quoted(_column_for(data, role, np.exp(values), RECOMPUTED_ROUNDING))})")
             else:
                 terms.append(_quoted(_column_for(data, role, values)))
     return " + ".join(terms) or None
@@ -198,7 +197,7 @@ def _require_agreement(bound: Bound, theta: Array, expected: Array) -> None:
         return np.abs(loglik - expected[block.rows]).sum(), np.abs(expected[block.rows]).sum()
 
     difference, size = bound.sample.total(gap, bound.model.hints.rows_for(1))
-    if not difference <= AGREEMENT * (size + bound.sample.n_rows):
+    if not difference <= CONVERSION_AGREEMENT * (size + bound.sample.n_rows):
         raise _disagreement()
 
 
@@ -226,7 +225,7 @@ def _as_numerical_model(result: Any, fitted: FittedRows, clusters: Ids) -> Conve
         )
     with warnings.catch_warnings(action="ignore"):
         reported = result.llf
-    if not abs(each.sum() - reported) <= AGREEMENT * np.abs(each).sum():
+    if not abs(each.sum() - reported) <= CONVERSION_AGREEMENT * np.abs(each).sum():
         raise _disagreement()
     names = tuple(map(str, getattr(result.params, "index", model.exog_names or ())))
     names = names if len(set(names)) == len(params) else tuple(f"par{j}" for j in range(len(params)))

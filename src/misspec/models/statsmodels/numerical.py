@@ -16,16 +16,11 @@ from misspec.core.differences import central_difference
 from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms
+from misspec.core.tolerances import DIFFERENCE_STEP, FLAT_NUMERICAL_EIGENVALUE, THIRD_DIFFERENCE_STEP
 from misspec.errors import IdentificationError, LimitError, listing
 
-STEP = 1e-3
-"""The step in theta for scores and Hessians. The basis makes it suit every direction."""
-THIRD_STEP = 1e-2
-"""The step for differences of Hessians, which have more rounding error."""
 MOST_HESSIAN_CELLS = 200_000_000
 """The limit on rows times parameters squared, since every row's Hessian is held."""
-FLAT = 1e-14
-"""The least eigenvalue of the scores' correlations that is more than the error of their differences."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,8 +80,10 @@ class NumericalModel(Model):
         at, theta = self._on(rows), self.start(None)
         centre, scales = at(theta), []
         for axis in np.eye(len(self.names)):
-            up, down = (at(theta + sign * STEP * axis) for sign in (1, -1))
-            effect = ((up - down) / (2 * STEP)) ** 2 + np.abs(up + down - 2 * centre) / STEP**2
+            up, down = (at(theta + sign * DIFFERENCE_STEP * axis) for sign in (1, -1))
+            effect = ((up - down) / (2 * DIFFERENCE_STEP)) ** 2 + np.abs(
+                up + down - 2 * centre
+            ) / DIFFERENCE_STEP**2
             size = max(effect.mean(), effect.max() / 100)
             scales.append(1e-3 if not np.isfinite(size) else 1e6 if size < 1e-12 else size**-0.5)
         return np.array(scales)
@@ -98,7 +95,9 @@ class NumericalModel(Model):
             return np.eye(len(self.names))
         values, vectors = np.linalg.eigh(terms.outer()[0] / len(rows))
         curvatures = np.abs(np.sum(vectors * (hessian @ vectors), axis=0))
-        if (flat := (values < FLAT * values[-1]) & (curvatures < 1e-4 / len(rows) ** 0.5)).any():
+        if (
+            flat := (values < FLAT_NUMERICAL_EIGENVALUE * values[-1]) & (curvatures < 1e-4 / len(rows) ** 0.5)
+        ).any():
             involved = np.abs(vectors[:, flat]).max(axis=1) > 0.01
             raise IdentificationError(
                 f"The model is not identified: the likelihood is flat in "
@@ -138,25 +137,27 @@ class NumericalModel(Model):
     def _derivatives(self, theta: Array, block: Block, order: int) -> list[Array]:
         """Central differences: of fourth order for the scores, and of second order for H_i."""
         at = self._on(block)
-        centre, steps = at(theta), STEP * np.eye(len(theta))
+        centre, steps = at(theta), DIFFERENCE_STEP * np.eye(len(theta))
         if order == 0:
             return [centre]
         moved = functools.cache(lambda n: np.stack([at(theta + n * step) for step in steps]))
-        scores = central_difference(moved, STEP)
+        scores = central_difference(moved, DIFFERENCE_STEP)
         if order == 1:
             return [centre, scores]
         bends = moved(1) + moved(-1) - 2 * centre
         hessians = np.empty((len(theta), *scores.shape))
-        np.einsum("jjn->jn", hessians)[:] = -bends / STEP**2
+        np.einsum("jjn->jn", hessians)[:] = -bends / DIFFERENCE_STEP**2
         for j, m in itertools.combinations(range(len(theta)), 2):
             both = sum(at(theta + sign * (steps[j] + steps[m])) - centre for sign in (1, -1))
-            hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / (2 * STEP**2)
+            hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / (2 * DIFFERENCE_STEP**2)
         return [centre, scores, hessians]
 
     def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
         def along(step: Array) -> Array:
             return central_difference(
-                lambda n: self.evaluate(theta + n * step, block).hessian(weights), THIRD_STEP, order=2
+                lambda n: self.evaluate(theta + n * step, block).hessian(weights),
+                THIRD_DIFFERENCE_STEP,
+                order=2,
             )
 
-        return np.stack([along(step) for step in THIRD_STEP * np.eye(theta.shape[1])], axis=-1)
+        return np.stack([along(step) for step in THIRD_DIFFERENCE_STEP * np.eye(theta.shape[1])], axis=-1)

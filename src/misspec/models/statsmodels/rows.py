@@ -12,9 +12,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-
-ROUNDING = 1e-12
-"""The relative gap between two computations of the same number."""
+from misspec.core.tolerances import RECOMPUTED_ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,13 +130,15 @@ def _are_fitted_rows(rows: pd.DataFrame, own: dict[str, Array], data: Any) -> bo
         return True  # the usual case, which needs no design
     today |= _design(rows, data)
     varying = [name for name in today if name in own and (own[name] != own[name][0]).any()]
-    intact = [name for name in varying if is_same(today[name], own[name], ROUNDING)]
+    intact = [name for name in varying if is_same(today[name], own[name], RECOMPUTED_ROUNDING)]
     if not intact or intact == varying:
         return intact == varying
     if not pd.DataFrame({name: own[name] for name in intact}).duplicated().any():
         return True
     changed = {name: pd.to_numeric(today[name], errors="coerce") for name in varying if name not in intact}
-    return not any(is_same(np.sort(values), np.sort(own[name]), ROUNDING) for name, values in changed.items())
+    return not any(
+        is_same(np.sort(values), np.sort(own[name]), RECOMPUTED_ROUNDING) for name, values in changed.items()
+    )
 
 
 def _design(rows: pd.DataFrame, data: Any) -> dict[str, Any]:

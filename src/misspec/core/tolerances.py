@@ -1,0 +1,123 @@
+"""The numerical tolerances: where rounding ends and a real difference begins.
+
+Constants that are set by simulation are in `inference.calibration`.
+"""
+
+# The search. A decrement is g' H^-1 g, in the log-likelihood's own unit.
+
+FINAL_DECREMENT = 1e-21
+"""The decrement per row at which to stop. The last Hessian is then right to about 1e-11."""
+NOISE_DECREMENT = 1e-24
+"""A last step with a smaller one is noise, and is left out so that an exact start stays exact."""
+NEGLIGIBLE_DECREMENT = 1e-9
+"""A decrement below this is no gain worth having."""
+TRUSTED_DECREMENT = 1e-5
+"""Below this decrement the quadratic model is more exact than a difference of log-likelihoods."""
+SETTLED_LOG_DETERMINANT = 1e-3
+"""A step that changes the Hessian's log-determinant by less has left even its weakest direction in place."""
+VANISHED_LOGLIK = 1e-4
+"""Rows' log-likelihoods this small beside the search's unit need a smaller unit."""
+FINEST_LOGLIK_UNIT = 1e-12
+"""The finest unit beside the typical one. Any finer, and its negligible changes are lost in rounding."""
+REFIT_PRECISION = 1e-5
+"""How close to its maximum each refit gets, in standard errors."""
+LEAST_REFIT_CURVATURE = 1e-7
+"""The least eigenvalue of a refit's Hessian beside the full fit's. Below it, a maximum is in doubt."""
+SAME_MAXIMUM = 1e-2
+"""Two maxima within this many standard errors are one."""
+SAME_LOGLIK = 1e-6
+"""Two log-likelihoods within this many units are level."""
+
+# Existence and identification.
+
+FLAT_EIGENVALUE = 1e-13
+"""The least eigenvalue of a matrix, scaled to unit diagonal, that is more than rounding."""
+VANISHING_SCORE = 1e-9
+"""Scores this small in some direction, beside the curvature there, call for a closer look."""
+CURVATURE_STEP = 0.01
+"""How many standard errors to move for that look."""
+EXACT_FIT = 1e-13
+"""Errors of single rows that are this small beside a parameter come from rounding."""
+NO_STEP_VARIANCE = 1e-13
+"""A variance per step below this is rounding error, as no weight exceeds 1."""
+
+# Designs.
+
+SAME_LEVEL = 2e-15
+"""A number this close, in proportion, to a decimal of 12 digits is that level, as 0.1 * 3 is 0.3."""
+LEAST_JUMP = 1e-9
+"""Limits from the two sides that differ by this share of their size are not the same but for rounding."""
+EXHAUSTED_POLYNOMIAL = 1e-20
+"""An orthogonal polynomial whose squares shrink by this factor, in units of the variance, is rounding."""
+WELL_CONDITIONED = 1e-5
+"""The least eigenvalue, of cross-products scaled to a unit diagonal, that needs no rotation."""
+NEARLY_COLLINEAR = 1e-3
+"""Directions with an eigenvalue below this are measured again, since cross-products lose half the digits."""
+COLLINEAR = 1e-11
+"""Columns are collinear when a combination of them is this small beside their size."""
+LEAST_NULL_WEIGHT = 1e-6
+"""A column whose weight in the null space is below this takes no part in it."""
+ZERO_RELATION_WEIGHT = 1e-10
+"""A weight below this, in a relation between columns of one size, is zero."""
+BROKEN_RELATION = 1e-7
+"""A row breaks a relation if it misses by this share of the sizes in it."""
+LIMIT_ROUNDING = 1e-12
+"""A value within this share of the limit was meant to be at it."""
+
+# Covariances and hypotheses.
+
+CANCELLED_SUM = 1e-9
+"""A sum this small beside its terms has fewer than seven digits left."""
+PROPORTIONAL_DERIVATIVES = 1e-5
+"""The relative error within which derivatives, which may be numerical, count as proportional."""
+NO_VARIATION = 1e-14
+"""A variance below this share of the classical one, in the log-likelihood's units, is rounding."""
+FULL_LEVERAGE = 1e-8
+"""Within this of leverage 1, the unit is all that informs a direction."""
+CURVE_AGREEMENT = 1e-7
+"""Values that differ by this share of a move are the same, up to the error of a numerical gradient."""
+CURVE_ROUNDING = 1e-13
+"""Values that differ by this share of themselves are the same, up to rounding."""
+
+# Misspecification tests.
+
+INDICATOR_RIDGE = 1e-12
+"""A ridge that leaves redundant entries of D, which are zero, with no say and no degree of freedom."""
+NEGLIGIBLE_SPREAD = 1e-5
+"""An indicator whose spread over simulations is below this is zero whatever the data."""
+SATURATED = 1e-7
+"""If no entry of B - A is larger, where A = I, they are equal whatever the data."""
+NEGLIGIBLE_COMPONENT = 1e-8
+"""A singular value or a departure below this share of its scale is rounding."""
+LINEARITY_STEP = 1e-5
+"""The share of the way from A to B over which s must be linear."""
+TIED_STATISTICS = 1e-7
+"""Statistics that differ by less than this share are equal."""
+
+# Comparisons.
+
+RATIO_PRECISION = 1e-3
+"""Each refit's log-likelihood is found to within this share of the observed ratio."""
+IN_SPAN = 1e-11
+"""The share of a column's sum of squares that may lie outside a span by rounding."""
+TOTAL_TOLERANCE = {True: 1e-3, False: 0.02}
+"""How far from 1 a sum of masses, and a quadrature of a density, may be."""
+LOGLIK_ROUNDING = 1e-7
+"""Log-likelihoods of one observation that differ by less than this are the same."""
+
+# Users' functions and converted fits.
+
+SAME_OUTPUT = 1e-10
+"""The relative difference in a probe's outputs that another machine's rounding may explain."""
+NOTICEABLE_GAIN = 1e-3
+"""A gain in log-likelihood that moves the estimates by about 0.05 standard errors."""
+CONVERSION_AGREEMENT = 1e-6
+"""The relative gap that is allowed between a converted fit's log-likelihood and its source's."""
+DIFFERENCE_STEP = 1e-3
+"""The step in theta for scores and Hessians. The basis makes it suit every direction."""
+THIRD_DIFFERENCE_STEP = 1e-2
+"""The step for differences of Hessians, which have more rounding error."""
+FLAT_NUMERICAL_EIGENVALUE = 1e-14
+"""The least eigenvalue of the scores' correlations that is more than the error of their differences."""
+RECOMPUTED_ROUNDING = 1e-12
+"""The relative gap between two computations of the same number."""
