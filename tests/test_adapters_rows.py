@@ -294,3 +294,13 @@ def test_clusters_whose_index_was_reset_are_refused(data):
     result = smf.ols("real ~ x", frame).fit()
     with pytest.raises(ms.DataError, match="match by position"):
         ms.from_statsmodels(result, cluster=frame.site.reset_index(drop=True))
+
+
+def test_clusters_whose_index_was_reset_are_refused_if_rows_were_dropped(data):
+    frame = data.reset_index(drop=True).sort_values("z")
+    frame.loc[frame.index[3], "x"] = np.nan
+    result = smf.ols("real ~ x", frame).fit()
+    with pytest.raises(ms.DataError, match="match by position"):
+        ms.from_statsmodels(result, cluster=frame.site.reset_index(drop=True))
+    by_position = ms.from_statsmodels(result, cluster=frame.site.to_numpy())
+    assert by_position.se.equals(ms.from_statsmodels(result, cluster="site").se)

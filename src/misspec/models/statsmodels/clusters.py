@@ -83,13 +83,19 @@ def _aligned(values: Any, rows: FittedRows) -> pd.Series:
         found = [each for each in found if _is_column(each, rows.frame)]
         if len(found) != 1:
             raise _changed("cluster", "Add it to the data as a column and pass its name, or fit again.")
-    is_reordered = has_labels and len(ids) == len(rows) and not _group_alike(ids, found[0])
-    if is_reordered and _is_column(ids, rows.frame) and not _is_column(found[0], rows.frame):
+    if has_labels and _fits_only_by_position(ids, found[0], rows):
         raise DataError(
             "cluster is a Series in the order of the fitted rows, but its index puts it in another order. "
             "Pass its .to_numpy() to match by position."
         )
     return found[0]
+
+
+def _fits_only_by_position(ids: pd.Series, labelled: pd.Series, rows: FittedRows) -> bool:
+    """Whether a Series is a column of the data in its own order, and none in the order of its labels."""
+    readings = (ids.iloc[places] for places in _places_by_position(ids, rows) if places is not None)
+    reordered = [each for each in readings if not _group_alike(each, labelled)]
+    return any(_is_column(each, rows.frame) for each in reordered) and not _is_column(labelled, rows.frame)
 
 
 def _places_by_label(index: pd.Index, rows: FittedRows) -> list[Array | None]:
