@@ -649,3 +649,11 @@ def test_knots_tied_at_a_bound_lose_their_columns_and_nothing_else(spline, value
 def test_a_whole_term_that_others_span_is_refused(terms, spanned, stored):
     with pytest.raises(ms.IdentificationError, match=re.escape(f"Remove {spanned}, which adds nothing")):
         gaussian(f"y ~ {terms}", stored(DATA))
+
+
+@pytest.mark.parametrize("time", ["2024-01-01 00:00+09:00", pd.Timestamp("2024-01-01", tz="Asia/Tokyo")])
+def test_the_hour_of_another_zone_is_refused_as_a_setting(time):
+    fit = ms.fit("y ~ I(day.dt.hour)", timed(), "gaussian")
+    with pytest.raises(ms.DataError, match="tz_localize"):
+        fit.predict(at={"day": time})
+    assert_allclose(fit.predict(at={"day": "2024-01-01 00:00"})["estimate"], fit.params["Intercept"])

@@ -12,7 +12,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, InferenceError, SpecificationError, row_listing
-from misspec.formula.dates import as_days
+from misspec.formula.dates import as_days, require_local_times
 from misspec.formula.design import Design, Recipe
 from misspec.formula.expression import Call, Factor, Lookup
 from misspec.formula.factors import Coding
@@ -99,6 +99,8 @@ class Variables:
         if not pd.api.types.is_scalar(value) or pd.isna(value):
             raise SpecificationError(f"A variable can be set to one number or one label, not to {value!r}.")
         fitted, days = self.encoder.dtypes[name], as_days(value)
+        if days is not None:
+            require_local_times(self.encoder.formula.factors, {name: pd.Categorical([str(value)])}, ())
         if isinstance(fitted, pd.CategoricalDtype):
             same_day = (level for level in fitted.categories if days is not None and as_days(level) == days)
             labels = pd.Categorical.from_codes(np.zeros(length, dtype=int), [next(same_day, value)])
