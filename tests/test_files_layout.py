@@ -340,3 +340,11 @@ def test_last_rows_that_are_only_near_the_extremes_are_data():
     price[[1000, 1001, -2, -1]] = 2.81, 305.97, 2.74, 306.03
     prices = pd.DataFrame({"item": list("abcdefgh") * 300, "price": price})
     assert open_file(save(csv(prices))).read(["price"])[0].price.tolist() == prices.price.tolist()
+
+
+@pytest.mark.parametrize("label", ["North Subtotal", "North Totals", "Total 2020", "Total {} region"])
+def test_the_total_of_a_group_in_the_middle_of_a_long_file(label):
+    frame = LONG[["g", "x", "y"]].copy()
+    frame.loc[4000, "g"] = label.format(frame.g[3999])
+    with pytest.raises(ms.DataError, match="line 4002 looks like a row of summaries"):
+        open_file(save(csv(frame))).read(["x"])

@@ -42,6 +42,8 @@ _AVERAGE = "mean|average|avg|median|mittelwert|moyenne|media|promedio"  # and th
 # A cell that is nothing but such a label.
 _LABEL = re.compile(rf"(grand |sub[- ]|overall )?({TOTAL}|{_AVERAGE})( ?[:(].*)?", re.IGNORECASE)
 _SAYS_TOTAL = re.compile(rf"\b({TOTAL})\b", re.IGNORECASE)  # a cell that holds a total's label
+# The label of a group's total, such as "North subtotal" or "Total 2020".
+_GROUP_TOTAL = re.compile(rf".* ({TOTAL})|({TOTAL}) \d+", re.IGNORECASE)
 # A word that makes a summary of a label that is new to its column, such as "Mean of controls" or "Max".
 _STATISTIC = re.compile(rf"\b({TOTAL}|{_AVERAGE}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
 
@@ -252,8 +254,8 @@ class TotalLabels:
         for line, cells in rows:
             if _SAYS_TOTAL.search(word := _first_value(cells)):
                 column = [cell.strip() for cell in cells].index(word)
-                ends_group = above[column] not in ("", cells[column]) and word.endswith(f" {above[column]}")
-                is_label = _LABEL.fullmatch(word) or word.lower().endswith(" total") or ends_group
+                ends_group = word != above[column].strip() and _holds_word(word, above[column].strip())
+                is_label = _LABEL.fullmatch(word) or _GROUP_TOTAL.fullmatch(word) or ends_group
                 if is_label or self.numeric[column]:
                     earlier = self.seen.setdefault((column, word), {})
                     if len(earlier) < 2:
@@ -269,6 +271,10 @@ class TotalLabels:
                 for line, cells in rows.items():
                     if cells not in self.searched and any(map(str.isdigit, "".join(cells[column + 1 :]))):
                         yield line, word
+
+
+def _holds_word(text: str, word: str) -> bool:
+    return bool(word) and f" {word} " in f" {text} "
 
 
 def _first_value(cells: list[str]) -> str:
