@@ -369,6 +369,8 @@ def test_plots_show_the_numbers_and_keep_names_as_text():
     [
         ("ment", "ment", "boundary"),
         (None, "ment", "boundary"),
+        ("1", None, "boundary"),
+        (None, "0 + ment", "non-nested"),
         ("ment", None, "non-nested"),
         ("ment", "phd", "non-nested"),
     ],

@@ -4,8 +4,8 @@ A way to write the smaller model's parameters as the larger's is proposed, from 
 names. It is accepted only if the two likelihoods then agree in every row.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -111,9 +111,12 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
 
     spanned = None
     if outer is not None and inner is not None and len(inner.designs) <= len(outer.designs):
-        if inner.law in outer.limits and set(inner.prefixes) <= set(outer.prefixes):
-            places = [outer.prefixes.index(prefix) for prefix in inner.prefixes]
-            if all(_by_designs(rivals, total, places) for total in totals):
+        if inner.law in outer.limits:
+            shared = {*outer.prefixes, *inner.prefixes}
+            outer_names, inner_names = (_form(rival, pair.subsample, shared).prefixes for rival in rivals)
+            places = [outer_names.index(prefix) for prefix in inner_names if prefix in outer_names]
+            has_all = len(places) == len(inner_names)
+            if has_all and all(_by_designs(rivals, total, places, shared) for total in totals):
                 return Nesting(larger, on_boundary=True)
         for total in totals:
             if (spanned := _by_designs(rivals, total, range(len(inner.designs)))) is None:
@@ -129,11 +132,13 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
     return None
 
 
-def _by_designs(rivals: Rivals, total: Total, places: Sequence[int]) -> _Embedding | None:
+def _by_designs(
+    rivals: Rivals, total: Total, places: Sequence[int], prefixes: Collection[str] = ()
+) -> _Embedding | None:
     """Regress the smaller model's designs, and the gap between offsets, on the larger's at these places."""
 
     def cross_products(block: Block) -> tuple[tuple[Array, Array, Array], ...]:
-        outer, inner = (_form(rival, block) for rival in rivals)
+        outer, inner = (_form(rival, block, prefixes) for rival in rivals)
         gap = np.zeros(len(block))
         gap += (0 if inner.offset is None else inner.offset) - (0 if outer.offset is None else outer.offset)
         targets = [np.vstack([design, gap * (j == 0)]) for j, design in enumerate(inner.designs)]
@@ -207,9 +212,13 @@ def _solved(products: Array, cross: Array) -> Array:
     return scale * np.linalg.lstsq(products * scale * scale.T, cross * scale, rcond=1e-13)[0]
 
 
-def _form(rival: Rival, block: Block) -> LinearForm:
+def _form(rival: Rival, block: Block, prefixes: Collection[str] = ()) -> LinearForm:
+    """A constant dispersion that has one of these prefixes counts as a design with only an intercept."""
     assert isinstance(rival.model, HasLinearPredictors)
-    return rival.model.linear_form(rival.own(block))
+    form = rival.model.linear_form(rival.own(block))
+    constants = [f"{name}:" for name in rival.model.dispersions if f"{name}:" in prefixes]
+    intercepts = [np.ones((1, len(block))) for _ in constants]
+    return replace(form, designs=[*form.designs, *intercepts], prefixes=[*form.prefixes, *constants])
 
 
 def _larger_first(pair: Pair, larger: int) -> Rivals:
