@@ -528,3 +528,16 @@ def test_the_same_function_is_not_compiled_again(form, kind, caplog):
         assert "Compiling" not in caplog.text
         kind(functools.partial(jnp.multiply, RNG.uniform(1, 2)))()
         assert "Compiling" in caplog.text
+
+
+def test_a_later_fit_sees_a_setting_that_only_its_jitted_mean_reads():
+    factor = -1.0
+    mean = jax.jit(lambda eta: factor * eta)
+    family = ms.Family("shifted", lambda y, eta: -0.5 * (y - eta) ** 2, mean=mean)
+    x, noise = np.random.default_rng(1).normal(size=(2, 300))
+    data, new = {"x": x, "y": 1 + x + noise}, {"x": [1.0]}
+    first = ms.fit("y ~ x", data, family)
+    before = first.predict(new)["estimate"]
+    factor = -2.0
+    assert_allclose(ms.fit("y ~ x", data, family).predict(new)["estimate"], 2 * before)
+    assert_allclose(first.predict(new)["estimate"], before)

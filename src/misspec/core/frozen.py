@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.optional_jax import float64, is_jax_array
+from misspec.core.optional_jax import float64, is_jax_array, traces_under
 from misspec.core.pickling import UNPICKLABLE, dumps
 from misspec.core.snapshot import Snapshot
 from misspec.core.tolerances import SAME_OUTPUT
@@ -48,13 +48,16 @@ class Frozen:
         self._outputs: Outputs = None
         self._snapshot: Snapshot | None = Snapshot(function)
         self._versions: tuple[Function, ...] = (function, self._snapshot.copy)
+        # JAX remembers a jitted function with the globals that it read, so each state has its own traces.
+        self._state = hash(repr(self._snapshot.key))
         if probe:
             self.hold_to(probe)
 
     def hold_to(self, probe: Probe) -> None:
         """From here on it must give what it gives this probe, unless it is already held to another."""
         if self._probe is None:
-            self._outputs = steady_outputs(functools.partial(probe, self.original))
+            with traces_under(self._state):
+                self._outputs = steady_outputs(functools.partial(probe, self.original))
             self._probe = probe
             self.ignore_own_writes()
 
@@ -67,10 +70,14 @@ class Frozen:
     def current(self) -> Function:
         """The version that passes the probe. In a loop, ask for it once."""
         for function in self.versions():
-            if self._probe is None or still_gives(functools.partial(self._probe, function), self._outputs):
+            if self._passes_probe(function):
                 return functools.partial(self._call, function)
         name = getattr(self.original, "__name__", "<lambda>")
         raise SpecificationError(f"Your function {name} {CHANGED}")
+
+    def _passes_probe(self, function: Function) -> bool:
+        with traces_under(self._state):
+            return self._probe is None or still_gives(functools.partial(self._probe, function), self._outputs)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.current()(*arguments, **named)
@@ -81,7 +88,7 @@ class Frozen:
 
     def _call(self, function: Function, /, *arguments: Any, **named: Any) -> Any:
         """Any use of JAX is in float64, and an array of JAX's comes back as one of NumPy's."""
-        with float64():
+        with float64(), traces_under(self._state):
             value = function(*arguments, **named)
         if function is self.original:
             self.ignore_own_writes()
@@ -89,10 +96,10 @@ class Frozen:
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A fit that the function reaches goes without its own functions, which may reach this fit again."""
-        return dumps(()) if _is_pickling.get() else self._pickled, self._probe, self._outputs
+        return dumps(()) if _is_pickling.get() else self._pickled, self._probe, self._outputs, self._state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        content, self._probe, self._outputs = state
+        content, self._probe, self._outputs, self._state = state
         self._snapshot, self._versions = None, _unpickled(content)
         self.original = self._versions[-1] if self._versions else _left_out
 

@@ -1,8 +1,10 @@
 """The one door to JAX, which is slow to import and has no build for some machines."""
 
 import contextlib
+import functools
 import os
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from misspec.errors import SpecificationError, first_line
@@ -53,6 +55,16 @@ def float64() -> contextlib.AbstractContextManager[Any]:
     """Inside the block, any use of JAX in this thread is in double precision. It does not load JAX."""
     jax = loaded_jax()
     return jax.enable_x64(True) if jax else contextlib.nullcontext()
+
+
+def traces_under(key: Hashable) -> contextlib.AbstractContextManager[Any]:
+    """Inside the block, JAX reuses only the traces that it made under this key. It does not load JAX."""
+    return _cache_key()(key) if loaded_jax() else contextlib.nullcontext()
+
+
+@functools.cache
+def _cache_key() -> Any:
+    return _imported_jax().make_user_context()
 
 
 def is_jax_array(value: Any) -> bool:

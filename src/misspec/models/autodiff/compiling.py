@@ -18,10 +18,10 @@ from misspec.core.frozen import (
     steady_outputs,
     still_gives,
 )
-from misspec.core.optional_jax import load_jax
+from misspec.core.optional_jax import load_jax, traces_under
 from misspec.core.snapshot import Snapshot
 from misspec.errors import SpecificationError
-from misspec.models.autodiff.jaxprs import Recording, jit, tracing_afresh
+from misspec.models.autodiff.jaxprs import Recording, jit
 from misspec.models.autodiff.user_errors import explaining
 
 Kernel = Callable[..., Callable[..., Any]]
@@ -80,7 +80,7 @@ class Traced(abc.ABC):
         if not (recording.calls_python or recording.has_inner_functions):
             return _Trace(recording, None)
         # JAX remembers a loop's body or a jitted function, with the globals that it read back then.
-        with tracing_afresh():
+        with traces_under(object()):
             is_stale = record().digests != recording.digests
         if is_stale or any(each.snapshot and each.snapshot.has_changed() for each in list(_recent)):
             load_jax().clear_caches()

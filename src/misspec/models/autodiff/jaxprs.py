@@ -141,16 +141,6 @@ def without_sinks(function: Callable[..., Any]) -> Callable[..., Any]:
     return _under(_no_sink, function)
 
 
-def tracing_afresh() -> Any:
-    """Inside the block, JAX uses none of the traces that it remembers."""
-    return _cache_key()(object())
-
-
-@functools.cache
-def _cache_key() -> Any:
-    return load_jax().make_user_context()
-
-
 @functools.cache
 def _compiler_options() -> dict[str, bool]:
     """XLA's older code generator compiles these kernels in half the time, where it is still on offer."""
