@@ -23,7 +23,7 @@ class Case:
     """`setup()` makes the inputs and returns `Contenders`, so that a case that is skipped costs nothing."""
 
     name: str
-    setup: Callable[[], "Contenders"]
+    setup: Callable[[], Contenders]
     target: str = ""
 
 

@@ -47,7 +47,7 @@ def _run(trial, seeds):
         for seed in seeds:
             try:
                 rows.append(trial(np.random.default_rng(seed)))
-            except (ms.EstimationError, ms.InferenceError):
+            except ms.EstimationError, ms.InferenceError:
                 continue
     return rows
 

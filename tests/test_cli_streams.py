@@ -72,7 +72,7 @@ def test_a_report_that_does_not_fit_on_the_disk_leaves_the_old_one():
     assert {path.name for path in Path().iterdir()} == {"data.csv", "report.html"}
 
 
-@pytest.mark.parametrize("module", ["lazy_loader", "cyclopts", "pandas"])
+@pytest.mark.parametrize("module", ["cyclopts", "pandas"])
 @pytest.mark.parametrize("handling", ["raise", "traceback.print_exc(); raise ImportError from None"])
 def test_ctrl_c_during_an_import_whatever_the_library_makes_of_it(module, handling):
     Path(f"{module}.py").write_text(

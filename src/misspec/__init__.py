@@ -1,18 +1,96 @@
-"""Correct inference from a wrong probability model.
+"""Correct inference from a wrong probability model. Each public name is loaded when it is first used."""
 
-The public names are listed in `__init__.pyi` and loaded when first used. So is their loader, which lets the
-command take charge of Ctrl-C before anything slow is imported.
-"""
+from misspec.version import __version__ as __version__
+lazy from misspec.core.threads import threads
+lazy from misspec.errors import (
+    ConvergenceError,
+    DataError,
+    EstimationError,
+    IdentificationError,
+    InferenceError,
+    LimitError,
+    MisspecError,
+    SeparationError,
+    SpecificationError,
+)
+lazy from misspec.inference import wchi2
+lazy from misspec.inference.bootstrap import Bootstrap, bootstrap
+lazy from misspec.inference.comparison import compare, rank
+lazy from misspec.inference.covariance.conditioning import conditioning
+lazy from misspec.inference.covariance.hac import HAC
+lazy from misspec.inference.effects.marginal import marginal_effects, predict
+lazy from misspec.inference.effects.transitions import fitted_digraphs, transitions
+lazy from misspec.inference.fit import Fit
+lazy from misspec.inference.fitting import fit
+lazy from misspec.inference.from_statsmodels import from_statsmodels
+lazy from misspec.inference.hypotheses.delta import delta
+lazy from misspec.inference.hypotheses.multiple import between_groups, wald_family
+lazy from misspec.inference.hypotheses.sample_size import replication_size
+lazy from misspec.inference.hypotheses.score import score_test
+lazy from misspec.inference.hypotheses.wald import wald
+lazy from misspec.inference.misspecification.generalized import gimt
+lazy from misspec.inference.misspecification.omnibus import check
+lazy from misspec.inference.stack import Stack, stack
+lazy from misspec.inference.study import study
+lazy from misspec.models.families.family import Family
+lazy from misspec.models.likelihood import Likelihood, between, positive
+lazy from misspec.models.sequence.digraphs import (
+    item_digraph,
+    lag_digraph,
+    matrix_digraph,
+    same_digraph,
+    varying_digraph,
+)
+lazy from misspec.models.sequence.specification import SequenceModel
+lazy from misspec.reporting.report import report
+lazy from misspec.reporting.tables import table
 
-__version__ = "0.1.0"
-
-
-def __getattr__(name: str) -> object:
-    import lazy_loader
-
-    load, _, names = lazy_loader.attach_stub(__name__, __file__)
-    return names if name == "__all__" else load(name)
-
-
-def __dir__() -> list[str]:
-    return sorted(__getattr__("__all__"))
+__all__ = [
+    "HAC",
+    "Bootstrap",
+    "ConvergenceError",
+    "DataError",
+    "EstimationError",
+    "Family",
+    "Fit",
+    "IdentificationError",
+    "InferenceError",
+    "Likelihood",
+    "LimitError",
+    "MisspecError",
+    "SeparationError",
+    "SequenceModel",
+    "SpecificationError",
+    "Stack",
+    "between",
+    "between_groups",
+    "bootstrap",
+    "check",
+    "compare",
+    "conditioning",
+    "delta",
+    "fit",
+    "fitted_digraphs",
+    "from_statsmodels",
+    "gimt",
+    "item_digraph",
+    "lag_digraph",
+    "marginal_effects",
+    "matrix_digraph",
+    "positive",
+    "predict",
+    "rank",
+    "replication_size",
+    "report",
+    "same_digraph",
+    "score_test",
+    "stack",
+    "study",
+    "table",
+    "threads",
+    "transitions",
+    "varying_digraph",
+    "wald",
+    "wald_family",
+    "wchi2",
+]

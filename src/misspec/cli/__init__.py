@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 from misspec.cli.streams import Messages, finish_output, prepare_streams
+lazy from misspec.cli.app import run
 
 INTERRUPTED = 130
 """The exit status after Ctrl-C."""
@@ -32,8 +33,6 @@ def _run_until_interrupted() -> int:
     try:
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, interrupt)
-        from misspec.cli.app import run
-
         status = run(sys.argv[1:])
     except BaseException:
         if messages.stream is stderr:

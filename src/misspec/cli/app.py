@@ -11,6 +11,7 @@ from misspec import __version__, errors
 from misspec.cli import commands
 from misspec.cli.sequence import sequence
 from misspec.reporting.text import printable
+lazy from misspec.models.families.family import find_family
 
 # Exit statuses, as the manual lists them.
 BAD_COMMAND, TOO_LARGE, PIPE_CLOSED = 2, 6, 141
@@ -127,8 +128,6 @@ def _parse_and_run(arguments: Sequence[str]) -> None:
         app(arguments)
     except CoercionError as error:
         if error.argument and error.token and "--family" in error.argument.names:
-            from misspec.models.families.family import find_family
-
             find_family(error.token.value)  # whose error knows what other programs call each family
         raise
 

@@ -12,6 +12,7 @@ from misspec.cli.options import File, Modelling, Output, Reading, Running, Sampl
 from misspec.cli.output import printing
 from misspec.errors import SpecificationError
 from misspec.inference.misspecification import METHODS, TESTS, VARIANCES
+lazy from misspec.reporting.analysis import each_group
 
 
 def check(
@@ -50,8 +51,6 @@ def check(
     options = given(variance=variance, method=method, n_simulations=simulations, rng=running.seed)
     job = Job.of(file, formula, reading, modelling, sampling).single()
     with printing(output, job.inputs) as printer, running.workers() as executor:
-        from misspec.reporting.analysis import each_group
-
         (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
         for name in dict.fromkeys(test or ["check"]):
             run: Any = partial(ms.gimt, test=name, **options) if test else partial(ms.check, **options)

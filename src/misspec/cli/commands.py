@@ -22,6 +22,9 @@ from misspec.cli.options import (
 from misspec.cli.output import Printer, destination, print_document, printing
 from misspec.errors import SpecificationError, listing
 from misspec.inference.choices import COMPARISON_METHODS
+lazy from misspec.reporting.analysis import checked, compared, resampled
+lazy from misspec.reporting.report import html_path
+lazy from misspec.reporting.tables import by_family, merged_notes
 
 READING, MODELLING, SAMPLING, OUTPUT, RUNNING = Reading(), Modelling(), Sampling(), Output(), Running()
 """Each group of flags at its defaults."""
@@ -90,8 +93,6 @@ def show_fit(
     printer: Printer, fitted: Any, wald: Sequence[str], check: bool, bootstrap: int | None, seed: int
 ) -> None:
     """The estimates, and then what was asked for besides. If the check does not apply, that is no failure."""
-    from misspec.reporting.analysis import checked, resampled
-
     printer.show(fitted)
     printer.add_data("conf_int", fitted.conf_int())
     if wald:
@@ -142,9 +143,6 @@ def compare(
     if len(job.models) > 2 and (method or nested is not None):
         raise SpecificationError("--method and --nested are for two models. Remove them, or compare a pair.")
     with printing(output, job.inputs) as printer, running.workers() as executor:
-        from misspec.reporting.analysis import compared
-        from misspec.reporting.tables import by_family, merged_notes
-
         fits = job.fit(executor=executor, rng=running.seed)
         options = given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
         printer.show(compared(fits, alpha=alpha, common_rows=common_rows, **options))
@@ -193,8 +191,6 @@ def report(
     json
         Print the results as JSON, as well as writing the file.
     """
-    from misspec.reporting.report import html_path
-
     job = Job.of(file, formulas, reading, modelling, sampling)
     if path := destination(output, job.inputs):
         html_path(path)

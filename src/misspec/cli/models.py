@@ -17,6 +17,10 @@ import misspec as ms
 from misspec.cli.options import Modelling, Reading, Sampling
 from misspec.errors import MisspecError, SpecificationError, listing, suggestion
 from misspec.models.families import FAMILIES, built_in
+lazy from misspec.core.optional_jax import float64, load_jax
+lazy from misspec.io.data import as_table
+lazy from misspec.io.read_options import with_options
+lazy from misspec.models.specification import Specification
 
 _WITH_FAMILY = re.compile(r"\s*([\w-]+)\s*:\s*(.*~.*)", re.DOTALL)
 """A model written as "poisson: y ~ x"."""
@@ -39,7 +43,7 @@ class ModelFile:
     name: str
 
     @classmethod
-    def parse(cls, text: str) -> "ModelFile":
+    def parse(cls, text: str) -> ModelFile:
         path, _, name = text.rpartition(":")
         if not path or not name.isidentifier():
             raise SpecificationError(
@@ -51,8 +55,6 @@ class ModelFile:
         return f"{self.path}:{self.name}"
 
     def load(self) -> Any:
-        from misspec.models.specification import Specification
-
         defined = self._run()
         models = [
             name
@@ -69,8 +71,6 @@ class ModelFile:
         return defined[self.name]
 
     def _run(self) -> dict[str, Any]:
-        from misspec.core.optional_jax import float64, load_jax
-
         with suppress(SpecificationError):  # a sequence model needs no JAX
             load_jax()
         if not self.path.is_file():
@@ -107,7 +107,7 @@ class Job:
     @classmethod
     def of(
         cls, file: Path, words: Sequence[str], reading: Reading, modelling: Modelling, sampling: Sampling
-    ) -> "Job":
+    ) -> Job:
         """The `words` are formulas, after any more files that the shell made of a glob."""
         if re.search(r".~", str(file)) and not os.path.exists(file) and any(map(os.path.exists, words)):  # noqa: PTH110
             raise SpecificationError("Name the file first, and the formula after it.")
@@ -124,7 +124,7 @@ class Job:
         """What to call the files in a report, which should not show the sender's folders."""
         return ["standard input" if str(file) == "-" else file.resolve().name for file in self.files]
 
-    def single(self) -> "Job":
+    def single(self) -> Job:
         if len(self.models) > 1:
             raise SpecificationError(
                 f"This command takes one model, but {len(self.models)} were given. "
@@ -147,9 +147,6 @@ class Job:
 
 
 def table_of(files: Sequence[Path], reading: Reading) -> Any:
-    from misspec.io.data import as_table
-    from misspec.io.read_options import with_options
-
     paths = str(files[0]) if len(files) == 1 else files
     return as_table(with_options(paths, reading.sheet, reading.encoding))
 

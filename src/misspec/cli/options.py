@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter, validators
 
 import misspec as ms
 from misspec.inference.choices import COVARIANCES
 from misspec.models.families import FAMILIES
+lazy from misspec.core.executors import connected
 
-Format: TypeAlias = Literal["text", "markdown", "latex", "csv", "html", "json"]
-File: TypeAlias = Annotated[
+type Format = Literal["text", "markdown", "latex", "csv", "html", "json"]
+type File = Annotated[
     Path,
     Parameter(
         help="A CSV, TSV, Excel, Parquet, Stata, SPSS or SAS file, a folder or glob of files, "
@@ -157,7 +158,5 @@ class Running:
     @contextmanager
     def workers(self) -> Iterator[Any]:
         """Apply --jobs and --scheduler inside the block, and give the executor for `fit`, or None."""
-        from misspec.core.executors import connected
-
         with ms.threads(self.jobs) if self.jobs else nullcontext(), connected(self.scheduler) as executor:
             yield executor

@@ -14,6 +14,11 @@ from misspec.errors import MisspecError, SpecificationError
 from misspec.reporting.saving import require_writable, write_atomically
 from misspec.reporting.summary import Summary
 from misspec.reporting.text import as_text
+lazy from misspec.reporting.analysis import Refusal, labelled, summaries
+lazy from misspec.reporting.html import as_page
+lazy from misspec.reporting.markup import as_latex, as_markdown
+lazy from misspec.reporting.plain import as_plain
+lazy from misspec.reporting.tables import FitTable, table
 
 SUFFIXES: dict[str, Format] = {
     ".md": "markdown",
@@ -38,9 +43,6 @@ class Printer:
 
     def show(self, results: Any, key: str | None = None, *, briefly: bool = False) -> None:
         """Add a result, or a list or mapping of them. In JSON it is under `key`, or else at the top."""
-        from misspec.reporting.analysis import summaries
-        from misspec.reporting.plain import as_plain
-
         if self.format == "json":
             self._data |= {key: as_plain(results)} if key else as_plain(results)
         elif self.format == "csv" and key is None:
@@ -62,8 +64,6 @@ class Printer:
 
     def show_required(self, results: Any, key: str | None = None) -> None:
         """Like `show`, but a refusal among them fails the command, once the other results are out."""
-        from misspec.reporting.analysis import Refusal, labelled
-
         refused = [(prefix, result) for prefix, result in labelled(results) if isinstance(result, Refusal)]
         self._failures += [type(refusal.error)(prefix + refusal.verdict) for prefix, refusal in refused]
         if not isinstance(results, Refusal):
@@ -83,8 +83,6 @@ class Printer:
             raise type(self._failures[0])("\n".join(map(str, self._failures)))
 
     def _show_as_csv(self, result: Any) -> None:
-        from misspec.reporting.tables import FitTable, table
-
         estimates = result if isinstance(result, FitTable) else table(result)
         self._csv = estimates.to_csv()
         self._add(Summary("", [], estimates.notes))
@@ -102,11 +100,7 @@ class Printer:
         if self.format == "csv":
             return self._csv
         if self.format == "html":
-            from misspec.reporting.html import as_page
-
             return as_page(self._summaries)
-        from misspec.reporting.markup import as_latex, as_markdown
-
         render = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[self.format]
         return "\n\n".join(map(render, self._summaries)) + "\n"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
+lazy import pandas as pd
 
 import misspec as ms
 from misspec.cli.commands import (
@@ -24,6 +25,10 @@ from misspec.cli.models import number_or_word, sampling_keywords, table_of
 from misspec.cli.options import Output, Reading, Running, Sampling
 from misspec.cli.output import printing
 from misspec.errors import DataError, SpecificationError, listing, row_listing
+lazy from misspec.models.sequence.edges import edge_columns
+lazy from misspec.models.sequence.reading import has_study_rows, serial_positions
+lazy from misspec.models.sequence.states import typed
+lazy from misspec.reporting.analysis import each_group
 
 Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 Rule = Literal["refuse", "drop"]
@@ -140,8 +145,6 @@ def sequence(
         edges_encoding = edges_encoding or reading.encoding
     inputs = [file] if edges is None else [file, edges]
     with printing(output, inputs, has_csv=True) as printer, running.workers() as executor:
-        from misspec.reporting.analysis import each_group
-
         data = table_of([file], reading)
         specification, notes = _specification(
             model, data, edges, Reading(sheet=edges_sheet, encoding=edges_encoding)
@@ -188,10 +191,6 @@ def _specification(
 
 def _edge_tables(path: Path, reading: Reading) -> tuple[list[tuple[str, Any]], list[str]]:
     """Each digraph's name and edges."""
-    import pandas as pd
-
-    from misspec.models.sequence.edges import edge_columns
-
     table = table_of([path], reading)
     if not (roles := edge_columns(table.names)):
         raise DataError(
@@ -210,9 +209,6 @@ def _edge_tables(path: Path, reading: Reading) -> tuple[list[tuple[str, Any]], l
 
 
 def _implied_states(flags: Digraphs, data: Any, tables: Sequence[Any]) -> tuple[list[Any], str]:
-    from misspec.models.sequence.reading import has_study_rows, serial_positions
-    from misspec.models.sequence.states import typed
-
     if has_study_rows(data):
         return serial_positions(data, flags.order), "the serial positions"
     if flags.lag or not tables:

@@ -21,10 +21,10 @@ class IdCounts:
         """The number of runs of consecutive rows with the same first id."""
 
     @classmethod
-    def of(cls, ids: Sequence[Array]) -> "IdCounts":
+    def of(cls, ids: Sequence[Array]) -> IdCounts:
         return cls([_distinct(ids, None)], 1 + int(np.count_nonzero(ids[0][1:] != ids[0][:-1])))
 
-    def __add__(self, later: "IdCounts") -> "IdCounts":
+    def __add__(self, later: IdCounts) -> IdCounts:
         both = IdCounts(self._pieces + later._pieces, self.runs + later.runs)
         sizes = [len(counts) for _, counts in both._pieces]
         return IdCounts([both.merged()], both.runs) if sum(sizes) > 2 * sizes[0] else both

@@ -23,7 +23,7 @@ class Coded:
     __array_ufunc__ = None  # so that NumPy leaves `array @ coded` to `__rmatmul__`
 
     @classmethod
-    def of(cls, design: "Array | Coded") -> "Coded":
+    def of(cls, design: Array | Coded) -> Coded:
         if isinstance(design, Coded):
             return design
         return cls(design, np.arange(len(design)), np.empty((0, design.shape[1]), dtype=int), len(design))
@@ -56,7 +56,7 @@ class Coded:
             sums += [np.bincount(codes, line, self.k + 1) for line in values]
         return sums[:, :-1]
 
-    def cross(self, other: "Coded", weights: Array) -> Array:
+    def cross(self, other: Coded, weights: Array) -> Array:
         """sum(w x z') for weights of shape (n,) or (1,)."""
         total = np.zeros((self.k + 1, other.k + 1))
         total[:-1, other.places] = self.sums(other.dense * weights).T
@@ -69,7 +69,7 @@ class Coded:
                 np.add.at(total.ravel(), own * (other.k + 1) + others, weights)
         return total[:-1, :-1]
 
-    def forms(self, matrix: Array, other: "Coded") -> Array:
+    def forms(self, matrix: Array, other: Coded) -> Array:
         """x' S z for each row."""
         total = np.einsum("jn,jn->n", matrix[:, other.places].T @ self, other.dense)
         padded = _padded(_padded(matrix, 0), 1)

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from misspec.core.pickling import pack, unpack
-from misspec.core.threads import Outcome, Task, in_order, in_parallel, serial_blas, threads
+from misspec.core.threads import in_order, in_parallel, serial_blas, threads
 from misspec.errors import MisspecError, SpecificationError
 
 CONNECT_SECONDS = 10
@@ -116,7 +116,7 @@ def capacity(executor: Any) -> int:
     return os.cpu_count() or 1  # a pool does not tell its size
 
 
-def run_tasks(
+def run_tasks[Task, Outcome](
     function: Callable[[Task], Outcome],
     tasks: Sequence[Task],
     executor: Any = None,
@@ -134,7 +134,7 @@ def run_tasks(
     return _in_other_processes(function, tasks, executor, lighten, ahead)
 
 
-def _in_other_processes(
+def _in_other_processes[Task, Outcome](
     function: Callable[[Task], Outcome], tasks: Sequence[Task], executor: Any, lighten: Any, ahead: int
 ) -> Iterator[Outcome]:
     options = {"pure": False} if is_dask(executor) else {}
@@ -169,7 +169,7 @@ def _in_other_processes(
         ) from error
 
 
-def _run(function: Callable[[Task], Outcome], task: Task) -> Outcome:
+def _run[Task, Outcome](function: Callable[[Task], Outcome], task: Task) -> Outcome:
     token = _is_in_task.set(True)
     try:
         with threads(1), serial_blas:

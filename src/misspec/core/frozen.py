@@ -144,7 +144,7 @@ def _outputs_of(call: Callable[[], Any]) -> Outputs:
 def is_same_output(now: Outputs, then: Outputs) -> bool:
     if now is None or then is None or len(now) != len(then):
         return now is then
-    return all(map(_is_close, now, then))
+    return all(map(_is_close, now, then, strict=True))
 
 
 def _is_close(now: Array, then: Array) -> bool:

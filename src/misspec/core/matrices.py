@@ -59,8 +59,8 @@ class Triangle:
     r: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> "Triangle":
+    def of(cls, matrix: Array) -> Triangle:
         return cls(np.asarray(np.linalg.qr(matrix, mode="r")))
 
-    def __add__(self, other: "Triangle") -> "Triangle":
+    def __add__(self, other: Triangle) -> Triangle:
         return Triangle.of(np.vstack([self.r, other.r]))

@@ -5,15 +5,14 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import TypeVar
 
-Item = TypeVar("Item")
+lazy from tqdm import tqdm
 
 QUIET_SECONDS = 1.0
 """Work that ends sooner shows no bar."""
 
 
-def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
     """Yield the items. The bar appears only once the work has proved slow, and is erased at the end."""
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not is_watched or threading.current_thread() is not threading.main_thread():
@@ -23,8 +22,6 @@ def progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
     with ExitStack() as stack:
         for done, item in enumerate(items):
             if bar is None and time.monotonic() - started > QUIET_SECONDS:
-                from tqdm import tqdm
-
                 bar = stack.enter_context(tqdm(total=total, initial=done, desc=label, leave=False))
             if bar is not None:
                 bar.update()

@@ -11,7 +11,6 @@ from misspec.core.blocks import Block
 from misspec.core.executors import run_tasks, using
 from misspec.core.poisson_weights import poisson_resampled, poisson_runs
 from misspec.core.sample import Sample
-from misspec.core.threads import Outcome
 from misspec.errors import InferenceError, SpecificationError
 
 BATCH_BYTES = 30_000_000
@@ -29,7 +28,7 @@ def seed_sequence(rng: Seed) -> np.random.SeedSequence:
     return np.random.SeedSequence(rng)
 
 
-def over_batches(
+def over_batches[Outcome](
     function: Callable[[np.random.Generator, int], Outcome],
     total: int,
     most: int,

@@ -14,7 +14,7 @@ from misspec.core.cluster_sizes import IdCounts
 from misspec.core.executors import Workers
 from misspec.core.pairing import Combine, different_rows, paired
 from misspec.core.sampling import Sampling
-from misspec.core.stream import STRETCH, Stream, Sum, ranked_below, read
+from misspec.core.stream import STRETCH, Stream, ranked_below, read
 from misspec.core.threads import in_parallel
 from misspec.errors import InferenceError, MisspecError
 
@@ -102,7 +102,7 @@ class Sample:
         """The number of independent units: clusters if there are any, else observations."""
         return self.nobs if self.cluster_sizes is None else int(np.count_nonzero(self.cluster_sizes))
 
-    def total(self, function: Callable[[Block], Sum], block_rows: int) -> Sum:
+    def total[Sum](self, function: Callable[[Block], Sum], block_rows: int) -> Sum:
         """`add_up` a function over blocks of at most `block_rows` rows, in a fixed order."""
         total: Sum | None = self.stream.total(function, self.workers, block_rows, _without_rows)
         if total is None:
@@ -152,7 +152,7 @@ class Sample:
         labels = None if way else self.sampling.cluster_labels
         return self.map(regroup).with_sampling(clusters=(name,), cluster_labels=labels)
 
-    def beside(self, other: "Sample", combine: Combine) -> Self:
+    def beside(self, other: Sample, combine: Combine) -> Self:
         """The sample of `combine(own, others)` for blocks of the same rows, which both samples must have."""
         if self.n_rows != other.n_rows:
             raise different_rows()
@@ -185,7 +185,7 @@ class Sample:
     def fits_in_memory(self) -> bool:
         return not self.is_streamed or self.n_rows <= MOST_HELD_ROWS
 
-    def held(self) -> "Sample":
+    def held(self) -> Sample:
         """The same rows, in memory if they fit, for work that takes many passes."""
         return self.thinned(self.n_rows) if self.fits_in_memory else self
 
@@ -226,7 +226,7 @@ class Sample:
         sources = {source_key(name): values[self.table.rows] for name, values in read_again().items()}
         return self.map(lambda block: replace(block, columns={**block.columns, **sources}))
 
-    def thinned(self, size: int) -> "Sample":
+    def thinned(self, size: int) -> Sample:
         """About `size` rows from all over the sample, in memory, and always the same ones."""
         if self.is_streamed:
             table = self._lowest_ranked(size)
@@ -249,7 +249,7 @@ class Sample:
             blocks = stream.map(choose).total(lambda block: [block], self.workers, lighten=_without_rows)
         return join(blocks).sorted_by_row().sorted_by_cluster() if blocks else self._lowest_ranked(4 * size)
 
-    def by_whole_clusters(self, cells: Callable[[Block], int]) -> "list[Sample]":
+    def by_whole_clusters(self, cells: Callable[[Block], int]) -> list[Sample]:
         """Shares of the clusters, few enough in each that those in several blocks can be held in memory.
 
         `cells(block)` is how many numbers are to be held for one cluster.

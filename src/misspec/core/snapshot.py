@@ -119,7 +119,9 @@ class Snapshot:
     def _container(self, value: Any, names: Names) -> Any:
         self._kept(value, value)  # one that holds itself is followed once
         held = _items(value)
-        self._checks.append(lambda: len(now := _items(value)) == len(held) and all(map(_is_same, now, held)))
+        self._checks.append(
+            lambda: len(now := _items(value)) == len(held) and all(map(_is_same, now, held, strict=True))
+        )
         if isinstance(value, dict):
             self.key += value
             return {key: self._copied(each, names) for key, each in value.items()}

@@ -10,7 +10,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
@@ -20,7 +20,6 @@ from misspec.core.blocks import Block, join
 from misspec.core.executors import Workers, capacity, run_tasks
 from misspec.core.progress import progress
 
-Sum = TypeVar("Sum")
 Step = Callable[[Iterable[Any]], Iterable[Any]]
 
 STRETCH = 2**14
@@ -97,7 +96,7 @@ def read(steps: Sequence[Step], task: Any) -> Iterator[Any]:
     return iter(task)
 
 
-def add_up(values: Iterable[Sum]) -> Sum:
+def add_up[Sum](values: Iterable[Sum]) -> Sum:
     """Tuples are added entry by entry, and lists are joined. None is the sum of nothing.
 
     Overflow shows as a non-finite sum, which callers handle, not as a warning.
@@ -120,11 +119,11 @@ def _add(left: Any, right: Any) -> Any:
     if left is None or right is None:
         return right if left is None else left
     if isinstance(left, tuple):
-        return tuple(map(_add, left, right))
+        return tuple(map(_add, left, right, strict=True))
     return left + right
 
 
-def _total(steps: Sequence[Step], function: Callable[[Any], Sum], task: Any) -> Sum:
+def _total[Sum](steps: Sequence[Step], function: Callable[[Any], Sum], task: Any) -> Sum:
     return add_up(map(function, read(steps, task)))
 
 

@@ -78,7 +78,7 @@ class Terms(ABC):
     # The rest serve leave-one-out covariances, and take a batch of one.
 
     @abstractmethod
-    def uncoupled(self, scales: Sequence[int]) -> "Terms":
+    def uncoupled(self, scales: Sequence[int]) -> Terms:
         """The terms without the entries of H_i that join each of these parameters to the others."""
 
     @abstractmethod
@@ -138,7 +138,7 @@ class DenseTerms(Terms):
         third = self.third(weights)
         return matrices.reshape(*matrices.shape[:2], -1) @ third.reshape(len(third), -1, third.shape[-1])
 
-    def uncoupled(self, scales: Sequence[int]) -> "DenseTerms":
+    def uncoupled(self, scales: Sequence[int]) -> DenseTerms:
         loglik, scores, hessians = self.derivatives
         is_free = ~np.isin(np.arange(scores.shape[1]), scales)
         is_kept = np.outer(is_free, is_free) | np.eye(len(is_free), dtype=bool)
@@ -200,4 +200,5 @@ def leverages_of(hessians: Array, root: Array) -> tuple[Array, Array]:
         if (np.abs(values).min(axis=1) < 1e-13).all():
             return values, span @ vectors
         rank *= 2
-    return np.linalg.eigh(root.T @ hessians @ root)
+    values, vectors = np.linalg.eigh(root.T @ hessians @ root)
+    return values, vectors

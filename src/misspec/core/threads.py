@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
+
+lazy from threadpoolctl import ThreadpoolController
 
 from misspec.errors import SpecificationError
-
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 
 PARALLEL_CELLS = 1_000_000
 """Filling an array with more cells than this is worth starting threads for."""
@@ -59,7 +58,9 @@ def thread_count() -> int:
     return _requested.get() or allowed or 1
 
 
-def in_parallel(function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> Iterator[Outcome]:
+def in_parallel[Task, Outcome](
+    function: Callable[[Task], Outcome], tasks: Iterable[Task]
+) -> Iterator[Outcome]:
     """Yield `function(task)` in order, running only a few tasks ahead. Nested calls stay serial."""
     count = min(thread_count(), len(tasks)) if isinstance(tasks, Sequence) else thread_count()
     if count <= 1:
@@ -80,12 +81,14 @@ def in_parallel(function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> I
             pool.shutdown(cancel_futures=True)
 
 
-def for_cells(cells: int, function: Callable[[Task], Outcome], tasks: Iterable[Task]) -> list[Outcome]:
+def for_cells[Task, Outcome](
+    cells: int, function: Callable[[Task], Outcome], tasks: Iterable[Task]
+) -> list[Outcome]:
     """The outcomes of tasks that fill so many cells of an array, on threads only if that pays."""
     return list(in_parallel(function, tasks) if cells > PARALLEL_CELLS else map(function, tasks))
 
 
-def in_order(
+def in_order[Task, Outcome](
     submit: Callable[[Task], Future[Outcome]], tasks: Iterable[Task], ahead: int
 ) -> Iterator[Outcome]:
     """Yield the results of the tasks. After an error or Ctrl-C, those that have not begun are cancelled."""
@@ -110,8 +113,6 @@ def stop_if_abandoned() -> None:
 
 @functools.cache
 def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block, product
 from misspec.core.sample import Sample
-from misspec.core.stream import Sum, add_up
+from misspec.core.stream import add_up
 from misspec.core.terms import weighted
 
 
@@ -53,7 +53,7 @@ class Units:
         return values if self.block.clusters is None else np.add.reduceat(values, self.starts, axis=-1)
 
 
-def total_over_units(
+def total_over_units[Sum](
     sample: Sample,
     measure: Callable[[Block, Units], tuple[Array, ...]],
     summarise: Callable[..., Sum],
@@ -97,7 +97,7 @@ class _Partial:
 
     pieces: list[tuple[Array, ...]]
 
-    def __add__(self, other: "_Partial") -> "_Partial":
+    def __add__(self, other: _Partial) -> _Partial:
         joined = _Partial(self.pieces + other.pieces)
         sizes = [len(piece[0]) for piece in joined.pieces]
         return _Partial([joined.merged()]) if sum(sizes) > 2 * sizes[0] + 256 else joined

@@ -95,7 +95,7 @@ def coordinates_of(model: Model) -> Coordinates:
 
 def is_bounded(model: Model) -> Array:
     """Which parameters have a bound."""
-    return np.asarray(np.isfinite(model.bounds).any(axis=0) if model.bounds else False)
+    return np.asarray(np.isfinite(np.stack(model.bounds)).any(axis=0) if model.bounds else False)
 
 
 def inside_bounds(model: Model, theta: Array) -> Array:

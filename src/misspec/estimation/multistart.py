@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Status, maximise
 from misspec.estimation.sums import loglik_sums, total_loglik, total_terms
 
-Starts: TypeAlias = int | Sequence[Mapping[str, Any]]
+type Starts = int | Sequence[Mapping[str, Any]]
 
 MOST_STARTS = 10_000
 """The most starts that a user may ask for."""

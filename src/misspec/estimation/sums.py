@@ -9,7 +9,6 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block, product
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.stream import Sum
 from misspec.core.terms import Terms
 
 
@@ -24,7 +23,7 @@ class Sums(NamedTuple):
     """The sum of the sizes of the rows' log-likelihoods, which sets the rounding error of `loglik`."""
 
 
-def total_terms(
+def total_terms[Sum](
     model: Model,
     sample: Sample,
     theta: Array,

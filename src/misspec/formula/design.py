@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,9 @@ MOST_DESIGN_CELLS = 2_000_000_000
 CODED_FROM = 16
 """A term with this many dummies is quicker to work with as one column of codes."""
 
-Piece: TypeAlias = dict[Factor, bool]
+type Piece = dict[Factor, bool]
 """Factors to multiply, and for each whether its coding is reduced."""
-Product: TypeAlias = tuple[Coding, ...]
+type Product = tuple[Coding, ...]
 """Stands for every product of its codings' columns. The empty one is the intercept."""
 
 
@@ -64,7 +64,7 @@ class Design:
     """The columns of the data whose names would otherwise be those of other parameters."""
 
     @classmethod
-    def learn(cls, terms: Sequence[Term], columns: Columns, state: State, n_rows: int) -> "Design":
+    def learn(cls, terms: Sequence[Term], columns: Columns, state: State, n_rows: int) -> Design:
         """Take levels from `columns`, which may stand for `n_rows`."""
         raw = {factor: evaluate(factor, columns, state) for factor in factors_of(terms)}
         spanning = {factor for factor in raw if spans_intercept(factor, raw[factor], state)}
@@ -100,11 +100,11 @@ class Design:
     def names(self) -> tuple[str, ...]:
         return tuple(recipe.name(self.in_backticks) for recipe in self.recipes)
 
-    def only(self, places: Sequence[int] | Array) -> "Design":
+    def only(self, places: Sequence[int] | Array) -> Design:
         """The design of some of the columns."""
         return replace(self, recipes=tuple(self.recipes[place] for place in places))
 
-    def quoting(self, names: Collection[str]) -> "Design":
+    def quoting(self, names: Collection[str]) -> Design:
         """The same, with backticks round the columns of the data that are in any of these names."""
         clashing = [recipe for recipe, name in zip(self.recipes, self.names, strict=True) if name in names]
         factors = {
@@ -113,7 +113,7 @@ class Design:
         return replace(self, in_backticks=self.in_backticks | factors)
 
     @functools.cached_property
-    def plain(self) -> "Design":
+    def plain(self) -> Design:
         return replace(self.only(self.plain_places), coded=()) if self.coded else self
 
     @functools.cached_property
@@ -178,7 +178,12 @@ class Design:
 
         out = np.empty((len(self.recipes), len(positions)))
         for column, recipe in zip(out, self.recipes, strict=True):
-            duals = map(Dual, recipe.columns(values), map(slope, recipe.codings, recipe.indices))
+            duals = map(
+                Dual,
+                recipe.columns(values),
+                map(slope, recipe.codings, recipe.indices, strict=True),
+                strict=True,
+            )
             column[:] = functools.reduce(product, duals).slope if recipe.codings else 0.0
         return out.T
 

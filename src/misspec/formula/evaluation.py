@@ -55,7 +55,7 @@ def explained(
     try:
         with np.errstate(all="ignore"):
             yield
-    except (MisspecError, MemoryError):
+    except MisspecError, MemoryError:
         raise
     except kinds as error:
         labels = [repr(name) for name in factor.variables if isinstance(columns[name], pd.Categorical)]

@@ -6,10 +6,9 @@ A column is found by its name as text. It never passes through Python's parser, 
 import ast
 import functools
 import re
-import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +45,6 @@ _INSTEAD = {
     "factor": "Write C(column).",
 }
 """The remedy for each function that other formula languages have."""
-_PARSING = threading.Lock()
-"""In Python 3.11, `ast.parse` can fail if two threads are inside it."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,8 @@ class Constant:
 class Call:
     function: str
     """Code for the function. ".name" is a method of the first argument, and "[]" makes a list."""
-    args: tuple["Node", ...]
-    keywords: tuple[tuple[str, "Node"], ...] = ()
+    args: tuple[Node, ...]
+    keywords: tuple[tuple[str, Node], ...] = ()
 
     @functools.cached_property
     def numpy_name(self) -> str:
@@ -89,7 +86,7 @@ class Call:
         return isinstance(found, np.ufunc) and found.signature is None and self.numpy_name.startswith("np.")
 
 
-Node: TypeAlias = Lookup | Constant | Call
+type Node = Lookup | Constant | Call
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ class Factor:
     node: Node
 
     @classmethod
-    def of_column(cls, name: str) -> "Factor":
+    def of_column(cls, name: str) -> Factor:
         return cls(name, Lookup(name))
 
     @functools.cached_property
@@ -149,8 +146,7 @@ def parse_code(text: str, names: Collection[str]) -> Factor:
         return f" {identifiers.setdefault(word, f'{prefix}{len(identifiers)}')} "
 
     code = re.sub(f"{STRING}|{QUOTED}|{LETTER}+", hidden, text)
-    with _PARSING:
-        tree = ast.parse(code.strip(), mode="eval").body
+    tree = ast.parse(code.strip(), mode="eval").body
     words = {identifier: word for word, identifier in identifiers.items()}
     columns = {identifier: unquoted(word) if word[0] == "`" else word for identifier, word in words.items()}
     expr = re.sub(rf"{prefix}\d+", lambda match: words[match[0]], ast.unparse(tree))
@@ -194,7 +190,7 @@ class _Reader:
                 return functools.reduce(functools.partial(_operation, op), map(self.read, operands))
             case ast.Compare(left, ops, others) if all(type(op) in _OPERATORS for op in ops):
                 sides = [self.read(side) for side in (left, *others)]
-                comparisons = map(_operation, ops, sides, sides[1:])
+                comparisons = map(_operation, ops, sides, sides[1:], strict=False)
                 return functools.reduce(functools.partial(_operation, ast.And()), comparisons)
             case ast.Call(keywords=keywords) if all(each.arg for each in keywords):
                 return self._call(tree)

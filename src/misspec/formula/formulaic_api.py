@@ -22,7 +22,7 @@ class Operation(NamedTuple):
     """An operator with its operands, or an identifier or number with none."""
 
     symbol: str
-    operands: list["Operation"]
+    operands: list[Operation]
 
 
 def parse_operators(text: str) -> Operation:

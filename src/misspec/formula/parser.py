@@ -8,7 +8,6 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from misspec.errors import DataError, LimitError, SpecificationError, first_line, suggestion
 from misspec.formula.evaluation import wanted_as_labels
@@ -18,7 +17,7 @@ from misspec.formula.formulaic_api import Operation, parse_operators
 MOST_COLUMNS = 5000
 """The limit on the columns of a design, and so on the terms of a formula."""
 
-Term: TypeAlias = tuple[Factor, ...]
+type Term = tuple[Factor, ...]
 """Factors to multiply. The intercept has none."""
 
 _TOKEN = re.compile(rf"%in%|{STRING}|{QUOTED}|(?:{LETTER}|\.)+|.", re.DOTALL)

@@ -51,13 +51,13 @@ class _Tally:
     """Sorted values with their counts, or None once they are too many."""
 
     @classmethod
-    def of(cls, x: Array, counts: Array) -> "_Tally":
+    def of(cls, x: Array, counts: Array) -> _Tally:
         if (counts == 1).all():  # several times quicker
             return cls(len(x), [np.unique(x, return_counts=True)])
         values, places = np.unique(x, return_inverse=True)
         return cls(counts.sum(), [(values, np.bincount(places, counts))])
 
-    def merged(self) -> "_Tally":
+    def merged(self) -> _Tally:
         if self.pieces is None or len(self.pieces) == 1:
             return self
         whole = _Tally.of(*map(np.concatenate, zip(*self.pieces, strict=True)))
@@ -67,7 +67,7 @@ class _Tally:
     def _size(self) -> int:
         return sum(len(values) for values, _ in self.pieces or ())
 
-    def __add__(self, other: "_Tally") -> "_Tally":
+    def __add__(self, other: _Tally) -> _Tally:
         pieces = None if self.pieces is None or other.pieces is None else self.pieces + other.pieces
         both = _Tally(self.count + other.count, pieces)
         return both.merged() if both._size > 2 * MOST_TALLIED else both

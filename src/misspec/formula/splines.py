@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+lazy from scipy.interpolate import BSpline, CubicSpline
 
 from misspec.core.arrays import Array
 from misspec.errors import require_choice
@@ -46,13 +47,13 @@ class Spline:
             basis[outside] = np.nan
         return np.asarray(basis if self.projection is None else basis @ self.projection)
 
-    def extended(self, extrapolation: str | None) -> "Spline":
+    def extended(self, extrapolation: str | None) -> Spline:
         if extrapolation in (None, "extend"):
             return self
         require_choice("extrapolation", extrapolation, EXTRAPOLATIONS)
         return replace(self, extension=str(extrapolation))
 
-    def constrained(self, constraints: Array) -> "Spline":
+    def constrained(self, constraints: Array) -> Spline:
         """Each row of `constraints` has a weight for each basis function, and removes one column."""
         projection = np.linalg.qr(constraints.T, mode="complete")[0][:, len(constraints) :]
         return replace(self, projection=projection)
@@ -107,8 +108,6 @@ def cr(
     extrapolation: str = "extend",
 ) -> Spline:
     """Natural or cyclic cubic splines, each of which is 1 at one knot and 0 at the others."""
-    from scipy.interpolate import CubicSpline
-
     if df is None and knots is None:
         raise ValueError("it needs df or knots")
     is_centred = isinstance(constraints, str)
@@ -131,8 +130,6 @@ def cr(
 
 def _b_splines(breaks: Array, degree: int, include_intercept: bool) -> Spline:
     """Where more than degree + 1 knots are tied, some of the functions are zero everywhere."""
-    from scipy.interpolate import BSpline
-
     knots = np.pad(breaks, degree, mode="edge")
     functions = np.eye(len(knots) - degree - 1)[:, 0 if include_intercept else 1 :]
     # SciPy extends the outermost intervals, so they must not be empty.

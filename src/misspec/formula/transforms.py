@@ -189,7 +189,7 @@ def _differs_on_some_rows(call: Call, columns: Columns, state: State) -> bool:
     whole, n_rows = value_of(call, columns, state), len(next(iter(columns.values())))
     if not (np.isscalar(whole) or isinstance(whole, np.ndarray | pd.Series | pd.DataFrame | pd.Index)):
         return False  # a step on the way to values, such as x.str
-    if np.shape(whole)[:1] != (n_rows,):
+    if getattr(whole, "shape", ())[:1] != (n_rows,):
         return True
     whole = np.asarray(whole)
     some = np.random.default_rng(0).choice(n_rows, min(n_rows // 2 + 1, TRIAL_ROWS), replace=False)
@@ -198,7 +198,7 @@ def _differs_on_some_rows(call: Call, columns: Columns, state: State) -> bool:
     for rows in (some, some[:1], extremes[:1], extremes[1:]):
         try:
             part = value_of(call, {name: values[rows] for name, values in columns.items()}, state)
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             return True
         if not _agree(np.asarray(part), whole[rows]):
             return True

@@ -29,7 +29,7 @@ class Estimates(Plottable, ABC):
 
     @property
     @abstractmethod
-    def parts(self) -> Sequence["Fitted"]:
+    def parts(self) -> Sequence[Fitted]:
         """The independent fits whose parameters these are, in order."""
 
     @functools.cached_property
@@ -74,7 +74,7 @@ class Estimates(Plottable, ABC):
         margin = critical_value(confidence_level, self._dfs) * self._errors
         return pd.DataFrame({"lower": self.values - margin, "upper": self.values + margin}, index=self._index)
 
-    def on_theta(self, contrasts: Array) -> Iterator[tuple["Fitted", Array]]:
+    def on_theta(self, contrasts: Array) -> Iterator[tuple[Fitted, Array]]:
         """Each fit that the contrasts involve, with their weights on its theta."""
         start = 0
         for fit in self.parts:
@@ -145,7 +145,7 @@ class Fitted(Estimates):
         return self.estimate.names
 
     @property
-    def parts(self) -> Sequence["Fitted"]:
+    def parts(self) -> Sequence[Fitted]:
         return (self,)
 
     @property

@@ -38,7 +38,7 @@ class Fit(Fitted):
         return predict(self, data, **options)
 
     @property
-    def parts(self) -> Sequence["Fit"]:
+    def parts(self) -> Sequence[Fit]:
         return (self,)
 
     @property

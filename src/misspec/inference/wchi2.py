@@ -6,6 +6,7 @@ at the integrand's saddle point and runs downhill, so nothing cancels and tiny t
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.optimize.elementwise import find_root
 
 from misspec.core.arrays import Array
 from misspec.errors import InferenceError, SpecificationError
@@ -147,7 +148,7 @@ def isf(p: ArrayLike, weights: ArrayLike) -> float | Array:
     return _unwrap(0.0 + _upper_quantile(_probability(p), *_merge(weights)))
 
 
-def _unwrap(values: Array) -> float | Array:
+def _unwrap(values: Array | np.float64) -> float | Array:
     return values if values.ndim else float(values)
 
 
@@ -301,7 +302,6 @@ def _upper_quantile(p: Array, w: Array, a: Array) -> Array:
 @np.errstate(all="ignore")
 def _solve_tail(log_p: Array, w: Array, a: Array) -> Array:
     """Solve log sf(x) = log p. The search is in log |x|, as x can be of any order of magnitude."""
-    from scipy.optimize.elementwise import find_root
 
     def excess(log_size: Array, sign: Array, log_p: Array) -> Array:
         log_sf = _log_tails(sign * np.exp(log_size), w, a)[1]

@@ -26,7 +26,7 @@ class Dropped:
     n_kept: int = 0
     missing: Counter[str] = field(default_factory=Counter)
 
-    def __add__(self, other: "Dropped") -> "Dropped":
+    def __add__(self, other: Dropped) -> Dropped:
         missing = self.missing.copy()
         missing.update(other.missing)
         return Dropped(

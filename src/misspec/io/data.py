@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import polars
 
 from misspec.errors import DataError
 from misspec.io.memory import arrow_columns, arrow_names
@@ -42,8 +43,6 @@ def as_table(data: Any) -> Table:
 
 def _polars_columns(data: Any, names: Sequence[str]) -> Any:
     """Select by position, because polars reads a name such as ^a$ as a pattern."""
-    import polars
-
     return polars.nth([data.collect_schema().names().index(name) for name in names])
 
 

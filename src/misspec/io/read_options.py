@@ -18,7 +18,7 @@ class ReadOptions:
             raise SpecificationError(f"The sheet must be one name, or a number from 1, not {self.sheet!r}.")
         try:
             "a".encode("utf-8" if self.encoding is None else self.encoding)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise SpecificationError(
                 f"There is no encoding {self.encoding!r}. Give one such as utf-8, cp1251 or shift_jis."
             ) from None

@@ -98,7 +98,7 @@ class Representatives:
     choose: Callable[[Block], Block]
     blocks: list[Block]
 
-    def __add__(self, later: "Representatives") -> "Representatives":
+    def __add__(self, later: Representatives) -> Representatives:
         blocks = self.blocks + later.blocks
         is_long = sum(map(len, blocks)) > 2 * len(blocks[0]) + 1000
         return Representatives(self.choose, [self.choose(join(blocks))] if is_long else blocks)
@@ -215,7 +215,7 @@ class _Coding:
         }
         if self.groups is not None:
             columns[GROUP] = places_in(self.groups, _ids(given[self.roles["by"]]))
-        codes = list(map(places_in, self.clusters, _cluster_ids(self.roles, block)))
+        codes = list(map(places_in, self.clusters[:2], _cluster_ids(self.roles, block), strict=True))
         if len(codes) == 2:
             codes.append(places_in(self.clusters[2], codes[0] * len(self.clusters[1]) + codes[1]))
         if any((way < 0).any() for way in codes):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from misspec.errors import DataError, listing, suggestion
 from misspec.io.columns.conversion import EXACT_INTEGERS
 from misspec.io.memory import typed, unwrapped
 
-Column: TypeAlias = Array | pd.Categorical
+type Column = Array | pd.Categorical
 """Numbers, with the row on the first axis and NaN for missing, or labels."""
 
 Columns = dict[str, Column]

@@ -94,7 +94,7 @@ class IndexTerms(Designs, Terms):
                 pieces[c] += (forms * rate) @ x.T if len(matrices) < len(x) else forms @ (x * rate).mT
         return np.concatenate(pieces, axis=-1)
 
-    def uncoupled(self, scales: Sequence[int]) -> "IndexTerms":
+    def uncoupled(self, scales: Sequence[int]) -> IndexTerms:
         alone = (
             j for j, place in enumerate(self.slices) if len(self.stored[j]) == 1 and place.start in scales
         )
@@ -130,12 +130,12 @@ class IndexTerms(Designs, Terms):
             total = [slope / (1 - hat) for slope, hat in zip(total, hats, strict=True)]
         else:
             step = _symmetric_times(spread, change)
-            negligible = 1e-24 * sum(map(np.multiply, step, change))
+            negligible = 1e-24 * sum(map(np.multiply, step, change, strict=True))
             for _ in range(MOST_SWEEPS):
                 change = _symmetric_times(curvature, step)
-                total = list(map(np.add, total, change))
+                total = list(map(np.add, total, change, strict=True))
                 step = _symmetric_times(spread, change)
-                settled = sum(map(np.multiply, step, change)) <= negligible
+                settled = sum(map(np.multiply, step, change, strict=True)) <= negligible
                 if (settled | ~light).mean() > 0.998:  # the last few are quicker one by one
                     break
             light &= settled

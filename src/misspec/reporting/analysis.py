@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import misspec as ms
 from misspec.errors import MisspecError
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
 from misspec.reporting.summary import Summary
 from misspec.reporting.tables import by_family
 from misspec.result import Result
+lazy from misspec.inference.bootstrap import bootstrap
+lazy from misspec.inference.comparison import compare, rank
+lazy from misspec.inference.misspecification.omnibus import check
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,11 +63,11 @@ def attempt(procedure: str, run: Callable[..., Result], *arguments: Any) -> Resu
 
 
 def checked(fit: Fit | Stack, rng: int) -> Result | dict[str, Result]:
-    return each_group(fit, "misspecification check", lambda one: ms.check(one, rng=rng))
+    return each_group(fit, "misspecification check", lambda one: check(one, rng=rng))
 
 
 def resampled(fit: Fit | Stack, n_resamples: int, rng: int) -> Result | dict[str, Result]:
-    return each_group(fit, "bootstrap", lambda one: ms.bootstrap(one, n_resamples=n_resamples, rng=rng))
+    return each_group(fit, "bootstrap", lambda one: bootstrap(one, n_resamples=n_resamples, rng=rng))
 
 
 def compared(fits: Any, **options: Any) -> Result:
@@ -73,10 +75,10 @@ def compared(fits: Any, **options: Any) -> Result:
     if not isinstance(fits, Mapping):
         fits = by_family(fits) or fits
     if len(fits) > 2:
-        return ms.rank(fits, **options)
+        return rank(fits, **options)
     if isinstance(fits, Mapping):
-        return ms.compare(*fits.values(), names=tuple(map(str, fits)), **options)
-    return ms.compare(*fits, **options)
+        return compare(*fits.values(), names=tuple(map(str, fits)), **options)
+    return compare(*fits, **options)
 
 
 def each_group(fit: Fit | Stack, procedure: str, run: Callable[[Fit], Result]) -> Result | dict[str, Result]:

@@ -4,6 +4,8 @@ import itertools
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.patches import FancyArrowPatch
+lazy from matplotlib.path import Path
 
 from misspec.errors import LimitError, listing, require_choice
 from misspec.inference.effects.transitions import FittedDigraphs
@@ -48,8 +50,6 @@ def plot(result: FittedDigraphs, ax: Any = None, kind: str | None = None) -> Any
 
 def _arcs(result: FittedDigraphs, ax: Any) -> Any:
     """Forward edges arch above the line of states, and backward ones below."""
-    from matplotlib.patches import FancyArrowPatch
-
     total, keys, heights = result.total, [], [-0.15, 0.15]
     strongest = max(np.abs(effect.to_numpy()).max() for effect in result.effects.values())
     drawn = np.zeros(total.shape)
@@ -76,8 +76,6 @@ def _arcs(result: FittedDigraphs, ax: Any) -> Any:
 
 def _arc(source: int, target: int, rise: float) -> Any:
     """Its ends are drawn in a little, so that arrowheads stay clear of the arcs that leave a state."""
-    from matplotlib.path import Path
-
     inset, bulge, top = 0.08 * np.sign(target - source), 0.6 * (source == target), rise / 0.75
     start, end = source + inset, target - inset
     corners = [(start, 0), (start - bulge, top), (end + bulge, top), (end, 0)]

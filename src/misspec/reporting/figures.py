@@ -7,6 +7,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+lazy import matplotlib.pyplot as plt
+lazy import matplotlib.style
+lazy from matplotlib.figure import Figure
+
 from misspec.reporting.text import printable
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -21,8 +25,6 @@ def axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
     """The user's axes, or those of a new figure of this size in inches."""
     if ax is None:
         with _MATPLOTLIB:
-            import matplotlib.pyplot as plt
-
             ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -43,9 +45,6 @@ def tick_label(name: str) -> str:
 
 def svg_source(draw: Callable[[Any], object], height: float = 3.8) -> str:
     """What `draw(ax)` plots, as the source of an HTML image. It is narrow, so that a phone can show it."""
-    import matplotlib.style
-    from matplotlib.figure import Figure
-
     # Text stays text, for the browser to set in a font that has the glyphs; the salt fixes the ids.
     settings = {"svg.fonttype": "none", "svg.hashsalt": "misspec"}
     with _MATPLOTLIB, matplotlib.style.context(["default", settings]), warnings.catch_warnings():

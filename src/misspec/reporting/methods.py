@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from misspec import __version__
 from misspec.errors import listing
 from misspec.inference.fit import Fit
 from misspec.reporting import fit as fit_view
 from misspec.reporting.analysis import Analysis, Refusal, labelled
+from misspec.version import __version__
 
 REFERENCES = {
     "Cameron, Gelbach and Miller 2011": "Cameron, A. C., Gelbach, J. B. and Miller, D. L. (2011). Robust "

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import misspec as ms
 from misspec.errors import InferenceError, SpecificationError
+from misspec.inference.hypotheses.wald import wald as wald_test
 from misspec.reporting import fit as fit_view
 from misspec.reporting.analysis import (
     Analysis,
@@ -175,7 +175,7 @@ def report(
     fit = next(iter(named.values()))
     if n_resamples is None:
         n_resamples = RESAMPLES if fit.nobs <= MANY_ROWS else FEWER_RESAMPLES
-    tests = [ms.wald(fit, hypothesis) for hypothesis in ([wald] if isinstance(wald, str) else wald)]
+    tests = [wald_test(fit, hypothesis) for hypothesis in ([wald] if isinstance(wald, str) else wald)]
     result = Report(
         title or fit_view.title(fit),
         named,

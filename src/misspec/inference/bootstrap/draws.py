@@ -38,7 +38,7 @@ def bootstrap(
     block_length: int | None = None,
     rng: Seed = 0,
     executor: Any = None,
-) -> "Bootstrap":
+) -> Bootstrap:
     """Refit many data sets like the sample, to see whether it is large enough for the fit's errors.
 
     Parameters
@@ -295,7 +295,7 @@ class Bootstrap(Plottable):
         drawn = np.concatenate(
             [matrices.diagonal(axis1=1, axis2=2).copy() for matrices in self._draw_sandwiches()]
         )
-        return np.sqrt(np.maximum(drawn, 0)), np.sqrt(own)
+        return np.sqrt(np.maximum(drawn, 0)), np.sqrt(np.asarray(own))
 
     def _draw_sandwiches(self) -> Iterator[Array]:
         """The target's sandwich in each resample that did not fail, a few resamples at a time."""

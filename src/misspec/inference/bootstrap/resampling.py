@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from misspec.estimation.sums import loglik_sums
 from misspec.inference.covariance.estimators import plain_sandwich
 from misspec.inference.estimates import Fitted
 
-Outcome = TypeVar("Outcome")
-
 METHODS = ("units", "blocks", "model")
 """Resample independent units or blocks of time, or simulate from the model."""
 
@@ -47,7 +45,7 @@ class Resampling:
         block_length: int | None,
         count: int,
         seed: np.random.SeedSequence,
-    ) -> "Resampling":
+    ) -> Resampling:
         fit.require_free_parameter()
         estimate, lags = fit.estimate, fit.covariance.lags
         method = method or ("units" if lags is None and block_length is None else "blocks")
@@ -114,7 +112,7 @@ class Resampling:
 
         return total_over_units(sample, influence, moments, model.hints.block_rows)
 
-    def _over_refits(
+    def _over_refits[Outcome](
         self, function: Callable[[Sample, Refits], Outcome], executor: Any = None
     ) -> Iterator[Outcome]:
         def run(rng: np.random.Generator, size: int) -> Outcome:

@@ -35,7 +35,7 @@ def validity(fits: Sequence[Fitted], thetas: Sequence[Array]) -> Validity:
     names = [name for name in each[0] if all(name in found for found in each)]
 
     def spectrum(matrices: Sequence[Array]) -> Array:
-        return -np.sort(-np.concatenate(list(map(_eigenvalues, fits, matrices))))
+        return -np.sort(-np.concatenate(list(map(_eigenvalues, fits, matrices, strict=True))))
 
     def of_draws(rows: slice) -> Array:
         return spectrum([np.atleast_2d(np.cov(theta[rows].T)) for theta in thetas])
@@ -86,7 +86,7 @@ def _agreement(
     fits: Sequence[Fitted], matrices: Sequence[Array], thetas: Sequence[Array]
 ) -> dict[str, object]:
     """Compare errors along directions fixed before the draws, so that each has a known Monte Carlo error."""
-    log_ratios, errors = np.hstack(list(map(_log_ratios, fits, matrices, thetas)))
+    log_ratios, errors = np.hstack(list(map(_log_ratios, fits, matrices, thetas, strict=True)))
     size, limit = np.abs(log_ratios), np.log(AGREEING_ERROR_RATIO)
     differs = (size + ndtri(0.025 / len(size)) * errors > limit).any()
     agrees = (size + ndtri(0.95) * errors < limit).all()  # all must pass, so no allowance for their number

@@ -33,7 +33,7 @@ def parse_transform(expression: str, variable: str) -> Transform | None:
     """None unless the expression is a chain of logarithms, powers and arithmetic with constants."""
     try:
         return Transform(_steps(parse_expression("response", expression, [variable]).node))
-    except (SpecificationError, ValueError, TypeError, KeyError, ArithmeticError):
+    except SpecificationError, ValueError, TypeError, KeyError, ArithmeticError:
         return None
 
 

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from scipy.special import ndtri
+lazy from scipy.stats.qmc import Sobol
 
 from misspec.core.arrays import Array
 from misspec.inference.calibration import SHI_CRITICAL_MARGIN, SHI_DIMENSIONS, SHI_DRAWS, SHI_SIGMAS
@@ -65,7 +66,5 @@ def _normal_draws() -> tuple[Array, Array, Array]:
 
     Single precision halves the time, and its rounding is far below the error of so many draws.
     """
-    from scipy.stats.qmc import Sobol
-
     points = ndtri(Sobol(SHI_DIMENSIONS, rng=0).random(SHI_DRAWS).T.copy() + 2.0**-31).astype(np.float32)
     return points[0].copy(), points[-1].copy(), points**2

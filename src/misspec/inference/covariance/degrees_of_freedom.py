@@ -33,7 +33,7 @@ class DegreesOfFreedom:
         """A quadratic form inverts that covariance, so it also suffers from long tails in the scores."""
         return min([self.joint(rows), *(correction.observed(rows) for correction in self.corrections)])
 
-    def two_way(self, other: "DegreesOfFreedom") -> "DegreesOfFreedom":
+    def two_way(self, other: DegreesOfFreedom) -> DegreesOfFreedom:
         """With clusters of two kinds, the fewer count."""
         return DegreesOfFreedom(min(self.nominal, other.nominal), (*self.corrections, *other.corrections))
 

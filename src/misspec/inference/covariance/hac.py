@@ -91,10 +91,10 @@ class _Segment:
     lags: int
 
     @classmethod
-    def of(cls, values: Array, lags: int) -> "_Segment":
+    def of(cls, values: Array, lags: int) -> _Segment:
         return cls(_bartlett(values, lags), values[:, :lags].copy(), _last(values, lags).copy(), lags)
 
-    def __add__(self, later: "_Segment") -> "_Segment":
+    def __add__(self, later: _Segment) -> _Segment:
         lags = self.lags
         joint = _bartlett(np.hstack([self.tail, later.head]), lags)
         across = joint - _bartlett(self.tail, lags) - _bartlett(later.head, lags)

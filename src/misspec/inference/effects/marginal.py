@@ -236,7 +236,7 @@ def _typical(fit: Fitted, population: Population) -> Population:
     try:
         fitted = Population.fitted(fit, population.variables, {})
         return replace(fitted, sample=fitted.sample.held())
-    except (MisspecError, OSError):
+    except MisspecError, OSError:
         return population
 
 

@@ -39,7 +39,7 @@ class Studentised:
     """For each component, the combinations of the entries that it tests: shape (R or 1, m, q)."""
 
     @classmethod
-    def of(cls, estimate: Estimate, sample: Sample, theta: Array, sums: Information) -> "Studentised":
+    def of(cls, estimate: Estimate, sample: Sample, theta: Array, sums: Information) -> Studentised:
         model, root = estimate.model, estimate.inverse_root
         assert has_null_moments(model)
         pairs = Pairs(root, *np.triu_indices(len(root)))
@@ -78,7 +78,7 @@ class Studentised:
         """The rank of each component in the first data set."""
         added = {name: gram(each[0], self.ridge[0]) for name, each in self.contrasts.items()}
         return {
-            name: round(len(ridge) - np.trace(np.linalg.solve(self._variances[name][0], ridge)))
+            name: round(len(ridge) - float(np.trace(np.linalg.solve(self._variances[name][0], ridge))))
             for name, ridge in added.items()
         }
 

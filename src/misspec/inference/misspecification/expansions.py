@@ -17,16 +17,16 @@ class Expansion(NamedTuple):
     in_a: Array
     in_b: Array
 
-    def __sub__(self, other: "Expansion | float") -> "Expansion":
+    def __sub__(self, other: Expansion | float) -> Expansion:
         if isinstance(other, Expansion):
-            return Expansion(*map(np.subtract, self, other))
+            return Expansion(*map(np.subtract, self, other, strict=True))
         return self._replace(value=self.value - other)
 
-    def log(self) -> "Expansion":
+    def log(self) -> Expansion:
         slope = 1 / self.value[..., None, None]
         return Expansion(np.log(self.value), self.in_a * slope, self.in_b * slope)
 
-    def swapped(self) -> "Expansion":
+    def swapped(self) -> Expansion:
         """For a function that was given B in place of A, and A in place of B."""
         return Expansion(self.value, self.in_b, self.in_a)
 

@@ -40,7 +40,7 @@ def selection_test(selection: Any, k: int) -> Test:
     size = k * (k + 1) // 2
     try:
         rows = np.atleast_2d(np.asarray(selection, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise SpecificationError(
             "The test must be a name, a selection matrix or a function, but it is a "
             f"{type(selection).__name__}."
@@ -66,7 +66,7 @@ def user_test(function: Callable[[Any, Any], Any], k: int) -> Test:
 
     def expanded(a: Array, b: Array) -> Expansion:
         compiled = traced.compiled(_with_slopes, order=1)
-        value, *slopes = map(np.stack, zip(*map(compiled, a, b), strict=True))
+        value, *slopes = map(np.stack, zip(*map(compiled, a, b, strict=True), strict=True))
         return Expansion(value, *((slope + slope.swapaxes(2, 3)) / 2 for slope in slopes))
 
     return Test(str(getattr(function, "__name__", "function")), expanded, components=lambda _: size)

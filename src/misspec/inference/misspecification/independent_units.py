@@ -7,7 +7,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
-from misspec.core.stream import Sum, add_up
+from misspec.core.stream import add_up
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
@@ -35,7 +35,7 @@ def count_units(estimate: Estimate) -> tuple[int, str]:
     return min(way.n_units for way in each_way(sample)), name
 
 
-def unit_total(
+def unit_total[Sum](
     sample: Sample, each_row: Callable[[Block], Array], summarise: Callable[..., Sum], rows: int
 ) -> Sum:
     """Add up `summarise(sums, counts)`, where `sums` has the sum of `each_row` within each unit."""

@@ -35,7 +35,7 @@ class Information(NamedTuple):
     gradient: Array
 
     @classmethod
-    def of(cls, terms: Terms, weights: Array | None) -> "Information":
+    def of(cls, terms: Terms, weights: Array | None) -> Information:
         return cls(terms.hessian(weights), terms.outer(weights), terms.gradient(weights))
 
 

@@ -98,7 +98,7 @@ class Statistic:
             terms, weights = model.evaluate(theta, block), block.multiplier
             if is_analytic:
                 return add_up(terms.contraction_gradient(p, weights, *how) for p, *how in parts)
-            values = sum(terms.contraction(*part) for part in parts)
+            values = add_up(terms.contraction(*part) for part in parts)
             return -(values if weights is None else values * weights) @ terms.scores.swapaxes(1, 2)
 
         pull = sample.total(slope, rows) @ _pseudo_inverse(sums.a if is_analytic else sums.b)

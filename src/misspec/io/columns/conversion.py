@@ -64,11 +64,11 @@ class Lookup:
     values: pd.api.extensions.ExtensionArray
 
     @classmethod
-    def of(cls, words: Sequence[str], values: Any) -> "Lookup":
+    def of(cls, words: Sequence[str], values: Any) -> Lookup:
         return cls(pd.Index(words, dtype=object), values)
 
     @classmethod
-    def of_labels(cls, words: Sequence[str], names: Any = None, ordered: bool = False) -> "Lookup":
+    def of_labels(cls, words: Sequence[str], names: Any = None, ordered: bool = False) -> Lookup:
         """A level for each word, in their order, and with their own names unless others are given."""
         levels = pd.Index(words) if names is None else names
         return cls.of(words, pd.Categorical.from_codes(np.arange(len(words)), levels, ordered=ordered))

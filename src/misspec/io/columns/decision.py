@@ -59,7 +59,7 @@ class Evidence:
             self.tally.add(cells)
         self.plain = [reader for reader in self.plain if reader.accepts(cells)]
 
-    def merge(self, later: "Evidence") -> None:
+    def merge(self, later: Evidence) -> None:
         """Take in the evidence of the rows that follow."""
         if self.tally and later.tally:
             self.tally.merge(later.tally)

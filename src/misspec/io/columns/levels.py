@@ -24,7 +24,7 @@ class ValueLabel(str):
     number: float
 
     @classmethod
-    def of(cls, name: str, number: float) -> "ValueLabel":
+    def of(cls, name: str, number: float) -> ValueLabel:
         label = cls(name)
         label.number = number
         return label
@@ -81,7 +81,7 @@ class LevelLists:
         levels = dtype.categories.tolist()
         self.merge(LevelLists(dict.fromkeys(levels), [levels] * has_own_order, bool(dtype.ordered)))
 
-    def merge(self, other: "LevelLists") -> None:
+    def merge(self, other: LevelLists) -> None:
         self.every |= other.every
         self.listed += [levels for levels in other.listed if levels not in self.listed]
         self.is_ordered |= other.is_ordered

@@ -48,7 +48,7 @@ class Habits:
     na_is_text: bool = True  # where the format has its own way to store a missing label
     quotes_all_but_na: bool = False  # as R writes text and missing values
 
-    def merged(self, other: "Habits") -> "Habits":
+    def merged(self, other: Habits) -> Habits:
         """The habits of the one file that two would make."""
         marks = {self.decimal, other.decimal} - {None}
         return Habits(

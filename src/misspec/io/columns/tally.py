@@ -106,7 +106,7 @@ class Tally:
         for known, chosen in (self.values, kept), (self.texts, ~is_value):
             _remember(known, zip(words.filter(chosen).to_pylist(), rows[chosen].tolist(), strict=True))
 
-    def merge(self, later: "Tally") -> None:
+    def merge(self, later: Tally) -> None:
         """Take in the tally of the rows that follow."""
         self.sort()
         later.sort()

@@ -133,7 +133,9 @@ def _day(fields: dict[str, pa.Array]) -> Array:
     named = pc.index_in(pc.utf8_slice_codeunits(fields["month"], 0, 3), pa.array(_MONTHS))
     month = _number(fields["month"]) if named.null_count else np.asarray(named) + 1
     months = (12 * (_number(fields["year"]) - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, next_first = (start.astype("datetime64[D]").astype(float) for start in (months, months + 1))
+    first, next_first = (
+        start.astype("datetime64[D]").astype(float) for start in (months, months + np.timedelta64(1, "M"))
+    )
     day = first + _number(fields["day"]) - 1
     return np.where((month >= 1) & (month <= 12) & (day >= first) & (day < next_first), day, np.nan)
 

@@ -158,7 +158,7 @@ def _rows(book: Any, name: str) -> list[Row]:
         for kind in ("float", "boolean")
     )
     columns = [
-        map(_cell, *(cells.to_pylist() for cells in readings))
+        map(_cell, *(cells.to_pylist() for cells in readings), strict=True)
         for readings in zip(sheet.to_arrow().columns, numbers.columns, truths.columns, strict=True)
     ]
     rows = enumerate(zip(*columns, strict=True), start=1)

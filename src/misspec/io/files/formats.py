@@ -12,6 +12,9 @@ from misspec.errors import DataError, listing
 from misspec.io.files.file import DataFile
 from misspec.io.files.source import NoRows, Origin, Source, reading
 from misspec.io.read_options import ReadOptions
+lazy from misspec.io.files.delimited import Delimited
+lazy from misspec.io.files.excel import Workbook
+lazy from misspec.io.files.typed import Parquet, StatisticsFile
 
 # How a zip archive starts, whether it has files or is empty. Most workbooks are zip archives too.
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
@@ -96,13 +99,7 @@ def _source(origin: Origin) -> Source:
     if origin.options.encoding is not None and kind is not None:
         raise DataError(f"{origin.name} is not a text file, so it takes no encoding. Leave out the encoding.")
     if kind is None:
-        from misspec.io.files.delimited import Delimited
-
         return Delimited(origin)
     if kind == "excel":
-        from misspec.io.files.excel import Workbook
-
         return Workbook(origin)
-    from misspec.io.files.typed import Parquet, StatisticsFile
-
     return Parquet(origin) if kind == "parquet" else StatisticsFile(origin, kind)

@@ -40,7 +40,7 @@ class Origin:
     member: str | None = None  # the file meant, if the content is a zip archive
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str], options: ReadOptions) -> "Origin":
+    def of(cls, path: str | os.PathLike[str], options: ReadOptions) -> Origin:
         name = os.fspath(path)
         if name == "-":
             return cls("standard input", _drain(sys.stdin), options)
@@ -85,7 +85,7 @@ def reading(name: str) -> Iterator[None]:
     """Turn whatever a parser raises on a damaged file into an error that names the file."""
     try:
         yield
-    except (MisspecError, MemoryError):
+    except MisspecError, MemoryError:
         raise
     except OSError as error:
         raise DataError(f"{name} cannot be read: {error.strerror or error}") from error
@@ -115,7 +115,7 @@ class Source(ABC):
     header: list[str]  # cleaned; a name may be empty or repeated
     starts: tuple[int, ...] | None = None  # the rows at which a scan can start, then the number of rows
     categories: Collection[str] = ()  # the columns that its writer declared as categories
-    earlier: Sequence[Callable[[], "Source | None"]] = ()  # opens the files before it, if it ends a folder
+    earlier: Sequence[Callable[[], Source | None]] = ()  # opens the files before it, if it ends a folder
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin

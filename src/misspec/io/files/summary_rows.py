@@ -147,7 +147,7 @@ class Search:
             holds = evidence > 0
             belongs = holds | agrees | marked
             marks = [is_marked[-size:].all(), is_apart, is_labelled[-size] and agrees[0]]
-            total = evidence[holds].sum() + _MARK * np.sum(marks)
+            total = evidence[holds].sum() + _MARK * sum(map(bool, marks))
             total += 0.01 * size - _MARK * np.sum(~belongs)  # a row that might belong is not left as data
             if total >= best:
                 starts_clearly = is_apart or holds[0] or (marked[0] and agrees[0])

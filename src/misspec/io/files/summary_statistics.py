@@ -34,14 +34,14 @@ class Moments(NamedTuple):
     step: int = 1
 
     @classmethod
-    def of(cls, values: Array) -> "Moments":
+    def of(cls, values: Array) -> Moments:
         n = np.isfinite(values).sum(axis=0)
         total = np.nansum(values, axis=0)
         squares = np.nansum((values - total / n) ** 2, axis=0)
         low, high = (end.reduce(values, initial=np.nan) for end in (np.fmin, np.fmax))
         return cls(len(values), n, total, squares, low, high, values)
 
-    def plus(self, values: Array) -> "Moments":
+    def plus(self, values: Array) -> Moments:
         more = Moments.of(values)
         n = self.n + more.n
         between = (self.sum / self.n - more.sum / more.n) ** 2 * self.n * more.n / n
@@ -169,7 +169,7 @@ def chain_of_subtotals(values: Array, units: Array, are_means: bool) -> dict[int
         at_most = agreement(values[rows], units[rows], expected, width[rows]).sum(axis=1)
         weak = None
         for i in np.flatnonzero(at_most > cost)[:_MOST_CANDIDATES]:
-            found = int(rows[i]), evidence(rows[i], expected[i]).item() - cost[i]
+            found = int(rows[i]), evidence(int(rows[i]), expected[i]).item() - cost[i]
             if found[1] > _CLEAR:
                 return found
             weak = weak or (found if found[1] > 0 else None)

@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
+lazy import pyarrow.parquet
 
 from misspec.errors import listing
 from misspec.io.columns.spelling import tidy
@@ -34,8 +35,6 @@ class Parquet(Source):
         return map(self.metadata.row_group, range(self.metadata.num_row_groups))
 
     def _open(self) -> Any:
-        import pyarrow.parquet
-
         return pyarrow.parquet.ParquetFile(
             self.origin.handle(), metadata=self.metadata, buffer_size=1 << 20, pre_buffer=False
         )

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+lazy import dask
 
 from misspec.core.executors import Workers, is_dask
 from misspec.errors import DataError, MisspecError, first_line
@@ -32,8 +33,6 @@ def _client() -> Any:
 
 def join_partitions(frame: Any, names: Sequence[str], as_labels: Collection[str]) -> Joined:
     """On a Dask client, the wanted columns are computed once and stay on the workers."""
-    import dask
-
     executor = _client()
     key_of = {str(key): key for key in frame.columns}
     pieces = list(map(dask.delayed(_converted), frame[[key_of[name] for name in names]].to_delayed()))
@@ -43,7 +42,7 @@ def join_partitions(frame: Any, names: Sequence[str], as_labels: Collection[str]
         for title, piece in zip(titles, pieces, strict=True):
             if error := piece.exception():
                 raise _failure(title, error) from error
-    return join_parts(list(map(FramePart, titles, pieces)), names, as_labels, Workers(executor))
+    return join_parts(list(map(FramePart, titles, pieces, strict=True)), names, as_labels, Workers(executor))
 
 
 def _converted(frame: pd.DataFrame) -> Cells:

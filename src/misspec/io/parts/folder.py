@@ -32,12 +32,12 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 class Folder:
     """Files that all have the same columns."""
 
-    parts: Sequence["FilePart"]
+    parts: Sequence[FilePart]
     names: tuple[str, ...]
     notes: Notes
 
     @classmethod
-    def of(cls, sources: Sequence[str | os.PathLike[str]], options: ReadOptions) -> "Folder":
+    def of(cls, sources: Sequence[str | os.PathLike[str]], options: ReadOptions) -> Folder:
         files, skipped = data_files(sources)
         _require_same_keys(files)
         parts = [FilePart(name, path, _stamp(name, path), keys, options) for name, path, keys in files]
@@ -47,7 +47,7 @@ class Folder:
         notes = (left_out_note(skipped),) if skipped else ()
         return cls([replace(part, like=(model, header)) for part in parts], names, notes)
 
-    def spooled(self) -> list["FilePart"]:
+    def spooled(self) -> list[FilePart]:
         spool = Spool()
         return [replace(part, spool=spool) for part in self.parts]
 
@@ -72,7 +72,7 @@ def _require_same_keys(files: Sequence[Found]) -> None:
             )
 
 
-def _first_header(parts: Sequence["FilePart"]) -> tuple[str, tuple[str, ...]]:
+def _first_header(parts: Sequence[FilePart]) -> tuple[str, tuple[str, ...]]:
     for part in parts:
         try:
             return part.name, open_file(part.path, part.options).names

@@ -15,7 +15,7 @@ from misspec.core.blocks import Block, join
 from misspec.core.executors import Workers, run_tasks
 from misspec.core.progress import progress
 from misspec.core.stream import Stream
-from misspec.core.threads import Outcome, stop_if_abandoned
+from misspec.core.threads import stop_if_abandoned
 from misspec.errors import DataError, listing
 from misspec.io.columns.decision import Decision, Evidence
 from misspec.io.table import Columns, Notes
@@ -109,7 +109,7 @@ class Places:
     names: Sequence[str]
     offsets: Sequence[int]
 
-    def run(self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    def run[Outcome](self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
         """Rows are counted through all the parts, so an error that names one is told its part."""
         try:
             return function(*arguments)

@@ -10,6 +10,9 @@ from misspec.io.parts.dask import join_partitions
 from misspec.io.parts.joining import Joined, join_parts
 from misspec.io.read_options import Files, ReadOptions
 from misspec.io.table import Table
+lazy from misspec.io.files import open_file
+lazy from misspec.io.parts.folder import Folder, is_too_large
+lazy from misspec.io.parts.paths import names_several_files
 
 Join = Callable[[Sequence[str], Collection[str]], Joined]
 
@@ -34,10 +37,6 @@ def divided_table(data: Any) -> Table:
 
 
 def _of_files(data: Any, options: ReadOptions) -> Table:
-    from misspec.io.files import open_file
-    from misspec.io.parts.folder import Folder, is_too_large
-    from misspec.io.parts.paths import names_several_files
-
     def join_files(files: Folder, names: Sequence[str], as_labels: Collection[str]) -> Joined:
         joined = join_parts(files.spooled(), names, as_labels, Workers(Workers().current()))
         return replace(joined, notes=(*files.notes, *joined.notes))

@@ -56,7 +56,7 @@ class Traced(abc.ABC):
         return self._trace.recording
 
     @functools.cached_property
-    def _trace(self) -> "_Trace":
+    def _trace(self) -> _Trace:
         if self._first is None:
             with explaining(self.frozen.original, self.subject, self.signature):
                 trace = self._trace_of(self.frozen.original)
@@ -72,7 +72,7 @@ class Traced(abc.ABC):
         load_jax()  # its absence is no change
         raise SpecificationError(f"{self.subject} {CHANGED}") from failure
 
-    def _trace_of(self, function: Function) -> "_Trace":
+    def _trace_of(self, function: Function) -> _Trace:
         def record() -> Recording:
             return Recording(functools.partial(self.apply, function), self.examples)
 
@@ -129,19 +129,21 @@ class _Trace:
             snapshot.ignore_own_writes()
 
     def _gave(self, outputs: list[Outputs]) -> bool:
-        return len(outputs) == len(self.outputs) and all(map(is_same_output, outputs, self.outputs))
+        return len(outputs) == len(self.outputs) and all(
+            map(is_same_output, outputs, self.outputs, strict=True)
+        )
 
     def has_changed(self) -> bool:
         if self.snapshot and self.snapshot.has_changed():
             return True
-        return not all(map(still_gives, self._probes, self.outputs))
+        return not all(map(still_gives, self._probes, self.outputs, strict=True))
 
     def matches(self, outline: tuple[str, str], outputs: list[Outputs]) -> bool:
         """Another version of JAX may record other steps, so its outline cannot be compared."""
         own = self.recording.outline
         return own[0] != outline[0] or (own == outline and self._gave(outputs))
 
-    def is_same(self, other: "_Trace") -> bool:
+    def is_same(self, other: _Trace) -> bool:
         assert self.snapshot and other.snapshot
         is_alike = self.recording.digests == other.recording.digests and self._gave(other.outputs)
         return is_alike and self.snapshot.key == other.snapshot.key
@@ -168,7 +170,7 @@ def _compiled(recording: Recording, kernel: Kernel, settings: tuple[Any, ...], i
         nonlocal chosen
         try:
             return chosen(*arguments)
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             if not recording.has_reverse_rule:
                 raise
         chosen = reverse

@@ -59,7 +59,7 @@ def in_float64(
 
     def call(*arguments: Any) -> list[Any]:
         raw = jax.pure_callback(on_host, raw_results, *map(_to_bytes, arguments))
-        return list(map(_from_bytes, raw, results))
+        return list(map(_from_bytes, raw, results, strict=True))
 
     return call
 

@@ -19,7 +19,7 @@ def explaining(function: Callable[..., Any], subject: str, arguments: str, order
     """For a block that calls `function`, which should take these `arguments`, or its `order` derivative."""
     try:
         yield
-    except (MisspecError, MemoryError):
+    except MisspecError, MemoryError:
         raise
     except Exception as error:
         problem = f"{type(error).__name__}: {first_line(error)}."

@@ -24,7 +24,7 @@ class NullMoments(NamedTuple):
     """The slopes must be uncorrelated."""
 
     @classmethod
-    def of_one_predictor(cls, dd: Array, ds: Array, ss: Array) -> "NullMoments":
+    def of_one_predictor(cls, dd: Array, ds: Array, ss: Array) -> NullMoments:
         return cls({((0, 0), (0, 0)): dd}, {((0, 0), 0): ds}, [ss])
 
 

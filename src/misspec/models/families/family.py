@@ -38,9 +38,9 @@ class Traits:
     """How to read the parameters, shown with each fit."""
     advice: str = ""
     """What to do when the likelihood has no maximum."""
-    build: Callable[..., "Family"] | None = None
+    build: Callable[..., Family] | None = None
     """Makes the family for given options of `fit`, which are its parameters. `levels` is always given."""
-    limits: Mapping[str, "Family"] = field(default_factory=dict)
+    limits: Mapping[str, Family] = field(default_factory=dict)
     """What is left when an auxiliary parameter, or the predictor with a prefix, goes to minus infinity."""
     censored_at: Mapping[str, float] = field(default_factory=dict)
     """The options that fix where the response is censored, with their values."""
@@ -177,7 +177,7 @@ class Family:
             return built_in, (self.name,)
         return _unpickled, (cloudpickle.dumps(vars(self)),)
 
-    def frozen(self) -> "Family":
+    def frozen(self) -> Family:
         """The family as a fit keeps it, out of reach of later changes to what its functions read."""
         if not self.traits.uses_jax:
             return self
@@ -207,13 +207,13 @@ class Family:
                     f"({', '.join([*arguments, *self.columns])}). Give it those arguments, used or not."
                 )
 
-    def on_parts(self, count: int) -> "Family":
+    def on_parts(self, count: int) -> Family:
         """The family for a formula of `count` parts. The last stands in for any that were left out."""
         if all(part < count for _, part in self.parts):
             return self
         return replace(self, parts=tuple((prefix, min(part, count - 1)) for prefix, part in self.parts))
 
-    def with_formulas(self, parts: Sequence[int]) -> "Family":
+    def with_formulas(self, parts: Sequence[int]) -> Family:
         """The family in which the first auxiliary parameters are linear predictors, on these parts."""
         if not parts:
             return self
@@ -228,7 +228,7 @@ class Family:
             traits=replace(self.traits, varying=varying, limits=limits, least_squares=False),
         )
 
-    def limit(self, name: str) -> "Family":
+    def limit(self, name: str) -> Family:
         """One of its limits, with each predictor on the part of the formula that it has here."""
         limit, own = self.traits.limits[name], dict(self.parts)
         limit = limit.with_formulas([own[f"{each}:"] for each in limit.auxiliary if f"{each}:" in own])

@@ -31,7 +31,7 @@ class Jet:
         self._known: list[Partials] = [{(): value}]
 
     @classmethod
-    def variable(cls, value: Array, index: int) -> "Jet":
+    def variable(cls, value: Array, index: int) -> Jet:
         return cls(value, iter([{(index,): ONE}, {}, {}]))
 
     def partials(self, order: int) -> Partials:
@@ -39,32 +39,32 @@ class Jet:
             self._known.append(next(self._pending))
         return self._known[order]
 
-    def mapped(self, linear: Callable[[Array], Array]) -> "Jet":
+    def mapped(self, linear: Callable[[Array], Array]) -> Jet:
         """The result of a linear operation, which acts alike on every derivative."""
         orders = ({key: linear(value) for key, value in self.partials(r).items()} for r in ORDERS)
         return Jet(linear(self.value), orders)
 
-    def __add__(self, other: Any) -> "Jet":
+    def __add__(self, other: Any) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value + other, map(self.partials, ORDERS))
         orders = (_collect([*self.partials(r).items(), *other.partials(r).items()]) for r in ORDERS)
         return Jet(self.value + other.value, orders)
 
-    def __mul__(self, other: Any) -> "Jet":
+    def __mul__(self, other: Any) -> Jet:
         if not isinstance(other, Jet):
             return self.mapped(functools.partial(_times, other))
         return Jet(self.value * other.value, (_collect(_product_rule(self, other, r)) for r in ORDERS))
 
-    def __neg__(self) -> "Jet":
+    def __neg__(self) -> Jet:
         return self.mapped(operator.neg)
 
-    def __sub__(self, other: Any) -> "Jet":
+    def __sub__(self, other: Any) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value - other, map(self.partials, ORDERS))
         orders = (_difference(self.partials(r), other.partials(r)) for r in ORDERS)
         return Jet(self.value - other.value, orders)
 
-    def __rsub__(self, other: Any) -> "Jet":
+    def __rsub__(self, other: Any) -> Jet:
         return -self + other
 
     __radd__, __rmul__ = __add__, __mul__

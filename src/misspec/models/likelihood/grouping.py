@@ -25,7 +25,7 @@ class Grouping:
     place: Array
 
     @classmethod
-    def of(cls, table: Table, name: str) -> "Grouping":
+    def of(cls, table: Table, name: str) -> Grouping:
         rows = select_rows(table, [name], SamplingColumns(), as_labels=[name])
         if rows.columns[name].ndim != 1:
             raise DataError(f"The group {name!r} must have one value for each row.")

@@ -122,7 +122,7 @@ class UserModel(Model):
             return theta
 
         # An unbounded parameter that acts as the log of a scale halves the loss at each of these steps.
-        unbounded = np.eye(len(theta))[np.isinf(self.bounds).all(axis=0)]
+        unbounded = np.eye(len(theta))[np.isinf(np.stack(self.bounds)).all(axis=0)]
         for step in np.log(10) * np.vstack([unbounded, -unbounded]):
             while height < -1 and (moved := mean_loglik(theta + step)) > height / 2:
                 theta, height = theta + step, moved

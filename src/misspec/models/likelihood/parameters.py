@@ -90,7 +90,7 @@ class Parameters:
     upper: Array
 
     @classmethod
-    def from_user(cls, params: Mapping[str, Any]) -> "Parameters":
+    def from_user(cls, params: Mapping[str, Any]) -> Parameters:
         if not isinstance(params, Mapping) or not params:
             raise SpecificationError('params must map each name to a start value, as in {"mu": 0.0}.')
         given = {

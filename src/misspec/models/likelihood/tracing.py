@@ -31,7 +31,7 @@ class ColumnType:
     """Whether it keeps its type even where the function would take a float."""
 
     @classmethod
-    def narrowest(cls, values: Column, leading: tuple[int, ...]) -> "ColumnType":
+    def narrowest(cls, values: Column, leading: tuple[int, ...]) -> ColumnType:
         """Labels, booleans, whole numbers or floats. `leading` axes come before the column's own."""
         if isinstance(values, pd.Categorical):
             return cls(leading, np.int64, tuple(values.categories), is_fixed=True)
@@ -42,7 +42,7 @@ class ColumnType:
         return cls(shape, bool if values.dtype == bool else np.int64)
 
     @property
-    def widened(self) -> "ColumnType":
+    def widened(self) -> ColumnType:
         return self if self.is_fixed else replace(self, dtype=np.float64)
 
     def shown(self, values: Any) -> Any:
@@ -117,7 +117,7 @@ def trace(
     def attempt(narrow: set[str]) -> dict[str, ColumnType] | None:
         try:
             return columns_read(narrow.__contains__)
-        except (TypeError, ValueError, IndexError):
+        except TypeError, ValueError, IndexError:
             return None
 
     with explaining(function, Program.subject, Program.signature):

@@ -90,7 +90,7 @@ class Mean:
         cells = max(len(self.levels), 1) * max(len(self.theta), len(self.steps) * len(self.model.slices))
         return int(np.clip(GRADIENT_BLOCK_CELLS // cells, 256, 2**14))
 
-    def on(self, block: Block) -> "MeanOfRows":
+    def on(self, block: Block) -> MeanOfRows:
         return MeanOfRows(self, block)
 
 

@@ -126,7 +126,7 @@ def _products(x: Array | Coded) -> Array:
 class _Largest:
     values: Array
 
-    def __add__(self, other: "_Largest") -> "_Largest":
+    def __add__(self, other: _Largest) -> _Largest:
         return _Largest(np.maximum(self.values, other.values))
 
 

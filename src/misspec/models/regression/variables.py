@@ -112,7 +112,7 @@ class Variables:
             raise DataError(f"{name} held {held} when the model was fitted, so it cannot be {value!r}.")
         return self.as_fitted(name, np.full(length, value))
 
-    def variable(self, name: str) -> "Variable":
+    def variable(self, name: str) -> Variable:
         places, standardisers = self._places.get(name, {}), self.encoder.standardisers
         designs = {part: self._designs[part].only(own) for part, own in places.items()}
         bases = {part: standardisers[part].basis[own] for part, own in places.items() if part != OFFSET}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,12 @@ from misspec.models.sequence.links import BetweenItems, Chosen, Feature, Links, 
 from misspec.models.sequence.sequences import Sequences
 from misspec.models.sequence.states import Labels, distinct_values, quoted
 
-Term = TypeVar("Term", Links, Feature)
-
 MOST_DIGRAPH_WEIGHTS = 10**8
 """The limit on the weights that one digraph holds."""
 
 
 @dataclass(frozen=True, eq=False)
-class PerSequence(Generic[Term]):
+class PerSequence[Term: (Links, Feature)]:
     """A term that differs by sequence, and so waits for the data."""
 
     join: Callable[[Sequences, str], tuple[Term, Array]]
@@ -103,7 +101,7 @@ def same_digraph(attribute: Any) -> Digraph:
             )
         pairs = dict(attribute.items() if is_keyed else zip(states.labels, attribute, strict=True))
         codes, (classes, names) = states.require(pairs, owner), distinct_values(pairs.values())
-        _require_room((np.bincount(classes[classes >= 0]) ** 2).sum(), owner)
+        _require_room(int(np.sum(np.bincount(classes[classes >= 0]) ** 2)), owner)
         entries = np.ones(np.count_nonzero(classes >= 0)), (codes[classes >= 0], classes[classes >= 0])
         members = sparse.csr_array(entries, (len(states), len(names)))
         return members @ members.T - sparse.diags_array(members.sum(axis=1))

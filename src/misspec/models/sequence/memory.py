@@ -32,7 +32,7 @@ class Design:
     start: Array
     mu: float | None
     """None if it is estimated."""
-    update: "Update | None"
+    update: Update | None
     no_repeats: bool
     columns: tuple[str, ...]
     """The block columns that are read, other than the sequences themselves."""
@@ -140,7 +140,7 @@ class Update:
 def _updated(function: Callable[..., Any], takes_rows: bool, x: Array, y: Array) -> Array:
     if takes_rows:
         return np.asarray(function(x, y.copy()), dtype=float)
-    return np.array(list(map(function, x, y.copy())), dtype=float).reshape(x.shape)
+    return np.array(list(map(function, x, y.copy(), strict=True)), dtype=float).reshape(x.shape)
 
 
 def batched_update(function: Callable[..., Any], n_states: int) -> Update:

@@ -28,7 +28,7 @@ class Layout:
     state: str | None = None
     order: str | None = None
 
-    def completed(self, table: Table) -> "Layout":
+    def completed(self, table: Table) -> Layout:
         usual = ("subject", "list", "item") if has_study_rows(table) else ("sequence", "state")
         *keys, state, order = (_in_any_case(name, table) for name in (*usual, "position"))
         has_order = order in table.names or has_study_rows(table)

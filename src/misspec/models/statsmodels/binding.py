@@ -212,7 +212,7 @@ def _as_numerical_model(result: Any, fitted: FittedRows, clusters: Ids) -> Conve
     model, params, name = result.model, np.asarray(result.params, dtype=float), type(result.model).__name__
     try:
         each = np.asarray(model.loglikeobs(params))
-    except (AttributeError, NotImplementedError, RecursionError):
+    except AttributeError, NotImplementedError, RecursionError:
         each = np.empty(0)
     is_series = any(kind.__module__.startswith("statsmodels.tsa") for kind in type(model).__mro__)
     if each.shape != (len(model.endog),) or is_series:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+lazy import patsy
 
 from misspec.core.arrays import Array
 from misspec.core.tolerances import RECOMPUTED_ROUNDING
@@ -147,8 +148,6 @@ def _design(rows: pd.DataFrame, data: Any) -> dict[str, Any]:
     try:
         if hasattr(recipe, "get_model_matrix"):
             return dict(recipe.get_model_matrix(rows, na_action="ignore").items())
-        import patsy
-
         return dict(patsy.dmatrix(recipe, rows, 0, patsy.NAAction(NA_types=[]), "dataframe").items())
     except Exception:  # a formula is the user's code, and can raise anything
         return {}
