@@ -11,6 +11,7 @@ from jax.scipy.stats import gamma, norm
 from scipy import stats
 
 import misspec as ms
+from misspec.inference.calibration import HEAVY_LEVERAGE
 from misspec.models.regression import Regression
 
 
@@ -31,14 +32,21 @@ def poisson_terms(fit, data, weights=1.0):
 
 
 @given(st.integers(0, 999), st.sampled_from([None, "g"]), st.sampled_from([None, "w"]))
-def test_the_jackknife_is_one_newton_step_of_leaving_each_unit_out(seed, cluster, weights):
+def test_the_jackknife_refits_heavy_units_and_takes_one_step_for_light_ones(seed, cluster, weights):
     data = simulate(seed)
     fit = ms.fit("y ~ x + z", data, "poisson", cluster=cluster, weights=weights)
     scores, hessians = poisson_terms(fit, data, data.w if weights else 1.0)
     units = data.groupby(cluster or data.index).indices.values()
-    steps = np.array([np.linalg.solve(hessians.sum(0) - hessians[u].sum(0), scores[u].sum(0)) for u in units])
-    factor = (len(units) - 1) / len(units) if cluster else 1
-    np.testing.assert_allclose(fit.vcov, factor * steps.T @ steps, rtol=1e-7)
+
+    def step(rows):
+        total, own = hessians.sum(0), hessians[rows].sum(0)
+        if np.linalg.eigvals(np.linalg.solve(total, own)).real.max() < HEAVY_LEVERAGE:
+            return np.linalg.solve(total - own, scores[rows].sum(0))
+        return fit.params - ms.fit("y ~ x + z", data.drop(rows), "poisson", weights=weights).params
+
+    steps = np.array([step(rows) for rows in units])
+    expected = steps.T @ steps * ((len(units) - 1) / len(units) if cluster else 1)
+    np.testing.assert_allclose(fit.vcov, expected, atol=1e-5 * expected.max())
 
 
 @pytest.mark.parametrize("levels", [3, 60])

@@ -14,7 +14,7 @@ from misspec.core.arrays import Array
 from misspec.core.products import gram
 from misspec.core.quadratic_forms import Symmetric
 
-LIGHT_LEVERAGE = 0.5
+LIGHT_LEVERAGE = 0.25
 """Below this, iterating finds a unit's leave-out step quicker than solving for it."""
 MOST_SWEEPS = 12
 """A unit that has not settled after so many iterations is solved for."""

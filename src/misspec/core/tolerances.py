@@ -23,6 +23,10 @@ REFIT_PRECISION = 1e-5
 """How close to its maximum each refit gets, in standard errors."""
 LEAST_REFIT_CURVATURE = 1e-7
 """The least eigenvalue of a refit's Hessian beside the full fit's. Below it, a maximum is in doubt."""
+LEFT_OUT_WEIGHT = 1e-7
+"""The weight that a unit keeps when the jackknife refits without it."""
+LEFT_OUT_CURVATURE = 1e-5
+"""Curvature below this share of the full fit's comes from that weight alone."""
 SAME_MAXIMUM = 1e-2
 """Two maxima within this many standard errors are one."""
 SAME_LOGLIK = 1e-6

@@ -79,6 +79,11 @@ class Estimate:
         return scale[:, None] * np.linalg.inv(np.linalg.cholesky(self.hessian * np.outer(scale, scale))).T
 
     @functools.cached_property
+    def root(self) -> Array:
+        """R with R R' = `hessian`. A move d in theta is d R in the basis of `inverse_root`."""
+        return self.hessian @ self.inverse_root
+
+    @functools.cached_property
     def outer(self) -> Array:
         """The sum over units of g g': n B."""
         return score_products(self.model, self.sample, self.theta[None])[0]

@@ -9,6 +9,14 @@ with their code, unless they decide which method gives the p-value.
 
 HIGH_LEVERAGE = 0.02
 """Units of less leverage are too small a part of any variance to make it noisy."""
+HEAVY_LEVERAGE = 0.25
+"""A unit with more, in some direction, is refitted."""
+LEAVE_OUT_WORK = 200_000
+"""The most work for those refits, counted as for `check`. It limits them in large fits. A convention."""
+EXTREME_LEVERAGE = 0.9
+"""With more, one step inflates a pull tenfold, so the unit is refitted whatever the work. A convention."""
+MOST_EXTREME_UNITS = 8
+"""Up to this many are. A convention."""
 MOST_NONCONCAVE_LEVERAGE = 0.8
 """Where the likelihood is not concave, one step can overshoot without limit. This caps the inflation at 5."""
 SATTERTHWAITE_DF_FACTOR = 1.5

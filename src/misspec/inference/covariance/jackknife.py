@@ -1,6 +1,7 @@
-"""The default covariance: the sum of d d', where d = (nA - H)^-1 g is one Newton step of leaving a unit out.
+"""The default covariance: the sum of d d', where leaving a unit out moves the estimate by -d.
 
-The eigenvalues of (nA)^-1 H are the unit's leverages h, and the step inflates its score by 1 / (1 - h).
+For a light unit, d = (nA - H)^-1 g is one Newton step. The eigenvalues of (nA)^-1 H are its leverages h, and
+the step inflates its score by 1 / (1 - h). For a heavy unit one step can be far out, so it is refitted.
 """
 
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from misspec.core.terms import inflate, leverages_of
 from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
-from misspec.inference.calibration import HIGH_LEVERAGE, MOST_NONCONCAVE_LEVERAGE
+from misspec.estimation.leave_out import leave_out
+from misspec.inference import calibration
 
 UNIT_HESSIAN_CELLS = 2**21
 """How many entries of the units' own Hessians to hold at once, so that they fit in the cache."""
@@ -29,46 +31,46 @@ class Jackknife(NamedTuple):
     has_high_leverage: bool
 
 
+class Steps(NamedTuple):
+    """What some U units do to the estimate."""
+
+    units: Array
+    """Each one's cluster code, or else its row's position."""
+    steps: Array
+    """d, shape (U, k)."""
+    counts: Array
+    """How often each occurs."""
+    leverages: Array
+    """The largest in size, of those that are not 1."""
+    n_lone: Array
+    """How many directions rest on it alone."""
+
+
+class _Pass(NamedTuple):
+    light: Array
+    """The sum of (nA d) (nA d)' over the units whose steps were not solved for one by one."""
+    solved: list[Steps]
+    alone: Array
+    n_high_leverage: int
+
+
 def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
     """Units of low leverage are summed before the Hessian is undone, unless that loses their digits."""
-    model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
-    root, k = estimate.inverse_root, len(estimate.theta)
-    _ = estimate.scales  # found here, since a worker is not sent the rows
+    light, solved, alone, n_high_leverage = _one_step(estimate, one_by_one)
+    inverse = estimate.inverse_hessian
+    matrix = inverse @ light @ inverse
+    if solved:
+        steps = _with_refits(estimate, solved, alone)
+        matrix += gram(steps.steps.T, steps.counts)
+    if not one_by_one and has_cancelled(matrix, inverse, light):
+        return jackknife(estimate, one_by_one=True)
+    return Jackknife(matrix, alone if alone.any() else None, n_high_leverage > 0)
 
-    def of_rows(block: Block) -> tuple[Array, Array | float, int]:
-        terms = estimate.leave_out_terms(block)
-        light, leverage = terms.inflated_outer(inverse, block.weights, block.counts)
-        exact: Array | float = 0.0
-        if len(rows := np.flatnonzero(np.isinf(leverage) | one_by_one)):
-            scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
-            counts = None if block.counts is None else block.counts[rows]
-            exact = _exact_steps(scores.T @ root, *terms.leverages(root, block.weights, rows), counts)
-        return light, exact, int(np.count_nonzero(leverage > HIGH_LEVERAGE))
 
-    def measure(block: Block, units: Units) -> tuple[Array, Array]:
-        terms = estimate.leave_out_terms(block)
-        hessians = terms.hessians(units.weights, units.starts, units.ends)
-        return units.sum(terms.scores[0]), np.moveaxis(hessians, 0, -1)
-
-    def of_clusters(scores: Array, hessians: Array, counts: Array | None) -> tuple[Array, Array | float, int]:
-        hessians = np.moveaxis(hessians, -1, 0)
-        light, leverage = inflate(scores, hessians, inverse, None)
-        exact: Array | float = 0.0
-        if len(units := np.flatnonzero(np.isinf(leverage) | one_by_one)):
-            exact = _exact_steps(scores[:, units].T @ root, *leverages_of(hessians[units], root), None)
-        return light, exact, int(np.count_nonzero(leverage > HIGH_LEVERAGE))
-
-    if sample.sampling.clusters:
-        light, exact, n_heavy = total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate))
-    else:
-        light, exact, n_heavy = sample.total(of_rows, model.hints.block_rows)
-    steps, alone = np.broadcast_to(exact, (2, k, k))
-    matrix = root @ steps @ root.T
-    if not one_by_one:
-        matrix += inverse @ light @ inverse
-        if has_cancelled(matrix, inverse, light):
-            return jackknife(estimate, one_by_one=True)
-    return Jackknife(matrix, root @ alone @ root.T if alone.any() else None, n_heavy > 0)
+def leave_out_steps(estimate: Estimate) -> Steps:
+    """Those of every unit, in the order of `units`. Two-way clusters count by the first way."""
+    found = _one_step(estimate, one_by_one=True)
+    return _with_refits(estimate, found.solved, found.alone)
 
 
 def cluster_block_rows(estimate: Estimate) -> int:
@@ -84,11 +86,92 @@ def gains(leverages: Array) -> Array:
     return leverages / (1 - leverages)
 
 
-def _exact_steps(scores: Array, leverages: Array, vectors: Array, counts: Array | None) -> Array:
-    """In the basis where nA is the identity, the sums of d d' and of the projections on lone directions."""
-    alone = np.abs(1 - leverages) < FULL_LEVERAGE
-    concave = (leverages[:, :1] > -FULL_LEVERAGE) & (leverages[:, -1:] < 1 + FULL_LEVERAGE)
-    capped = np.where(concave, leverages, np.minimum(leverages, MOST_NONCONCAVE_LEVERAGE))
-    along = np.where(alone, -1.0, gains(capped)) * (scores[:, None] @ vectors)[:, 0]
-    steps = scores + (vectors @ along[..., None])[..., 0]
-    return np.stack([gram(steps.T, counts), gram(vectors.swapaxes(1, 2)[alone].T)])
+def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
+    model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
+    root, nothing = estimate.inverse_root, np.zeros_like(inverse)
+    _ = estimate.scales  # found here, since a worker is not sent the rows
+
+    def of_rows(block: Block) -> tuple[Array, list[Steps], Array, int]:
+        terms = estimate.leave_out_terms(block)
+        light, leverage = terms.inflated_outer(inverse, block.weights, block.counts)
+        solved, alone = list[Steps](), nothing
+        if len(rows := np.flatnonzero(np.isinf(leverage) | one_by_one)):
+            scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
+            counts = np.ones(len(rows)) if block.counts is None else block.counts[rows]
+            leverages = terms.leverages(root, block.weights, rows)
+            solved, alone = _solve(block.rows[rows], counts, scores, root, *leverages)
+        return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
+
+    def measure(block: Block, units: Units) -> tuple[Array, ...]:
+        assert block.clusters is not None
+        terms = estimate.leave_out_terms(block)
+        hessians = np.moveaxis(terms.hessians(units.weights, units.starts, units.ends), 0, -1)
+        sizes = units.ends - units.starts  # parts of a cluster are added up, so its code goes as a ratio
+        return units.sum(terms.scores[0]), hessians, sizes * block.clusters[units.starts, 0], sizes
+
+    def of_clusters(
+        scores: Array, hessians: Array, summed_codes: Array, sizes: Array, _: Array | None
+    ) -> tuple[Array, list[Steps], Array, int]:
+        hessians = np.moveaxis(hessians, -1, 0)
+        light, leverage = inflate(scores, hessians, inverse, None)
+        solved, alone = list[Steps](), nothing
+        if len(units := np.flatnonzero(np.isinf(leverage) | one_by_one)):
+            codes = np.rint(summed_codes / sizes).astype(int)[units]
+            leverages = leverages_of(hessians[units], root)
+            solved, alone = _solve(codes, np.ones(len(units)), scores[:, units], root, *leverages)
+        return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
+
+    if sample.sampling.clusters:
+        found = _Pass(*total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate)))
+    else:
+        found = _Pass(*sample.total(of_rows, model.hints.block_rows))
+    return found._replace(light=nothing) if one_by_one else found
+
+
+def _solve(
+    units: Array, counts: Array, scores: Array, root: Array, leverages: Array, vectors: Array
+) -> tuple[list[Steps], Array]:
+    """One step for each unit, and the sum of the projections on their lone directions."""
+    scores = scores.T @ root  # in this basis, nA is the identity
+    is_lone = np.abs(1 - leverages) < FULL_LEVERAGE
+    is_concave = (leverages[:, :1] > -FULL_LEVERAGE) & (leverages[:, -1:] < 1 + FULL_LEVERAGE)
+    capped = np.where(is_concave, leverages, np.minimum(leverages, calibration.MOST_NONCONCAVE_LEVERAGE))
+    along = np.where(is_lone, -1.0, gains(capped)) * (scores[:, None] @ vectors)[:, 0]
+    steps = (scores + np.matvec(vectors, along)) @ root.T
+    largest = np.abs(leverages).max(axis=1, where=~is_lone, initial=0.0)
+    alone = gram(root @ vectors.mT[is_lone].T)
+    return [Steps(units, steps, counts, largest, is_lone.sum(axis=1))], alone
+
+
+def _with_refits(estimate: Estimate, pieces: list[Steps], alone: Array) -> Steps:
+    """A heavy unit keeps its one step only if there is no estimate without it."""
+    joined = [np.concatenate(values) for values in zip(*pieces, strict=True)]
+    order = np.argsort(joined[0])
+    found = Steps(*(values[order] for values in joined))
+    if len(heavy := _heavy_units(estimate, found)):
+        theta, n_flat = leave_out(estimate, found.units[heavy])
+        steps = estimate.theta - theta
+        if alone.any():  # lone directions mean nothing without their unit
+            values, vectors = np.linalg.eigh(estimate.root.T @ alone @ estimate.root)
+            lone = vectors[:, values > 0.5]
+            steps -= steps @ estimate.root @ lone @ (estimate.inverse_root @ lone).T
+        exists = n_flat <= found.n_lone[heavy]
+        found.steps[heavy[exists]] = steps[exists]
+    if estimate.model.bounds is not None:
+        lower, upper = estimate.model.bounds
+        np.clip(found.steps, estimate.theta - upper, estimate.theta - lower, out=found.steps)
+    return found
+
+
+def _heavy_units(estimate: Estimate, found: Steps) -> Array:
+    """The heaviest that the work allows. Units of equal leverage are refitted all or none."""
+    work = estimate.sample.nobs * (1 + calibration.WORK_PER_SQUARED_PARAMETER * len(estimate.theta) ** 2)
+    order = np.argsort(-found.leverages)
+
+    def level_within(most: float) -> float:
+        left = order[np.cumsum(found.counts[order]) > most]
+        return found.leverages[left[0]] + FULL_LEVERAGE if len(left) else 0.0
+
+    affordable = max(calibration.HEAVY_LEVERAGE, level_within(calibration.LEAVE_OUT_WORK / work))
+    needed = max(calibration.EXTREME_LEVERAGE, level_within(calibration.MOST_EXTREME_UNITS))
+    return np.flatnonzero(found.leverages > min(affordable, needed))

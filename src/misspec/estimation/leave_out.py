@@ -1,0 +1,40 @@
+"""Refit without each of some units, in batches."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.tolerances import LEFT_OUT_CURVATURE, LEFT_OUT_WEIGHT, REFIT_PRECISION
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.newton import Status, maximise
+
+
+def leave_out(estimate: Estimate, units: Array) -> tuple[Array, Array]:
+    """The maximum without each unit, given by its cluster code or its row's position, shape (U, k).
+
+    Also, in how many directions the likelihood is flat there. That is infinite where the search failed.
+    """
+    model, sample, root = estimate.model, estimate.sample, estimate.inverse_root
+    size = model.hints.batch_size(sample.batch_rows)
+    theta, n_flat = [], []
+    for batch in np.split(units, range(size, len(units), size)):
+        without = sample.redrawn(functools.partial(_without, batch))
+        start = np.tile(estimate.theta, (len(batch), 1))
+        ascent = maximise(model, without, start, np.arange(len(batch)), REFIT_PRECISION**2 / sample.n_rows)
+        curvatures = np.linalg.eigvalsh(np.nan_to_num(root.T @ ascent.sums.hessian @ root))
+        has_ended = np.isin(ascent.status, (Status.CONVERGED, Status.DRIFTING, Status.FLAT))
+        theta.append(ascent.theta)
+        n_flat.append(np.where(has_ended, np.sum(np.abs(curvatures) < LEFT_OUT_CURVATURE, axis=1), np.inf))
+    return np.concatenate(theta), np.concatenate(n_flat)
+
+
+def _without(units: Array, block: Block) -> Block:
+    """A trace of the unit stays, so that thresholds round a level of its own meet and do not cross."""
+    own = block.rows if block.clusters is None else block.clusters[:, 0]
+    removed = (1 - LEFT_OUT_WEIGHT) * (own == units[:, None])
+    if block.clusters is not None:
+        return replace(block, cluster_counts=1 - removed)
+    return replace(block, counts=(1 if block.counts is None else block.counts) - removed)
