@@ -72,7 +72,7 @@ def test_the_main_job_needs_no_jax_and_no_plotting():
     script = (
         "import sys, misspec as ms; fit = ms.fit('mdvis ~ idp', 'examples/randhie.csv', 'poisson');"
         "print(fit, ms.check(fit), ms.bootstrap(fit, 40));"
-        "print({'jax', 'matplotlib', 'dask'} & set(sys.modules))"
+        "print({'jax', 'matplotlib', 'dask', 'formulaic'} & set(sys.modules))"
     )
     printed = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import misspec as ms
-from misspec.formula import formulaic_api as library
 from misspec.formula import quantiles
 from misspec.formula.parser import parse_formula
 
@@ -189,15 +188,40 @@ def test_the_terms_are_formulaics(start, middle, end):
     ]
 
 
-def test_one_module_imports_formulaic_and_gets_the_tree_that_it_expects():
+@pytest.mark.parametrize(
+    "terms",
+    ["a * b:c / d", "a - -b + 0", "a %in% b * c - 0", "-a + b:(c + d)^2", "a:b / (c - 1) +- a:b", "(0 + a)"],
+)
+def test_operators_without_brackets_bind_as_formulaics(terms):
+    (parsed,) = parse_formula(f"y ~ {terms}", tuple("yabcd")).parts
+    expected = formulaic.Formula(f"y ~ {terms}").rhs
+    assert [":".join(f.expr for f in term) or "1" for term in parsed] == [*map(str, expected)]
+
+
+@pytest.mark.parametrize(
+    ("terms", "reason"),
+    [
+        ("a b", r"an operator such as \+ is missing before b"),
+        ("a +", "a term or a closing bracket is missing"),
+        ("(a + b", "a term or a closing bracket is missing"),
+        ("a + b)", r"\) is out of place"),
+        ("a 0", "0 is out of place"),
+        ("a ~ b", "~ is out of place"),
+        ("a * 0", "0 is a bare number"),
+        ("((a))**2", "would mean just a"),
+    ],
+)
+def test_a_misplaced_operator_is_named(terms, reason):
+    with pytest.raises(ms.SpecificationError, match=reason):
+        parse_formula(f"y ~ {terms}", tuple("yab"))
+
+
+def test_one_module_imports_formulaic():
     source = HERE.parent / "src"
-    importing = re.compile(r"^\s*(from|import) formulaic", re.M)
+    importing = re.compile(r"^\s*(lazy )?(from|import) formulaic", re.M)
     assert [p.name for p in source.rglob("*.py") if importing.search(p.read_text("utf-8"))] == [
         "formulaic_api.py"
     ]
-    y, a, one, dot = ((symbol, []) for symbol in "ya1.")
-    parts = [("-", [("+", [one, ("in", [a, dot])]), one]), ("+", [one, a])]
-    assert library.parse_operators("y ~ a %in% . + 0 | a") == ("~", [y, ("|", parts)])
 
 
 def test_too_many_columns_are_refused_before_any_is_read():

@@ -12,9 +12,9 @@ from typing import Any
 
 import cloudpickle
 
-from misspec.core.pickling import pack, unpack
 from misspec.core.threads import in_order, in_parallel, serial_blas, threads
 from misspec.errors import MisspecError, SpecificationError
+lazy from misspec.core.pickling import pack, unpack
 
 CONNECT_SECONDS = 10
 """How long to wait for a scheduler, and then for its first worker."""
@@ -184,5 +184,7 @@ def _run_packed(function: list[bytes], held: list[Any], task: list[bytes], input
     return bytes(cloudpickle.dumps(_run(unpacked, unpack(b"".join(task), inputs))))
 
 
-_last_function = functools.lru_cache(maxsize=1)(unpack)
-"""A worker is sent the same function with each task, and unpacks it once."""
+@functools.lru_cache(maxsize=1)
+def _last_function(content: bytes) -> Any:
+    """A worker is sent the same function with each task, and unpacks it once."""
+    return unpack(content)

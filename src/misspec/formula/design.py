@@ -17,8 +17,8 @@ from misspec.formula.evaluation import State, evaluate
 from misspec.formula.expression import Factor, Lookup, quoted
 from misspec.formula.factors import Coding, factor_values, learn_coding, spans_intercept
 from misspec.formula.parser import Term, factors_of, require_few_columns
-from misspec.formula.slopes import Dual, product, slope_of
 from misspec.io.table import Columns
+lazy from misspec.formula.slopes import Dual, product, slope_of
 
 MOST_DESIGN_CELLS = 2_000_000_000
 """The limit on a design that is held in memory."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from misspec.errors import SpecificationError
-from misspec.formula.formulaic_api import CONTRASTS
+from misspec.formula.formulaic_api import CONTRASTS, contrasts_in
 
 QUOTED = r"`(?:[^`]|``)*`"
 """A name in backticks. Inside them, two backticks stand for one."""
@@ -26,9 +26,10 @@ NAMESPACE: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "exp2", "sqrt")},
     **{"np": np, "abs": np.absolute, "pow": np.power, "round": np.round},
     **{"int": int, "float": float, "str": str, "bool": bool},
-    **CONTRASTS,
 }
 """What a name means if it is not a column."""
+_KNOWN_NAMES = {*NAMESPACE, *CONTRASTS}
+"""With those of the contrasts."""
 
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power"},
@@ -62,7 +63,7 @@ class Constant:
 
     @property
     def value(self) -> Any:
-        return eval(_compiled(self.code), dict(NAMESPACE))
+        return eval(_compiled(self.code), NAMESPACE | contrasts_in(self.code))
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class _Reader:
 
     def _read(self, tree: ast.expr) -> Node:
         match tree:
-            case ast.Name(name) if name in self.names or name not in NAMESPACE:
+            case ast.Name(name) if name in self.names or name not in _KNOWN_NAMES:
                 return Lookup(self.columns.get(name, name))
             case ast.Attribute() if (name := ast.unparse(tree)) in self.names and not self._is_library(tree):
                 raise SpecificationError(f"Inside {self.expr}, put the column name in backticks: `{name}`.")
@@ -214,7 +215,7 @@ class _Reader:
         options = {"C": given[1:], ".astype": given}.get(function, [])
         nodes = [
             Constant(each.id)
-            if each in options and isinstance(each, ast.Name) and each.id in NAMESPACE
+            if each in options and isinstance(each, ast.Name) and each.id in _KNOWN_NAMES
             else self.read(each)
             for each in given
         ]

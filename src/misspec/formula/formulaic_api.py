@@ -1,45 +1,20 @@
-"""All that is taken from formulaic: the grammar of a formula's operators, and named contrasts.
+"""All that is taken from formulaic: named contrasts. It is slow to load, so only they load it."""
 
-It is never shown a column's name or a user's expression, only identifiers that stand for them.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode
-from formulaic.transforms import TRANSFORMS
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+lazy from formulaic.transforms import TRANSFORMS
+lazy from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from misspec.core.arrays import Array
 
-CONTRASTS = {name: TRANSFORMS[name] for name in ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")}
+CONTRASTS = ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")
 """The names by which a formula asks for contrasts."""
 
 
-class Operation(NamedTuple):
-    """An operator with its operands, or an identifier or number with none."""
-
-    symbol: str
-    operands: list[Operation]
-
-
-def parse_operators(text: str) -> Operation:
-    """The tree of a formula, with "1 +" put before each part and 0 turned into -1. Raises ValueError."""
-    try:
-        tree = DefaultFormulaParser().get_ast(text)
-    except (FormulaicError, AttributeError) as error:  # the second is for brackets that do not match
-        raise ValueError(error) from error
-    top: list[Operation] = []
-    waiting: list[tuple[Any, list[Operation]]] = [(tree, top)]
-    for node, siblings in waiting:  # a long sum is too deep for recursion
-        if isinstance(node, ASTNode):
-            siblings.append(Operation(node.operator.symbol, []))
-            waiting.extend((operand, siblings[-1].operands) for operand in node.args)
-        else:
-            siblings.append(Operation(node.token, []))
-    return top[0]
+def contrasts_in(code: str) -> dict[str, Any]:
+    """What those names mean, for any that the code may use."""
+    return {name: TRANSFORMS[name] for name in CONTRASTS if name in code}
 
 
 def contrast_coding(contrasts: Any, levels: list[Any], reduced: bool) -> tuple[list[str], Array]:

@@ -6,13 +6,13 @@ The user's formula is code and is run as such. Column names and levels never are
 import functools
 import itertools
 import re
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from misspec.errors import DataError, LimitError, SpecificationError, first_line, suggestion
 from misspec.formula.evaluation import wanted_as_labels
 from misspec.formula.expression import LETTER, QUOTED, STRING, Factor, parse_code, unquoted
-from misspec.formula.formulaic_api import Operation, parse_operators
 
 MOST_COLUMNS = 5000
 """The limit on the columns of a design, and so on the terms of a formula."""
@@ -20,8 +20,8 @@ MOST_COLUMNS = 5000
 type Term = tuple[Factor, ...]
 """Factors to multiply. The intercept has none."""
 
-_TOKEN = re.compile(rf"%in%|{STRING}|{QUOTED}|(?:{LETTER}|\.)+|.", re.DOTALL)
-"""The one operator that is a word, text in quotes, a name or number, or any other character."""
+_TOKEN = re.compile(rf"%in%|\*\*|{STRING}|{QUOTED}|(?:{LETTER}|\.)+|.", re.DOTALL)
+"""An operator of several characters, text in quotes, a name or number, or any other character."""
 _NO_RANDOM_EFFECTS = " There are no random effects such as (1 | g). For dependent rows, set cluster."
 """For a bar inside brackets."""
 
@@ -58,26 +58,23 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
     """Parse `text` for a table with these column names. A dot leaves out the `reserved` ones."""
     if "~" not in text:
         raise SpecificationError(f"The formula {text!r} has no response. Write it as 'y ~ x1 + x2'.")
-    known, factors, skeleton = set(names), dict[str, Factor](), ""
+    known, pieces = set(names), list[Factor | str]()
     try:
-        skeleton, factors = _with_identifiers(text, known)
-        tree = parse_operators(skeleton)
-        if tree.symbol != "~" or len(tree.operands) != 2 or tree.operands[0].symbol not in factors:
-            raise SpecificationError(
-                f"The left side of {text!r} must be one column or expression. Put arithmetic inside I(), "
-                "as in I(a / b), and a name with spaces inside backticks."
-            )
-        left, right = tree.operands
-        response = factors[left.symbol]
-        used = {*reserved, *response.variables}
-        algebra = _Algebra(factors, [name for name in names if name not in used])
-        parts = tuple(tuple(sorted(algebra.terms(part), key=len)) for part in _parts(right))
+        pieces = _without_idle_brackets(_pieces(_TOKEN.findall(text), known))
+        match pieces:
+            case [Factor() as response, "~", *right]:
+                used = {*reserved, *response.variables}
+                parts = _Parser(deque(right), [name for name in names if name not in used]).parts()
+            case _:
+                raise SpecificationError(
+                    f"The left side of {text!r} must be one column or expression. Put arithmetic inside I(), "
+                    "as in I(a / b), and a name with spaces inside backticks."
+                )
     except (SyntaxError, ValueError, RecursionError) as error:
-        reason = re.sub(r"factor_\d+", lambda m: factors[m[0]].expr if factors else m[0], first_line(error))
-        has_inner_bar = re.search(r"\([^()]*\|", skeleton)
+        has_inner_bar = re.search(r"\([^()]*\|", "".join(p for p in pieces if isinstance(p, str)))
         hint = _quoting_hint(text, names) or (_NO_RANDOM_EFFECTS if has_inner_bar else "")
-        raise SpecificationError(f"Cannot read the formula {text!r}: {reason}.{hint}") from error
-    for name in (name for factor in factors.values() for name in factor.variables):
+        raise SpecificationError(f"Cannot read the formula {text!r}: {first_line(error)}.{hint}") from error
+    for name in (name for piece in pieces if isinstance(piece, Factor) for name in piece.variables):
         if name not in known:
             hint = _quoting_hint(text, names) or f" {suggestion(name, names)}"
             raise DataError(f"The data have no column {name!r}.{hint}")
@@ -108,18 +105,6 @@ def require_few_columns(count: int) -> None:
         )
 
 
-def _with_identifiers(text: str, names: Collection[str]) -> tuple[str, dict[str, Factor]]:
-    """The formula with an identifier in place of each factor, and the factor that each stands for."""
-    identifiers: dict[Factor, str] = {}
-    pieces = [
-        piece
-        if isinstance(piece, str)
-        else f" {identifiers.setdefault(piece, f'factor_{len(identifiers)}')} "
-        for piece in _pieces(_TOKEN.findall(text), names)
-    ]
-    return "".join(pieces), {identifier: factor for factor, identifier in identifiers.items()}
-
-
 def _pieces(tokens: list[str], names: Collection[str]) -> Iterator[Factor | str]:
     """Factors, and the operators, numbers and brackets between them."""
     start = 0
@@ -137,9 +122,20 @@ def _pieces(tokens: list[str], names: Collection[str]) -> Iterator[Factor | str]
                 yield parse_code("".join(tokens[start:stop]), names)
             else:
                 yield Factor.of_column(unquoted(token) if token[0] == "`" else token)
-        else:
+        elif not token.isspace():
             yield token
         start = stop
+
+
+def _without_idle_brackets(pieces: Iterable[Factor | str]) -> list[Factor | str]:
+    """(x) is x."""
+    kept: list[Factor | str] = []
+    for piece in pieces:
+        kept.append(piece)
+        match kept[-3:]:
+            case ["(", Factor() as factor, ")"]:
+                kept[-3:] = [factor]
+    return kept
 
 
 def _past_brackets(tokens: list[str], start: int) -> int:
@@ -152,80 +148,127 @@ def _past_brackets(tokens: list[str], start: int) -> int:
     raise SyntaxError("a bracket is not closed")
 
 
-def _parts(tree: Operation) -> list[Operation]:
-    return [part for side in tree.operands for part in _parts(side)] if tree.symbol == "|" else [tree]
-
-
 @dataclass(frozen=True)
-class _Algebra:
-    """Wilkinson and Rogers' operators on ordered sets of terms, in time proportional to their size."""
+class _Parser:
+    """Wilkinson and Rogers' operators on ordered sets of terms, from the loosest to the tightest."""
 
-    factors: dict[str, Factor]
+    pieces: deque[Factor | str]
+    """What is still to be read of the right side."""
     unused: Sequence[str]
     """The columns that a dot stands for."""
 
-    def terms(self, tree: Operation) -> list[Term]:
-        steps = []
-        while tree.symbol in ("+", "-") and len(tree.operands) == 2:
-            steps.append((tree.symbol, tree.operands[1]))
-            tree = tree.operands[0]
-        terms: dict[frozenset[Factor], Term] = {}
-        for sign, operand in [("+", tree), *reversed(steps)]:
-            for term in self._operand(operand):
-                if sign == "+":
+    def parts(self) -> tuple[tuple[Term, ...], ...]:
+        parts = [self._part()]
+        while self._take("|"):
+            parts.append(self._part())
+        if self.pieces:
+            raise self._out_of_place()
+        return tuple(parts)
+
+    def _part(self) -> tuple[Term, ...]:
+        """It has an intercept unless that is removed. Main effects come before interactions."""
+        return tuple(sorted(self._sum([()]), key=len)) if self.pieces else ((),)
+
+    def _sum(self, start: list[Term]) -> list[Term]:
+        terms = {frozenset(term): term for term in start}
+        while True:
+            is_added = self._is_added()
+            for term in self._crossing():
+                if is_added:
                     terms.setdefault(frozenset(term), term)
                 else:
                     terms.pop(frozenset(term), None)
-        return list(terms.values())
+            if not self._is_at("+", "-"):
+                return list(terms.values())
 
-    def _operand(self, tree: Operation) -> list[Term]:
-        match tree:
-            case "1", []:
-                return [()]
-            case ".", []:
-                return [(Factor.of_column(name),) for name in self.unused]
-            case identifier, [] if identifier in self.factors:
-                return [(self.factors[identifier],)]
-            case "+", [operand]:
-                return self.terms(operand)
-            case "-", [_]:
-                return []
-            case "+" | "-", _:
-                return self.terms(tree)
-            case ":", [left, right]:
-                return _products(self.terms(left), self.terms(right))
-            case "*", [left, right]:
-                first, second = self.terms(left), self.terms(right)
-                return [*first, *second, *_products(first, second)]
-            case ("/", [outer, inner]) | ("in", [inner, outer]):
-                parents = self.terms(outer)
-                return [*parents, *_products([tuple(factors_of(parents))], self.terms(inner))]
-            case "**" | "^", [base, (power, [])] if power.isdecimal() and int(power) > 0:
-                return self._power(base, tree.symbol, int(power))
-            case "**" | "^", _:
-                raise SyntaxError("a power of terms must be a whole number. Put arithmetic inside I()")
-            case number, []:
-                raise SyntaxError(f"{number} is a bare number. Put arithmetic inside I()")
-        raise SyntaxError(f"{tree.symbol} is out of place")
+    def _is_added(self) -> bool:
+        """Read any signs before a term. To add 0 is to remove 1."""
+        is_added = True
+        while sign := self._take("+", "-"):
+            is_added ^= sign == "-"
+        if self._take("0"):
+            self.pieces.appendleft("1")
+            return not is_added
+        return is_added
 
-    def _power(self, base: Operation, symbol: str, power: int) -> list[Term]:
-        if base.symbol in self.factors:
-            shown = self.factors[base.symbol].expr
+    def _crossing(self) -> list[Term]:
+        terms = self._interaction()
+        while operator := self._take("*", "/", "%in%"):
+            others = self._interaction()
+            if operator == "*":
+                terms = _distinct([*terms, *others, *_products(terms, others)])
+            else:
+                outer, inner = (terms, others) if operator == "/" else (others, terms)
+                terms = _distinct([*outer, *_products([tuple(factors_of(outer))], inner)])
+        return terms
+
+    def _interaction(self) -> list[Term]:
+        terms = self._power()
+        while self._take(":"):
+            terms = _products(terms, self._power())
+        return terms
+
+    def _power(self) -> list[Term]:
+        first = self.pieces[0] if self.pieces else None
+        terms = self._operand()
+        if not (operator := self._take("**", "^")):
+            return terms
+        power = self.pieces.popleft() if self.pieces else ""
+        if not (isinstance(power, str) and power.isdecimal() and int(power) > 0):
+            raise SyntaxError("a power of terms must be a whole number. Put arithmetic inside I()")
+        if isinstance(first, Factor):
             raise SpecificationError(
-                f"In a formula, {shown}{symbol}{power} would mean just {shown}. "
-                f"Write I({shown}**{power}) for the power."
+                f"In a formula, {first.expr}{operator}{power} would mean just {first.expr}. "
+                f"Write I({first.expr}**{power}) for the power."
             )
-        terms = self.terms(base)
-        return functools.reduce(_products, [terms] * min(power, max(len(terms), 1)))
+        return functools.reduce(_products, [terms] * min(int(power), max(len(terms), 1)))
+
+    def _operand(self) -> list[Term]:
+        if not self.pieces:
+            raise self._out_of_place()
+        match self.pieces.popleft():
+            case Factor() as factor:
+                return [(factor,)]
+            case "1":
+                return [()]
+            case ".":
+                return [(Factor.of_column(name),) for name in self.unused]
+            case "(":
+                terms = self._sum([])
+                if not self._take(")"):
+                    raise self._out_of_place()
+                return terms
+            case number if number[0] in "0123456789.":
+                raise SyntaxError(f"{number} is a bare number. Put arithmetic inside I()")
+            case symbol:
+                raise SyntaxError(f"{symbol} is out of place")
+
+    def _is_at(self, *symbols: str) -> bool:
+        return bool(self.pieces) and self.pieces[0] in symbols
+
+    def _take(self, *symbols: str) -> str:
+        """The next piece if it is one of these, and else nothing."""
+        return str(self.pieces.popleft()) if self._is_at(*symbols) else ""
+
+    def _out_of_place(self) -> SyntaxError:
+        if not self.pieces:
+            return SyntaxError("a term or a closing bracket is missing at its end")
+        if isinstance(piece := self.pieces[0], Factor):
+            return SyntaxError(f"an operator such as + is missing before {piece.expr}")
+        return SyntaxError(f"{piece} is out of place")
+
+
+def _distinct(terms: Iterable[Term]) -> list[Term]:
+    """The first of those that have the same factors."""
+    distinct: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        distinct.setdefault(frozenset(term), term)
+        require_few_columns(len(distinct))
+    return list(distinct.values())
 
 
 def _products(left: list[Term], right: list[Term]) -> list[Term]:
-    products: dict[frozenset[Factor], Term] = {}
-    for first, second in itertools.product(left, right):
-        term = tuple(dict.fromkeys(first + second))
-        products.setdefault(frozenset(term), term)
-        require_few_columns(len(products))
-    return list(products.values())
+    return _distinct(tuple(dict.fromkeys(first + second)) for first, second in itertools.product(left, right))
 
 
 def _quoting_hint(text: str, names: Collection[str]) -> str:

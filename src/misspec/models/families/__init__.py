@@ -5,23 +5,20 @@ A module of this folder declares a family by listing it in `__all__`: the consta
 
 import ast
 import importlib
-from importlib import resources
+import re
+from pathlib import Path
 from typing import Any
 
 
 def _declared(source: str) -> list[str]:
     """The `__all__` of a module, read without running it."""
-    for statement in ast.parse(source).body if "__all__" in source else ():
-        match statement:
-            case ast.Assign([ast.Name("__all__")], names):
-                return ast.literal_eval(names)
-    return []
+    found = re.search(r"^__all__ = (\[.*?\])", source, re.MULTILINE | re.DOTALL)
+    return ast.literal_eval(found[1]) if found else []
 
 
 FAMILIES = {
-    constant.lower(): f"{__name__}.{file.name.removesuffix('.py')}"
-    for file in sorted(resources.files(__name__).iterdir(), key=str)
-    if file.name.endswith(".py")
+    constant.lower(): f"{__name__}.{file.stem}"
+    for file in sorted(Path(__file__).parent.glob("*.py"))
     for constant in _declared(file.read_text(encoding="utf-8"))
 }
 """The module of each family, by the family's name."""

@@ -17,10 +17,10 @@ from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.columns import ColumnRule, column_rule
-from misspec.models.families.density import LogDensity
 from misspec.models.families.diagnostics import Faults, NullMoments
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index_terms import IndexTerms, Partials
+lazy from misspec.models.families.density import LogDensity
 
 ZERO = np.zeros((1, 1))
 """A derivative that vanishes in every row."""
@@ -247,7 +247,8 @@ class Family:
         if self.traits.derivatives is not None:
             partials = self.traits.derivatives(y, *predictors, **extras)
             return IndexTerms(designs, lambda: self.logpdf(y, *predictors, **extras), partials)
-        if isinstance(self.logpdf, LogDensity):
+        if self.traits.uses_jax:
+            assert isinstance(self.logpdf, LogDensity)
             expansion = self.logpdf.expansion(y, predictors, extras, order)
         else:
             variables = [Jet.variable(value, j) for j, value in enumerate(predictors)]
