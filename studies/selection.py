@@ -1,13 +1,19 @@
-"""How often `compare` picks a model when none is closer, and its power when one is, on simulated data."""
+"""How often `compare` picks a model when none is closer, and its power when one is."""
 
 import functools
 import math
+import re
 import sys
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from harness import options, percent, show, simulate
+from populations import table
+from scipy.optimize import brentq
 from scipy.signal import lfilter
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import misspec as ms
 
@@ -42,8 +48,12 @@ def picks(prefix, comparison, test):
 
 def outcome(f, g, naive=None, **settings):
     """The default beside the classical tests, and beside Vuong's z on fits that ignore the sampling."""
-    c = ms.compare(f, g, **settings)
-    tests = {"default": c.test, "two-step": c.two_step, "z": c.vuong, "large-sample": c.robust_lr}
+    return tests_of(ms.compare(f, g, **settings), naive)
+
+
+def tests_of(c, naive=None):
+    shi = c.shi and replace(c.shi, pvalue=c.shi.asymptotic_pvalue)
+    tests = {"default": c.test, "Shi": shi, "two-step": c.two_step, "z": c.vuong, "large-sample": c.robust_lr}
     tests |= {"Wilks": c.wilks, "rows as units": ms.compare(*naive).vuong if naive else None}
     return {k: v for name, test in tests.items() if test for k, v in picks(name, c, test).items()}
 
@@ -110,9 +120,101 @@ def ties(rng, n_models=5):
     return {"default": ranking.pairs.closer.notna().any(), "unadjusted": (ranking.pairs.pvalue <= 0.05).any()}
 
 
+class Contest(NamedTuple):
+    """Two models of a public table."""
+
+    package: str
+    name: str
+    first: tuple[str, str]
+    second: tuple[str, str]
+    cluster: str | None = None
+
+    def compare(self, data, **given):
+        models = (self.first, self.second)
+        fits = (ms.fit(f, data, family, cov="sandwich", **given) for f, family in models)
+        return ms.compare(*fits, nested=False)
+
+
+def one_formula(package, name, formula, first, second, cluster=None):
+    return Contest(package, name, (formula, first), (formula, second), cluster)
+
+
+def one_family(package, name, family, first, second, cluster=None):
+    return Contest(package, name, (first, family), (second, family), cluster)
+
+
+# The allowance for skew was chosen on the first five.
+CONTESTS = {
+    "outpatient visits": one_formula("AER", "NMES1988", "ovisits ~ chronic", "zip", "negbin"),
+    "wages": one_family("AER", "CPS1988", "gaussian", "wage ~ education", "wage ~ experience"),
+    "affairs": one_family("AER", "Affairs", "poisson", "affairs ~ rating", "affairs ~ yearsmarried"),
+    "earnings": one_formula("AER", "CPSSW8", "earnings ~ education + age", "gamma", "weibull"),
+    "exams": one_family("mlmRev", "Exam", "gaussian", "normexam ~ schavg", "normexam ~ standLRT", "school"),
+    "articles": one_formula("pscl", "bioChemists", "art ~ ment + kid5", "zip", "negbin"),
+    "house prices": one_family("AER", "HousePrices", "gaussian", "price ~ lotsize", "price ~ bathrooms"),
+    "doctor visits": one_family("COUNT", "rwm1984", "poisson", "docvis ~ age", "docvis ~ hhninc + educ"),
+    "labour force": one_family(
+        "AER",
+        "SwissLabor",
+        "logit",
+        "I(participation == 'yes') ~ income",
+        "I(participation == 'yes') ~ foreign",
+    ),
+    "hospital stays": one_formula("COUNT", "medpar", "los ~ died + hmo", "gamma", "weibull", "provnum"),
+    "panel wages": one_family("wooldridge", "wagepan", "gaussian", "lwage ~ educ", "lwage ~ exper", "nr"),
+}
+
+
+@functools.cache
+def tilted(name):
+    """The population, each unit's rows, and a function from a tilt to the units' chances of being drawn.
+
+    A tilt of 0 is the population as it is, and a tilt of 1 reweights it so that the models tie exactly.
+    """
+    contest = CONTESTS[name]
+    population = table(contest.package, contest.name)
+    words = set(re.findall(r"\w+", contest.first[0] + " " + contest.second[0]))
+    units = pd.factorize(population[contest.cluster])[0] if contest.cluster else np.arange(len(population))
+    population = population[[column for column in population if column in words]]
+    gains = np.bincount(units, contest.compare(population).contributions)
+    pull = np.tanh(gains / gains.std())
+
+    def chances(slope):
+        return softmax(slope * pull)
+
+    def lead(slope):
+        return contest.compare(population, weights=chances(slope)[units]).lr
+
+    far = -np.sign(gains.sum()) / 4
+    while lead(far) * gains.sum() > 0:
+        far *= 2
+    tie = brentq(lead, 0, far, xtol=1e-6)
+    return (
+        population,
+        list(pd.Series(units).groupby(units).indices.values()),
+        lambda tilt: chances(tilt * tie),
+    )
+
+
+def real(rng, name, n, tilt):
+    """n rows or clusters of a real population."""
+    contest, (population, units, chances) = CONTESTS[name], tilted(name)
+    drawn = [units[j] for j in rng.choice(len(units), n, p=chances(tilt))]
+    given = {"cluster": np.repeat(np.arange(n), [len(rows) for rows in drawn])} if contest.cluster else {}
+    return tests_of(contest.compare(population.iloc[np.concatenate(drawn)].reset_index(drop=True), **given))
+
+
 def rival_cell(kind, family, k, a, b, label="", **sampling):
     name = f"{kind}: {family} {k}, {a}, {b}{', ' * bool(label)}{label}"
     return name, functools.partial(rivals, family=family, k=k, a=a, b=b, **sampling)
+
+
+def real_cells(kind, tilt):
+    return [
+        (f"{kind}: {name}, {n}", functools.partial(real, name=name, n=n, tilt=tilt))
+        for name, contest in CONTESTS.items()
+        for n in ((10, 30) if contest.cluster else (200,))
+    ]
 
 
 def variants(kind, trial, settings):
@@ -149,6 +251,15 @@ TABLES = {
         rival_cell("f closer", "gaussian", 1, 0.25, 0),
         rival_cell("g closer", "logit", 5, 0, 0.6),
         rival_cell("f closer", "logit", 5, 0.6, 0),
+        *(
+            rival_cell("f closer", "gaussian", 1, 1, 0.6, label, **DEPENDENT[label])
+            for label in ("10 clusters", "30 clusters", "30 unequal clusters")
+        ),
+    ],
+    "Real populations, reweighted to tie: percent of runs that pick a model": real_cells("real tie", 1),
+    "Real populations as they are, and reweighted twice as far: percent of runs that pick a model": [
+        *real_cells("real lead", 0),
+        *real_cells("real reversed", 2),
     ],
     "Nested, heteroskedastic: percent of runs that pick the larger model": variants(
         "nested",

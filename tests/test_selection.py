@@ -129,13 +129,30 @@ def test_z_is_that_of_the_units_sums(options):
     np.testing.assert_allclose(c.contributions, sums, atol=1e-9)
 
 
-def test_shis_test_allows_for_a_variance_that_few_rows_carry():
-    assert ms.compare(*fits("non-nested", simulated(3000))).shi.variance_df == np.inf
-    c = ms.compare(gaussian("y ~ a", DATA[:30]), gaussian("y ~ b", DATA[:30]))
-    squares = (c.contributions - c.contributions.mean()) ** 2
-    satterthwaite = 2 * 30 * squares.mean() ** 2 / squares.var(ddof=0)
-    assert 1 / c.shi.variance_df == pytest.approx(1 / satterthwaite - 1 / 50)
-    assert c.pvalue > c.shi.asymptotic_pvalue
+def test_shis_test_allows_for_a_long_tail_only_if_it_opposes_the_lead():
+    def compared(seed):
+        rng = np.random.default_rng(seed)
+        a, b, noise = rng.standard_normal((3, 60))
+        data = {"y": a + b**2 / np.sqrt(2) + noise, "a": a, "b": b**2}
+        return ms.compare(gaussian("y ~ a", data), gaussian("y ~ b", data))
+
+    results = [compared(seed) for seed in range(12)]
+    skews = np.array([np.sign(c.statistic) * stats.skew(c.contributions) / np.sqrt(60) for c in results])
+    assert skews.min() < 0 < skews.max()
+    for c, skew in zip(results, skews, strict=True):
+        df = 1 / (2 * skew) ** 2 if skew < 0 else np.inf
+        assert c.shi.variance_df == pytest.approx(df)
+        assert c.pvalue == pytest.approx(max(c.shi.asymptotic_pvalue, 2 * stats.t.sf(abs(c.statistic), df)))
+
+
+def test_a_large_difference_in_one_row_does_not_hide_a_lead():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.standard_normal(200), "y": rng.negative_binomial(0.3, 0.1, 200)}
+    data["y"][0] = 60
+    fits = {family: ms.fit("y ~ x", data, family) for family in ("negbin", "zip")}
+    c = ms.compare(*fits.values())
+    assert (c.preferred, c.pvalue) == (0, c.shi.asymptotic_pvalue)
+    assert ms.rank(fits).contenders == ("negbin",)
 
 
 def test_the_variance_for_clusters_is_near_that_of_refitting_without_each():

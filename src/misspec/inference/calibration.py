@@ -135,8 +135,8 @@ SHI_SIGMAS = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5)
 """How far apart the best fits may be. The test is calibrated for the worst of these. A convention."""
 SHI_CRITICAL_MARGIN = 0.1
 """How far the critical value may be above the normal one. A convention."""
-SHI_ABSORBED_NOISE = 0.02
-"""That margin covers a variance with 50 degrees of freedom, so only noise beyond 1 / 50 counts."""
+SHI_SKEW_FACTOR = 2.0
+"""A sample that misses the tail also understates the skewness, so that is multiplied by this."""
 MOST_WEIGHT_DF = 100_000
 """Past these degrees of freedom, the noise in a nested test's weights is ignored. A convention."""
 MOST_LONE_PARAMETERS = 2

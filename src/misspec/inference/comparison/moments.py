@@ -30,8 +30,8 @@ class Moments:
     n_units: int
     df: float
     """How many degrees of freedom the variance is estimated with, going by the number of units."""
-    noise: float
-    """One over them by Satterthwaite's rule, which sees when a few units carry the variance."""
+    skews: tuple[float, ...]
+    """The skewness of `lr`, by each way of forming units."""
     inflation: float
     """With clusters, the jackknife variance of `lr` over `variance`, which overfitting makes too small."""
 
@@ -49,23 +49,24 @@ def moments_of(pair: Pair, lr: float) -> Moments:
     roots = np.zeros((both, both))
     roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
     if lags is not None:
-        products, noise, inflation = _long_run_products(sample, rivals, lr, lags), 0.0, 1.0
+        products, skews, inflation = _long_run_products(sample, rivals, lr, lags), (0.0,), 1.0
         df = bartlett_df(sample.n_rows, lags)
     elif sample.sampling.is_two_way:
         ways = [sample.clustered_by(way) for way in range(3)]
-        each, noises, inflations = zip(*(_unit_products(way, rivals, lr, roots) for way in ways), strict=True)
-        (first, second, crossed), noise, inflation = each, max(noises), max(inflations)
+        each, skews, inflations = zip(*(_unit_products(way, rivals, lr, roots) for way in ways), strict=True)
+        (first, second, crossed), inflation = each, max(inflations)
         products, df = first + second - crossed, min(residual_df(way, 1) for way in ways)
         products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
     else:
-        products, noise, inflation = _unit_products(sample, rivals, lr, roots)
+        products, skew, inflation = _unit_products(sample, rivals, lr, roots)
+        skews = (skew,)
 
     values, vectors = np.linalg.eigh(roots.T @ products[1:, 1:] @ roots)
     factor = vectors * np.sqrt(np.maximum(values, 0))
     own, other = factor[:k], factor[k:]
     weights = np.linalg.eigvalsh(gram(own.T) - gram(other.T))
     outers = gram(own), gram(other)
-    return Moments(lr, float(products[0, 0]), weights, outers, sample.n_units, df, noise, inflation)
+    return Moments(lr, float(products[0, 0]), weights, outers, sample.n_units, df, skews, inflation)
 
 
 def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
@@ -84,7 +85,7 @@ def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
 
 
 def _unit_products(sample: Sample, rivals: Rivals, lr: float, roots: Array) -> tuple[Array, float, float]:
-    """The units' sum of v v', where v is the centred ratio and both scores; `noise`; and `inflation`."""
+    """The units' sum of v v', where v is the centred ratio and both scores; its skew; and `inflation`."""
     n, is_clustered = sample.n_units, bool(sample.sampling.clusters)
     halves = np.repeat([0.5, -0.5], [len(rival.theta) for rival in rivals])
 
@@ -95,12 +96,12 @@ def _unit_products(sample: Sample, rivals: Rivals, lr: float, roots: Array) -> t
         values[0] -= lr / n
         # Without a cluster, a maximum loses its log-likelihood and regains g' (nA)^-1 g / 2.
         lost = values[0] - halves @ (roots.T @ values[1:]) ** 2 if is_clustered else values[0]
-        powers = np.stack([np.square(values[0] ** 2), lost**2, lost])
+        powers = np.stack([values[0] ** 2 * values[0], lost**2, lost])
         return gram(values, counts), weighted(powers, counts).sum(axis=1)
 
-    total, (fourth, squares, lost) = total_over_units(sample, measure, products, rows_for(rivals))
+    total, (cubes, squares, lost) = total_over_units(sample, measure, products, rows_for(rivals))
     variance = max(total[0, 0], 1e-150)
-    return total, float(fourth / variance**2 - 1 / n) / 2, max(float((squares - lost**2 / n) / variance), 1.0)
+    return total, float(cubes / variance**1.5), max(float((squares - lost**2 / n) / variance), 1.0)
 
 
 def _long_run_products(sample: Sample, rivals: Rivals, lr: float, lags: int) -> Array:

@@ -38,7 +38,7 @@ class ShiTest(RatioTest):
     c: float
     """The constant that pads the variance. It depends on `alpha`."""
     variance_df: float
-    """The degrees of freedom that `pvalue` allows the variance. They are finite if few units carry it."""
+    """The degrees of freedom that `pvalue` allows the variance, for few units or a tail against the lead."""
     asymptotic_pvalue: float
     """As Shi gives it: with infinite degrees of freedom, and no jackknife for clusters."""
 

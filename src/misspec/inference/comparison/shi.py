@@ -25,17 +25,13 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
     lead = moments.lr - moments.weights.sum() / 2
     statistic = lead / math.sqrt(moments.variance + c * size**2)
     jackknifed = lead / math.sqrt(moments.variance * moments.inflation + c * size**2)
-    squares = numerators / (denominators + c)
+    beyond = np.count_nonzero(numerators > statistic**2 * (denominators + c), axis=1).max()
+    asymptotic = max(float(two_sided_pvalue(statistic)), max(int(beyond), 1) / SHI_DRAWS)
 
-    def pvalue_of(statistic: float, df: float) -> float:
-        """With few units the statistic is like t, so it is put on the normal scale by its tail area."""
-        tail = float(two_sided_pvalue(statistic, df))
-        beyond = np.count_nonzero(squares > float(ndtri(tail / 2)) ** 2, axis=1).max()
-        return max(tail, max(int(beyond), 1) / SHI_DRAWS)
-
-    df = shi_df(moments.df, moments.noise)
-    asymptotic = pvalue_of(statistic, math.inf)
-    pvalue = asymptotic if math.isinf(df) else pvalue_of(jackknifed, df)
+    # Shi's law covers fits that nearly coincide, and the t law few or skewed units. Both must reject.
+    adverse_skew = max(-math.copysign(1, lead) * skew for skew in (0.0, *moments.skews))
+    df = shi_df(moments.df, adverse_skew)
+    pvalue = max(asymptotic, float(two_sided_pvalue(jackknifed, df)))
     return ShiTest(
         "Shi's test",
         float(statistic),

@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.sample import Sample
-from misspec.inference.calibration import BARTLETT_DF_FACTOR, SHI_ABSORBED_NOISE, WELCH_MANY_GROUPS_FACTOR
+from misspec.inference.calibration import BARTLETT_DF_FACTOR, SHI_SKEW_FACTOR, WELCH_MANY_GROUPS_FACTOR
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
 
@@ -48,10 +48,14 @@ def bartlett_df(n_rows: int, lags: int) -> float:
     return BARTLETT_DF_FACTOR * n_rows / (lags + 1)
 
 
-def shi_df(nominal: float, noise: float) -> float:
-    """Of the variance in Shi's test, given one over Satterthwaite's df. Its margin absorbs some of that."""
-    excess = noise - SHI_ABSORBED_NOISE
-    return min(nominal, 1 / excess) if excess > 0 else nominal
+def shi_df(nominal: float, adverse_skew: float) -> float:
+    """Of Shi's statistic, given the skewness of the likelihood ratio towards the model that is behind.
+
+    A long tail on the leader's side swells the variance along with the lead, and needs no allowance. One on
+    the other side is often missed. In Edgeworth's expansion, it acts like 1 / skewness^2 degrees of freedom.
+    """
+    noise = (SHI_SKEW_FACTOR * adverse_skew) ** 2
+    return min(nominal, 1 / noise) if noise > 0 else nominal
 
 
 def welch_df(shares: Sequence[Array], dfs: Sequence[Array]) -> Array:
