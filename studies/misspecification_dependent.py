@@ -6,6 +6,7 @@ import designs
 import numpy as np
 from harness import options, percent, show, simulate
 from misspecification_designs import CUBIC, family_fit, odds, rate, usual
+from populations import table
 from scipy import signal, special, stats
 
 import misspec as ms
@@ -73,6 +74,49 @@ def independent(family, n, wrong, rng, k=4, weights=None):
     formula = FORMULA + "".join(f" + z{j}" for j in range(k - 4))
     data = x | {"y": respond(family, x, rng.standard_normal(n), wrong)}
     return ms.fit(formula, data, family, weights=weights, cov="sandwich")
+
+
+# A public table, its clusters, and three covariates. The method was chosen on the first four.
+POPULATIONS = {
+    "Exam": ("mlmRev", "school", "standLRT", "schavg", "sex"),
+    "wagepan": ("wooldridge", "nr", "exper", "educ", "union"),
+    "medpar": ("COUNT", "provnum", "los", "age80", "hmo"),
+    "Fatalities": ("AER", "state", "unemp", "beertax", "breath"),
+    "Contraception": ("mlmRev", "district", "age", "livch", "urban"),
+    "MathAchieve": ("nlme", "School", "SES", "MEANSES", "Minority"),
+    "Guns": ("AER", "state", "income", "prisoners", "law"),
+    "rwm5yr": ("COUNT", "id", "hhninc", "age", "female"),
+}
+
+
+@functools.cache
+def covariates(name):
+    """The standardised covariates, shape (3, n), and the rows of each cluster."""
+    package, cluster, *columns = POPULATIONS[name]
+    population = table(package, name).dropna(subset=columns)
+    each = (population[column] for column in columns)
+    x = np.array([v if v.dtype.kind in "if" else v.astype("category").cat.codes for v in each], float)
+    return stats.zscore(x, axis=1), list(population.groupby(cluster).indices.values())
+
+
+def real(family, name, count, shared, wrong, rng):
+    """Real clusters and covariates, with simulated responses whose latent correlation is `shared`.
+
+    Each row takes one of 12 sorted draws from its model. That keeps its law, as every rank is as likely.
+    """
+    x, clusters = covariates(name)
+    drawn = [clusters[j] for j in rng.integers(len(clusters), size=count)]
+    group = np.repeat(np.arange(count), [len(rows) for rows in drawn])
+    x1, x2, x3 = x[:, np.concatenate(drawn)]
+    eta = 0.3 * x1 - 0.2 * x2 + 0.2 * x3
+    if wrong:
+        eta += (0.3 + 0.7 * (x1 > 0)) * rng.standard_normal(len(eta)) + 0.4 * np.tanh(x1) * x3
+    draws = np.sort([designs.RESPONSES[family](rng, eta, {"x1": x1}) for _ in range(12)], axis=0)
+    common, own = rng.standard_normal(count)[group], rng.standard_normal(len(group))
+    ranks = (12 * special.ndtr(np.sqrt(shared) * common + np.sqrt(1 - shared) * own)).astype(int)
+    data = {"y": draws[ranks, np.arange(len(group))], "x1": x1, "x2": x2, "x3": x3, "g": group}
+    formula = FORMULA + " | x1" * family.startswith(("zi", "hurdle"))
+    return ms.fit(formula, data, family, cluster="g", cov="sandwich", **designs.OPTIONS.get(family, {}))
 
 
 SAMPLINGS = {
