@@ -304,3 +304,22 @@ def test_clusters_whose_index_was_reset_are_refused_if_rows_were_dropped(data):
         ms.from_statsmodels(result, cluster=frame.site.reset_index(drop=True))
     by_position = ms.from_statsmodels(result, cluster=frame.site.to_numpy())
     assert by_position.se.equals(ms.from_statsmodels(result, cluster="site").se)
+
+
+@pytest.mark.parametrize("has_formula", [True, False])
+def test_a_reset_index_is_refused_though_the_clusters_are_no_column(data, has_formula):
+    frame = data.reset_index(drop=True).sort_values("z")
+    pairs = frame.site // 2
+    model = smf.ols("real ~ x", frame) if has_formula else sm.OLS(frame.real, sm.add_constant(frame.x))
+    with pytest.raises(ms.DataError, match="match by position"):
+        ms.from_statsmodels(model.fit(), cluster=pairs.reset_index(drop=True))
+    expected = ms.fit("real ~ x", frame.assign(pair=pairs), "gaussian", cluster="pair")
+    for cluster in (pairs, pairs.reset_index(drop=True).to_numpy(), pairs.sort_index().loc[frame.index]):
+        assert_same_errors(ms.from_statsmodels(model.fit(), cluster=cluster), expected)
+
+
+def test_a_reset_index_that_turns_firms_into_years_is_refused(data):
+    panel = data[:144].reset_index(drop=True).assign(firm=np.arange(144) // 12, year=np.arange(144) % 12)
+    panel = panel.sort_values(["year", "firm"])
+    with pytest.raises(ms.DataError, match="match by position"):
+        ms.from_statsmodels(smf.ols("real ~ x", panel).fit(), cluster=panel.firm.reset_index(drop=True))

@@ -83,19 +83,23 @@ def _aligned(values: Any, rows: FittedRows) -> pd.Series:
         found = [each for each in found if _is_column(each, rows.frame)]
         if len(found) != 1:
             raise _changed("cluster", "Add it to the data as a column and pass its name, or fit again.")
-    if has_labels and _fits_only_by_position(ids, found[0], rows):
+    if has_labels and _may_follow_position(ids, found[0], rows):
         raise DataError(
-            "cluster is a Series in the order of the fitted rows, but its index puts it in another order. "
-            "Pass its .to_numpy() to match by position."
+            "cluster is a Series that may be in the order of the fitted rows, but its index puts it in "
+            "another order. Pass its .to_numpy() to match by position, or .loc[data.index] to match by label."
         )
     return found[0]
 
 
-def _fits_only_by_position(ids: pd.Series, labelled: pd.Series, rows: FittedRows) -> bool:
-    """Whether a Series is a column of the data in its own order, and none in the order of its labels."""
+def _may_follow_position(ids: pd.Series, labelled: pd.Series, rows: FittedRows) -> bool:
+    """An index of 0, 1, 2 may have been reset, so only a column of the data can show that it holds labels."""
     readings = (ids.iloc[places] for places in _places_by_position(ids, rows) if places is not None)
     reordered = [each for each in readings if not _group_alike(each, labelled)]
-    return any(_is_column(each, rows.frame) for each in reordered) and not _is_column(labelled, rows.frame)
+    if any(_is_column(each, rows.frame) for each in reordered):
+        return True
+    return (
+        bool(reordered) and ids.index.equals(pd.RangeIndex(len(ids))) and not _is_column(labelled, rows.frame)
+    )
 
 
 def _places_by_label(index: pd.Index, rows: FittedRows) -> list[Array | None]:
