@@ -166,3 +166,18 @@ def test_a_python_function_of_collinear_parameters():
     found = ms.delta(trend, lambda p: np.exp(p["Intercept"] + 2000 * p["year"]))
     expected = np.exp(ms.delta(trend, "Intercept + 2000 * year").conf_int().to_numpy())
     assert found.conf_int().to_numpy() == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    "side", ["exp({})", "100 * (exp({}) - 1)", "1 / (1 + exp(-{}))", "10^{}", "{}^3", "log(2 * {})", "1 / {}"]
+)
+def test_a_one_to_one_function_on_both_sides_cancels(fit, side):
+    found = ms.wald(fit, " = ".join(map(side.format, ["a", "b", "(weak + 1)"])))
+    assert found.pvalue == pytest.approx(ms.wald(fit, "a = b = weak + 1").pvalue)
+
+
+@pytest.mark.parametrize("sides", [("a^2", "b^2"), ("2 * exp(a)", "3 * exp(b)"), ("a * weak", "b * weak")])
+def test_other_functions_do_not_cancel(fit, sides):
+    assert ms.wald(fit, " = ".join(sides)).pvalue == pytest.approx(
+        ms.delta(fit, " - ".join(sides)).pvalues.iloc[0]
+    )

@@ -60,8 +60,9 @@ def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> Hypothes
         A fit or a stack.
     hypothesis
         Text such as "a = b = 0, 2*c + d = 1" or "a / b = 1"; a matrix S, to test S params = `values`; or a
-        function of the parameters, to test that it equals `values`. One such as "exp(a) = 2" is tested as the
-        linear restriction that it amounts to, and other nonlinear ones by the delta method.
+        function of the parameters, to test that it equals `values`. One such as "exp(a) = 2" or
+        "exp(a) = exp(b)" is tested as the linear restriction that it amounts to, and other nonlinear ones by
+        the delta method.
     values
         The right-hand sides for a matrix or function. They are zero by default.
 
