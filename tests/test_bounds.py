@@ -160,3 +160,12 @@ def test_a_bound_that_is_not_zero_is_part_of_a_contrast(data):
     fit = ms.fit(ms.Likelihood(line, {"a": 0.0, "b": ms.between(0.3, 2), "s": ms.positive()}), data)
     curved, linear = ms.delta(fit, "exp(a - 3 * b)"), ms.delta(fit, "a - 3 * b")
     assert (curved.null.iloc[0], curved.pvalues.iloc[0]) == pytest.approx((1, linear.pvalues.iloc[0]))
+
+
+def test_a_fit_on_its_bound_keeps_the_name_of_its_family():
+    data = {"y": np.arange(200) % 3 + 1, "x": np.random.default_rng(0).normal(size=200)}
+    negbin, other = (ms.fit("y ~ x", data, family) for family in ("negbin", "poisson"))
+    assert negbin.boundary
+    assert negbin.model.startswith("negbin")
+    assert ms.compare(negbin, ms.fit("y ~ 1", data, "poisson")).names[0] == negbin.model
+    assert set(ms.rank([negbin, other]).table.index) == {negbin.model, other.model}

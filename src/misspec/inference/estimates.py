@@ -150,7 +150,7 @@ class Fitted(Estimates):
 
     @property
     def model(self) -> str:
-        return self.estimate.model.description
+        return self.estimate.specified.description
 
     @property
     def cov(self) -> str:

@@ -243,8 +243,9 @@ def _notes(pair: Pair) -> Notes:
     notes, sampling = list(pair.notes), pair.sample.sampling
     for fit in pair.fits:
         if fit.boundary:
+            left = fit.estimate.model.description
             notes.append(
-                f"{listing(fit.boundary)} was estimated on its boundary, which left {fit.model} to compare."
+                f"{listing(fit.boundary)} was estimated on its boundary, which left {left} to compare."
             )
     if any(fit.sampling.lags != sampling.lags for fit in pair.fits):
         notes.append(f"The fits allow for serial dependence differently. Both get {sampling.lags} lags here.")
