@@ -440,3 +440,18 @@ def test_ctrl_c_keeps_the_estimates_and_prints_no_traceback(path):
         process.send_signal(signal.SIGINT)
         assert process.communicate()[1] == "misspec: Interrupted.\n"
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("keyword", ["", "lazy "])
+def test_each_model_file_imports_the_files_beside_it(path, tmp_path, keyword):
+    models = []
+    for shift in (1, 2):
+        (folder := tmp_path / f"version{shift}").mkdir()
+        (folder / "own_shift.py").write_text(f"SHIFT = {shift}")
+        (folder / "mine.py").write_text(
+            f"import misspec as ms\n{keyword}import own_shift\n"
+            "model = ms.Likelihood(lambda p, row: -((row['y'] - p['a'] - own_shift.SHIFT) ** 2), {'a': 0.0})"
+        )
+        models += ["--model", f"{folder}/mine.py:model"]
+    shown = misspec("table", path, *models).out
+    assert all(f"{np.mean(DATA['y']) - shift:.2f}"[:-1] in shown for shift in (1, 2))

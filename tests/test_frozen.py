@@ -122,6 +122,22 @@ def a_default():
     return lambda x, given=settings: given["factor"] * x, functools.partial(settings.__setitem__, "factor")
 
 
+def a_frozendict():
+    settings = frozendict(times=scaled)
+    return lambda x: settings["times"](x), set_to
+
+
+def a_deferred_annotation():
+    @dataclasses.dataclass
+    class Unit:
+        size: OnlyForTypeCheckers = 1.0  # noqa: F821
+
+    def times(x: OnlyForTypeCheckers):  # noqa: F821
+        return Unit().size * scaled(x)
+
+    return times, set_to
+
+
 def a_partial():
     factors = [1.0]
     return functools.partial(lambda given, x: given[0] * x, factors), functools.partial(
@@ -171,6 +187,7 @@ def a_callback():
 
 FORMS = [a_global, a_closure, an_array, a_table, a_default, a_partial, a_method, a_delegate]
 FORMS += [a_class_attribute, a_callable, a_jitted_function, a_loop_body, a_callback]
+FORMS += [a_frozendict, a_deferred_annotation]
 
 
 def as_likelihood(times):
@@ -541,3 +558,37 @@ def test_a_later_fit_sees_a_setting_that_only_its_jitted_mean_reads():
     factor = -2.0
     assert_allclose(ms.fit("y ~ x", data, family).predict(new)["estimate"], 2 * before)
     assert_allclose(first.predict(new)["estimate"], before)
+
+
+def fit_with_mean(mean):
+    return ms.fit("y ~ x", DATA, ms.Family("own", lambda y, eta: -((y - eta) ** 2), mean=mean))
+
+
+@pytest.mark.parametrize("kind", [jnp.array, pd.Series, "edited"])
+def test_a_jitted_mean_sees_each_new_array_though_it_has_an_old_address(kind):
+    factors = np.ones(50_000)
+    mean = jax.jit(lambda eta: factors[0] * eta)
+    for factor in (1.0, 2.0, 3.0, 4.0):
+        if kind == "edited":
+            factors[0] = factor
+        else:
+            factors = None
+            factors = kind([factor])
+        fit = fit_with_mean(mean)
+        assert_allclose(fit.predict({"x": [0.0]})["estimate"], factor * fit.params["Intercept"])
+        del fit
+
+
+def test_lazy_imports_are_followed_and_sent(tmp_path, monkeypatch):
+    (tmp_path / "lazy_settings.py").write_text("cap = 50.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    script = {"__name__": "script"}
+    exec(
+        "lazy import lazy_settings, not_installed\nlazy import numpy as np\n"
+        "def mean(eta): return not_installed.f() if eta is None else np.minimum(eta, lazy_settings.cap)",
+        script,
+    )
+    fit = fit_with_mean(script["mean"])
+    sys.modules.pop("lazy_settings").cap = 100.0
+    for each in (fit, pickle.loads(pickle.dumps(fit))):
+        assert_allclose(each.predict({"x": [1000.0]})["estimate"], 50)

@@ -7,8 +7,8 @@ import re
 import runpy
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from misspec.cli.options import Modelling, Reading, Sampling
 from misspec.errors import MisspecError, SpecificationError, listing, suggestion
 from misspec.models.families import FAMILIES, built_in
 lazy from misspec.core.optional_jax import float64, load_jax
+lazy from misspec.core.snapshot import is_users
 lazy from misspec.io.data import as_table
 lazy from misspec.io.read_options import with_options
 lazy from misspec.models.specification import Specification
@@ -54,6 +55,20 @@ class ModelFile:
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
 
+    @contextmanager
+    def loaded(self) -> Iterator[Any]:
+        """The model, while it can import the files beside it. Another model's may have the same names."""
+        folder, before = self.path.resolve().parent, set(sys.modules)
+        sys.path.insert(0, str(folder))
+        try:
+            yield self.load()
+        finally:
+            sys.path.remove(str(folder))
+            for name in sys.modules.keys() - before:
+                file = getattr(sys.modules[name], "__file__", None)
+                if file and Path(file).is_relative_to(folder) and is_users(sys.modules[name]):
+                    del sys.modules[name]
+
     def load(self) -> Any:
         defined = self._run()
         models = [
@@ -75,20 +90,15 @@ class ModelFile:
             load_jax()
         if not self.path.is_file():
             raise SpecificationError(f"There is no file {self.path}. Check the name and the folder.")
-        folder = str(self.path.resolve().parent)
-        sys.path.insert(0, folder)
         try:
             # What the file prints must not mix with the results, and its constants must not be float32.
             with redirect_stdout(sys.stderr), float64():
                 return runpy.run_path(str(self.path))
         except Exception as error:
-            lines = [
-                f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)
-            ]
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [line for frame, line in frames if frame.f_code.co_filename == str(self.path)]
             where = f"{self.path}, line {lines[-1]}" if lines else self.path
             raise SpecificationError(f"{where}: {type(error).__name__}: {error}") from error
-        finally:
-            sys.path.remove(folder)
 
 
 Model = Formula | ModelFile
@@ -139,8 +149,8 @@ class Job:
         fits = []
         for model, own in zip(self.models, self.keywords, strict=True):
             try:
-                specification = model.load() if isinstance(model, ModelFile) else model.text
-                fits.append(ms.fit(specification, data, **own, **shared))
+                with model.loaded() if isinstance(model, ModelFile) else nullcontext(model.text) as given:
+                    fits.append(ms.fit(given, data, **own, **shared))
             except MisspecError as error:
                 raise error if len(self.models) == 1 else type(error)(f'In "{model}": {error}') from None
         return fits

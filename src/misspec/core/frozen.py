@@ -4,8 +4,10 @@ The user's own function runs for as long as it is unchanged. After that a shallo
 what the function gave on a small probe. Otherwise the work is refused.
 """
 
+import annotationlib
 import copy
 import functools
+import inspect
 import pickle
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -49,7 +51,7 @@ class Frozen:
         self._snapshot: Snapshot | None = Snapshot(function)
         self._versions: tuple[Function, ...] = (function, self._snapshot.copy)
         # JAX remembers a jitted function with the globals that it read, so each state has its own traces.
-        self._state = hash(repr(self._snapshot.key))
+        self._state = self._snapshot.state
         if probe:
             self.hold_to(probe)
 
@@ -114,6 +116,11 @@ class Frozen:
             return dumps(versions[:1])
         finally:
             _is_pickling.reset(token)
+
+
+def signature(function: Function) -> inspect.Signature:
+    """Its annotations are not evaluated, since they may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
 
 
 def probe_at(*arguments: Any, **named: Any) -> Probe:

@@ -32,8 +32,8 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork
 def load_jax() -> Any:
     if _is_inherited:
         raise SpecificationError(
-            "This work needs JAX, which would hang in a forked process. Start the workers by spawning, as in "
-            'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")), or leave executor out.'
+            "This work needs JAX, which would hang in a forked process. Make the pool without "
+            'mp_context, or with multiprocessing.get_context("spawn"), or leave executor out.'
         )
     return _imported_jax()
 

@@ -3,15 +3,16 @@
 import io
 import pickle
 import sys
+from annotationlib import ForwardRef
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, LazyImportType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from misspec.core.optional_jax import float64, is_jax_array, load_jax
-from misspec.core.snapshot import clone, is_plain_object, is_users, with_attributes
+from misspec.core.snapshot import clone, imported, is_plain_object, is_users, with_attributes
 from misspec.errors import SpecificationError
 
 Lighten = Callable[[Any], Any]
@@ -46,9 +47,23 @@ def unpack(packed: bytes, values: Sequence[Any] = ()) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """A plainly pickled JAX array would come back as float32, and a `custom_vjp` not at all."""
+    """Plainly pickled, a JAX array would come back as float32, and the other cases here would fail."""
+
+    def __init__(self, buffer: io.BytesIO, sends_globals: bool = False) -> None:
+        super().__init__(buffer)
+        self.sends_globals = sends_globals
+        self.clones: dict[FunctionType, FunctionType] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, LazyImportType):
+            return _itself, (None if (found := imported(value)) is value else found,)
+        if isinstance(value, ForwardRef):  # the type of a dataclass's field, which holds all the globals
+            return str, (value.__forward_arg__,)
+        if isinstance(value, FunctionType) and self._needs_clone(value):
+            twin = self.clones.setdefault(value, clone(value, value.__globals__, value.__closure__))
+            self.clones[twin] = twin
+            if twin is not value:
+                return _itself, (twin,)
         if is_jax_array(value) and value.dtype in (np.float64, np.int64, np.complex128):
             return _jax_array, (pickle.dumps(value),)
         trips_pickle = hasattr(type(value), "__getattr__") or hasattr(type(value), "defvjp")
@@ -56,13 +71,21 @@ class _Pickler(cloudpickle.Pickler):
             return _blank, (type(value),), vars(value), None, None, with_attributes
         return super().reducer_override(value)
 
+    def _needs_clone(self, function: FunctionType) -> bool:
+        """Imported by name, it would miss a change to its globals. And a clone has no annotations to fail."""
+        is_local = function.__module__ == "__main__" or "<" in function.__qualname__
+        if is_local or function.__module__ not in sys.modules:
+            return not _has_valid_annotations(function)
+        return (
+            self.sends_globals and is_users(function) and READS_BY_TEXT.isdisjoint(function.__code__.co_names)
+        )
+
 
 class _Packer(_Pickler):
     def __init__(self, lighten: Lighten | None, sends_globals: bool) -> None:
         self.buffer = io.BytesIO()
-        super().__init__(self.buffer)
-        self.lighten, self.sends_globals = lighten, sends_globals
-        self.clones: dict[FunctionType, FunctionType] = {}
+        super().__init__(self.buffer, sends_globals)
+        self.lighten = lighten
         self.futures: list[Any] = []
         self.future_type = getattr(sys.modules.get("distributed"), "Future", ())
 
@@ -79,11 +102,6 @@ class _Packer(_Pickler):
     def reducer_override(self, value: Any) -> Any:
         if self.lighten is not None and (lighter := self.lighten(value)) is not value:
             return _itself, (lighter,)
-        if self.sends_globals and _is_importable(value):  # imported, it would miss a change to its globals
-            twin = self.clones.setdefault(value, clone(value, value.__globals__, value.__closure__))
-            self.clones[twin] = twin
-            if twin is not value:
-                return _itself, (twin,)
         return super().reducer_override(value)
 
 
@@ -96,10 +114,11 @@ class _Unpacker(pickle.Unpickler):
         return self.values[place]
 
 
-def _is_importable(value: Any) -> bool:
-    if not isinstance(value, FunctionType) or value.__module__ == "__main__" or "<" in value.__qualname__:
+def _has_valid_annotations(function: FunctionType) -> bool:
+    try:
+        return function.__annotations__ is not None
+    except NameError:
         return False
-    return is_users(value) and READS_BY_TEXT.isdisjoint(value.__code__.co_names)
 
 
 def _jax_array(content: bytes) -> Any:

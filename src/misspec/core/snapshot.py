@@ -5,13 +5,16 @@ program, and whoever runs it has to check that first.
 """
 
 import abc
+import contextlib
 import dis
 import functools
+import hashlib
 import sys
 import sysconfig
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Hashable
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, LazyImportType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,13 +40,14 @@ class Snapshot:
     """Follows a function's globals, closure and defaults, and the attributes that its code names."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.key: list[Any] = []
-        """Equal for the same code in the same state, as far as it was followed."""
+        self._key: list[Any] = []
         self._checks: list[Callable[[], bool]] = []
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}
         self._stand_ins: dict[Any, SimpleNamespace] = {}
         self.copy: Callable[..., Any] = self._copied(function, frozenset())
+        self.state = _name_of(tuple(self._key))
+        """Equal for the same code in the same state, as far as it was followed."""
 
     def has_changed(self) -> bool:
         return not all(holds() for holds in self._checks)
@@ -54,8 +58,8 @@ class Snapshot:
 
     def _read(self, get: Callable[..., Any], *where: Any, names: Names) -> Any:
         """A copy of the value `get(*where)`, which is watched from here on."""
-        value = get(*where)
-        self._checks.append(lambda: _is_same(get(*where), value))
+        value = imported(get(*where))
+        self._checks.append(lambda: _is_same(imported(get(*where)), value))
         return self._copied(value, names)
 
     def _kept(self, value: Any, copy: Any) -> Any:
@@ -70,10 +74,10 @@ class Snapshot:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
         if issubclass(kind, SCALARS):
-            self.key.append((kind, value))
+            self._key.append((kind, repr(value)))
             return value
         copy = self._new_copy(value, names) if len(self._copies) < MOST_COPIED_VALUES else value
-        self.key.append(id(value) if copy is value else kind)
+        self._key.append(_shared(value) if copy is value else kind)
         return self._kept(value, copy)
 
     def _new_copy(self, value: Any, names: Names) -> Any:
@@ -88,17 +92,12 @@ class Snapshot:
             parts = (value.func, value.args, value.keywords)
             function, arguments, named = self._copied(parts, _words(value.func))
             return kind(function, *arguments, **named)
-        if kind in (tuple, list, dict, set):
+        if kind in (tuple, list, dict, frozendict, set):
             return self._container(value, names) if len(value) <= MOST_COPIED_VALUES else value
         if kind in (np.ndarray, pd.Series, pd.DataFrame):
             return self._array(value) if value.size <= MOST_COPIED_CELLS else value
-        if (
-            jax
-            and kind is _jitted_type(jax)
-            and hasattr(value, "__wrapped__")
-            and is_users(value.__wrapped__)
-        ):
-            return jax.jit(self._copied(value.__wrapped__, names))
+        if jax and kind is _jitted_type(jax) and is_users(inner := getattr(value, "__wrapped__", abs)):
+            return jax.jit(self._copied(inner, names))
         return self._object(value, names) if is_plain_object(value) else value
 
     def _function(self, function: FunctionType) -> FunctionType:
@@ -107,7 +106,7 @@ class Snapshot:
             self._namespaces[id(source)] = dict(source)
         cells = tuple(CellType() for _ in function.__closure__ or ())
         copy: FunctionType = self._kept(function, clone(function, self._namespaces[id(source)], cells))
-        self.key.append(function.__code__)
+        self._key.append(function.__code__)
         for name in sorted(_globals_in(function.__code__) & source.keys()):
             copy.__globals__[name] = self._read(source.get, name, names=names)
         for cell, original in zip(cells, function.__closure__ or (), strict=True):
@@ -117,24 +116,24 @@ class Snapshot:
         return copy
 
     def _container(self, value: Any, names: Names) -> Any:
+        self._key.append(len(value))
         self._kept(value, value)  # one that holds itself is followed once
         held = _items(value)
         self._checks.append(
             lambda: len(now := _items(value)) == len(held) and all(map(_is_same, now, held, strict=True))
         )
-        if isinstance(value, dict):
-            self.key += value
-            return {key: self._copied(each, names) for key, each in value.items()}
+        if isinstance(value, dict | frozendict):
+            self._key += value
+            return type(value)({key: self._copied(each, names) for key, each in value.items()})
         return type(value)(self._copied(each, names) for each in value)
 
     def _array(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             content = value.tobytes()
             self._checks.append(lambda: value.tobytes() == content)
-            self.key.append((value.shape, content))
         else:
             self._checks.append(functools.partial(value.copy().equals, value))
-            self.key.append(object())
+        self._key.append(_shared(value))
         return value.copy()
 
     def _settings(self, holder: Any, names: Names) -> Any:
@@ -144,7 +143,7 @@ class Snapshot:
         new = sorted((names & own.keys()) - values.keys())
         values.update(dict.fromkeys(new))  # two modules may import each other
         values.update({name: self._read(own.get, name, names=names) for name in new})
-        self.key.append(holder)
+        self._key.append(holder)
         has_methods = isinstance(holder, type) and any(isinstance(each, METHODS) for each in own.values())
         return stand_in if values and not has_methods else holder
 
@@ -169,12 +168,44 @@ class Snapshot:
         return copy
 
 
+def imported(value: Any) -> Any:
+    """What a `lazy import` stands for, if it can be imported. Any other value is itself."""
+    if isinstance(value, LazyImportType):
+        with contextlib.suppress(ImportError):
+            return value.resolve()
+    return value
+
+
+class _Identity:
+    """Equal only for the same object. It holds the object, so that no other can take its address."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def _shared(value: Any) -> Hashable:
+    """An array or table may be edited in place, so an array is known by its content, and a table is new."""
+    if type(value) is np.ndarray:
+        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    return object() if type(value) in (pd.Series, pd.DataFrame) else _Identity(value)
+
+
+@functools.lru_cache(maxsize=32)
+def _name_of(state: tuple[Hashable, ...]) -> uuid.UUID:
+    return uuid.uuid4()
+
+
 def clone(function: FunctionType, namespace: dict[str, Any], closure: Any) -> FunctionType:
     """Another function with the same code and defaults, which pickle cannot find by its name."""
     copy = FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
-    vars(copy).update(vars(function))
-    return copy
+    return with_attributes(copy, vars(function))
 
 
 def with_attributes(target: Any, attributes: dict[str, Any]) -> Any:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.executors import run_tasks
+from misspec.core.frozen import signature
 from misspec.core.progress import progress
 from misspec.core.resampling import seed_sequence
 from misspec.core.threads import threads
@@ -193,7 +193,7 @@ def _runs(
     process: Process, tests: list[Callable[..., Any]], seeds: list[np.random.SeedSequence]
 ) -> list[list[float | MisspecError]]:
     """For each seed, each test's p-value, or the reason why it has none."""
-    takes_rng = ["rng" in inspect.signature(test).parameters for test in tests]
+    takes_rng = ["rng" in signature(test).parameters for test in tests]
 
     def run(seed: np.random.SeedSequence) -> list[float | MisspecError]:
         for_data, for_tests = seed_sequence(seed).spawn(2)

@@ -146,7 +146,7 @@ class _Trace:
     def is_same(self, other: _Trace) -> bool:
         assert self.snapshot and other.snapshot
         is_alike = self.recording.digests == other.recording.digests and self._gave(other.outputs)
-        return is_alike and self.snapshot.key == other.snapshot.key
+        return is_alike and self.snapshot.state == other.snapshot.state
 
 
 _recent: collections.deque[_Trace] = collections.deque(maxlen=MOST_CACHED)

@@ -29,17 +29,16 @@ class Recording:
     """A function's arithmetic on arguments of given shapes. Equal recordings can share compiled code."""
 
     def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...]) -> None:
-        closed = _record(function, *examples)
-        self._jaxpr = closed.jaxpr
-        self._constants = [each.copy() if isinstance(each, np.ndarray) else each for each in closed.consts]
-        self.shapes = [value.shape for value in closed.out_avals]
+        self._jaxpr = jaxpr = _record(function, *examples)
+        self._constants = [each.copy() if isinstance(each, np.ndarray) else each for each in jaxpr.consts]
+        self.shapes = [value.shape for value in jaxpr.out_avals]
         """Of its outputs."""
-        self._equations = list(_equations(closed))
+        self._equations = list(_equations(jaxpr))
         self._primitives = frozenset(equation.primitive for equation in self._equations)
         self.calls_python = any(map(_calls_python, self._equations))
         """Whether a callback or the user's own rule for derivatives adds to what is recorded."""
         derivative = self._derivative(examples) if self.calls_python else []
-        self._with_derivative = [closed, *derivative]
+        self._with_derivative = [jaxpr, *derivative]
         self.digests = list(map(_digest, self._with_derivative))
         """Of its arithmetic, and of any that a rule of the user's adds to the first derivative."""
         self._key = id(self) if self.calls_python else (*self.digests, self._primitives)
@@ -106,7 +105,7 @@ class Recording:
         return load_jax().__version__, hashlib.sha256(repr(entries).encode()).hexdigest()
 
     def constants(self) -> Iterator[Array]:
-        return _constants(self._with_derivative[0])
+        return _constants(self._jaxpr)
 
     def _derivative(self, examples: tuple[Any, ...]) -> list[Any]:
         jax = load_jax()
@@ -185,14 +184,14 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 
 def _constants(jaxpr: Any) -> Iterator[Array]:
     for part in _parts(jaxpr):
-        yield from map(_as_array, getattr(part, "consts", ()))
+        yield from map(_as_array, part.consts)
         for equation in part.eqns:
             yield from (_as_array(each.val) for each in equation.invars if hasattr(each, "val"))
 
 
 def _has_inner_function(equation: Any) -> bool:
     if equation.primitive.name == "jit":
-        return load_jax().__path__[0] not in equation.params["jaxpr"].jaxpr.debug_info.func_src_info
+        return load_jax().__path__[0] not in equation.params["jaxpr"].debug_info.func_src_info
     return equation.primitive.name != "custom_jvp_call" and any(map(_is_jaxpr, _settings(equation)))
 
 
@@ -225,13 +224,12 @@ def _digest(jaxpr: Any) -> str:
             return _described(_as_array(atom.val))
         return places.setdefault(atom, len(places))
 
-    plain = getattr(jaxpr, "jaxpr", jaxpr)
-    steps: list[Any] = [_described(_as_array(each)) for each in getattr(jaxpr, "consts", ())]
-    steps += [(operand(each), str(each.aval)) for each in (*plain.constvars, *plain.invars)]
-    for equation in plain.eqns:
+    steps: list[Any] = [_described(_as_array(each)) for each in jaxpr.consts]
+    steps += [(operand(each), str(each.aval)) for each in jaxpr.all_invars]
+    for equation in jaxpr.eqns:
         operands = [operand(each) for each in (*equation.invars, *equation.outvars)]
         steps.append((_step(equation), operands))
-    steps.append([operand(each) for each in plain.outvars])
+    steps.append([operand(each) for each in jaxpr.outvars])
     return hashlib.sha256(repr(steps).encode()).hexdigest()
 
 
@@ -255,10 +253,8 @@ def _under(rule: Rule, function: Callable[..., Any]) -> Callable[..., Any]:
     jax = load_jax()
 
     def rewritten(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = jax.core.eval_jaxpr(
-            _rewritten(closed.jaxpr, rule), closed.consts, *jax.tree.leaves(arguments)
-        )
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = jax.core.eval_jaxpr(_rewritten(jaxpr, rule), jaxpr.consts, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return rewritten
@@ -270,8 +266,6 @@ def _rewritten(value: Any, rule: Rule) -> Any:
         return getattr(value, "_make", tuple)(_rewritten(each, rule) for each in value)
     if not _is_jaxpr(value):
         return value
-    if getattr(value, "jaxpr", value) is not value:
-        return value.replace(jaxpr=_rewritten(value.jaxpr, rule))
     return value.replace(eqns=[_replaced(equation, rule) for equation in value.eqns])
 
 
@@ -294,7 +288,7 @@ def _guard(equation: Any) -> Callable[..., Any] | None:
     if [each.aval.dtype for each in equation.outvars] != [np.float64]:
         return None
     if equation.primitive.name == "custom_jvp_call" and not _calls_python(equation):
-        name = equation.params["call_jaxpr"].jaxpr.debug_info.func_name
+        name = equation.params["call_jaxpr"].debug_info.func_name
         return safe_derivatives.guarded_special(name.lstrip("_"), len(equation.invars))
     return safe_derivatives.guarded(equation.primitive.name, _operation(equation))
 

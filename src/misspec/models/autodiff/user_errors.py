@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import linecache
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,9 +36,10 @@ def _place(error: Exception, function: Any) -> str:
     """The last line that ran in the function's own file, if any did."""
     function = inspect.unwrap(getattr(function, "func", function))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if code and frame.filename == code.co_filename and frame.line]
-    return f" at line {own[-1].lineno} ({own[-1].line})" if own else ""
+    file = getattr(code, "co_filename", "")
+    own = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+    text = linecache.getline(file, own[-1]).strip() if own else ""
+    return f" at line {own[-1]} ({text})" if text else ""
 
 
 _OTHER_FUNCTIONS = (

@@ -1,7 +1,6 @@
 """What a regression family is: one log-density of a few linear predictors."""
 
 import functools
-import inspect
 import itertools
 import pickle
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ import cloudpickle
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.frozen import Frozen
+from misspec.core.frozen import Frozen, signature
 from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
@@ -151,7 +150,7 @@ class Family:
     @property
     def settings(self) -> tuple[str, ...]:
         """The options of `fit` from which it is built."""
-        return tuple(inspect.signature(self.traits.build).parameters) if self.traits.build else ()
+        return tuple(signature(self.traits.build).parameters) if self.traits.build else ()
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -274,7 +273,7 @@ def _takes(function: Any, arguments: Sequence[str], columns: Collection[str]) ->
     if isinstance(function, np.ufunc):  # which would write its result into a further argument
         return function.nin == len(arguments) and not columns
     try:
-        inspect.signature(function).bind(*arguments, **dict.fromkeys(columns))
+        signature(function).bind(*arguments, **dict.fromkeys(columns))
     except TypeError:
         return False
     except ValueError:  # a compiled function need not tell
