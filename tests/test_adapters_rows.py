@@ -89,9 +89,6 @@ def test_the_lags_are_those_of_statsmodels(data, options):
     [
         ("HAC", {"kernel": "uniform"}, r"not Bartlett's.*ms\.HAC\(2\)"),
         ("HAC", {"weights_func": lambda lags: 0.5 ** np.arange(lags + 1)}, "not Bartlett's"),
-        ("nw-panel", {"groups": np.arange(N) // 10}, "Pass its groups as cluster"),
-        ("HAC-Panel", {"time": np.arange(N) % 10}, "Pass its groups as cluster"),
-        ("hac-groupsum", {"time": np.arange(N) % 10}, "Pass its periods as cluster"),
     ],
 )
 def test_dependence_that_cannot_be_kept_is_refused(data, kind, options, message):

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import misspec as ms
-from misspec.core.resampling import block_resampled, resampled
+from misspec.core.resampling import resampled
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import simulated
 
@@ -116,13 +116,10 @@ def test_blocks_recover_the_hac_errors_of_dependent_rows():
     noise = np.convolve(np.random.default_rng(4).normal(size=2004), np.ones(5), "valid")
     fit = ms.fit("y ~ 1", {"y": noise}, "gaussian", cov=ms.HAC(15))
     boot = ms.bootstrap(fit)
-    assert boot.method == "resamples of moving blocks of 16 rows"
+    assert boot.method == "resamples of 55 blocks of about 36 rows"
     np.testing.assert_allclose(boot.se, fit.se, rtol=0.08)
     assert (abs(boot.conf_int() - fit.conf_int()).max(axis=1) < 0.4 * fit.se).all()
     assert ms.bootstrap(fit, method="units").se["Intercept"] < 0.6 * fit.se["Intercept"]
-    assert (
-        block_resampled(fit.estimate.sample, 16, np.random.default_rng(0), 3).table.counts.sum(1) == 2000
-    ).all()
 
 
 def test_a_stack_resamples_each_group_on_its_own():

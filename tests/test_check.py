@@ -224,7 +224,7 @@ def test_a_large_sample_uses_chi_square_laws_only_where_they_hold():
         ({"cluster": "id"}, "100 clusters", "within clusters"),
         ({"cluster": ["id", "other"]}, "37 clusters", "within clusters"),
         ({"weights": "w"}, "1,000 rows", "population"),
-        ({"cov": ms.HAC(2)}, "111 runs of 9 rows", "nearby rows"),
+        ({"cov": ms.HAC(2)}, "111 blocks of about 9 rows", "nearby rows"),
     ],
 )
 def test_dependent_or_weighted_rows_are_never_simulated(options, units, null):

@@ -18,7 +18,7 @@ from scipy import special
 
 import misspec as ms
 from misspec.core import cluster_sizes, sample
-from misspec.core.resampling import block_resampled, resampled
+from misspec.core.resampling import resampled
 from misspec.formula import representatives
 from misspec.io import rows as row_selection
 from misspec.io.parts import disk_cache, folder
@@ -318,10 +318,6 @@ def test_the_weights_are_independent_and_poisson(files):
     assert (abs(shares - masses) < 4 * np.sqrt(masses / counts.size)).all()
     for lines in (counts, counts.T):
         assert abs(np.corrcoef(lines) - np.eye(len(lines))).max() < 5.5 / np.sqrt(lines.shape[1])
-
-    runs = weights_of(block_resampled(sample, 4, rng, 500)) - 1
-    lagged = [np.mean(runs * np.roll(runs, lag, axis=1)) for lag in range(6)]
-    np.testing.assert_allclose([runs.mean(), *lagged], [0, 1, 0.75, 0.5, 0.25, 0, 0], atol=0.03)
 
     clustered = ms.fit("y ~ z", files, "poisson", cluster="site").estimate.sample
     by_site = pd.DataFrame(weights_of(resampled(clustered, rng, 5)).T).groupby(visits().site)

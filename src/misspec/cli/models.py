@@ -230,13 +230,14 @@ def _takes(family: Any, option: str) -> bool:
 
 
 def sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, Any]:
-    if sampling.lags is not None and sampling.cov != "hac":
-        raise SpecificationError("--lags is for rows in time order. Add --cov hac, or remove it.")
+    for flag, value in ("--lags", sampling.lags), ("--time", sampling.time):
+        if value is not None and sampling.cov != "hac":
+            raise SpecificationError(f"{flag} is for time series. Add --cov hac, or remove it.")
     ways = [way for text in sampling.cluster for way in ([text] if text in columns else _split(text))]
     if len(ways) > 2:
         raise SpecificationError(f"--cluster takes one or two columns, not {listing(ways)}.")
     return {
-        "cov": ms.HAC(sampling.lags) if sampling.cov == "hac" else sampling.cov,
+        "cov": ms.HAC(sampling.lags, time=sampling.time) if sampling.cov == "hac" else sampling.cov,
         "cluster": ways[0] if len(ways) == 1 else ways or None,
         "weights": sampling.weights,
         "freq_weights": sampling.freq_weights,

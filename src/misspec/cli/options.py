@@ -100,9 +100,11 @@ class Sampling:
     Parameters
     ----------
     cov
-        The covariance. hac is for rows in time order; hessian and opg hold only if the model is right.
+        The covariance. hac is for time series; hessian and opg hold only if the model is right.
     lags
-        For hac, the number of lags. By default the data choose it.
+        For hac, the lags of a Newey-West covariance. By default, blocks of time are left out in turn.
+    time
+        For hac, the column of periods. Rows may then be in any order, and may share a period.
     cluster
         The column within whose values rows may be dependent. For two-way clusters: firm,year.
     weights
@@ -113,6 +115,7 @@ class Sampling:
 
     cov: Annotated[str, Parameter(choices=COVARIANCES)] = "jackknife"
     lags: Annotated[int | None, Parameter(validator=at_least_zero)] = None
+    time: str | None = None
     cluster: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     weights: str | None = None
     freq_weights: Annotated[str | None, Parameter(alias="--freq_weights")] = None

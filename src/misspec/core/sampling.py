@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from misspec.core.timeline import Timeline
+
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
@@ -16,8 +18,10 @@ class Sampling:
     """The name of the sampling weights."""
     weight_scale: float = 1.0
     """The mean of the user's sampling weights, by which they were divided."""
-    lags: int | None = None
-    """If the rows are in time order, how many periods apart they may still depend on each other."""
+    by: str | None = None
+    """If the rows are one group of a table, the column that tells the groups apart."""
+    timeline: Timeline | None = None
+    """If the rows are a time series, their periods."""
 
     @property
     def is_two_way(self) -> bool:
@@ -25,7 +29,7 @@ class Sampling:
 
     @property
     def is_serial(self) -> bool:
-        return self.lags is not None
+        return self.timeline is not None
 
     @property
     def is_simple(self) -> bool:
@@ -35,4 +39,6 @@ class Sampling:
     @property
     def unit(self) -> str:
         """What to call one of the things that are left out or resampled."""
+        if self.timeline is not None and self.timeline.lags is None:
+            return "block"
         return "cluster" if self.clusters else "observation"

@@ -66,7 +66,7 @@ def total_over_units[Sum](
     """
     sizes = sample.cluster_sizes
 
-    def of_block(block: Block) -> tuple[Sum | None, _Partial | None]:
+    def of_block(block: Block) -> tuple[Sum | None, PartialSums | None]:
         units = Units(block)
         arrays = measure(block, units)
         if sizes is None or block.clusters is None:
@@ -77,7 +77,7 @@ def total_over_units[Sum](
         if (whole := share == 1).all():
             return summarise(*arrays), None
         done = summarise(*(_pick(values, whole) for values in arrays)) if whole.any() else None
-        return done, _Partial([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
+        return done, PartialSums([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
 
     def cells(block: Block) -> int:
         return sum(values[..., 0].size for values in measure(block, Units(block)))
@@ -92,15 +92,15 @@ def total_over_units[Sum](
 
 
 @dataclass(frozen=True, eq=False)
-class _Partial:
+class PartialSums:
     """Sums over parts of clusters: for each piece, the clusters' codes and then their arrays."""
 
     pieces: list[tuple[Array, ...]]
 
-    def __add__(self, other: _Partial) -> _Partial:
-        joined = _Partial(self.pieces + other.pieces)
+    def __add__(self, other: PartialSums) -> PartialSums:
+        joined = PartialSums(self.pieces + other.pieces)
         sizes = [len(piece[0]) for piece in joined.pieces]
-        return _Partial([joined.merged()]) if sum(sizes) > 2 * sizes[0] + 256 else joined
+        return PartialSums([joined.merged()]) if sum(sizes) > 2 * sizes[0] + 256 else joined
 
     def merged(self) -> tuple[Array, ...]:
         codes = np.unique(np.concatenate([piece[0] for piece in self.pieces]))

@@ -28,14 +28,22 @@ NEGLIGIBLE_DF_NOISE = 0.04
 WELCH_MANY_GROUPS_FACTOR = 4 / 3
 """Welch's rule is too hopeful for three or more groups of few clusters, so its df is divided by this."""
 
-# Time series. These are conventions.
+# Time series: studies/time_series.py.
 
+FEWEST_BLOCKS = 8
+"""A series is cut into at least so many blocks. With fewer, a joint test of a few slopes has no power."""
+BLOCK_COUNT_FACTOR = 0.4
+"""And into at most this times n^(2/3), the degrees of freedom of Lazarus, Lewis, Stock and Watson (2018)."""
+MOST_BLOCKS = 512
+"""More would shorten no interval. A convention."""
+MISSED_VARIANCE_SHARE = 0.1
+"""Between those limits, blocks are so long that they miss this share of the most persistent variance."""
+SPANS_PER_BLOCK = 8
+"""Persistence is measured between spans of time, about so many to the shortest block."""
 MOST_AUTOCORRELATION = 0.97
-"""The cap on the autocorrelation that chooses HAC's lags (Andrews and Monahan 1992)."""
-BARTLETT_BANDWIDTH_FACTOR = 1.1447
-"""The constant of the best bandwidth for Bartlett's window (Andrews 1991)."""
-ROWS_PER_AUTOMATIC_LAG = 4
-"""The automatic choice takes at most one lag for this many rows."""
+"""The cap on the autocorrelation of those spans (Andrews and Monahan 1992). A convention."""
+FEWEST_BLOCKS_TO_AGREE = 20
+"""A bootstrap cannot vouch for a series that has room for fewer independent blocks."""
 BARTLETT_DF_FACTOR = 1.5
 """A long-run variance has this many degrees of freedom for each lags + 1 rows."""
 
@@ -100,10 +108,10 @@ FEWEST_MULTIPLIER_UNITS = 10
 """The test is refused with fewer independent units."""
 FEWEST_MULTIPLIER_ROWS_PER_PARAMETER = 10
 """And with fewer observations for each parameter."""
-RUN_ROWS_PER_LAG = 3
-"""A time series is cut into runs of this many times lags + 1 rows, which are taken as independent."""
-MOST_RUNS = 4096
-"""Runs are longer if there would be more than about this many. A convention."""
+TEST_BLOCK_PERIODS_PER_LAG = 3
+"""A time series is cut into blocks of at least this many times lags + 1 periods."""
+MOST_TEST_BLOCKS = 4096
+"""Blocks are longer if there would be more than this many. A convention."""
 UNSEEN_UNIT_FACTOR = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE_FACTOR = 2.0

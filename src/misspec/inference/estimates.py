@@ -3,13 +3,14 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
 from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
 from misspec.errors import InferenceError, SpecificationError
@@ -170,7 +171,12 @@ class Fitted(Estimates):
     @property
     def sampling(self) -> Sampling:
         """The sample's weights and clusters, with the order in time that the covariance allows for."""
-        return replace(self.estimate.sample.sampling, lags=self.covariance.lags)
+        return self.sample.sampling
+
+    @property
+    def sample(self) -> Sample:
+        """The fitted rows under that `sampling`, as `covariance_of_totals` needs them."""
+        return self.estimate.sample.with_sampling(timeline=self.covariance.timeline)
 
     def require_free_parameter(self) -> None:
         if self.is_held.all():

@@ -11,7 +11,7 @@ import pandas as pd
 
 from misspec.errors import listing
 from misspec.inference.covariance.estimators import covariance
-from misspec.inference.covariance.hac import HAC
+from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.effects.marginal import predict
 from misspec.inference.estimates import Fitted
 
@@ -31,7 +31,8 @@ class Fit(Fitted):
 
     def with_cov(self, cov: str | HAC) -> Self:
         """The same fit with another covariance. Nothing is refitted."""
-        return replace(self, covariance=covariance(self.estimate, cov))
+        choice = with_periods(cov, self.data, self.estimate.model, self.estimate.sample)
+        return replace(self, covariance=covariance(self.estimate, choice))
 
     def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
         """The expected response with robust intervals. See `misspec.predict`."""

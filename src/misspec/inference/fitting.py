@@ -17,7 +17,7 @@ from misspec.core.threads import serial_blas
 from misspec.errors import InferenceError, MisspecError, SpecificationError, listing, require_choice
 from misspec.estimation.multistart import Starts, from_starts
 from misspec.inference.covariance.estimators import covariance
-from misspec.inference.covariance.hac import HAC
+from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack
 from misspec.io.read_options import with_options
@@ -71,7 +71,8 @@ def fit(
     family
         For a formula, the distribution of the response, such as "poisson".
     cov
-        "jackknife", "sandwich", "hc1", "hc2", "hc3", `HAC(lags)`, or the classical "hessian" or "opg".
+        "jackknife", "sandwich", "hc1", "hc2", "hc3", `HAC()` for a time series, or the classical "hessian"
+        or "opg".
     cluster
         The column, or two columns, within whose values rows may be dependent.
     weights
@@ -118,13 +119,14 @@ def fit(
     data = with_options(data, sheet, encoding)
     with using(executor), serial_blas:
         bound = specification.bind(data, SamplingColumns(cluster, weights, freq_weights, by))
-    bound = replace(bound, sample=bound.sample.on(executor))
+    bound = replace(bound, sample=bound.sample.on(executor).with_sampling(by=by))
+    choice = with_periods(cov, data, bound.model, bound.sample)
 
     def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
         found, maxima = from_starts(bound.model, sample, starts, rng)
         if isinstance(found.model, HasUserFunctions):
             found.model.probe_functions(found.theta, sample)
-        fitted = Fit(found, covariance(found, cov), notes, data, maxima)
+        fitted = Fit(found, covariance(found, choice), notes, data, maxima)
         sample.while_readable(lambda: (fitted.tic, fitted.dfs))  # what printing the fit needs
         return fitted
 

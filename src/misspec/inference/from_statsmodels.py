@@ -1,6 +1,7 @@
 """`from_statsmodels`: give an existing fit every procedure that it can support."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from misspec.errors import EstimationError, SpecificationError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.sums import total_loglik
 from misspec.inference.covariance.estimators import covariance
-from misspec.inference.covariance.hac import HAC
+from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.fit import Fit
 from misspec.models.statsmodels.binding import Conversion, convert
 from misspec.models.statsmodels.clusters import given_clusters, kept_clusters
@@ -61,6 +62,8 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
     conversion = convert(result, rows, clusters)
     bound = conversion.bound
     notes = bound.notes
+    if isinstance(cov, HAC) and cov.time is not None:
+        cov = replace(cov, time=given_clusters([cov.time], rows)[0].array)
     if kind not in (*INDEPENDENT, *CLUSTERED):
         if cov is None and cluster is None:
             cov = _serial_covariance(result, kind, len(rows))
@@ -73,7 +76,8 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
             raise
         found = estimate(bound.model, bound.sample)  # a search that begins at infinity cannot see the drift
     notes = (*_notes(result, conversion, found), *notes)
-    return Fit(found, covariance(found, cov or "jackknife"), notes, conversion.data)
+    choice = with_periods(cov or "jackknife", conversion.data, found.model, found.sample)
+    return Fit(found, covariance(found, choice), notes, conversion.data)
 
 
 def _require_plain_likelihood(result: Any) -> None:
@@ -99,12 +103,11 @@ def _require_plain_likelihood(result: Any) -> None:
 
 def _serial_covariance(result: Any, kind: str, n_rows: int) -> HAC:
     """Dependence between rows that the result allowed for is kept or refused, and never dropped unasked."""
-    if kind != "hac":
-        remedy = {
-            "hac-panel": "Pass its groups as cluster, which allows any dependence within each.",
-            "hac-groupsum": "Pass its periods as cluster, if different periods are independent.",
-        }.get(kind, "Pass cluster or cov, to say how the rows depend on each other.")
-        raise SpecificationError(f"There is no covariance like {result.cov_type!r} here. {remedy}")
+    if kind not in ("hac", "hac-panel", "hac-groupsum"):
+        raise SpecificationError(
+            f"There is no covariance like {result.cov_type!r} here. Pass cluster or cov, to say how the rows "
+            "depend on each other."
+        )
     lags = result.cov_kwds["maxlags"]
     if lags is None:
         lags = int(4 * (n_rows / 100) ** (2 / 9))  # statsmodels' rule
@@ -114,7 +117,15 @@ def _serial_covariance(result: Any, kind: str, n_rows: int) -> HAC:
             f"The result's HAC kernel is not Bartlett's, which is the only one here. Pass cov=ms.HAC({lags}) "
             "to use that."
         )
-    return HAC(lags)
+    if kind == "hac":
+        return HAC(lags)
+    time, groups = result.cov_kwds["time"], result.cov_kwds.get("groups")
+    if kind == "hac-groupsum":
+        return HAC(lags, time=np.asarray(time))
+    # Each unit of a panel is a series of its own. Laid end to end, more than the lags apart, they are one.
+    ids = np.asarray(time if groups is None else groups)
+    begins = ids[1:] < ids[:-1] if groups is None else ids[1:] != ids[:-1]
+    return HAC(lags, time=np.cumsum([0, *(1 + lags * begins)]))
 
 
 def _notes(result: Any, conversion: Conversion, found: Estimate) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
-from misspec.inference.covariance.hac import HAC
+from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
 from misspec.io.read_options import Files
@@ -35,7 +35,13 @@ class Stack(Estimates):
         return iter(self.fits)
 
     def with_cov(self, cov: str | HAC) -> Self:
-        return replace(self, fits={group: fit.with_cov(cov) for group, fit in self.fits.items()})
+        first = self.parts[0]
+        model, sample = first.estimate.model, first.estimate.sample
+        choice: Any = cov
+        tables = {(id(fit.data), fit.sampling.by, fit.estimate.model.observations) for fit in self.parts}
+        if len(tables) == 1 and model.observations == "rows":  # so its periods are read once
+            choice = with_periods(cov, first.data, model, sample)
+        return replace(self, fits={group: fit.with_cov(choice) for group, fit in self.fits.items()})
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:

@@ -173,11 +173,11 @@ def _one_part(
     for role, source in sampling.roles().items():
         own_name = f"{role} (as given)" if role in columns else role
         roles[role] = source if isinstance(source, str) else own_name
-        columns[roles[role]] = _role_values(role, source, columns, n_rows, table.index)
+        columns[roles[role]] = role_values(role, source, columns, n_rows, table.index)
     return roles, Joined(Stream.of(Block(columns, np.arange(n_rows))), notes, Workers(), Places([], []))
 
 
-def _role_values(role: str, source: Any, columns: Columns, n_rows: int, index: pd.Index | None) -> Column:
+def role_values(role: str, source: Any, columns: Columns, n_rows: int, index: pd.Index | None) -> Column:
     if isinstance(source, pd.Series) and index is not None and not source.index.equals(index):
         if not (source.index.is_unique and index.isin(source.index).all()):
             raise SpecificationError(

@@ -46,7 +46,7 @@ def _estimates(result: Bootstrap) -> Table:
     columns = {"estimate": result.params, "bootstrap se": result.se}
     if result.n_resamples - result.n_failed >= FEWEST_FOR_INTERVALS:
         interval = result.conf_int()
-        columns |= {f"{result.default_interval} 95% low": interval["lower"], "high": interval["upper"]}
+        columns |= {"studentized 95% low": interval["lower"], "high": interval["upper"]}
     rows = zip(result.params.index, *columns.values(), strict=True)
     return Table(["", *columns], [[label, *map(number, values)] for label, *values in rows])
 

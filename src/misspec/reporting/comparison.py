@@ -37,6 +37,8 @@ def size_of(result: Comparison) -> str:
         return f"{size}, clustered by {' and '.join(sample.sampling.clusters)}"
     if sample.sampling.clusters:
         return f"{size} in {result.n_clusters:,} clusters of {sample.sampling.clusters[0]}"
+    if (timeline := sample.sampling.timeline) is not None and timeline.lags is None:
+        return f"{size} in {timeline.describe_blocks(timeline.n_blocks)}"
     return size if result.lags is None else f"{size}, with long-run variances of {result.lags} Bartlett lags"
 
 

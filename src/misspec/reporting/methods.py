@@ -74,8 +74,10 @@ def _sources(fit: Fit) -> Iterator[str]:
     yield from ("White 1982", "Golden 1995")
     if fit.cov in ("jackknife", "hc1", "hc2", "hc3"):
         yield "MacKinnon and White 1985"
-    if fit.sampling.is_serial:
-        yield "Newey and West 1987"
+    if (timeline := fit.sampling.timeline) is not None:
+        yield "Bester, Conley and Hansen 2011" if timeline.lags is None else "Newey and West 1987"
+        if timeline.n_periods < fit.nobs:
+            yield "Driscoll and Kraay 1998"
     if fit.sampling.is_two_way:
         yield "Cameron, Gelbach and Miller 2011"
 

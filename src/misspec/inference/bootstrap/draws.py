@@ -51,7 +51,7 @@ def bootstrap(
         "units" resamples rows, sequences or clusters. "blocks" resamples runs of consecutive rows, and is
         the default for a HAC fit. "model" simulates responses from the fit, and so assumes that it is right.
     block_length
-        For "blocks". By default it is the HAC lags plus one.
+        For "blocks". By default it is as many periods as the persistence of the scores calls for.
     rng
         A seed or generator.
     executor
@@ -163,13 +163,9 @@ class Bootstrap(Plottable):
             np.atleast_2d(np.cov(self._sound_draws().T)), self.target.labels, self.target.labels
         )
 
-    @property
-    def default_interval(self) -> str:
-        return "bca" if any(scheme.method == "blocks" for scheme in self.schemes) else "studentized"
-
     def conf_int(self, confidence_level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Intervals that are "studentized" (the default; "bca" for blocks), "bca" or "percentile"."""
-        method = (method or self.default_interval).lower().replace("ised", "ized")
+        """Intervals that are "studentized" (the default), "bca" or "percentile"."""
+        method = (method or "studentized").lower().replace("ised", "ized")
         require_choice("interval", method, INTERVALS)
         tail = self._tail(confidence_level)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -219,7 +215,8 @@ class Bootstrap(Plottable):
     @property
     def verdict(self) -> str:
         """Whether the sample is large enough for the fit's standard errors."""
-        return self.reason or self.validity.verdict
+        caution = next(filter(None, (scheme.caution for scheme in self.schemes)), None)
+        return self.reason or caution or self.validity.verdict
 
     def to_dict(self) -> dict[str, Any]:
         if self.reason:

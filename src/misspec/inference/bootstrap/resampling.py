@@ -1,8 +1,7 @@
 """The resamples of one fit. They are remade from the seed when needed again, so none is kept."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import cannot_simulate
 from misspec.core.matrices import scaled_inverse
 from misspec.core.progress import progress
-from misspec.core.resampling import block_resampled, over_batches, resampled, resampling_scheme
+from misspec.core.resampling import over_batches, resampled, resampling_scheme
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted_sum
+from misspec.core.timeline import Timeline
 from misspec.core.units import Units, total_over_units
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
@@ -22,7 +22,11 @@ from misspec.estimation.refit import Refits, refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.estimation.score_products import sandwiches, score_products
 from misspec.estimation.sums import loglik_sums
+from misspec.inference.calibration import FEWEST_BLOCKS, FEWEST_BLOCKS_TO_AGREE
 from misspec.inference.covariance.estimators import plain_sandwich
+from misspec.inference.covariance.hac import HAC, placed, timeline_of
+from misspec.inference.covariance.long_run import correction_of_theta, in_blocks, score_persistence
+from misspec.inference.covariance.persistence import Persistence
 from misspec.inference.estimates import Fitted
 
 METHODS = ("units", "blocks", "model")
@@ -33,9 +37,10 @@ METHODS = ("units", "blocks", "model")
 class Resampling:
     estimate: Estimate
     method: str
-    block_length: int
     count: int
     seed: np.random.SeedSequence
+    persistence: Persistence | None = None
+    """Of the scores, if blocks of time are resampled. They are the clusters of `estimate`."""
 
     @classmethod
     def of(
@@ -47,16 +52,19 @@ class Resampling:
         seed: np.random.SeedSequence,
     ) -> Resampling:
         fit.require_free_parameter()
-        estimate, lags = fit.estimate, fit.covariance.lags
-        method = method or ("units" if lags is None and block_length is None else "blocks")
+        estimate, timeline = fit.estimate, fit.covariance.timeline
+        method = method or ("units" if timeline is None and block_length is None else "blocks")
         require_choice("bootstrap method", method, METHODS)
         if method == "blocks":
-            return cls(estimate, method, _block_length(estimate.sample, block_length, lags), count, seed)
+            timeline = timeline or _rows_as_periods(fit)
+            persistence = score_persistence(estimate, timeline)
+            blocks = in_blocks(estimate, timeline, _count_blocks(timeline, persistence, block_length))
+            return cls(blocks, method, count, seed, persistence)
         if block_length is not None:
             raise SpecificationError(f"block_length is for the method 'blocks', not {method!r}. Remove one.")
         if method == "model" and (reason := cannot_simulate(estimate.model)):
             raise InferenceError(f"{reason} Or resample, with the method 'units'.")
-        return cls(expanded(estimate) if method == "model" else estimate, method, 1, count, seed)
+        return cls(expanded(estimate) if method == "model" else estimate, method, count, seed)
 
     @property
     def description(self) -> str:
@@ -64,8 +72,8 @@ class Resampling:
         if self.method == "model":
             return "data sets simulated from the model"
         kind = resampling_scheme(sample).name
-        if self.method == "blocks":
-            return f"{kind} of moving blocks of {self.block_length:,} rows"
+        if (timeline := sample.sampling.timeline) is not None:
+            return f"{kind} of {timeline.describe_blocks(timeline.n_blocks)}"
         if sample.sampling.clusters:
             return f"{kind} of the clusters of {sample.sampling.clusters[0]}"
         return f"{kind} of the {self.estimate.model.observations}"
@@ -78,10 +86,6 @@ class Resampling:
 
     def sandwiches(self) -> Iterator[Array]:
         """For each batch in turn, each resample's own sandwich on the user's scale."""
-        if self.method == "blocks":
-            raise InferenceError(
-                "Resampled blocks have no HAC errors of their own. Use BCa or percentile intervals."
-            )
         estimate, model = self.estimate, self.estimate.model
 
         def sandwich(batch: Sample, refits: Refits) -> Array:
@@ -93,16 +97,28 @@ class Resampling:
         return self._over_refits(sandwich)
 
     def sandwich(self) -> Array:
-        """The same for the sample itself."""
-        return self.estimate.basis @ plain_sandwich(self.estimate) @ self.estimate.basis.T
+        """The same for the sample itself. Its blocks of time depend on each other, as those drawn do not."""
+        estimate, basis = self.estimate, self.estimate.basis
+        if self.persistence is not None:
+            basis = basis @ correction_of_theta(estimate, self.persistence, estimate.sample.n_units)
+        return basis @ plain_sandwich(estimate) @ basis.T
+
+    @property
+    def caution(self) -> str | None:
+        """Why agreement with these resamples would show nothing, if it would not."""
+        if self.persistence is None:
+            return None
+        if min(self.persistence.n_independent, self.estimate.sample.n_units) >= FEWEST_BLOCKS_TO_AGREE:
+            return None
+        return (
+            "The series has room for too few independent blocks of time, so the resamples share the errors' "
+            "faults and cannot vouch for them. The intervals of HAC without lags allow for that."
+        )
 
     def influence_moments(self, contrasts: Array) -> Array:
         """The sums over units of the squares and cubes of each unit's pull on each contrast."""
         estimate, model, sample = self.estimate, self.estimate.model, self.estimate.sample
         pull = contrasts @ estimate.basis @ estimate.inverse_hessian
-        if self.method == "blocks":
-            runs = sample.map(lambda block: replace(block, clusters=block.rows[:, None] // self.block_length))
-            sample = runs.with_sampling(clusters=("block",))
 
         def influence(block: Block, units: Units) -> tuple[Array]:
             return (units.sum(pull @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
@@ -126,22 +142,29 @@ class Resampling:
     def _batch(self, rng: np.random.Generator, size: int) -> Sample:
         if self.method == "model":
             return simulated(self.estimate, rng, size)
-        if self.method == "blocks":
-            return block_resampled(self.estimate.sample, self.block_length, rng, size)
         return resampled(self.estimate.sample, rng, size)
 
 
-def _block_length(sample: Sample, given: int | None, lags: int | None) -> int:
-    """Blocks of lags + 1 rows weight the autocovariances just as the HAC covariance does."""
+def _rows_as_periods(fit: Fitted) -> Timeline:
+    model, sample = fit.estimate.model, fit.estimate.sample
     if sample.sampling.clusters or sample.has_counts:
         raise InferenceError(
             "Blocks need one row per period, with no clusters or frequency weights. Resample 'units'."
         )
-    if given is None:
-        return math.ceil(sample.n_rows ** (1 / 3)) if lags is None else lags + 1
-    if not isinstance(given, int | np.integer) or not 1 <= given <= sample.n_rows // 2:
+    return placed(sample, timeline_of(HAC(), fit.data, model, sample))
+
+
+def _count_blocks(timeline: Timeline, persistence: Persistence, length: int | None) -> int:
+    """Blocks of lags + 1 periods weight the lags as Bartlett does, and would share a choice of too few."""
+    n_periods = timeline.n_periods
+    if length is None and timeline.lags is None:
+        return persistence.count_blocks(n_periods)
+    if length is None and timeline.lags is not None:
+        allowed = max(persistence.n_independent, FEWEST_BLOCKS)
+        return int(max(min(allowed, n_periods // (timeline.lags + 1)), 2))
+    if not isinstance(length, int | np.integer) or not 1 <= length <= n_periods // 2:
         raise SpecificationError(
-            f"block_length must be a whole number from 1 to {sample.n_rows // 2:,}, half the rows, not "
-            f"{given!r}."
+            f"block_length must be a whole number from 1 to {n_periods // 2:,}, half the {timeline.period}s, "
+            f"not {length!r}."
         )
-    return int(given)
+    return n_periods // int(length)

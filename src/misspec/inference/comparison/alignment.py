@@ -13,7 +13,6 @@ from misspec.errors import InferenceError, MisspecError, listing, row_listing, s
 from misspec.estimation.estimate import estimate
 from misspec.inference.comparison.rivals import both_columns
 from misspec.inference.covariance.estimators import covariance
-from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 
 ROWS_AT_ONCE = 2**18
@@ -94,12 +93,9 @@ def on_common_rows(first: Fit, second: Fit, numbering: Array | None) -> tuple[Fi
 def _refitted(fit: Fit, is_kept: Array) -> Fit:
     remedy = "Drop the rows that either model lacks a value for, and fit both again."
     sample = fit.estimate.sample.subset(lambda block: block.take(np.flatnonzero(is_kept[block.rows])))
-    lags = fit.sampling.lags
     try:
         found = estimate(fit.estimate.specified, sample, None if fit.boundary else fit.estimate.theta)
-        return replace(
-            fit, estimate=found, covariance=covariance(found, fit.cov if lags is None else HAC(lags))
-        )
+        return replace(fit, estimate=found, covariance=covariance(found, fit.sampling.timeline or fit.cov))
     except MisspecError as error:
         raise type(error)(f"On the common rows, {fit.model} cannot be fitted. {error} {remedy}") from error
 

@@ -10,11 +10,12 @@ from misspec.core.blocks import Block
 from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
+from misspec.core.timeline import Timeline
 from misspec.core.units import Units, total_over_units
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Rivals, differences_and_scores, rows_for
-from misspec.inference.covariance.degrees_of_freedom import bartlett_df, residual_df
-from misspec.inference.covariance.hac import long_run_sum
+from misspec.inference.covariance.degrees_of_freedom import long_run_df, residual_df
+from misspec.inference.covariance.long_run import long_run_sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +44,13 @@ class Moments:
 
 def moments_of(pair: Pair, lr: float) -> Moments:
     sample, rivals = pair.sample, pair.rivals
-    lags = sample.sampling.lags
     df: float = residual_df(sample, 1) if sample.sampling.clusters else math.inf
     k, both = len(rivals[0].theta), sum(len(rival.theta) for rival in rivals)
     roots = np.zeros((both, both))
     roots[:k, :k], roots[k:, k:] = (fit.estimate.inverse_root for fit in pair.fits)
-    if lags is not None:
-        products, skews, inflation = _long_run_products(sample, rivals, lr, lags), (0.0,), 1.0
-        df = bartlett_df(sample.n_rows, lags)
+    if (timeline := sample.sampling.timeline) is not None:
+        products, skews, inflation = _long_run_products(sample, timeline, rivals, lr), (0.0,), 1.0
+        df = long_run_df(timeline)
     elif sample.sampling.is_two_way:
         ways = [sample.clustered_by(way) for way in range(3)]
         each, skews, inflations = zip(*(_unit_products(way, rivals, lr, roots) for way in ways), strict=True)
@@ -104,12 +104,12 @@ def _unit_products(sample: Sample, rivals: Rivals, lr: float, roots: Array) -> t
     return total, float(cubes / variance**1.5), max(float((squares - lost**2 / n) / variance), 1.0)
 
 
-def _long_run_products(sample: Sample, rivals: Rivals, lr: float, lags: int) -> Array:
-    mean = lr / sample.n_rows
+def _long_run_products(sample: Sample, timeline: Timeline, rivals: Rivals, lr: float) -> Array:
+    mean = lr / sample.nobs
 
     def series(block: Block) -> Array:
-        values = weighted(differences_and_scores(rivals, block), block.weights)
+        values = differences_and_scores(rivals, block)
         values[0] -= mean
         return values
 
-    return long_run_sum(sample, series, lags, rows_for(rivals))[0]
+    return long_run_sum(sample, timeline, series, rows_for(rivals))

@@ -13,7 +13,6 @@ from misspec.inference.comparison.nesting import Nesting, estimated_restriction
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import RatioTest
 from misspec.inference.covariance.estimators import Covariance
-from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue
 
@@ -37,12 +36,12 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
     )
     wilks = RatioTest("Wilks' likelihood ratio", statistic, chi2_pvalue(statistic, df), df)
 
-    covariance = robust_covariance(fit, pair.sample.sampling.lags)
+    covariance = robust_covariance(fit)
     rows = (root @ directions).T @ fit.estimate.hessian  # the restrictions, with classical covariance I
     matrix = rows @ covariance.matrix @ rows.T
     if covariance.alone is not None:
         lone = rows @ covariance.alone @ rows.T
-        if fit.n_clusters and np.trace(lone) > FULL_LEVERAGE:
+        if fit.sampling.unit != "observation" and np.trace(lone) > FULL_LEVERAGE:
             raise lone_clusters_error(fit)
         matrix += lone * fit.inflation  # a term for one row has no robust error, so it gets a typical one
     weights = np.linalg.eigvalsh(matrix)
@@ -63,16 +62,15 @@ def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
     return max(statistic, 0.0)
 
 
-def robust_covariance(fit: Fit, lags: int | None) -> Covariance:
-    """The jackknife, or the comparison's long-run covariance, whatever the fit itself was given."""
-    if lags is not None:
-        return fit.covariance if lags == fit.sampling.lags else fit.with_cov(HAC(lags)).covariance
-    return fit.covariance if fit.cov == "jackknife" else fit.with_cov("jackknife").covariance
+def robust_covariance(fit: Fit) -> Covariance:
+    """That of a time series, or else the jackknife, whatever the fit itself was given."""
+    return fit.covariance if fit.cov in ("jackknife", "hac") else fit.with_cov("jackknife").covariance
 
 
 def lone_clusters_error(fit: Fit) -> InferenceError:
+    unit = fit.sampling.unit
     return InferenceError(
-        f"{fit.model} has parameters that each rest on a single cluster, as fixed effects for the clusters "
+        f"{fit.model} has parameters that each rest on a single {unit}, as fixed effects for the {unit}s "
         "do, and what they gain by chance cannot be estimated. Put such terms in both models or in neither."
     )
 

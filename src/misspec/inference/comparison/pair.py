@@ -1,7 +1,7 @@
 """Two fits that are known to be of the same observations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from misspec.errors import InferenceError
 from misspec.inference.comparison.alignment import ROWS_AT_ONCE, numberings, on_common_rows, side_by_side
 from misspec.inference.comparison.responses import on_one_scale
 from misspec.inference.comparison.rivals import PREFIXES, Rival, Rivals
+from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 from misspec.io.table import Notes
 
@@ -57,9 +58,24 @@ def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
     raise errors[0]
 
 
-def common_lags(fits: Sequence[Fit]) -> int | None:
+def common_hac(fits: Sequence[Fit]) -> HAC | None:
     """Fits that are compared all allow for the longest serial dependence that any of them does."""
-    return max((fit.sampling.lags for fit in fits if fit.sampling.lags is not None), default=None)
+    timelines = [fit.sampling.timeline for fit in fits if fit.sampling.timeline is not None]
+    if not timelines:
+        return None
+    time = next((each.time for each in timelines if each.time is not None), None)
+    if not all(each.time is None or np.array_equal(each.time, time) for each in timelines):
+        raise InferenceError("The fits have different columns as their time. Give both the same HAC.")
+    lags = [each.lags for each in timelines if each.lags is not None]
+    return HAC(max(lags) if len(lags) == len(timelines) else None, time=time)
+
+
+def with_hac(fit: Fit, hac: HAC | None) -> Fit:
+    """The fit with that covariance, which it may have already."""
+    own = fit.sampling.timeline
+    if hac is None or (own is not None and own.lags == hac.lags and (own.time is None) == (hac.time is None)):
+        return fit
+    return fit.with_cov(hac)
 
 
 def refit_notes(fit: Fit) -> Notes:
@@ -69,7 +85,14 @@ def refit_notes(fit: Fit) -> Notes:
 def _checked(fits: tuple[Fit, Fit], numbering: Array | None, notes: Notes) -> Pair:
     first, second = (fit.estimate for fit in fits)
     sample = side_by_side(first.sample, second.sample, numbering)
-    sample = sample.with_sampling(lags=common_lags(fits))
+    hac = common_hac(fits)
+    if (alike := (with_hac(fits[0], hac), with_hac(fits[1], hac))) != fits:
+        both = "blocks of time" if hac is None or hac.lags is None else f"{hac.lags} lags"
+        notes += (f"The fits allow for serial dependence differently. Both get {both} here.",)
+        fits = alike
+    if timelines := [fit.sampling.timeline for fit in fits if fit.sampling.timeline is not None]:
+        n_blocks = min(timeline.n_blocks for timeline in timelines)
+        sample = sample.with_sampling(timeline=replace(timelines[0], n_blocks=n_blocks))
     subsample = sample.thinned(TRIAL_ROWS + 2 * (len(first.theta) + len(second.theta))).table
     rivals = Rival(first.model, first.theta, PREFIXES[0]), Rival(second.model, second.theta, PREFIXES[1])
     with np.errstate(all="ignore"):

@@ -14,10 +14,9 @@ from misspec.core.arrays import Seed
 from misspec.core.progress import progress
 from misspec.errors import LimitError, MisspecError, SpecificationError, listing
 from misspec.inference import calibration
-from misspec.inference.comparison.pair import common_lags, paired, refit_notes
+from misspec.inference.comparison.pair import common_hac, paired, refit_notes, with_hac
 from misspec.inference.comparison.results import Comparison
 from misspec.inference.comparison.vuong import checked_level, compare, require_fits, simulations_for, winner
-from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 from misspec.inference.laws import adjust_pvalues
 from misspec.result import Plottable
@@ -137,8 +136,9 @@ def _named(fits: Mapping[str, Fit] | Iterable[Fit]) -> dict[str, Fit]:
 
 
 def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tuple[str, ...]]:
-    """The fits on the same rows and with the same lags, so that each has one TIC."""
-    fits = list(named.values())
+    """The fits on the same rows and with the same HAC, so that each has one TIC."""
+    hac = common_hac(list(named.values()))
+    fits = [with_hac(fit, hac) for fit in named.values()]
     notes: tuple[str, ...] = ()
     if common_rows:
         shared = fits[0]
@@ -146,8 +146,6 @@ def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tu
             shared = paired(shared, fit, True).fits[0]
         refitted = [shared, *(paired(shared, fit, True).fits[1] for fit in fits[1:])]
         fits, notes = refitted, refit_notes(shared) if refitted != fits else ()
-    lags = common_lags(fits)
-    fits = [fit if fit.sampling.lags == lags else fit.with_cov(HAC(lags)) for fit in fits]
     return dict(zip(named, fits, strict=True)), notes
 
 

@@ -124,7 +124,8 @@ class Comparison(Plottable):
 
     @property
     def lags(self) -> int | None:
-        return self.pair.sample.sampling.lags
+        timeline = self.pair.sample.sampling.timeline
+        return None if timeline is None else timeline.lags
 
     @property
     def null(self) -> str:

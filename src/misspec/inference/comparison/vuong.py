@@ -231,7 +231,7 @@ def _require_suited(method: str, relation: str) -> None:
 def _require_few_lone_parameters(pair: Pair) -> None:
     if not pair.sample.sampling.clusters:
         return
-    alone = [robust_covariance(fit, None).alone for fit in pair.fits]
+    alone = [robust_covariance(fit).alone for fit in pair.fits]
     counts = [
         0 if a is None else np.sum(a * f.estimate.hessian) for a, f in zip(alone, pair.fits, strict=True)
     ]
@@ -247,8 +247,6 @@ def _notes(pair: Pair) -> Notes:
             notes.append(
                 f"{listing(fit.boundary)} was estimated on its boundary, which left {left} to compare."
             )
-    if any(fit.sampling.lags != sampling.lags for fit in pair.fits):
-        notes.append(f"The fits allow for serial dependence differently. Both get {sampling.lags} lags here.")
     if sampling.weights:
         notes.append(f"The sampling weights {sampling.weights} are scaled to mean 1.")
     return tuple(notes)

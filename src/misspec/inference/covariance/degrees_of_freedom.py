@@ -8,6 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.sample import Sample
+from misspec.core.timeline import Timeline
 from misspec.inference.calibration import BARTLETT_DF_FACTOR, SHI_SKEW_FACTOR, WELCH_MANY_GROUPS_FACTOR
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
@@ -43,9 +44,11 @@ def residual_df(sample: Sample, n_coefficients: int) -> int:
     return sample.n_units - (1 if sample.sampling.clusters else n_coefficients)
 
 
-def bartlett_df(n_rows: int, lags: int) -> float:
-    """The equivalent degrees of freedom of a long-run variance."""
-    return BARTLETT_DF_FACTOR * n_rows / (lags + 1)
+def long_run_df(timeline: Timeline) -> float:
+    """The blocks less one, or their equivalent for Bartlett's weights."""
+    if timeline.lags is None:
+        return timeline.n_blocks - 1
+    return BARTLETT_DF_FACTOR * timeline.n_periods / (timeline.lags + 1)
 
 
 def shi_df(nominal: float, adverse_skew: float) -> float:

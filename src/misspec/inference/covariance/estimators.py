@@ -10,15 +10,17 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block, product
 from misspec.core.matrices import is_definite, scaled_inverse, unit_scale
 from misspec.core.products import gram
-from misspec.core.terms import weighted
+from misspec.core.timeline import Timeline
 from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
 from misspec.errors import InferenceError, listing, require_choice, row_listing
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.score_products import sandwiches
 from misspec.estimation.sums import score_weights
+from misspec.inference.calibration import FEWEST_BLOCKS
 from misspec.inference.choices import COVARIANCES
+from misspec.inference.covariance import long_run
 from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, residual_df
-from misspec.inference.covariance.hac import HAC, long_run_sum
+from misspec.inference.covariance.hac import placed
 from misspec.inference.covariance.jackknife import jackknife
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
@@ -37,7 +39,7 @@ class Covariance:
     most_restrictions: float = math.inf
     alone: Array | None = None
     """The part of the inverse Hessian in directions that rest on one unit. They have no robust error."""
-    lags: int | None = None
+    timeline: Timeline | None = None
     notes: tuple[str, ...] = ()
 
     def dfs(self, rows: Array) -> Array:
@@ -45,17 +47,17 @@ class Covariance:
         return self.df.each(rows)
 
 
-def covariance(estimate: Estimate, choice: str | HAC) -> Covariance:
+def covariance(estimate: Estimate, choice: str | Timeline) -> Covariance:
     if estimate.sample.sampling.clusters and estimate.sample.n_units < 2:
         raise InferenceError(
             f"All rows are in one cluster of {estimate.sample.sampling.clusters[0]}, and two are needed."
         )
-    if not isinstance(choice, HAC):
+    if not isinstance(choice, Timeline):
         require_choice("covariance", choice, COVARIANCES)
     if not len(estimate.theta):
         return Covariance("none", "none, as every parameter is on a bound", np.empty((0, 0)))
     with np.errstate(over="ignore", invalid="ignore"):
-        found = _hac(estimate, choice) if isinstance(choice, HAC) else _BY_NAME[choice](estimate)
+        found = _hac(estimate, choice) if isinstance(choice, Timeline) else _BY_NAME[choice](estimate)
     if _is_rounding(estimate, found.matrix):
         unit = estimate.sample.sampling.unit
         raise InferenceError(
@@ -216,18 +218,41 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
     return replace(_with_lone_directions(estimate, name, matrix), df=DegreesOfFreedom(df))
 
 
-def _hac(estimate: Estimate, choice: HAC) -> Covariance:
-    root = estimate.inverse_root  # in this basis, rows that count for little keep their digits
-
-    def scores(block: Block) -> Array:
-        each = estimate.model.evaluate(estimate.theta[None], block, 1).scores[0]
-        return weighted(root.T @ each, block.weights)
-
-    meat, lags = long_run_sum(estimate.sample, scores, choice.lags, estimate.model.hints.block_rows)
+def _hac(estimate: Estimate, timeline: Timeline) -> Covariance:
+    """Without lags, the jackknife of blocks of time, corrected for the dependence between them."""
+    timeline = placed(estimate.sample, timeline)
+    if timeline.lags is not None:
+        return long_run_sandwich(estimate, timeline)
+    persistence = long_run.score_persistence(estimate, timeline)
+    count = persistence.count_blocks(timeline.n_periods)
+    result = _jackknife(long_run.in_blocks(estimate, timeline, count))
+    correction = long_run.correction_of_theta(estimate, persistence, count)
+    note = "The series is short for how persistent it is, so the standard errors are rough."
     return replace(
-        _with_lone_directions(estimate, "hac", root @ meat @ root.T),
-        description=f"HAC with {lags} Bartlett lags",
-        lags=lags,
+        result,
+        name="hac",
+        description=f"HAC by the jackknife of {timeline.describe_blocks(count)}",
+        matrix=correction @ result.matrix @ correction.T,
+        timeline=replace(timeline, n_blocks=count),
+        notes=(note,) if min(persistence.n_independent, timeline.n_periods) < FEWEST_BLOCKS else (),
+    )
+
+
+def long_run_sandwich(estimate: Estimate, timeline: Timeline) -> Covariance:
+    """Newey and West's covariance, or without lags the sandwich of the timeline's blocks."""
+    scores, root = long_run.whitened_scores(estimate), estimate.inverse_root
+    meat = long_run.long_run_sum(estimate.sample, timeline, scores, estimate.model.hints.block_rows)
+    result = replace(_with_lone_directions(estimate, "hac", root @ meat @ root.T), timeline=timeline)
+    if timeline.lags is not None:
+        periods = "" if timeline.time is None else f" of {timeline.n_periods:,} periods"
+        return replace(result, description=f"HAC with {timeline.lags} Bartlett lags{periods}")
+    df = timeline.n_blocks - 1
+    return replace(
+        result,
+        description=f"HAC by the sandwich of {timeline.describe_blocks(timeline.n_blocks)}",
+        matrix=result.matrix * (df + 1) / df,
+        df=DegreesOfFreedom(df),
+        most_restrictions=df,
     )
 
 
@@ -249,6 +274,5 @@ _BY_NAME: dict[str, Callable[[Estimate], Covariance]] = {
     "hc1": lambda estimate: _hc(estimate, "hc1", 0),
     "hc2": lambda estimate: _hc(estimate, "hc2", 1),
     "hc3": lambda estimate: _hc(estimate, "hc3", 2),
-    "hac": lambda estimate: _hac(estimate, HAC()),
 }
 """The choices of `cov`."""

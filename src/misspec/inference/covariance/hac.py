@@ -1,115 +1,152 @@
-"""Long-run variances of serially dependent rows, with Bartlett weights and no prewhitening."""
+"""`HAC`, and the timeline that it gives to the rows of a fit."""
 
 import numbers
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.matrices import unit_scale
-from misspec.core.products import gram
+from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.errors import InferenceError, SpecificationError
-from misspec.inference.calibration import (
-    BARTLETT_BANDWIDTH_FACTOR,
-    MOST_AUTOCORRELATION,
-    ROWS_PER_AUTOMATIC_LAG,
-)
+from misspec.core.stream import rank
+from misspec.core.timeline import Timeline
+from misspec.errors import DataError, InferenceError, SpecificationError
+from misspec.io.columns.periods import period_numbers
+from misspec.io.data import as_table
+from misspec.io.rows import GROUP, role_values
+from misspec.io.table import Column, unmasked
 
-Series = Callable[[Block], Array]
-"""Gives m series of mean zero for a block's rows, shape (m, n)."""
+MOST_MARKS = 2**16
+"""About how many periods of a long series are kept as places to cut it."""
 
 
 @dataclass(frozen=True)
 class HAC:
-    """A covariance for rows in time order, to pass as `cov`.
+    """A covariance for time series and panels, to pass as `cov`.
 
     Parameters
     ----------
     lags
-        Lag j has weight 1 - j / (lags + 1). By default, Andrews' rule chooses the number from the scores'
-        first autocorrelations.
+        By default, the series is cut into a few blocks of consecutive periods, fewer the more persistent
+        the scores are, and the covariance is the jackknife of those blocks. A number gives Newey and West's
+        covariance, in which lag j has weight 1 - j / (lags + 1).
+    time
+        The column of periods, or an array with one for each row: numbers, dates, or labels such as "2001Q1".
+        The rows may then be in any order, and those of one period are summed (Driscoll and Kraay).
+        By default each row is the next period, and a dropped row leaves a gap.
 
     References
     ----------
+    Bester, C. A., Conley, T. G. and Hansen, C. B. (2011). Inference with dependent data using cluster
+    covariance estimators. Journal of Econometrics, 165, 137-151.
+
     Newey, W. K. and West, K. D. (1987). A simple, positive semi-definite, heteroskedasticity and
     autocorrelation consistent covariance matrix. Econometrica, 55, 703-708.
 
-    Andrews, D. W. K. (1991). Heteroskedasticity and autocorrelation consistent covariance matrix estimation.
-    Econometrica, 59, 817-858.
+    Driscoll, J. C. and Kraay, A. C. (1998). Consistent covariance matrix estimation with spatially dependent
+    panel data. Review of Economics and Statistics, 80, 549-560.
 
     Examples
     --------
     >>> import misspec as ms
-    >>> series = {"t": range(12), "y": [1, 2, 4, 5, 4, 4, 6, 8, 9, 9, 9, 12]}
-    >>> ms.fit("y ~ t", series, "gaussian", cov=ms.HAC(2)).covariance.description
+    >>> series = {"year": range(2001, 2017), "y": [1, 2, 4, 5, 4, 4, 6, 8, 9, 9, 9, 12, 11, 13, 15, 15]}
+    >>> ms.fit("y ~ year", series, "gaussian", cov=ms.HAC(time="year")).covariance.description
+    'HAC by the jackknife of 8 blocks of 2 periods'
+    >>> ms.fit("y ~ year", series, "gaussian", cov=ms.HAC(2)).covariance.description
     'HAC with 2 Bartlett lags'
     """
 
     lags: int | None = None
+    time: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.lags is not None and (not isinstance(self.lags, numbers.Integral) or self.lags < 0):
-            raise SpecificationError(f"lags must be a whole number, zero or more, but it is {self.lags!r}.")
+            named = f" To name the periods, use time={self.lags!r}." if isinstance(self.lags, str) else ""
+            raise SpecificationError(
+                f"lags must be a whole number, zero or more, but it is {self.lags!r}.{named}"
+            )
 
 
-def long_run_sum(sample: Sample, series: Series, lags: int | None, block_rows: int) -> tuple[Array, int]:
-    """The weighted sum of products of the series at all lags, and the number of lags."""
-    if sample.sampling.clusters or sample.has_counts:
+def with_periods(cov: str | HAC | Timeline, data: Any, model: Model, sample: Sample) -> str | Timeline:
+    """A choice of covariance, with the periods of a HAC read from the data."""
+    hac = HAC() if cov == "hac" else cov
+    return timeline_of(hac, data, model, sample) if isinstance(hac, HAC) else hac
+
+
+def timeline_of(cov: HAC, data: Any, model: Model, sample: Sample) -> Timeline:
+    if model.observations != "rows":
+        if cov.time is not None:
+            raise SpecificationError(
+                f"time gives each row a period, but this model's observations are {model.observations}. "
+                "Put them in time order, and leave it out."
+            )
+        return Timeline(cov.lags, period_of_row=_one_after_another(sample))
+    if cov.time is not None:
+        name = repr(cov.time) if isinstance(cov.time, str) else "time"
+        periods = period_numbers(_column(cov.time, data, sample), name, counts_gaps=cov.lags is not None)
+        return Timeline(cov.lags, cov.time, periods)
+    if (by := sample.sampling.by) is not None:
+        return Timeline(cov.lags, period_of_row=_places_in_groups(_column(by, data, sample)))
+    return Timeline(cov.lags)
+
+
+def placed(sample: Sample, timeline: Timeline) -> Timeline:
+    """The timeline, with the periods in which this sample has rows."""
+    if sample.sampling.clusters:
         raise InferenceError(
-            "HAC needs one row per period, in time order, so it cannot go with clusters or frequency "
-            "weights. Use one or the other."
+            "HAC cannot go with clusters. For a panel, leave out the clusters and name the periods as time: "
+            "all rows of nearby periods may then depend on each other."
         )
-    if lags is None:
-        lags = _automatic_lags(sample, series, block_rows)
-    if lags >= sample.n_rows:
-        raise InferenceError(f"HAC has {lags:,} lags but there are only {sample.n_rows:,} rows. Use fewer.")
-    return sample.total(lambda block: _Segment.of(series(block), lags), block_rows).total, lags
-
-
-def _automatic_lags(sample: Sample, series: Series, block_rows: int) -> int:
-    plain, with_one = (long_run_sum(sample, series, lags, block_rows)[0] for lags in (0, 1))
-    both = np.outer(unit_scale(plain), unit_scale(plain))
-    ratios = np.linalg.pinv(plain * both, hermitian=True) @ ((with_one - plain) * both)
-    autocorrelations = np.linalg.eigvals(ratios).real  # these do not depend on the basis
-    rho = np.clip(autocorrelations, -MOST_AUTOCORRELATION, MOST_AUTOCORRELATION)
-    bandwidth = BARTLETT_BANDWIDTH_FACTOR * (np.mean((2 * rho / (1 - rho**2)) ** 2) * sample.n_rows) ** (
-        1 / 3
-    )
-    return int(min(bandwidth, sample.n_rows // ROWS_PER_AUTOMATIC_LAG))
-
-
-@dataclass(frozen=True, eq=False)
-class _Segment:
-    """The sum within consecutive rows, with their first and last few so that segments can be joined."""
-
-    total: Array
-    head: Array
-    tail: Array
-    lags: int
-
-    @classmethod
-    def of(cls, values: Array, lags: int) -> _Segment:
-        return cls(_bartlett(values, lags), values[:, :lags].copy(), _last(values, lags).copy(), lags)
-
-    def __add__(self, later: _Segment) -> _Segment:
-        lags = self.lags
-        joint = _bartlett(np.hstack([self.tail, later.head]), lags)
-        across = joint - _bartlett(self.tail, lags) - _bartlett(later.head, lags)
-        head, tail = (
-            np.hstack([self.head, later.head])[:, :lags],
-            _last(np.hstack([self.tail, later.tail]), lags),
+    if sample.has_counts and timeline.time is None:
+        raise InferenceError(
+            "HAC takes each row as one period, so it cannot go with frequency weights unless time names the "
+            "periods. Add it, or leave out the weights."
         )
-        return _Segment(self.total + later.total + across, head, tail, lags)
+    is_by_position = timeline.period_of_row is None
+    share = MOST_MARKS / sample.n_rows if is_by_position else 1.0
+
+    def of_block(block: Block) -> list[Array]:
+        periods = pd.unique(timeline.periods(block))
+        return [periods[rank(periods) <= share]]
+
+    marks = np.unique(np.concatenate(sample.total(of_block, 2**18)))
+    n_periods = sample.n_rows if is_by_position else len(marks)
+    if n_periods < 2:
+        raise InferenceError("All rows are in one period, and HAC needs several. Use another covariance.")
+    if timeline.lags is not None and timeline.lags >= n_periods:
+        raise InferenceError(
+            f"HAC has {timeline.lags:,} lags but there are only {n_periods:,} {timeline.period}s. Use fewer."
+        )
+    return replace(timeline, n_periods=n_periods, marks=marks[:: max(len(marks) // MOST_MARKS, 1)].copy())
 
 
-def _bartlett(values: Array, lags: int) -> Array:
-    """Two rows j apart share lags + 1 - j windows of length lags + 1, so one product does every lag."""
-    running = np.cumsum(np.pad(values, ((0, 0), (lags + 1, lags))), axis=1)
-    return gram(running[:, lags + 1 :] - running[:, : -lags - 1]) / (lags + 1)
+def _column(source: Any, data: Any, sample: Sample) -> Column:
+    """The values for all the rows of the user's table, fitted or not."""
+    table = as_table(data)
+    if isinstance(source, str):
+        if sample.index is not None and table.index is not None and not table.index.equals(sample.index):
+            raise DataError("The data have changed since the fit. Fit again.")
+        return table.read([source], [source])[0][source]
+    n_rows = len(table.fetch(table.names[:1], table.names[:1])[0][table.names[0]])
+    return unmasked(role_values("time", source, {}, n_rows, sample.index), as_labels=True)
 
 
-def _last(values: Array, count: int) -> Array:
-    return values[:, max(values.shape[1] - count, 0) :]
+def _one_after_another(sample: Sample) -> Array:
+    """Observations that are made of several rows are consecutive periods, wherever they begin."""
+
+    def of_block(block: Block) -> list[Array]:
+        return [np.stack([block.rows, block.columns.get(GROUP, 0 * block.rows)])]
+
+    positions, groups = np.hstack(sample.total(of_block, 2**18))
+    order, periods = np.argsort(positions), np.zeros(positions.max() + 1, int)
+    periods[positions[order]] = _places_in_groups(groups[order])
+    return periods
+
+
+def _places_in_groups(groups: Column) -> Array:
+    """Each group of `by` is a series of its own, whatever rows lie between its own."""
+    codes = pd.Series(pd.factorize(groups)[0])
+    return np.asarray(codes.groupby(codes).cumcount())

@@ -10,8 +10,7 @@ from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.products import gram
 from misspec.errors import SpecificationError
 from misspec.estimation.restricted import restricted
-from misspec.inference.covariance.estimators import covariance, variances
-from misspec.inference.covariance.hac import HAC
+from misspec.inference.covariance.estimators import covariance, long_run_sandwich, variances
 from misspec.inference.fit import Fit
 from misspec.inference.hypotheses.quantities import restrictions
 from misspec.inference.hypotheses.wald import (
@@ -72,11 +71,12 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     sizes = np.abs(variances(across, null.hessian))
     at_null = along @ scaled_inverse(null.free.T @ along) @ along.T + gram(rows.T, sizes)
     hessians = [at_null, fit.estimate.hessian] if is_invertible(at_null) else [fit.estimate.hessian]
-    choice = "sandwich" if fit.covariance.lags is None else HAC(fit.covariance.lags)
+    timeline = fit.covariance.timeline
 
     def test_with(hessian: Array) -> HypothesisTest:
         estimate = replace(fit.estimate, theta=null.theta, hessian=hessian)
-        spread = replace(covariance(estimate, choice), alone=fit.covariance.alone)
+        spread = long_run_sandwich(estimate, timeline) if timeline else covariance(estimate, "sandwich")
+        spread = replace(spread, alone=fit.covariance.alone)
         slopes = rows @ estimate.inverse_hessian @ null.gradient
         return joint_test(
             Fit(estimate, spread), "Robust score test", ", ".join(tested.labels), contrasts, slopes

@@ -10,6 +10,7 @@ from misspec.core.sampling import Sampling
 from misspec.errors import SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
+from misspec.inference.misspecification.independent_units import with_independent_units
 from misspec.result import Plottable, Result
 
 LEVEL = 0.05
@@ -82,12 +83,12 @@ class GIMT(MisspecificationTest):
 
 
 def tested_estimate(fit: object, executor: Any) -> Estimate:
-    """The fit's estimate, with a sample that knows its order in time and where its work runs."""
+    """The fit's estimate, with a sample that knows its independent units and where its work runs."""
     if not isinstance(fit, Fit):
         advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
         raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
     fit.require_free_parameter()
-    return replace(fit.estimate, sample=replace(fit.estimate.sample.on(executor), sampling=fit.sampling))
+    return with_independent_units(replace(fit.estimate, sample=fit.sample.on(executor)))
 
 
 def equality_null(sampling: Sampling) -> str:

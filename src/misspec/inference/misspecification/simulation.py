@@ -40,7 +40,7 @@ class Simulations:
 def obstacle(estimate: Estimate) -> str | None:
     """Why data simulated from the fit would not be like the fit's own, or None."""
     sample = estimate.sample
-    if sample.sampling.clusters:
+    if sample.sampling.clusters and not sample.sampling.is_serial:
         return "The model would simulate independent rows, but these are clustered."
     if sample.sampling.is_serial:
         return "The model would simulate independent rows, but these are serially dependent."

@@ -12,7 +12,7 @@ from misspec.core.capabilities import has_null_moments
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.core.quadratic_forms import Matrices
-from misspec.core.resampling import block_resampled, resampled
+from misspec.core.resampling import resampled
 from misspec.core.sample import Sample
 from misspec.core.stream import add_up
 from misspec.estimation.estimate import Estimate
@@ -20,7 +20,7 @@ from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.inference import calibration
 from misspec.inference.misspecification.expansions import Expansion, Test
-from misspec.inference.misspecification.independent_units import run_length, unit_total
+from misspec.inference.misspecification.independent_units import unit_total
 from misspec.inference.misspecification.information import Information, information, rows_per_block
 from misspec.inference.monte_carlo import Replicates, seed_and_children
 
@@ -115,10 +115,7 @@ class Statistic:
         sample = estimate.sample
 
         def draw(generator: np.random.Generator, size: int) -> Array:
-            if run := run_length(sample):
-                batch = block_resampled(sample, run, generator, size)
-            else:
-                batch = resampled(sample, generator, size)
+            batch = resampled(sample, generator, size)
             refits = refit(estimate, batch, size)
             a, b, _ = information(estimate.model, batch, refits.theta)
             values = self.hypothesis.expand(a[refits.converged], b[refits.converged]).value
