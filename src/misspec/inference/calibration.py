@@ -54,6 +54,23 @@ MOST_FAILED_RESAMPLE_SHARE = 0.025
 AGREEING_ERROR_RATIO = 1.15
 """Errors within this factor of the bootstrap's agree with it. It moves a 95% interval to 91% or 97.6%."""
 
+# The marks on long-tailed parameters: studies/long_tails.py.
+
+FEWEST_TAIL_UNITS = 40
+"""With fewer units, there are not two in the tail, and nothing is marked."""
+MOST_SURPRISE_ROWS = 500
+"""The more surprising half of the rows, or else so many, give the usual scale of surprise. A convention."""
+OUTLIER_SURPRISE = 1.75
+"""An outlier's surprise is over this many times that scale times the log of twice those rows."""
+MOST_OUTLIERS = 50
+"""Only so many of the most surprising rows can be outliers. A convention."""
+OUTLIER_VARIANCE_SHARE = 0.1
+"""A parameter is marked only if one unit's outliers have more than this share of its variance."""
+MOST_TAIL_UNITS = 50
+"""Hill's estimate takes the largest min(n / 20, 0.75 sqrt(n), this) pulls. A convention."""
+LONG_TAIL_INDEX = 0.56
+"""And the parameter is marked only if that estimate is above this."""
+
 # Which method `check` and `gimt` take. These are conventions, which trade time against power.
 # studies/misspecification.py measures the level of each method.
 

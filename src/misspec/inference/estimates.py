@@ -17,6 +17,7 @@ from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.degrees_of_freedom import welch_df
 from misspec.inference.covariance.estimators import Covariance, lone_shares, variances
+from misspec.inference.influence.long_tails import LongTails, long_tails
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Plottable
 
@@ -60,6 +61,12 @@ class Estimates(Plottable, ABC):
     def dfs(self) -> pd.Series:
         """The degrees of freedom of each test and interval: fewer for an estimate that few units inform."""
         return self._series(self._dfs, "df")
+
+    @property
+    def is_long_tailed(self) -> pd.Series:
+        """Which parameters have an influence so long-tailed that their intervals cannot be relied on."""
+        is_marked = np.concatenate([fit.long_tails.is_marked for fit in self.parts])
+        return self._series(is_marked, "is_long_tailed")
 
     @property
     def vcov(self) -> pd.DataFrame:
@@ -162,6 +169,10 @@ class Fitted(Estimates):
         """The errors that most software prints, which are valid only if the model is right."""
         errors = np.sqrt(variances(self.estimate.basis, self.estimate.inverse_hessian))
         return self._series(np.where(self.is_held, np.nan, errors), "se")
+
+    @functools.cached_property
+    def long_tails(self) -> LongTails:
+        return long_tails(self.estimate, ~np.isnan(self._errors))
 
     @functools.cached_property
     def inflation(self) -> float:

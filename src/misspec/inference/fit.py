@@ -26,7 +26,7 @@ class Fit(Fitted):
     view = "fit"
     exported = (
         *("model", "cov", "params", "se", "classical_se", "pvalues", "vcov", "df", "dfs"),
-        *("loglik", "nobs", "n_clusters", "aic", "bic", "tic", "boundary", "notes"),
+        *("loglik", "nobs", "n_clusters", "aic", "bic", "tic", "boundary", "is_long_tailed", "notes"),
     )
 
     def with_cov(self, cov: str | HAC) -> Self:
@@ -83,7 +83,7 @@ class Fit(Fitted):
     @property
     def notes(self) -> tuple[str, ...]:
         """Rows dropped, how columns were read, and anything else to know before using the numbers."""
-        notes = [*self.estimate.notes, *self.covariance.notes]
+        notes = [*self.estimate.notes, *self.long_tails.notes, *self.covariance.notes]
         unit = self.sampling.unit
         if missing := list(itertools.compress(self.names, np.isnan(self._errors) & ~self.is_held)):
             notes.append(

@@ -24,7 +24,7 @@ class Stack(Estimates):
     data_notes: tuple[str, ...] = ()
 
     view = "fit"
-    exported = ("params", "se", "pvalues", "vcov", "nobs", "fits", "notes")
+    exported = ("params", "se", "pvalues", "vcov", "nobs", "fits", "is_long_tailed", "notes")
 
     def __getitem__(self, group: Any) -> Fit:
         if str(group) not in self.fits:

@@ -12,6 +12,7 @@ from misspec.core.capabilities import HasLinearPredictors
 from misspec.errors import LimitError, SpecificationError, require_choice
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
+from misspec.inference.influence.long_tails import MARK
 from misspec.inference.laws import critical_value
 from misspec.inference.stack import Stack
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, tick_label
@@ -69,7 +70,7 @@ def coefficients(result: Estimates, confidence_level: float = 0.95) -> pd.DataFr
     frame = pd.DataFrame(
         {"estimate": result.params, "se": result.se, "classical_se": classical, "pvalue": result.pvalues}
     )
-    return frame.assign(**result.conf_int(confidence_level))
+    return frame.assign(**result.conf_int(confidence_level), is_long_tailed=result.is_long_tailed)
 
 
 def coefficient_table(result: Estimates, digits: int = 4) -> Table:
@@ -81,10 +82,19 @@ def coefficient_table(result: Estimates, digits: int = 4) -> Table:
             pvalue(p),
             *(number(value, digits) for value in interval),
         ]
-        for name, estimate, se, classical, p, *interval in coefficients(result).itertuples()
+        for name, estimate, se, classical, p, *interval, _ in coefficients(result).itertuples()
     ]
     se = "robust se" if is_robust(result) else "se"
-    return Table(["", "estimate", se, "classical se", "ratio", "p", "95% low", "95% high"], rows)
+    table = Table(["", "estimate", se, "classical se", "ratio", "p", "95% low", "95% high"], rows)
+    return with_marks(table, result.is_long_tailed)
+
+
+def with_marks(table: Table, is_long_tailed: pd.Series) -> Table:
+    """With a last column that marks these rows, if there are any."""
+    if not is_long_tailed.any():
+        return table
+    rows = [[*row, MARK * is_marked] for row, is_marked in zip(table.rows, is_long_tailed, strict=True)]
+    return Table([*table.header, ""], rows)
 
 
 def plot(
@@ -124,7 +134,8 @@ def plot(
             y + shift, low / unit, high / unit, color=colour, linewidth=2, label=f"{name} {level} interval"
         )
         ax.plot(rows.estimate / unit, y + shift, marker, color=colour, markersize=3.5)
-    ax.set_yticks(y, [tick_label(name) for name in rows.index])
+    labels = [tick_label(name) + f" {MARK}" * is_marked for name, is_marked in rows.is_long_tailed.items()]
+    ax.set_yticks(y, labels)
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.set_xlabel(f"estimate, in {own} standard errors" if is_divided else "estimate")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small")

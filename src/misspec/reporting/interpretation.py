@@ -20,6 +20,11 @@ def about_estimates(fit: Fit | Stack) -> Iterator[str]:
     )
     yield " ".join(_signs(rows))
     yield " ".join(_trust(fit, rows.dropna()))
+    if marked := list(fit.params.index[fit.is_long_tailed]):
+        yield (
+            f"No interval can be relied on for {listing(marked)}, whose influence is long-tailed. The notes "
+            "under the estimates name the outliers, and what to try."
+        )
 
 
 def _signs(rows: pd.DataFrame) -> Iterator[str]:

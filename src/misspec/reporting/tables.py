@@ -10,6 +10,7 @@ import pandas as pd
 from misspec.core.capabilities import HasResponse
 from misspec.errors import SpecificationError, listing
 from misspec.inference.fit import Fit
+from misspec.inference.influence.long_tails import MARK
 from misspec.inference.stack import Stack
 from misspec.reporting import fit as single
 from misspec.reporting.markup import as_latex, as_markdown
@@ -199,7 +200,8 @@ def _side_by_side(result: FitTable) -> Table:
 
 def _cells(row: pd.Series, result: FitTable) -> tuple[str, str]:
     stars = "*" * result.stars * sum(row.pvalue < level for level in STAR_LEVELS)
-    return number(row.estimate, result.digits) + stars, f"({number(row.se, result.digits)})"
+    error = f"({number(row.se, result.digits)})" + MARK * row.is_long_tailed
+    return number(row.estimate, result.digits) + stars, error
 
 
 def merged_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:

@@ -200,7 +200,8 @@ class Bootstrap(Plottable):
     @functools.cached_property
     def validity(self) -> Validity:
         self._sound_draws()
-        return validity(self.fit.parts, self.thetas)
+        long_tailed = list(self.fit.params.index[self.fit.is_long_tailed])
+        return validity(self.fit.parts, self.thetas, long_tailed)
 
     @property
     def spectra(self) -> pd.DataFrame:

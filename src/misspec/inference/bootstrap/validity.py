@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from misspec.core.arrays import Array
-from misspec.errors import InferenceError
+from misspec.errors import InferenceError, listing
 from misspec.inference.calibration import AGREEING_ERROR_RATIO
 from misspec.inference.covariance.estimators import covariance, variances
 from misspec.inference.estimates import Fitted
@@ -29,7 +29,7 @@ class Validity:
     verdict: str
 
 
-def validity(fits: Sequence[Fitted], thetas: Sequence[Array]) -> Validity:
+def validity(fits: Sequence[Fitted], thetas: Sequence[Array], long_tailed: Sequence[str]) -> Validity:
     """Independent fits have a block-diagonal covariance, so their eigenvalues are pooled."""
     each = [_candidates(fit) for fit in fits]
     names = [name for name in each[0] if all(name in found for found in each)]
@@ -52,7 +52,7 @@ def validity(fits: Sequence[Fitted], thetas: Sequence[Array]) -> Validity:
     agreement = pd.DataFrame.from_dict(rows, orient="index")
     noise = _gap(of_draws(slice(0, None, 2)), of_draws(slice(1, None, 2))) / 2
     table = pd.DataFrame(spectra, index=pd.RangeIndex(1, len(spectra["bootstrap"]) + 1, name="rank"))
-    return Validity(table, agreement, noise, _verdict(agreement, names[0]))
+    return Validity(table, agreement, noise, _verdict(agreement, names[0], long_tailed))
 
 
 def _candidates(fit: Fitted) -> dict[str, Array]:
@@ -107,9 +107,15 @@ def _log_ratios(fit: Fitted, matrix: Array, theta: Array) -> Array:
     return np.stack([0.5 * np.log(np.maximum(variances(directions, matrix) / variance, 1e-300)), error])
 
 
-def _verdict(agreement: pd.DataFrame, own: str) -> str:
+def _verdict(agreement: pd.DataFrame, own: str, long_tailed: Sequence[str]) -> str:
     lowest, highest, agrees = agreement.loc[own, ["lowest", "highest", "agrees"]]
     ratios = f"they are {lowest:.2f} to {highest:.2f} times the bootstrap's"
+    if long_tailed:
+        return (
+            f"The sample is too small for {listing(long_tailed)}, whose influence is long-tailed. Resamples "
+            "hold only the values that the sample has, so the bootstrap's intervals are no safer. "
+            f"The fit's notes name the outliers, and what to try. As for the {own} errors, {ratios}."
+        )
     if agrees is None:
         return (
             f"These resamples cannot tell whether the {own} errors are within "

@@ -1,0 +1,1 @@
+"""What single units do to the estimates."""
