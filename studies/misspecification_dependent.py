@@ -1,6 +1,7 @@
-"""Level and power of `check` where it cannot simulate: clusters, weights, time series and no simulator."""
+"""Level and power of `check` by multipliers: clusters, weights, time series and no simulator."""
 
 import functools
+from dataclasses import replace
 
 import designs
 import numpy as np
@@ -10,6 +11,7 @@ from populations import table
 from scipy import signal, special, stats
 
 import misspec as ms
+from misspec.models.families import built_in
 
 FORMULA = "y ~ x1 + x2 + x3"
 
@@ -134,14 +136,39 @@ SAMPLINGS = {
     "weights that depend on y, n = 1000": functools.partial(weighted, n=1000),
     "lognormal weights, n = 200": functools.partial(independent, n=200, weights="x7"),
     "HAC, n = 500": functools.partial(serial, n=500),
-    **{f"no simulator, n = {n}": functools.partial(independent, n=n) for n in (50, 200, 1000)},
-    "no simulator, n = 600, k = 30": functools.partial(independent, n=600, k=30),
+    **{f"independent, n = {n}": functools.partial(independent, n=n) for n in (50, 200, 1000)},
+    "independent, n = 600, k = 30": functools.partial(independent, n=600, k=30),
 }
 
 
+# The family, the population, how many clusters, and the latent correlation within them.
+REAL = [
+    ("gaussian", "MathAchieve", 30, 0.2),
+    ("gaussian", "Guns", 50, 0.6),
+    ("logit", "Contraception", 30, 0.2),
+    ("probit", "rwm5yr", 200, 0.5),
+    ("poisson", "Guns", 30, 0.5),
+    ("poisson", "rwm5yr", 100, 0.5),
+    ("negbin", "Contraception", 30, 0.1),
+    ("gamma", "Guns", 30, 0.3),
+    ("beta", "rwm5yr", 100, 0.3),
+    ("zip", "Contraception", 40, 0.3),
+    ("ordered_logit", "Guns", 30, 0.3),
+    ("tobit", "Contraception", 30, 0.3),
+    ("gaussian", "Guns", 10, 0.6),
+    ("logit", "MathAchieve", 10, 0.2),
+    ("poisson", "Contraception", 15, 0.3),
+]
+
+
 def trial(make, rng):
-    """A family with this method gives the same result as its density does with no simulator."""
     return {"rejected": ms.check(make(rng=rng), method="multipliers", rng=rng).rejected}
+
+
+def without_simulator(family, n, rng):
+    formula, data, settings = designs.simulate(family, rng, n)
+    settings["family"] = replace(built_in(family), simulate=None)
+    return ms.fit(formula, data, cov="sandwich", **settings)
 
 
 def main():
@@ -160,14 +187,25 @@ def main():
         }
         return {"sampling": name, **rates}
 
+    def real_row(cell):
+        rates = {
+            label: rate_of(functools.partial(real, *cell, wrong), f"{cell} {wrong}", runs)
+            for wrong, label, runs in ((0, "level", settings.runs), (1, "power", settings.runs // 5))
+        }
+        return dict(zip(("family", "population", "clusters", "correlation"), cell, strict=True)) | rates
+
+    if rows := [real_row(cell) for cell in REAL if settings.only in f"real: {cell[0]} {cell[1]}"]:
+        show("Rejections at 5% with real clusters and covariates", rows)
     if rows := [row(name) for name in SAMPLINGS if settings.only in name]:
         show("Rejections at 5%", rows)
     others = {f"cubic logit, n = {n}": CUBIC.at(n).fit for n in (200, 1000, 4000)} | {
-        f"{family}, n = 300": functools.partial(family_fit, family, 300) for family in designs.FAMILIES
+        f"{family}, n = 300{label}": functools.partial(make, family, 300)
+        for label, make in (("", family_fit), (", no simulator", without_simulator))
+        for family in designs.FAMILIES
     }
     names = [name for name in others if settings.only in f"other designs: {name}"]
     if rows := [{"design": name, "level": rate_of(others[name], name, settings.runs // 2)} for name in names]:
-        show("Level at 5% with no simulator, in other designs", rows)
+        show("Level at 5% on independent rows", rows)
 
 
 if __name__ == "__main__":

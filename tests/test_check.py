@@ -269,11 +269,27 @@ def test_a_likelihood_with_no_simulator_gets_the_multipliers_of_its_family():
 
     data = table(overdispersed, 500)
     fit = ms.fit(ms.Likelihood(poisson, dict.fromkeys("abc", 0.0)), data)
-    ours, family = ms.check(fit), ms.check(ms.fit(FORMULA, data, "poisson"), method="multipliers")
+    ours, family = ms.check(fit), ms.check(ms.fit(FORMULA, data, replace(built_in("poisson"), simulate=None)))
     assert ours.rejected
     assert_allclose(ours.components, family.components, rtol=1e-5)
     with pytest.raises(ms.InferenceError, match="simulat"):
         ms.check(fit, method="simulation")
+
+
+def test_multipliers_take_two_thirds_of_the_variance_from_the_model():
+    """For a Poisson mean, the indicator is (y - mean)^2 - mean. Less the score, its variance is 2 mean^2."""
+    y, cluster = np.random.default_rng(0).negative_binomial(12, 0.8, 400), np.arange(400) // 8
+    result = ms.check(ms.fit("y ~ 1", {"y": y}, "poisson", cluster=cluster))
+    rows = (y - y.mean()) ** 2 - y
+    sums = np.bincount(cluster, rows)
+    t = sums.sum() / np.linalg.norm(sums) * np.cbrt(np.mean(rows**2) / (2 * y.mean() ** 2))
+    z = t + np.sum(sums**4) / np.sum(sums**2) ** 2 * t * (t**2 - 3) / 12
+    assert result.directions.z.item() == pytest.approx(z, rel=0.04)
+
+
+def test_ten_clusters_can_show_a_large_fault():
+    data = table(overdispersed, 300).assign(id=np.arange(300) // 30)
+    assert ms.check(ms.fit(FORMULA, data, "poisson", cluster="id")).pvalue < 0.001
 
 
 def test_slopes_from_a_share_of_a_large_sample_give_the_same_evidence(monkeypatch):

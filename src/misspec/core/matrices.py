@@ -21,6 +21,13 @@ def scaled_inverse(matrices: Array) -> Array:
     return np.linalg.inv(matrices * both) * both
 
 
+def pseudo_inverse(matrices: Array) -> Array:
+    """The same for matrices that may be singular, as B is if a parameter rests on one row."""
+    scale = unit_scale(matrices)
+    both = scale[..., :, None] * scale[..., None, :]
+    return np.linalg.pinv(matrices * both, 1e-14, hermitian=True) * both
+
+
 def is_definite(matrices: Array) -> bool:
     """Whether symmetric matrices are all positive definite. It takes far less work than their eigenvalues."""
     try:

@@ -129,22 +129,18 @@ TEST_BLOCK_PERIODS_PER_LAG = 3
 """A time series is cut into blocks of at least this many times lags + 1 periods."""
 MOST_TEST_BLOCKS = 4096
 """Blocks are longer if there would be more than this many. A convention."""
+MULTIPLIER_DRAWS = 20_000
+"""About how many responses are drawn for the moments of a row under the model. A convention."""
+MOST_UNITS_FOR_DRAWS = 50_000
+"""With more units, the skew is too slight to be worth the draws. A convention."""
 UNSEEN_UNIT_FACTOR = 1.25
-"""The size of the added unit, beside the largest one that opposes the departure."""
+"""With no draws, a unit is added. This is its size beside the largest one that opposes the departure."""
 UNSEEN_SCORE_FACTOR = 2.0
 """Its size beside the largest of all, where the scores seem too small: squares have no upper limit."""
 DEFICIT_TRACE = 0.5
 """The scores seem too small where tr(L (B - A)) opposes tr(L A), and that is beyond this. A convention."""
-MOST_SKEW_GAIN = 0.5
-"""The most that a favourable skew adds to z."""
-BIAS_FACTOR = 1.5
-"""A departure is excused by this many times its estimated bias."""
-NEGLIGIBLE_BIAS = 0.07
-"""The bias is ignored if k / sqrt(units), its usual size in standard errors, is below this."""
-BIAS_NUDGE = 0.05
-"""How far weights are moved to estimate the bias. A convention."""
-BIAS_NUDGES = (2, 32)
-"""The fewest and most sets of moved weights, as time allows. A convention."""
+MOST_EXPANSION_GAIN = 0.5
+"""The most that a favourable skew or kurtosis adds to z, as their expansions fail far in the tail."""
 SLOPE_ROWS = 20_000
 """The fewest rows of a large sample from which the slopes in theta are found. A convention."""
 SLOPE_ROWS_PER_PARAMETER = 50

@@ -1,9 +1,14 @@
-"""Calibration without simulating rows: exponential multipliers on each unit's summed influence.
+"""Tests that refit nothing: each unit's influence on an indicator is summed, and the sum is studentised.
 
-It serves clusters, weights, time series, models with no simulator and samples too large to refit. Three
-things that ruin the plain z test are allowed for. The influences are very skewed, so the multipliers' law is
-used in place of the normal. A sample often lacks the rare large unit that would cancel a departure, so one is
-added. And estimating k parameters biases D by about k / sqrt(units) standard errors, which is allowed for.
+They serve clusters, weights, time series, models with no simulator and samples too large to refit. The
+influences are very skewed, which ruins the plain z test.
+
+Where the model can simulate, the skew is taken out. A sum over its own standard error has skewness -2 g, and
+over the model's it has g, so there is none if the variance is one part the data's to two parts the model's,
+on the log scale. The data still say how much dependence and weights add to that of single rows.
+
+Otherwise the sum is referred to its law under exponential multipliers. A sample often lacks the rare large
+unit that would cancel a departure, so one is added.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,17 +21,14 @@ from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.core.poisson_weights import hashes
 from misspec.core.quadratic_forms import Symmetric
-from misspec.core.resampling import seed_sequence
 from misspec.core.stream import add_up
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
-from misspec.inference.misspecification.independent_units import count_units, run_length, unit_total
+from misspec.inference.misspecification.independent_units import count_units, unit_total
 from misspec.inference.misspecification.information import Information, rows_per_block
-
-BIAS_WORK = 10**8
-"""The most rows times k^2 to spend on estimating the bias."""
+from misspec.inference.misspecification.null_moments import indicator_terms, null_moments
 
 
 class Evidence(NamedTuple):
@@ -68,34 +70,43 @@ def multiplier_tests(
         )
     rows = rows_per_block(model, 1, sum(map(len, tested)))
 
-    pull = _slopes(estimate, tested, rows) @ estimate.inverse_hessian
+    null = null_moments(estimate, tested, rng) if n_units <= calibration.MOST_UNITS_FOR_DRAWS else None
+    pull = null.pull if null else _slopes(estimate, tested, rows) @ estimate.inverse_hessian
 
     def influence(block: Block) -> Array:
         terms = model.evaluate(theta, block)
-        total, start = pull @ terms.scores[0], 0
-        for matrices in tested:
-            total[start : start + len(matrices)] += terms.contraction(matrices)[0]
-            start += len(matrices)
-        return total
+        return indicator_terms(terms, tested)[0] + pull @ terms.scores[0]
 
-    squares, cubes, extremes = unit_total(estimate.sample, influence, _powers, rows)
-    largest = np.max(extremes, axis=0)
+    squares, cubes, fourths, extremes = unit_total(estimate.sample, influence, _powers, rows)
     departure = read(sums)[0]
+    if null:
+        z = _with_model_variance(departure, squares, fourths, null.excess)
+    else:
+        levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
+        z = _with_unseen_unit(departure, levels, squares, cubes, np.max(extremes, axis=0))
     is_live = squares * estimate.sample.nobs > 1e-12
+    z = np.where(is_live, np.sign(departure) * z, np.nan)
+    return Evidence(z, 2 * special.ndtr(-np.abs(z)))
+
+
+def _with_model_variance(departure: Array, squares: Array, fourths: Array, excess: Array) -> Array:
+    """The size of z. Where few units carry a sum, dividing by their squares leaves it short tails."""
+    t = np.abs(departure) / np.sqrt(squares) * np.cbrt(excess)
+    kurtosis = -2 * fourths / squares**2
+    return t + np.minimum(-kurtosis * t * (t**2 - 3) / 24, calibration.MOST_EXPANSION_GAIN)  # Cornish-Fisher
+
+
+def _with_unseen_unit(departure: Array, levels: Array, squares: Array, cubes: Array, largest: Array) -> Array:
+    """The size of z. `largest` has the largest influence upwards, and then downwards."""
     sign = np.sign(departure)
-    is_biased = theta.size / np.sqrt(n_units) >= calibration.NEGLIGIBLE_BIAS
-    bias = _bias(estimate, read, pull, departure, rng) if is_biased else 0.0
-    excused = np.maximum(sign * calibration.BIAS_FACTOR * bias, 0)
-    is_deficit = sign * read(sums._replace(b=2 * sums.a))[0] < -calibration.DEFICIT_TRACE  # that is tr(L A)
+    is_deficit = sign * levels < -calibration.DEFICIT_TRACE
     opposed = np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
     unseen = np.where(
         is_deficit,
         calibration.UNSEEN_SCORE_FACTOR * largest.max(axis=0),
         calibration.UNSEEN_UNIT_FACTOR * opposed,
     )
-    z = _deviates(np.abs(departure) - excused - unseen, squares + unseen**2, sign * cubes - unseen**3)
-    z = np.where(is_live, sign * z, np.nan)
-    return Evidence(z, 2 * special.ndtr(-np.abs(z)))
+    return _deviates(np.abs(departure) - unseen, squares + unseen**2, sign * cubes - unseen**3)
 
 
 def _slopes(estimate: Estimate, tested: Sequence[Symmetric], rows: int) -> Array:
@@ -121,10 +132,10 @@ def _slopes(estimate: Estimate, tested: Sequence[Symmetric], rows: int) -> Array
     return sample.total(of_block, min(rows << halvings, 2**16)) * 2**halvings
 
 
-def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, list[Array]]:
+def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, Array, list[Array]]:
     squares = weighted(values, counts) * values
     extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
-    return squares.sum(axis=-1), np.vecdot(squares, values), [extremes]
+    return squares.sum(axis=-1), np.vecdot(squares, values), np.vecdot(squares, values**2), [extremes]
 
 
 def _deviates(total: Array, squares: Array, cubes: Array) -> Array:
@@ -133,48 +144,6 @@ def _deviates(total: Array, squares: Array, cubes: Array) -> Array:
     # Against the skew this is Wilson and Hilferty's cube root. With it, the gain is capped.
     against = np.minimum(skew, -1e-6)
     cautious = 3 / -against * (np.cbrt(1 - against * t) - 1) + against / 6
-    z = np.where(skew < 0, cautious, t + np.minimum(skew * (2 * t**2 + 1) / 6, calibration.MOST_SKEW_GAIN))
+    gain = np.minimum(skew * (2 * t**2 + 1) / 6, calibration.MOST_EXPANSION_GAIN)
+    z = np.where(skew < 0, cautious, t + gain)
     return np.where(t > 0, np.maximum(z, 0), 0.0)
-
-
-def _bias(
-    estimate: Estimate, read: Callable[[Information], Array], pull: Array, observed: Array, rng: Seed
-) -> Array:
-    """The second-order change in the indicators when weights are nudged at random, up and down.
-
-    Rows are nudged as well as their units, since a parameter of one cluster's own feels only those.
-    """
-    model, sample, k = estimate.model, estimate.sample, len(estimate.theta)
-    count = int(np.clip(BIAS_WORK // (sample.n_rows * (k**2 + 100)), *calibration.BIAS_NUDGES))
-    keys = seed_sequence(rng).generate_state(2, np.uint64)
-    run = run_length(sample)
-
-    def nudges(block: Block) -> Array:
-        signs = _signs(block.rows, keys[0], count)
-        if block.counts is not None:
-            signs /= np.sqrt(block.counts)
-        if run:
-            signs += _signs(block.rows // run, keys[1], count)
-        elif block.clusters is not None:
-            signs += _signs(block.clusters[:, 0], keys[1], count)
-        return weighted(calibration.BIAS_NUDGE * signs, block.multiplier)
-
-    def gradients(block: Block) -> Array:
-        return model.evaluate(estimate.theta[None], block, 1).gradient(nudges(block))
-
-    steps = sample.total(gradients, model.hints.rows_for(count)) @ estimate.inverse_hessian
-    theta = estimate.theta + np.vstack([steps, -steps])
-
-    def nudged(block: Block) -> Information:
-        change = nudges(block)
-        weights = np.vstack([change, -change]) + block.row_weights
-        return Information.of(model.evaluate(theta, block), weights)
-
-    sums = Information(*sample.total(nudged, max(model.hints.rows_for(len(theta)) // 4, 64)))
-    return ((read(sums) + sums.gradient @ pull.T).mean(axis=0) - observed) / calibration.BIAS_NUDGE**2
-
-
-def _signs(labels: Array, key: np.uint64, count: int) -> Array:
-    """Random signs of shape (count, n) that depend only on the label."""
-    bits = hashes(np.array([key]), labels) >> np.arange(count, dtype=np.uint64)[:, None]
-    return 2.0 * (bits & np.uint64(1)) - 1

@@ -9,7 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import has_null_moments
-from misspec.core.matrices import unit_scale
+from misspec.core.matrices import pseudo_inverse, unit_scale
 from misspec.core.products import gram
 from misspec.core.quadratic_forms import Matrices
 from misspec.core.resampling import resampled
@@ -101,7 +101,7 @@ class Statistic:
             values = add_up(terms.contraction(*part) for part in parts)
             return -(values if weights is None else values * weights) @ terms.scores.swapaxes(1, 2)
 
-        pull = sample.total(slope, rows) @ _pseudo_inverse(sums.a if is_analytic else sums.b)
+        pull = sample.total(slope, rows) @ pseudo_inverse(sums.a if is_analytic else sums.b)
         centre = (in_a.of(sums.a) + in_b.of(sums.b))[..., None] / sample.nobs
 
         def influence(block: Block) -> Array:
@@ -137,13 +137,6 @@ def quadratic_form(values: Array, variances: Array) -> Array:
     return np.where(is_finite, np.sum(along**2 / np.where(sizes > 1e-14, sizes, np.inf), axis=1), np.nan)
 
 
-def _pseudo_inverse(matrices: Array) -> Array:
-    """B is singular if a parameter rests on one row, and the regression on the scores then leaves it out."""
-    scale = unit_scale(matrices)
-    both = scale[:, :, None] * scale[:, None]
-    return np.linalg.pinv(matrices * both, 1e-14, hermitian=True) * both
-
-
 def _member(estimate: Estimate, theta: Array, sums: Information, j: int) -> Estimate:
     """One data set of a batch, as if it had been fitted alone."""
     sample = estimate.sample.map(lambda block: block.as_drawn(j))
@@ -161,7 +154,7 @@ def _under_model(estimate: Estimate, theta: Array, slopes: Array, rng: np.random
             for j, own in enumerate(theta)
         )
         mm, mg, gg = map(np.stack, zip(*each, strict=True))
-    return mm - mg @ _pseudo_inverse(gg) @ mg.swapaxes(1, 2)
+    return mm - mg @ pseudo_inverse(gg) @ mg.swapaxes(1, 2)
 
 
 def _drawn_moments(estimate: Estimate, slopes: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
