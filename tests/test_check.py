@@ -1,6 +1,7 @@
 """`check`: its choice of calibration, its level, and what it says is wrong."""
 
 import json
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import special, stats
 import misspec as ms
 from misspec.inference.misspecification import simulation
 from misspec.inference.monte_carlo import rank_pvalue
+from misspec.models.families import built_in
 
 FORMULA = "y ~ x + z"
 RIGHT = {

@@ -134,7 +134,7 @@ MULTIPLIER_DRAWS = 20_000
 MOST_UNITS_FOR_DRAWS = 50_000
 """With more units, the skew is too slight to be worth the draws. A convention."""
 UNSEEN_UNIT_FACTOR = 1.25
-"""With no draws, a unit is added. This is its size beside the largest one that opposes the departure."""
+"""The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE_FACTOR = 2.0
 """Its size beside the largest of all, where the scores seem too small: squares have no upper limit."""
 DEFICIT_TRACE = 0.5

@@ -1,14 +1,17 @@
 """Tests that refit nothing: each unit's influence on an indicator is summed, and the sum is studentised.
 
 They serve clusters, weights, time series, models with no simulator and samples too large to refit. The
-influences are very skewed, which ruins the plain z test.
+influences are very skewed, which ruins the plain z test. There are two remedies.
+
+From the data alone, the sum is referred to its law under exponential multipliers. A sample often lacks the
+rare large unit that would cancel a departure, so one is added.
 
 Where the model can simulate, the skew is taken out. A sum over its own standard error has skewness -2 g, and
-over the model's it has g, so there is none if the variance is one part the data's to two parts the model's,
-on the log scale. The data still say how much dependence and weights add to that of single rows.
+over the model's it has g. So there is none if the variance is one part the data's to two parts the model's,
+on the log scale. The data still say how much dependence and weights add to the variance of single rows.
 
-Otherwise the sum is referred to its law under exponential multipliers. A sample often lacks the rare large
-unit that would cancel a departure, so one is added.
+The first is better at finding a wrong mean, and the second a wrong spread. The larger z is taken. That is
+not adjusted for, as the first is cautious and so is the adjustment for many indicators.
 """
 
 from collections.abc import Callable, Sequence
@@ -70,35 +73,52 @@ def multiplier_tests(
         )
     rows = rows_per_block(model, 1, sum(map(len, tested)))
 
-    null = null_moments(estimate, tested, rng) if n_units <= calibration.MOST_UNITS_FOR_DRAWS else None
-    pull = null.pull if null else _slopes(estimate, tested, rows) @ estimate.inverse_hessian
+    def powers(pull: Array) -> _Powers:
+        def influence(block: Block) -> Array:
+            terms = model.evaluate(theta, block)
+            return indicator_terms(terms, tested)[0] + pull @ terms.scores[0]
 
-    def influence(block: Block) -> Array:
-        terms = model.evaluate(theta, block)
-        return indicator_terms(terms, tested)[0] + pull @ terms.scores[0]
+        return _Powers(*unit_total(estimate.sample, influence, _Powers.of, rows))
 
-    squares, cubes, fourths, extremes = unit_total(estimate.sample, influence, _powers, rows)
     departure = read(sums)[0]
-    if null:
-        z = _with_model_variance(departure, squares, fourths, null.excess)
-    else:
-        levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
-        z = _with_unseen_unit(departure, levels, squares, cubes, np.max(extremes, axis=0))
-    is_live = squares * estimate.sample.nobs > 1e-12
+    levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
+    observed = powers(_slopes(estimate, tested, rows) @ estimate.inverse_hessian)
+    z = _with_unseen_unit(departure, levels, observed)
+    if n_units <= calibration.MOST_UNITS_FOR_DRAWS and (null := null_moments(estimate, tested, rng)):
+        z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess))
+    is_live = observed.squares * estimate.sample.nobs > 1e-12
     z = np.where(is_live, np.sign(departure) * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
 
 
-def _with_model_variance(departure: Array, squares: Array, fourths: Array, excess: Array) -> Array:
+class _Powers(NamedTuple):
+    """Sums over units of the powers of each indicator's influence."""
+
+    squares: Array
+    cubes: Array
+    fourths: Array
+    extremes: list[Array]
+    """For each block, the largest influence upwards and the largest downwards."""
+
+    @classmethod
+    def of(cls, values: Array, counts: Array | None) -> _Powers:
+        squares = weighted(values, counts) * values
+        extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
+        return cls(
+            squares.sum(axis=-1), np.vecdot(squares, values), np.vecdot(squares, values**2), [extremes]
+        )
+
+
+def _with_model_variance(departure: Array, powers: _Powers, excess: Array) -> Array:
     """The size of z. Where few units carry a sum, dividing by their squares leaves it short tails."""
-    t = np.abs(departure) / np.sqrt(squares) * np.cbrt(excess)
-    kurtosis = -2 * fourths / squares**2
+    t = np.abs(departure) / np.sqrt(powers.squares) * np.cbrt(excess)
+    kurtosis = -2 * powers.fourths / powers.squares**2
     return t + np.minimum(-kurtosis * t * (t**2 - 3) / 24, calibration.MOST_EXPANSION_GAIN)  # Cornish-Fisher
 
 
-def _with_unseen_unit(departure: Array, levels: Array, squares: Array, cubes: Array, largest: Array) -> Array:
-    """The size of z. `largest` has the largest influence upwards, and then downwards."""
-    sign = np.sign(departure)
+def _with_unseen_unit(departure: Array, levels: Array, powers: _Powers) -> Array:
+    """The size of z, from the data alone."""
+    sign, largest = np.sign(departure), np.max(powers.extremes, axis=0)
     is_deficit = sign * levels < -calibration.DEFICIT_TRACE
     opposed = np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
     unseen = np.where(
@@ -106,7 +126,7 @@ def _with_unseen_unit(departure: Array, levels: Array, squares: Array, cubes: Ar
         calibration.UNSEEN_SCORE_FACTOR * largest.max(axis=0),
         calibration.UNSEEN_UNIT_FACTOR * opposed,
     )
-    return _deviates(np.abs(departure) - unseen, squares + unseen**2, sign * cubes - unseen**3)
+    return _deviates(np.abs(departure) - unseen, powers.squares + unseen**2, sign * powers.cubes - unseen**3)
 
 
 def _slopes(estimate: Estimate, tested: Sequence[Symmetric], rows: int) -> Array:
@@ -130,12 +150,6 @@ def _slopes(estimate: Estimate, tested: Sequence[Symmetric], rows: int) -> Array
         return add_up(map(of_piece, block.split(rows)))
 
     return sample.total(of_block, min(rows << halvings, 2**16)) * 2**halvings
-
-
-def _powers(values: Array, counts: Array | None) -> tuple[Array, Array, Array, list[Array]]:
-    squares = weighted(values, counts) * values
-    extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
-    return squares.sum(axis=-1), np.vecdot(squares, values), np.vecdot(squares, values**2), [extremes]
 
 
 def _deviates(total: Array, squares: Array, cubes: Array) -> Array:
