@@ -22,11 +22,6 @@ def with_independent_units(estimate: Estimate) -> Estimate:
     return in_blocks(estimate, timeline, max(int(count), 1))
 
 
-def run_length(sample: Sample) -> int | None:
-    """No sample is cut into runs: a time series has its blocks as clusters."""
-    return None
-
-
 def each_way(sample: Sample) -> list[Sample]:
     """Two-way clusters are grouped each way. Adding both variances errs on the safe side."""
     return [sample.clustered_by(0), sample.clustered_by(1)] if sample.sampling.is_two_way else [sample]

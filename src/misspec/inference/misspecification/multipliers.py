@@ -78,7 +78,12 @@ def multiplier_tests(
             terms = model.evaluate(theta, block)
             return indicator_terms(terms, tested)[0] + pull @ terms.scores[0]
 
-        return _Powers(*unit_total(estimate.sample, influence, _Powers.of, rows))
+        found = _Powers(*unit_total(estimate.sample, influence, _Powers.of, rows))
+        if not estimate.sample.sampling.is_two_way:
+            return found
+        # Each cell was counted both ways. The variance is kept at least at the mean of the two ways'.
+        cells = _Powers(*unit_total(estimate.sample.clustered_by(2), influence, _Powers.of, rows))
+        return found._replace(squares=np.maximum(found.squares - cells.squares, found.squares / 2))
 
     departure = read(sums)[0]
     levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
