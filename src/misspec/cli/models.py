@@ -241,6 +241,9 @@ def sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, A
         "cluster": ways[0] if len(ways) == 1 else ways or None,
         "weights": sampling.weights,
         "freq_weights": sampling.freq_weights,
+        "strata": sampling.strata,
+        "fpc": sampling.fpc,
+        "subset": sampling.subset,
     }
 
 

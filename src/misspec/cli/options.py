@@ -111,6 +111,12 @@ class Sampling:
         The column of sampling weights.
     freq_weights
         The column that says how many times each row occurs.
+    strata
+        The column of a survey's strata. Its PSUs are the clusters, or else the rows.
+    fpc
+        The column with the number of PSUs in each stratum's population, or the fraction drawn.
+    subset
+        The rows to fit, such as "age >= 18". The others still count in a survey's design.
     """
 
     cov: Annotated[str, Parameter(choices=COVARIANCES)] = "jackknife"
@@ -119,6 +125,9 @@ class Sampling:
     cluster: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     weights: str | None = None
     freq_weights: Annotated[str | None, Parameter(alias="--freq_weights")] = None
+    strata: str | None = None
+    fpc: str | None = None
+    subset: str | None = None
 
 
 @_group("Output", 3)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from misspec.core.strata import Strata
 from misspec.core.timeline import Timeline
 
 
@@ -22,6 +23,10 @@ class Sampling:
     """If the rows are one group of a table, the column that tells the groups apart."""
     timeline: Timeline | None = None
     """If the rows are a time series, their periods."""
+    strata: Strata | None = None
+    """The design of a survey, whose primary sampling units are the clusters."""
+    subset: str | None = None
+    """The condition that chose the rows."""
 
     @property
     def is_two_way(self) -> bool:
@@ -41,4 +46,6 @@ class Sampling:
         """What to call one of the things that are left out or resampled."""
         if self.timeline is not None and self.timeline.lags is None:
             return "block"
+        if self.strata is not None:
+            return "PSU"
         return "cluster" if self.clusters else "observation"

@@ -53,30 +53,37 @@ class Units:
         return values if self.block.clusters is None else np.add.reduceat(values, self.starts, axis=-1)
 
 
+type Measure = Callable[[Block, Units], tuple[Array, ...]]
+
+
 def total_over_units[Sum](
-    sample: Sample,
-    measure: Callable[[Block, Units], tuple[Array, ...]],
-    summarise: Callable[..., Sum],
-    block_rows: int,
+    sample: Sample, measure: Measure, summarise: Callable[..., Sum], block_rows: int
 ) -> Sum:
     """Add up a function of whole units, even where a cluster spans blocks.
 
     `measure(block, units)` gives sums within each unit, as arrays whose last axis is the unit.
     `summarise(*arrays, counts)` reduces those of some whole units, where `counts` is as in `Units`.
     """
+    return total_over_coded_units(sample, measure, lambda _, *arrays: summarise(*arrays), block_rows)
+
+
+def total_over_coded_units[Sum](
+    sample: Sample, measure: Measure, summarise: Callable[..., Sum], block_rows: int
+) -> Sum:
+    """The same with `summarise(codes, *arrays, counts)`: the clusters' codes, or else the rows' positions."""
     sizes = sample.cluster_sizes
 
     def of_block(block: Block) -> tuple[Sum | None, PartialSums | None]:
         units = Units(block)
         arrays = measure(block, units)
         if sizes is None or block.clusters is None:
-            return summarise(*arrays, units.counts), None
+            return summarise(block.rows, *arrays, units.counts), None
         codes = block.clusters[units.starts, 0]
         share = (units.ends - units.starts) / sizes[codes]
         arrays = (*arrays, weighted(share, units.counts))  # the parts of a cluster add up to its count
         if (whole := share == 1).all():
-            return summarise(*arrays), None
-        done = summarise(*(_pick(values, whole) for values in arrays)) if whole.any() else None
+            return summarise(codes, *arrays), None
+        done = summarise(*(_pick(values, whole) for values in (codes, *arrays))) if whole.any() else None
         return done, PartialSums([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
 
     def cells(block: Block) -> int:
@@ -85,15 +92,73 @@ def total_over_units[Sum](
     def of_share(share: Sample) -> Any:
         whole, partial = share.total(of_block, block_rows)
         with np.errstate(all="ignore"):
-            return whole if partial is None else add_up([whole, summarise(*partial.merged()[1:])])
+            return whole if partial is None else add_up([whole, summarise(*partial.merged())])
 
     total: Sum = add_up(map(of_share, sample.by_whole_clusters(cells)))
     return total
 
 
+def total_over_deviations[Sum](
+    sample: Sample, measure: Measure, summarise: Callable[..., Sum], block_rows: int
+) -> Sum:
+    """Like `total_over_units`, for sums of squares that are to be the variance of a total.
+
+    In a survey, each PSU's arrays are centred in its stratum, and scaled by sqrt((1 - f) n / (n - 1)).
+    """
+    if (strata := sample.sampling.strata) is None:
+        return total_over_units(sample, measure, summarise, block_rows)
+    scales = np.sqrt(strata.variance_factors)
+
+    def scaled(_: Array, stratum: Array, deviations: list[Array], counts: Array | None) -> Sum:
+        return summarise(*(values * scales[stratum] for values in deviations), counts)
+
+    return total_within_strata(sample, measure, scaled, block_rows)
+
+
+def total_within_strata[Sum](
+    sample: Sample,
+    measure: Measure,
+    summarise: Callable[[Array, Array, list[Array], Array | None], Sum],
+    block_rows: int,
+) -> Sum:
+    """Add up `summarise(codes, strata, deviations, counts)` over all the PSUs of a survey, in two passes.
+
+    A deviation is a PSU's array less its stratum's mean. The PSUs of a stratum that have no rows are all
+    alike, so they come as one, with the code -1 - stratum and their number as its count.
+    """
+    strata, sizes = sample.sampling.strata, sample.cluster_sizes
+    assert strata is not None
+    assert sizes is not None
+
+    def stratum_sums(block: Block) -> PartialSums:
+        assert block.clusters is not None
+        units = Units(block)
+        stratum = strata.of_psu[block.clusters[units.starts, 0]]
+        starts = np.flatnonzero(np.diff(stratum, prepend=-1))
+        sums = (np.add.reduceat(values, starts, axis=-1) for values in measure(block, units))
+        return PartialSums([(stratum[starts], *sums)])
+
+    present, *sums = sample.total(stratum_sums, block_rows).merged()
+    means = [values / strata.sizes[present] for values in sums]
+
+    def centred(codes: Array, *arrays: Array) -> Sum:
+        stratum = strata.of_psu[codes]
+        places = np.searchsorted(present, stratum)
+        deviations = [values - _pick(mean, places) for values, mean in zip(arrays[:-1], means, strict=True)]
+        return summarise(codes, stratum, deviations, None)
+
+    total = total_over_coded_units(sample, measure, centred, block_rows)
+    n_empty = (strata.sizes - strata.occupied(sizes))[present]
+    if not len(places := np.flatnonzero(n_empty)):
+        return total
+    deviations = [-_pick(mean, places) for mean in means]
+    empty = summarise(-1 - present[places], present[places], deviations, n_empty[places].astype(float))
+    return add_up([total, empty])
+
+
 @dataclass(frozen=True, eq=False)
 class PartialSums:
-    """Sums over parts of clusters: for each piece, the clusters' codes and then their arrays."""
+    """Sums over parts of clusters or strata: for each piece, their codes and then their arrays."""
 
     pieces: list[tuple[Array, ...]]
 

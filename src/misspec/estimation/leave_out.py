@@ -7,6 +7,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.strata import Strata
 from misspec.core.tolerances import LEFT_OUT_CURVATURE, LEFT_OUT_WEIGHT, REFIT_PRECISION
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.newton import Status, maximise
@@ -21,7 +22,7 @@ def leave_out(estimate: Estimate, units: Array) -> tuple[Array, Array]:
     size = model.hints.batch_size(sample.batch_rows)
     theta, n_flat = [], []
     for batch in np.split(units, range(size, len(units), size)):
-        without = sample.redrawn(functools.partial(_without, batch))
+        without = sample.redrawn(functools.partial(_without, batch, sample.sampling.strata))
         start = np.tile(estimate.theta, (len(batch), 1))
         ascent = maximise(model, without, start, np.arange(len(batch)), REFIT_PRECISION**2 / sample.n_rows)
         curvatures = np.linalg.eigvalsh(np.nan_to_num(root.T @ ascent.sums.hessian @ root))
@@ -31,10 +32,14 @@ def leave_out(estimate: Estimate, units: Array) -> tuple[Array, Array]:
     return np.concatenate(theta), np.concatenate(n_flat)
 
 
-def _without(units: Array, block: Block) -> Block:
+def _without(units: Array, strata: Strata | None, block: Block) -> Block:
     """A trace of the unit stays, so that thresholds round a level of its own meet and do not cross."""
     own = block.rows if block.clusters is None else block.clusters[:, 0]
     removed = (1 - LEFT_OUT_WEIGHT) * (own == units[:, None])
+    if strata is not None:  # the rest of its stratum makes up for a PSU
+        stratum = strata.of_psu[own]
+        rest = np.where(stratum == strata.of_units(units)[:, None], strata.reweighting[stratum], 1.0)
+        return replace(block, cluster_counts=rest * (1 - removed))
     if block.clusters is not None:
         return replace(block, cluster_counts=1 - removed)
     return replace(block, counts=(1 if block.counts is None else block.counts) - removed)

@@ -14,14 +14,15 @@ from misspec.core.capabilities import HasUserFunctions
 from misspec.core.executors import using
 from misspec.core.sample import Sample
 from misspec.core.threads import serial_blas
-from misspec.errors import InferenceError, MisspecError, SpecificationError, listing, require_choice
+from misspec.errors import InferenceError, MisspecError, SpecificationError, listing, require_choice, spelt
 from misspec.estimation.multistart import Starts, from_starts
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.fit import Fit
-from misspec.inference.stack import Stack
+from misspec.inference.stack import Stack, require_separate_strata
 from misspec.io.read_options import with_options
 from misspec.io.rows import GROUP, SamplingColumns
+from misspec.io.survey import missing_strata_notes
 from misspec.io.table import Notes
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.family import Family
@@ -49,6 +50,9 @@ def fit(
     cluster: Any = None,
     weights: Any = None,
     freq_weights: Any = None,
+    strata: Any = None,
+    fpc: Any = None,
+    subset: Any = None,
     by: str | None = None,
     offset: str | None = None,
     dispersion: str | None = None,
@@ -79,6 +83,14 @@ def fit(
         Sampling weights, whose scale does not matter.
     freq_weights
         How many times each row occurs.
+    strata
+        The strata of a survey. Its primary sampling units (PSUs) are the clusters, whose ids need differ only
+        within a stratum, or else the rows.
+    fpc
+        For PSUs drawn without replacement, how many each stratum's population has, or the fraction drawn.
+    subset
+        The rows to fit: a condition such as "age >= 18", or a boolean column or array. The other rows still
+        count in a survey's design.
     by
         Fit each value of this column separately, and return the `Stack` of those fits.
     offset
@@ -118,8 +130,10 @@ def fit(
     specification = _specification(model, family, {"offset": offset, "dispersion": dispersion, **options})
     data = with_options(data, sheet, encoding)
     with using(executor), serial_blas:
-        bound = specification.bind(data, SamplingColumns(cluster, weights, freq_weights, by))
-    bound = replace(bound, sample=bound.sample.on(executor).with_sampling(by=by))
+        columns = SamplingColumns(cluster, weights, freq_weights, by, strata=strata, fpc=fpc, subset=subset)
+        bound = specification.bind(data, columns)
+    notes = (*bound.notes, *missing_strata_notes(bound.sample))
+    bound = replace(bound, sample=bound.sample.on(executor).with_sampling(by=by), notes=notes)
     choice = with_periods(cov, data, bound.model, bound.sample)
 
     def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
@@ -169,13 +183,17 @@ def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack
         raise SpecificationError(
             f"All rows have the same {by}, so there are no groups to compare. Remove by."
         )
-    fits, clusters_seen = {}, 0
+    fits, clusters_seen = dict[str, Fit](), 0
     for code, group in enumerate(bound.groups):
 
         def own_rows(block: Block, code: int = code) -> Block:
             return block.take(np.flatnonzero(block.columns[GROUP] == code))
 
         name, sample = str(group).removesuffix(".0"), bound.sample.subset(own_rows)
+        require_separate_strata(
+            [*(each.estimate.sample for each in fits.values()), sample],
+            f"Fit one model with the terms interacted with C({by}), or one group with {spelt('subset')}.",
+        )
         clusters_seen += sample.n_units
         if sample.sampling.clusters and (
             clusters_seen > bound.sample.n_units or len(sample.sampling.clusters) > 1

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.estimates import Estimates
@@ -99,13 +100,41 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
                 f"The fits {listing([first, second])} are to the same observations, so they are not "
                 "independent. Fit one model with an interaction, or use compare."
             )
+        if _same_source(a, b):
+            remedy = "Fit one model to both subsets, with an interaction."
+            require_separate_strata([a.estimate.sample, b.estimate.sample], remedy)
     return Stack(named)
+
+
+def require_separate_strata(samples: Sequence[Sample], remedy: str) -> None:
+    """Subpopulations of one survey are independent if they share no PSU, and each lies in strata of its own.
+
+    Where the design has a single stratum, each one's scores have mean zero in it, so they may share that.
+    """
+    designs = [sample.sampling.strata for sample in samples]
+    strata = designs[0]
+    if strata is None or not all(
+        each is not None and np.array_equal(each.of_psu, strata.of_psu) for each in designs
+    ):
+        return
+    used = np.concatenate([np.flatnonzero(np.asarray(sample.cluster_sizes)) for sample in samples])
+    in_strata = sum(strata.occupied(np.asarray(sample.cluster_sizes)) > 0 for sample in samples)
+    shares_psus = np.bincount(used).max() > 1
+    if shares_psus or (len(strata.sizes) > 1 and np.max(in_strata) > 1):
+        raise InferenceError(
+            f"The groups share {'PSUs' if shares_psus else 'strata'} of the survey, so their estimates are "
+            f"not independent. {remedy}"
+        )
+
+
+def _same_source(a: Fit, b: Fit) -> bool:
+    return a.data is b.data or (isinstance(a.data, str | os.PathLike | Files) and str(a.data) == str(b.data))
 
 
 def _same_observations(a: Fit, b: Fit) -> bool:
     """They share rows of one table or file, or all their values are equal."""
     first, second = (fit.estimate.sample.thinned(10_000).table for fit in (a, b))
-    if a.data is b.data or (isinstance(a.data, str | os.PathLike | Files) and str(a.data) == str(b.data)):
+    if _same_source(a, b):
         return bool(np.isin(first.rows, second.rows).any())
     return first.columns.keys() == second.columns.keys() and all(
         np.array_equal(values, second.columns[name]) for name, values in first.columns.items()

@@ -1,4 +1,4 @@
-"""Drop the rows that lack a value, an id or a weight, or have weight zero, and say how many there were."""
+"""Drop the rows that are outside the subset, lack a value or have weight zero, and count them."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,6 +16,9 @@ from misspec.io.columns.levels import numbers_behind
 from misspec.io.memory import check_ids
 from misspec.io.table import Column, Notes, unmasked
 
+NUMBER_ROLES = ("weights", "freq_weights", "fpc", "subset")
+"""The roles whose columns hold numbers. The others hold ids."""
+
 
 @dataclass(frozen=True)
 class Dropped:
@@ -25,6 +28,8 @@ class Dropped:
     n_complete: int = 0
     n_kept: int = 0
     missing: Counter[str] = field(default_factory=Counter)
+    n_outside: int = 0
+    """The rows outside the subset, which the other numbers leave out."""
 
     def __add__(self, other: Dropped) -> Dropped:
         missing = self.missing.copy()
@@ -34,11 +39,14 @@ class Dropped:
             self.n_complete + other.n_complete,
             self.n_kept + other.n_kept,
             missing,
+            self.n_outside + other.n_outside,
         )
 
-    def notes(self) -> Notes:
+    def notes(self, subset: str | None = None) -> Notes:
         """What to tell the user. It is an error if no rows are left."""
         notes = []
+        if subset is not None:
+            notes.append(f"Left out {_count_rows(self.n_outside)} not in the subset {subset}.")
         if counts := [f"{name} ({count:,})" for name, count in self.missing.items() if count]:
             incomplete = _count_rows(self.n_rows - self.n_complete)
             notes.append(f"Dropped {incomplete} of {self.n_rows:,} with no value in {listing(counts)}.")
@@ -50,7 +58,10 @@ class Dropped:
 
 
 def complete_rows(roles: Mapping[str, str], raw: Block) -> tuple[Block, Dropped]:
-    """`roles` gives the column of each kind of weight or id."""
+    """`roles` gives the column of each kind of weight or id, and of the subset."""
+    n_rows = len(raw)
+    if "subset" in roles:
+        raw = raw.take(np.flatnonzero(~_is_outside(raw.columns[roles["subset"]], roles["subset"])))
     keep = np.ones(len(raw), dtype=bool)
     counts = Counter(dict.fromkeys(raw.columns, 0))
     for name, values in raw.columns.items():
@@ -61,11 +72,28 @@ def complete_rows(roles: Mapping[str, str], raw: Block) -> tuple[Block, Dropped]
     for role, name in roles.items():
         if "weights" in role:
             keep &= _checked_weights(raw.columns[name], name, role, keep, raw.rows) != 0
-        else:
+        elif role not in NUMBER_ROLES:
             check_ids(raw.columns[name], name)
     block = raw if keep.all() else raw.take(np.flatnonzero(keep))
     columns: Any = {name: unmasked(values, as_labels=False) for name, values in block.columns.items()}
-    return replace(block, columns=columns), Dropped(len(raw), n_complete, len(block), counts)
+    return replace(block, columns=columns), Dropped(
+        len(raw), n_complete, len(block), counts, n_rows - len(raw)
+    )
+
+
+def not_a_condition(name: str) -> DataError:
+    return DataError(
+        f"The subset {name} must be true or false, or 1 or 0, in each row. Write a comparison, such as "
+        "age >= 18 or sex == 'F'."
+    )
+
+
+def _is_outside(values: Column, name: str) -> Array:
+    """A row in which the condition is unknown stays, to be counted among those that lack a value."""
+    numbers = as_weights(values)
+    if isinstance(numbers, pd.Categorical) or not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
+        raise not_a_condition(name)
+    return numbers == 0
 
 
 def _missing(values: Any) -> Any:

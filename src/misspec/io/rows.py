@@ -16,11 +16,13 @@ from misspec.core.sample import Census, Encoding, Sample
 from misspec.core.sampling import Sampling
 from misspec.core.stream import Stream, ranked_below
 from misspec.errors import DataError, SpecificationError
-from misspec.io.columns.levels import places_in, recoded
-from misspec.io.complete_rows import as_weights, complete_rows
+from misspec.io.columns.levels import ids_of, labels_of, places_in, recoded
+from misspec.io.complete_rows import NUMBER_ROLES, as_weights, complete_rows
 from misspec.io.memory import typed
 from misspec.io.parts.joining import Joined, Places, changed
 from misspec.io.parts.tables import is_streamed
+from misspec.io.subset import Condition
+from misspec.io.survey import Survey, count_design, count_psus, is_survey
 from misspec.io.table import Column, Columns, Notes, Table
 
 GROUP = "(group)"
@@ -42,13 +44,23 @@ class SamplingColumns:
     weights: Any = None
     freq_weights: Any = None
     by: Any = None
+    strata: Any = None
+    fpc: Any = None
+    subset: Any = None
+    """It may also be a `Condition`."""
 
     def roles(self) -> dict[str, Any]:
         """The entries that were given, with two-way clusters as "cluster" and "cluster 2"."""
         roles = {"cluster": self.cluster, "weights": self.weights, "freq_weights": self.freq_weights}
         if isinstance(self.cluster, list | tuple) and len(self.cluster) <= 2:
             roles |= dict(zip(("cluster", "cluster 2"), self.cluster or [None], strict=False))
-        return {role: source for role, source in (roles | {"by": self.by}).items() if source is not None}
+        roles |= {"by": self.by, "strata": self.strata, "fpc": self.fpc}
+        roles["subset"] = None if self.condition else self.subset
+        return {role: source for role, source in roles.items() if source is not None}
+
+    @property
+    def condition(self) -> Condition | None:
+        return self.subset if isinstance(self.subset, Condition) else None
 
     def names(self) -> list[str]:
         return [source for source in self.roles().values() if isinstance(source, str)]
@@ -57,7 +69,11 @@ class SamplingColumns:
         """All the columns to read beside a model's own, and which of them are labels or ids."""
         if not (wanted := list(dict.fromkeys([*names, *self.names()]))):
             raise DataError("The model uses no column of the data.")
-        ids = [name for role, name in self.roles().items() if isinstance(name, str) and "weights" not in role]
+        roles = self.roles()
+        ids = [name for role, name in roles.items() if isinstance(name, str) and role not in NUMBER_ROLES]
+        if self.condition:
+            wanted = list(dict.fromkeys([*wanted, *self.condition.variables]))
+            ids += self.condition.as_labels
         return wanted, {*as_labels, *(name for name in ids if name not in names)}
 
 
@@ -111,7 +127,7 @@ def select_rows(
     as_labels: Collection[str] = (),
     represent: Callable[[Block], Block] | None = None,
 ) -> Rows:
-    """Read `names`, and drop every row that lacks a value, an id or a weight, or has weight zero.
+    """Read `names`, and drop every row that is outside the subset, lacks a value or has weight zero.
 
     A table in parts is streamed only if there is a way to `represent` a block by a few of its rows, which
     must show every level of `names` and of `by`.
@@ -122,33 +138,44 @@ def select_rows(
         joined = table.joined(wanted, as_labels)
     else:
         roles, joined = _one_part(table, wanted, as_labels, sampling)
+    if condition := sampling.condition:
+        roles["subset"] = condition.text
+        add = functools.partial(joined.places.run, condition.added, joined.notes, joined.stream.kept is None)
+        joined = replace(joined, stream=joined.stream.map(add))
+    has_design = is_survey(roles)
     complete = functools.partial(joined.places.run, complete_rows, roles)
     is_kept = joined.stream.kept is not None
     pool_share = min(min(POOL_ROWS, POOL_CELLS // len(wanted)) / joined.stream.cuts[-1], 1.0)
 
-    def survey(raw: Block) -> tuple[Any, ...]:
+    def scan(raw: Block) -> tuple[Any, ...]:
         block, dropped = complete(raw)
+        design = joined.places.run(count_design, roles, raw) if has_design else None
         if not len(block):
-            return dropped, None, None, None
+            return dropped, design, None, None, None
         if is_kept or represent is None:
-            return dropped, _unit_totals(roles, block), None, [block]
+            return dropped, design, _unit_totals(roles, block), None, [block]
         chosen = Representatives(represent, [represent(block)])
-        return dropped, _unit_totals(roles, block), chosen, [ranked_below(pool_share, block)]
+        return dropped, design, _unit_totals(roles, block), chosen, [ranked_below(pool_share, block)]
 
-    dropped, totals, chosen, held = joined.stream.total(survey, joined.workers)
-    notes = (*joined.notes, *dropped.notes())
+    dropped, design, totals, chosen, held = joined.stream.total(scan, joined.workers)
+    notes = (*joined.notes, *dropped.notes(roles.get("subset")))
     if is_kept:
         shown, stream = held[0], Stream.of(held[0])
     else:
         shown, stream = distinct_rows([*chosen.blocks, *held]), joined.stream
-        if dropped.n_kept < dropped.n_rows:
+        if dropped.n_kept < dropped.n_rows + dropped.n_outside:
             stream = stream.map(lambda raw: complete(raw)[0])
         stream = replace(stream, pool=join(held) or None, pool_share=pool_share)
 
-    coding, described, census = _learn_coding(roles, names, shown, dropped.n_kept, *totals)
+    coding, described, census = _learn_coding(roles, names, shown, dropped.n_kept, *totals[:-1])
+    if has_design:
+        survey = Survey.learn(roles, shown, *design)
+        coding = replace(coding, survey=survey)
+        described = survey.described(described, shown, table.index)
+        census = survey.counted(census, totals[-1])
     sample = Sample(stream.map(coding), described, table.index, joined.workers, [census])
     columns = (coding(shown) if sample.is_streamed else sample.table).sources(names)
-    groups = () if coding.groups is None else tuple(_labels(shown.columns[roles["by"]], coding.groups))
+    groups = () if coding.groups is None else tuple(labels_of(shown.columns[roles["by"]], coding.groups))
     return Rows(columns, shown.rows, sample, notes, groups, joined.places)
 
 
@@ -185,7 +212,7 @@ def role_values(role: str, source: Any, columns: Columns, n_rows: int, index: pd
                 "its .to_numpy() if its rows are in the data's order."
             )
         source = source.reindex(index)
-    values = columns[source] if isinstance(source, str) else typed(source, role, "weights" not in role)[0]
+    values = columns[source] if isinstance(source, str) else typed(source, role, role not in NUMBER_ROLES)[0]
     if values.shape != (n_rows,):
         two_at_most = " Give one or two column names." if role == "cluster" else ""
         raise SpecificationError(
@@ -206,6 +233,8 @@ class _Coding:
     clusters: Sequence[pd.Index]
     """The ids of each way in order of first appearance, and then the pairs of two ways."""
     groups: pd.Index | None
+    survey: Survey | None = None
+    """If there is one, it gives the clusters."""
 
     def __call__(self, block: Block) -> Block:
         given: Any = block.columns
@@ -214,9 +243,11 @@ class _Coding:
             for name, levels in self.levels.items()
         }
         if self.groups is not None:
-            columns[GROUP] = places_in(self.groups, _ids(given[self.roles["by"]]))
+            columns[GROUP] = places_in(self.groups, ids_of(given[self.roles["by"]]))
         codes = list(map(places_in, self.clusters[:2], _cluster_ids(self.roles, block), strict=True))
-        if len(codes) == 2:
+        if self.survey is not None:
+            codes = [self.survey.codes(block)]
+        elif len(codes) == 2:
             codes.append(places_in(self.clusters[2], codes[0] * len(self.clusters[1]) + codes[1]))
         if any((way < 0).any() for way in codes):
             raise changed("The table")
@@ -225,14 +256,21 @@ class _Coding:
         return Block(columns, block.rows, weights, counts, np.column_stack(codes) if codes else None)
 
 
-def _unit_totals(roles: Mapping[str, str], block: Block) -> tuple[list[float], list[float], IdCounts | None]:
-    """The number of observations, their mean weight, and the sizes of the clusters."""
+def _unit_totals(
+    roles: Mapping[str, str], block: Block
+) -> tuple[list[float], list[float], IdCounts | None, IdCounts | None]:
+    """The number of observations, their mean weight, and the sizes of the clusters or of a survey's PSUs."""
     weights, counts = _weights_and_counts(roles, block)
     nobs = len(block) if counts is None else counts.sum()
     # The sum of the weights themselves could overflow.
     mean = 1.0 if weights is None else np.average(weights / weights.max(), weights=counts) * weights.max()
     ids = _cluster_ids(roles, block)
-    return [nobs], [mean], IdCounts.of(ids) if ids else None
+    return (
+        [nobs],
+        [mean],
+        IdCounts.of(ids) if ids else None,
+        count_psus(roles, block) if is_survey(roles) else None,
+    )
 
 
 def _learn_coding(
@@ -253,11 +291,11 @@ def _learn_coding(
     clusters, labels = list[pd.Index](), None
     if id_counts is not None:
         clusters, sizes = _numbered_clusters(ways, id_counts)
-        labels = _labels(shown.columns[ways[0]], clusters[0])
+        labels = labels_of(shown.columns[ways[0]], clusters[0])
         census = replace(census, cluster_sizes=sizes, n_spanning=id_counts.runs - len(sizes))
-    groups = pd.Index(pd.unique(_ids(shown.columns[roles["by"]]))).sort_values() if "by" in roles else None
+    groups = pd.Index(pd.unique(ids_of(shown.columns[roles["by"]]))).sort_values() if "by" in roles else None
     levels = {name: _used_levels(shown.columns[name]) for name in names}
-    sampling = Sampling(ways, labels, roles.get("weights"), scale)
+    sampling = Sampling(ways, labels, roles.get("weights"), scale, subset=roles.get("subset"))
     return _Coding(roles, levels, scale, clusters, groups), sampling, census
 
 
@@ -283,17 +321,9 @@ def _weights_and_counts(roles: Mapping[str, str], block: Block) -> tuple[Array |
 
 
 def _cluster_ids(roles: Mapping[str, str], block: Block) -> list[Array]:
-    return [_ids(block.columns[name]) for role, name in roles.items() if role.startswith("cluster")]
-
-
-def _ids(values: Column) -> Array:
-    """Labels have the same codes in every part."""
-    return values.codes.astype(np.int64) if isinstance(values, pd.Categorical) else values
-
-
-def _labels(values: Column, ids: pd.Index) -> Array:
-    """What the `_ids` of this column stand for."""
-    return np.asarray(values.categories.take(ids) if isinstance(values, pd.Categorical) else ids)
+    if is_survey(roles):
+        return []
+    return [ids_of(block.columns[name]) for role, name in roles.items() if role.startswith("cluster")]
 
 
 def _used_levels(values: Column) -> pd.CategoricalDtype | None:

@@ -35,6 +35,8 @@ def size_of(result: Comparison) -> str:
     size = f"{result.nobs:,} {result.fits[0].estimate.model.observations}"
     if sample.sampling.is_two_way:
         return f"{size}, clustered by {' and '.join(sample.sampling.clusters)}"
+    if (strata := sample.sampling.strata) is not None:
+        return f"{size} from {strata.describe(sample.sampling.clusters[0])}"
     if sample.sampling.clusters:
         return f"{size} in {result.n_clusters:,} clusters of {sample.sampling.clusters[0]}"
     if (timeline := sample.sampling.timeline) is not None and timeline.lags is None:

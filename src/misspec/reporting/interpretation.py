@@ -42,6 +42,8 @@ def _independence(fit: Fit) -> str:
     rows = fit.estimate.model.observations
     if fit.sampling.is_serial:
         return f"{rows} far apart in time are independent"
+    if (strata := fit.sampling.strata) is not None:
+        return f"the sample was drawn at random as {strata.describe(fit.sampling.clusters[0])}"
     if clusters := fit.sampling.clusters:
         return f"{rows} that differ in {listing(clusters)} are independent"
     return f"the {rows} are independent"

@@ -13,6 +13,8 @@ from misspec.reporting.analysis import Analysis, Refusal, labelled
 from misspec.version import __version__
 
 REFERENCES = {
+    "Binder 1983": "Binder, D. A. (1983). On the variances of asymptotically normal estimators from complex "
+    "surveys. International Statistical Review, 51, 279-292.",
     "Cameron, Gelbach and Miller 2011": "Cameron, A. C., Gelbach, J. B. and Miller, D. L. (2011). Robust "
     "inference with multiway clustering. Journal of Business & Economic Statistics, 29, 238-249.",
     "Efron 1982": "Efron, B. (1982). The jackknife, the bootstrap and other resampling plans. "
@@ -23,11 +25,16 @@ REFERENCES = {
     "information matrix tests for detecting model misspecification. Econometrics, 4(4), 46.",
     "Holm 1979": "Holm, S. (1979). A simple sequentially rejective multiple test procedure. Scandinavian "
     "Journal of Statistics, 6, 65-70.",
+    "Krewski and Rao 1981": "Krewski, D. and Rao, J. N. K. (1981). Inference from stratified samples: "
+    "properties of the linearization, jackknife and balanced repeated replication methods. Annals of "
+    "Statistics, 9, 1010-1019.",
     "MacKinnon and White 1985": "MacKinnon, J. G. and White, H. (1985). Some heteroskedasticity-consistent "
     "covariance matrix estimators with improved finite sample properties. Journal of Econometrics, 29, "
     "305-325.",
     "Newey and West 1987": "Newey, W. K. and West, K. D. (1987). A simple, positive semi-definite, "
     "heteroskedasticity and autocorrelation consistent covariance matrix. Econometrica, 55, 703-708.",
+    "Rao and Wu 1988": "Rao, J. N. K. and Wu, C. F. J. (1988). Resampling inference with complex survey "
+    "data. Journal of the American Statistical Association, 83, 231-241.",
     "Shi 2015": "Shi, X. (2015). A nondegenerate Vuong test. Quantitative Economics, 6, 85-121.",
     "Vuong 1989": "Vuong, Q. H. (1989). Likelihood ratio tests for model selection and non-nested "
     "hypotheses. Econometrica, 57, 307-333.",
@@ -60,6 +67,9 @@ def _estimation(report: Analysis) -> Iterator[str]:
     )
     if weights := fit.sampling.weights:
         yield f"The likelihood was weighted by {weights}."
+    if subset := fit.sampling.subset:
+        design = " The other rows were kept in the survey's design." * (fit.sampling.strata is not None)
+        yield f"It was fitted to the subset {subset}.{design}"
     described = fit.cov if groups else fit_view.errors(fit)
     if fit_view.is_robust(fit):
         yield f"Standard errors do not assume that the model is correct ({'; '.join(_sources(fit))})."
@@ -72,7 +82,9 @@ def _estimation(report: Analysis) -> Iterator[str]:
 
 def _sources(fit: Fit) -> Iterator[str]:
     yield from ("White 1982", "Golden 1995")
-    if fit.cov in ("jackknife", "hc1", "hc2", "hc3"):
+    if fit.sampling.strata is not None:
+        yield "Krewski and Rao 1981" if fit.cov == "jackknife" else "Binder 1983"
+    elif fit.cov in ("jackknife", "hc1", "hc2", "hc3"):
         yield "MacKinnon and White 1985"
     if (timeline := fit.sampling.timeline) is not None:
         yield "Bester, Conley and Hansen 2011" if timeline.lags is None else "Newey and West 1987"
@@ -89,9 +101,10 @@ def _procedures(report: Analysis) -> Iterator[str]:
             f"The calibration was: {listing(dict.fromkeys(check.method for check in checks))}."
         )
     for resampled in _done(report.bootstrap)[:1]:
+        source = "Efron 1982" if report.fit.parts[0].sampling.strata is None else "Rao and Wu 1988"
         yield (
             f"The large-sample covariance was compared with that of {resampled.n_resamples:,} bootstrap "
-            "resamples (Efron 1982) by their eigenspectra (Golden 1995)."
+            f"resamples ({source}) by their eigenspectra (Golden 1995)."
         )
     for comparison in _done(report.comparison):
         pairs = [comparison] if len(report.fits) == 2 else comparison.comparisons.values()

@@ -187,6 +187,8 @@ def _side_by_side(result: FitTable) -> Table:
         {
             "Observations": f"{fit.nobs:,}",
             "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
+            "Strata": f"{len(strata.sizes):,}" if (strata := fit.sampling.strata) and strata.name else "",
+            "Subset": fit.sampling.subset or "",
             "Covariance": fit.cov,
         }
         | single.criteria(fit)

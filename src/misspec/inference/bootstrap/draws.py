@@ -1,12 +1,14 @@
 """`bootstrap` and its result."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.resampling import seed_sequence
@@ -19,7 +21,7 @@ from misspec.inference.covariance.estimators import variances
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.quantities import Quantities, gradients, parameters, quantities
 from misspec.inference.hypotheses.single_index import Curve, curves_of, straightened
-from misspec.inference.laws import probability
+from misspec.inference.laws import critical_value, probability
 from misspec.result import Plottable
 
 FEWEST_RESAMPLES = 20
@@ -163,9 +165,20 @@ class Bootstrap(Plottable):
             np.atleast_2d(np.cov(self._sound_draws().T)), self.target.labels, self.target.labels
         )
 
+    @property
+    def default_interval(self) -> str:
+        return "bca" if math.isfinite(self._design_df) else "studentized"
+
+    def has_interval(self, confidence_level: float = 0.95) -> bool:
+        """Whether there are enough resamples for one to lie in each tail."""
+        return self._nominal_tail(confidence_level) * (len(self._sound_draws()) + 1) >= 1 - 1e-9
+
     def conf_int(self, confidence_level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Intervals that are "studentized" (the default), "bca" or "percentile"."""
-        method = (method or "studentized").lower().replace("ised", "ized")
+        """Intervals that are "studentized" (the default), "bca" or "percentile".
+
+        A survey's are "bca" by default, and are widened for its degrees of freedom as a t interval is.
+        """
+        method = (method or self.default_interval).lower().replace("ised", "ized")
         require_choice("interval", method, INTERVALS)
         tail = self._tail(confidence_level)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -250,12 +263,21 @@ class Bootstrap(Plottable):
                 )
         return np.where(self.target.on_bound, np.nan, self._draws)  # a bound is held in every resample
 
+    @property
+    def _design_df(self) -> float:
+        return min(scheme.design_df for scheme in self.schemes)
+
+    def _nominal_tail(self, confidence_level: float) -> float:
+        if math.isfinite(self._design_df):
+            return max(float(ndtr(-critical_value(confidence_level, self._design_df))), 1e-9)
+        return (1 - probability("confidence_level", confidence_level)) / 2
+
     def _tail(self, confidence_level: float) -> float:
-        tail = (1 - probability("confidence_level", confidence_level)) / 2
-        if tail * (len(self._sound_draws()) + 1) < 1 - 1e-9:
+        tail = self._nominal_tail(confidence_level)
+        if not self.has_interval(confidence_level):
             raise InferenceError(
                 f"A {100 * confidence_level:g}% interval needs at least {1 / tail - 1:,.0f} resamples. Take "
-                "more."
+                "more, or use the fit's own intervals."
             )
         return tail
 

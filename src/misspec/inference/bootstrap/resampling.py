@@ -1,5 +1,6 @@
 """The resamples of one fit. They are remade from the seed when needed again, so none is kept."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +16,16 @@ from misspec.core.resampling import over_batches, resampled, resampling_scheme
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted_sum
 from misspec.core.timeline import Timeline
-from misspec.core.units import Units, total_over_units
+from misspec.core.units import Units, total_over_deviations
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import Refits, refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
 from misspec.estimation.score_products import sandwiches, score_products
 from misspec.estimation.sums import loglik_sums
+from misspec.inference.bootstrap.rao_wu import rao_wu_resampled
 from misspec.inference.calibration import FEWEST_BLOCKS, FEWEST_BLOCKS_TO_AGREE
+from misspec.inference.covariance.degrees_of_freedom import residual_df
 from misspec.inference.covariance.estimators import plain_sandwich
 from misspec.inference.covariance.hac import HAC, placed, timeline_of
 from misspec.inference.covariance.long_run import correction_of_theta, in_blocks, score_persistence
@@ -74,9 +77,17 @@ class Resampling:
         kind = resampling_scheme(sample).name
         if (timeline := sample.sampling.timeline) is not None:
             return f"{kind} of {timeline.describe_blocks(timeline.n_blocks)}"
+        if (strata := sample.sampling.strata) is not None:
+            return f"Rao-Wu resamples of {strata.describe(sample.sampling.clusters[0])}"
         if sample.sampling.clusters:
             return f"{kind} of the clusters of {sample.sampling.clusters[0]}"
         return f"{kind} of the {self.estimate.model.observations}"
+
+    @property
+    def design_df(self) -> float:
+        """Of a survey, whose resamples spread as if its variance were known. Otherwise infinite."""
+        sample = self.estimate.sample
+        return math.inf if sample.sampling.strata is None else residual_df(sample, 0)
 
     def refits(self, executor: Any) -> Refits:
         batches = list(self._over_refits(lambda _, refits: refits, executor))
@@ -86,6 +97,11 @@ class Resampling:
 
     def sandwiches(self) -> Iterator[Array]:
         """For each batch in turn, each resample's own sandwich on the user's scale."""
+        if self.estimate.sample.sampling.strata is not None:
+            raise InferenceError(
+                "A resample of a survey can have one PSU in a stratum, and so has no errors of its own. Use "
+                "BCa or percentile intervals."
+            )
         estimate, model = self.estimate, self.estimate.model
 
         def sandwich(batch: Sample, refits: Refits) -> Array:
@@ -126,7 +142,7 @@ class Resampling:
         def moments(pulls: Array, counts: Array | None) -> Array:
             return weighted_sum(np.vstack([pulls**2, pulls**3])[None], counts).reshape(2, -1)
 
-        return total_over_units(sample, influence, moments, model.hints.block_rows)
+        return total_over_deviations(sample, influence, moments, model.hints.block_rows)
 
     def _over_refits[Outcome](
         self, function: Callable[[Sample, Refits], Outcome], executor: Any = None
@@ -142,6 +158,8 @@ class Resampling:
     def _batch(self, rng: np.random.Generator, size: int) -> Sample:
         if self.method == "model":
             return simulated(self.estimate, rng, size)
+        if (strata := self.estimate.sample.sampling.strata) is not None:
+            return rao_wu_resampled(self.estimate.sample, strata, rng, size)
         return resampled(self.estimate.sample, rng, size)
 
 

@@ -50,6 +50,12 @@ def _with_same_sampling(first: Sample, second: Sample) -> Sample:
     clusters_error = _different_clusters(first, second)
     if first.sampling.clusters and first.n_units != second.n_units and len(first.sampling.clusters) == 1:
         raise clusters_error
+    strata, others = first.sampling.strata, second.sampling.strata
+    design_error = InferenceError(
+        "The fits have different designs. Fit both with the same strata, fpc and subset."
+    )
+    if (strata is None) != (others is None) or (strata and others and not strata.is_like(others)):
+        raise design_error
 
     def combine(own: Block, other: Block) -> Block:
         for kind, ours, theirs in (
@@ -65,6 +71,10 @@ def _with_same_sampling(first: Sample, second: Sample) -> Sample:
             for ours in own.clusters.T:
                 if not any(is_one_to_one(ours, theirs) for theirs in other.clusters.T):
                     raise clusters_error
+            if strata and others:
+                ours, theirs = strata.of_psu[own.clusters[:, 0]], others.of_psu[other.clusters[:, 0]]
+                if not is_one_to_one(ours, theirs):
+                    raise design_error
         return both_columns(own, other)
 
     return first.beside(second, combine)

@@ -11,7 +11,7 @@ from misspec.core.products import gram
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.core.timeline import Timeline
-from misspec.core.units import Units, total_over_units
+from misspec.core.units import Units, total_over_deviations
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Rivals, differences_and_scores, rows_for
 from misspec.inference.covariance.degrees_of_freedom import long_run_df, residual_df
@@ -87,19 +87,20 @@ def unit_ratios(pair: Pair) -> tuple[Array, Array, Array]:
 def _unit_products(sample: Sample, rivals: Rivals, lr: float, roots: Array) -> tuple[Array, float, float]:
     """The units' sum of v v', where v is the centred ratio and both scores; its skew; and `inflation`."""
     n, is_clustered = sample.n_units, bool(sample.sampling.clusters)
+    mean = lr / n if sample.sampling.strata is None else 0.0  # a survey's come centred
     halves = np.repeat([0.5, -0.5], [len(rival.theta) for rival in rivals])
 
     def measure(block: Block, units: Units) -> tuple[Array]:
         return (units.sum(differences_and_scores(rivals, block)),)
 
     def products(values: Array, counts: Array | None) -> tuple[Array, Array]:
-        values[0] -= lr / n
+        values[0] -= mean
         # Without a cluster, a maximum loses its log-likelihood and regains g' (nA)^-1 g / 2.
         lost = values[0] - halves @ (roots.T @ values[1:]) ** 2 if is_clustered else values[0]
         powers = np.stack([values[0] ** 2 * values[0], lost**2, lost])
         return gram(values, counts), weighted(powers, counts).sum(axis=1)
 
-    total, (cubes, squares, lost) = total_over_units(sample, measure, products, rows_for(rivals))
+    total, (cubes, squares, lost) = total_over_deviations(sample, measure, products, rows_for(rivals))
     variance = max(total[0, 0], 1e-150)
     return total, float(cubes / variance**1.5), max(float((squares - lost**2 / n) / variance), 1.0)
 

@@ -10,6 +10,7 @@ from misspec.core.arrays import Array
 from misspec.core.sample import Sample
 from misspec.core.timeline import Timeline
 from misspec.inference.calibration import BARTLETT_DF_FACTOR, SHI_SKEW_FACTOR, WELCH_MANY_GROUPS_FACTOR
+from misspec.inference.covariance.design_df import DesignSatterthwaite
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
 
@@ -18,7 +19,7 @@ class DegreesOfFreedom:
     """Those of one covariance. Methods take contrasts on theta."""
 
     nominal: float = math.inf
-    corrections: Sequence[Satterthwaite] = ()
+    corrections: Sequence[Satterthwaite | DesignSatterthwaite] = ()
     """For each way of clustering, what lowers them for an estimate that rests on few units."""
 
     def each(self, rows: Array) -> Array:
@@ -40,7 +41,9 @@ class DegreesOfFreedom:
 
 
 def residual_df(sample: Sample, n_coefficients: int) -> int:
-    """The clusters less one, or else the observations less the coefficients."""
+    """The PSUs less the strata, the clusters less one, or else the observations less the coefficients."""
+    if sample.sampling.strata is not None:
+        return sample.sampling.strata.df(np.asarray(sample.cluster_sizes))
     return sample.n_units - (1 if sample.sampling.clusters else n_coefficients)
 
 

@@ -20,9 +20,11 @@ from misspec.inference.calibration import FEWEST_BLOCKS
 from misspec.inference.choices import COVARIANCES
 from misspec.inference.covariance import long_run
 from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, residual_df
+from misspec.inference.covariance.design_df import DesignSatterthwaite
 from misspec.inference.covariance.hac import placed
 from misspec.inference.covariance.jackknife import jackknife
 from misspec.inference.covariance.satterthwaite import Satterthwaite
+from misspec.inference.covariance.stratified import stratified_jackknife
 
 FEW_CLUSTERS = 15
 """With fewer, a note warns that the errors are rough."""
@@ -78,6 +80,8 @@ def _jackknife(estimate: Estimate) -> Covariance:
     sample = estimate.sample
     if sample.sampling.is_two_way:
         return _two_way(estimate, _jackknife)
+    if sample.sampling.strata is not None:
+        return _of_survey(estimate, "jackknife", stratified_jackknife(estimate))
     matrix, alone, has_high_leverage = jackknife(estimate)
     df = residual_df(sample, len(matrix))
     corrections = [Satterthwaite(estimate, df)] if has_high_leverage else []
@@ -93,6 +97,8 @@ def _sandwich(estimate: Estimate) -> Covariance:
     sample = estimate.sample
     if sample.sampling.is_two_way:
         return _two_way(estimate, _sandwich)
+    if sample.sampling.strata is not None:
+        return _of_survey(estimate, "sandwich", plain_sandwich(estimate))
     result = _with_lone_directions(estimate, "sandwich", plain_sandwich(estimate))
     if not sample.sampling.clusters:
         return result
@@ -132,6 +138,18 @@ def _clustered(estimate: Estimate, result: Covariance) -> Covariance:
         notes = (f"With so few clusters ({count} of {name}), the standard errors are {trust}.",)
     description = f"{result.name}, {count:,} clusters of {name}"
     return replace(result, description=description, most_restrictions=count - 1, notes=notes)
+
+
+def _of_survey(estimate: Estimate, name: str, matrix: Array) -> Covariance:
+    sampling, df = estimate.sample.sampling, residual_df(estimate.sample, len(matrix))
+    assert sampling.strata is not None
+    corrections = [DesignSatterthwaite(estimate, sampling.strata, df)] if name == "jackknife" else []
+    return replace(
+        _with_lone_directions(estimate, name, matrix),
+        description=f"{name}, {sampling.strata.describe(sampling.clusters[0])}",
+        df=DegreesOfFreedom(df, corrections),
+        most_restrictions=df,
+    )
 
 
 def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> Covariance:

@@ -60,7 +60,7 @@ def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
     inverse = estimate.inverse_hessian
     matrix = inverse @ light @ inverse
     if solved:
-        steps = _with_refits(estimate, solved, alone)
+        steps = with_refits(estimate, solved, alone)
         matrix += gram(steps.steps.T, steps.counts)
     if not one_by_one and has_cancelled(matrix, inverse, light):
         return jackknife(estimate, one_by_one=True)
@@ -70,7 +70,7 @@ def jackknife(estimate: Estimate, one_by_one: bool = False) -> Jackknife:
 def leave_out_steps(estimate: Estimate) -> Steps:
     """Those of every unit, in the order of `units`. Two-way clusters count by the first way."""
     found = _one_step(estimate, one_by_one=True)
-    return _with_refits(estimate, found.solved, found.alone)
+    return with_refits(estimate, found.solved, found.alone)
 
 
 def cluster_block_rows(estimate: Estimate) -> int:
@@ -99,7 +99,7 @@ def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
             scores = terms.scores[0][:, rows] * (1 if block.weights is None else block.weights[rows])
             counts = np.ones(len(rows)) if block.counts is None else block.counts[rows]
             leverages = terms.leverages(root, block.weights, rows)
-            solved, alone = _solve(block.rows[rows], counts, scores, root, *leverages)
+            solved, alone = solve_steps(block.rows[rows], counts, scores, root, *leverages)
         return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
 
     def measure(block: Block, units: Units) -> tuple[Array, ...]:
@@ -118,7 +118,7 @@ def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
         if len(units := np.flatnonzero(np.isinf(leverage) | one_by_one)):
             codes = np.rint(summed_codes / sizes).astype(int)[units]
             leverages = leverages_of(hessians[units], root)
-            solved, alone = _solve(codes, np.ones(len(units)), scores[:, units], root, *leverages)
+            solved, alone = solve_steps(codes, np.ones(len(units)), scores[:, units], root, *leverages)
         return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
 
     if sample.sampling.clusters:
@@ -128,7 +128,7 @@ def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
     return found._replace(light=nothing) if one_by_one else found
 
 
-def _solve(
+def solve_steps(
     units: Array, counts: Array, scores: Array, root: Array, leverages: Array, vectors: Array
 ) -> tuple[list[Steps], Array]:
     """One step for each unit, and the sum of the projections on their lone directions."""
@@ -143,7 +143,7 @@ def _solve(
     return [Steps(units, steps, counts, largest, is_lone.sum(axis=1))], alone
 
 
-def _with_refits(estimate: Estimate, pieces: list[Steps], alone: Array) -> Steps:
+def with_refits(estimate: Estimate, pieces: list[Steps], alone: Array) -> Steps:
     """A heavy unit keeps its one step only if there is no estimate without it."""
     joined = [np.concatenate(values) for values in zip(*pieces, strict=True)]
     order = np.argsort(joined[0])

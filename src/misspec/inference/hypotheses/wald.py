@@ -172,7 +172,8 @@ def joint_test(
     df = joint_welch_df(pieces, [part.covariance.df.wald(rows) for part, rows in involved])
     if math.isinf(df):
         return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))
-    denominator = hotelling_df(df, q) if any(c.name in ("jackknife", "hac") for c in covariances) else df
+    is_hotelling = any(part.cov in ("jackknife", "hac") or part.sampling.strata for part, _ in involved)
+    denominator = hotelling_df(df, q) if is_hotelling else df
     if denominator <= 0:
         return result(
             reason=f"Too few units inform these {q} restrictions to test them jointly. Test fewer at once."

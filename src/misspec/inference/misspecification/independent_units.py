@@ -1,6 +1,7 @@
 """The units that a test takes as independent, by a sample's `Sampling`: rows, clusters, or blocks of time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
@@ -13,7 +14,13 @@ from misspec.inference.covariance.long_run import in_blocks, score_persistence
 
 
 def with_independent_units(estimate: Estimate) -> Estimate:
-    """A time series gets blocks as its clusters: as many as its persistence allows, since more give power."""
+    """A time series gets blocks as its clusters: as many as its persistence allows, since more give power.
+
+    A survey's PSUs become plain clusters. That a model is right is a claim about what made the population,
+    which neither strata nor a finite population make any surer.
+    """
+    if estimate.sample.sampling.strata is not None:
+        return replace(estimate, sample=estimate.sample.with_sampling(strata=None))
     if (timeline := estimate.sample.sampling.timeline) is None:
         return estimate
     allowed = max(score_persistence(estimate, timeline).n_independent, calibration.FEWEST_MULTIPLIER_UNITS)

@@ -120,6 +120,16 @@ def places_in(index: pd.Index, values: Any) -> Array:
         return np.asarray(index.get_indexer(values))
 
 
+def ids_of(values: Any) -> Array:
+    """Labels as their codes, which are the same in every part. Numbers are unchanged."""
+    return values.codes.astype(np.int64) if isinstance(values, pd.Categorical) else values
+
+
+def labels_of(values: Any, ids: pd.Index) -> Array:
+    """What the `ids_of` this column stand for."""
+    return np.asarray(values.categories.take(ids) if isinstance(values, pd.Categorical) else ids)
+
+
 def recoded(labels: pd.Categorical, dtype: pd.CategoricalDtype) -> pd.Categorical:
     """The labels with other levels, looking up no more levels than there are rows."""
     if labels.dtype is dtype:

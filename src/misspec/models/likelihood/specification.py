@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from misspec.core.frozen import Frozen
 from misspec.errors import SpecificationError, listing
 from misspec.formula.factors import require_finite, with_levels
 from misspec.formula.first_pass import preview, scan_rows
+from misspec.formula.subset import with_condition
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Column, Columns, Table
@@ -93,6 +95,9 @@ class Likelihood:
 
     def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         table = as_table(data)
+        sampling = with_condition(sampling, table.names)
+        if sampling.cluster is None and not (sampling.strata is None and sampling.fpc is None):
+            sampling = replace(sampling, cluster=self.group)  # a group is one observation, and so one PSU
         grouping = None if self.group is None else Grouping.of(table, self.group)
         program = self._traced(table, grouping)
         names = [name for name in program.columns if name != PRESENT]

@@ -19,6 +19,7 @@ from misspec.formula.expression import Factor, Lookup
 from misspec.formula.factors import evaluate_column, require_known_labels
 from misspec.formula.first_pass import scan_rows
 from misspec.formula.parser import Formula, parse_expression, parse_formula
+from misspec.formula.subset import with_condition
 from misspec.formula.transforms import depends_on_other_rows
 from misspec.io.columns.levels import numbers_behind
 from misspec.io.data import as_table
@@ -44,6 +45,7 @@ class FormulaModel:
 
     def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         table, given = as_table(data), self.given
+        sampling = with_condition(sampling, table.names)
         family = configured(self.family, given, table.names)
         expressions = {
             role: parse_expression(role, given[role], table.names)

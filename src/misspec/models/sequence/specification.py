@@ -12,6 +12,8 @@ import pandas as pd
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.errors import DataError, LimitError, SpecificationError, require_choice, spelt
+from misspec.formula.subset import with_condition
+from misspec.io.complete_rows import NUMBER_ROLES
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Notes, as_column
@@ -143,9 +145,15 @@ class SequenceModel:
         visits = np.bincount(sequences.codes + 1, minlength=len(self._states) + 1)[1:]
         if unvisited := [state for state, count in zip(self.states, visits, strict=True) if not count]:
             notes += (f"No sequence visits {quoted(unvisited)}. The model still gives each a chance.",)
+        sampling = with_condition(sampling, () if sequences.table is None else sequences.table.names)
         roles = {role: _per_sequence(sequences, role, source) for role, source in sampling.roles().items()}
         named = {source: roles[role] for role, source in sampling.roles().items() if isinstance(source, str)}
         given = {role: s if isinstance(s, str) else roles[role] for role, s in sampling.roles().items()}
+        if condition := sampling.condition:
+            named |= {
+                name: sequences.constant(name, name in condition.as_labels) for name in condition.variables
+            }
+            given["subset"] = condition
         if "cluster 2" in given:
             given["cluster"] = [given["cluster"], given.pop("cluster 2")]
         table = replace(as_table({"(sequence)": block.rows, **named}), index=sequences.index)
@@ -316,7 +324,7 @@ def _length_law(length: Any, no_repeats: bool) -> LengthLaw | None:
 
 def _per_sequence(sequences: Sequences, role: str, source: Any) -> Any:
     """A cluster, weight or group for each sequence, from a column or a value for each row or sequence."""
-    as_labels = "weights" not in role
+    as_labels = role not in NUMBER_ROLES
     if isinstance(source, str):
         return sequences.constant(source, as_labels)
     values = as_column(source, role, as_labels)

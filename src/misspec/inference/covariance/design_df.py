@@ -1,0 +1,100 @@
+"""Degrees of freedom for a survey whose strata do not count equally, as with unequal weights or sizes.
+
+If the model is right, a PSU's total score has covariance S, the sum of w^2 H over its rows. A stratum of n
+PSUs adds (n / (n - 1))^2 ((1 - 2 / n) sum(S_i^2) + sum(S_i)^2 / n^2) to half the variance of the estimated
+variance. Satterthwaite's rule turns that into degrees of freedom, and a joint test matches a Wishart matrix.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block, product
+from misspec.core.strata import Strata
+from misspec.core.units import Units, total_over_coded_units
+from misspec.estimation.estimate import Estimate
+from misspec.inference.calibration import HIGH_LEVERAGE, NEGLIGIBLE_DF_NOISE
+from misspec.inference.covariance.jackknife import cluster_block_rows
+
+
+class _Shares(NamedTuple):
+    """The covariance of theta if the model is right, and its parts that are large enough to be noisy."""
+
+    total: Array
+    parts: Array
+    """Those of the heavy PSUs and of their strata, shape (U, k, k)."""
+    factors: Array
+    """What each part's square is multiplied by."""
+
+
+@dataclass(frozen=True, eq=False)
+class DesignSatterthwaite:
+    """Methods take contrasts on theta. The passes over the rows wait until one is called."""
+
+    estimate: Estimate
+    strata: Strata
+    nominal: float
+
+    def each(self, rows: Array) -> Array:
+        """The degrees of freedom of each contrast's t test."""
+        total, parts, factors = self._shares
+        noise = np.zeros(len(rows))
+        for part, factor in zip(parts, factors, strict=True):
+            noise += factor * np.vecdot(rows @ part, rows) ** 2
+        return self._df(noise / np.maximum(np.vecdot(rows @ total, rows) ** 2, 1e-300), 1)
+
+    def joint(self, rows: Array) -> float:
+        """The same for the joint test of all the contrasts."""
+        total, parts, factors = self._shares
+        values, vectors = np.linalg.eigh(rows @ total @ rows.T)
+        if not (q := int((kept := values > 1e-10 * abs(values[-1])).sum())):
+            return self.nominal
+        whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
+        shares = whitened @ parts @ whitened.T
+        squares = np.sum(shares**2, axis=(1, 2)) + np.trace(shares, axis1=1, axis2=2) ** 2
+        return float(self._df(factors @ squares / (q * (q + 1)), q))
+
+    def observed(self, rows: Array) -> float:
+        """A few PSUs in each stratum say too little of their own tails to lower the degrees of freedom."""
+        return self.nominal
+
+    def _df(self, noise: Array, restrictions: int) -> Array:
+        matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
+        return np.where(matters, 1 / np.clip(noise, 1e-300, 1 / restrictions), self.nominal)
+
+    @functools.cached_property
+    def _shares(self) -> _Shares:
+        estimate, strata, inverse = self.estimate, self.strata, self.estimate.inverse_hessian
+
+        def weights(block: Block) -> Array:
+            assert block.clusters is not None
+            unsampled = 1 - strata.fractions[strata.of_psu[block.clusters[:, 0]]]
+            return np.asarray(product(unsampled, block.weights, block.multiplier))
+
+        def of_rows(block: Block) -> Array:
+            return estimate.leave_out_terms(block).hessian(weights(block))[0]
+
+        total = estimate.sample.total(of_rows, estimate.model.hints.block_rows)
+        root = estimate.inverse_root
+        precision = root @ np.linalg.pinv(root.T @ total @ root, 1e-10, hermitian=True) @ root.T
+
+        def measure(block: Block, units: Units) -> tuple[Array]:
+            each = estimate.leave_out_terms(block).hessians(weights(block), units.starts, units.ends)
+            return (np.moveaxis(each, 0, -1),)
+
+        def heavy(codes: Array, each: Array, _: Array | None) -> list[tuple[Array, Array]]:
+            is_heavy = np.tensordot(precision, each) > HIGH_LEVERAGE
+            return [(codes[is_heavy], np.moveaxis(each, -1, 0)[is_heavy])]
+
+        pieces = total_over_coded_units(estimate.sample, measure, heavy, cluster_block_rows(estimate))
+        codes, of_psus = map(np.concatenate, zip(*pieces, strict=True))
+        present, stratum = np.unique(strata.of_psu[codes], return_inverse=True)
+        of_strata = np.zeros((len(present), *total.shape))
+        np.add.at(of_strata, stratum, of_psus)
+        n, squares = strata.sizes[present], strata.reweighting[present] ** 2
+        factors = np.concatenate([(squares * (1 - 2 / n))[stratum], squares / n**2])
+        parts = np.concatenate([of_psus, of_strata])[factors > 0]
+        return _Shares(inverse @ total @ inverse, inverse @ parts @ inverse, factors[factors > 0])
