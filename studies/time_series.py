@@ -68,6 +68,12 @@ def autoregressions(rng, n, rho):
     return lfilter([np.sqrt(1 - rho**2)], [1, -rho], rng.normal(size=(4, n + 100)))[:, 100:]
 
 
+def panel(rng, n, rho):
+    """Ten firms, with half of each variable's variance common to them all."""
+    common = autoregressions(rng, n, rho)
+    return np.hstack([common + autoregressions(rng, n, rho) for _ in range(10)])
+
+
 def as_data(columns):
     return dict(zip(["y", *SLOPES], columns, strict=True))
 
@@ -100,6 +106,17 @@ def intervals_and_tests(rng, draw):
     }
 
 
+def panel_intervals(rng, draw):
+    data = as_data(draw(rng))
+    data["t"] = np.tile(np.arange(len(data["y"]) // 10), 10)
+    fit = ms.fit(FORMULA, data, "gaussian", cov=ms.HAC(time="t"))
+    return {
+        "slopes cover": covers(fit.conf_int())[SLOPES].mean(),
+        "Wald rejects": rejects(ms.wald(fit, [f"{name} = 0" for name in SLOPES])),
+        "with 3 lags, slopes cover": covers(fit.with_cov(ms.HAC(3, time="t")).conf_int())[SLOPES].mean(),
+    }
+
+
 def other_procedures(rng, draw):
     """The model is right, and in the non-nested comparison each rival has one of two equal effects."""
     data = as_data(draw(rng))
@@ -121,10 +138,8 @@ def other_procedures(rng, draw):
     return found
 
 
-def simulated(sizes, rhos):
-    return {
-        f"AR({rho}), n = {n}": functools.partial(autoregressions, n=n, rho=rho) for n in sizes for rho in rhos
-    }
+def simulated(sizes, rhos, draw=autoregressions):
+    return {f"AR({rho}), n = {n}": functools.partial(draw, n=n, rho=rho) for n in sizes for rho in rhos}
 
 
 def real(pool):
@@ -141,7 +156,8 @@ def main():
         "Simulated series": (intervals_and_tests, simulated((100, 300), (0, 0.5, 0.7, 0.9))),
         "Real series, for tuning": (intervals_and_tests, real(TUNING)),
         "Real series, for reporting": (intervals_and_tests, real(REPORTING)),
-        "Other procedures": (other_procedures, simulated((100, 300), (0, 0.7, 0.9))),
+        "Panels of n periods": (panel_intervals, simulated((20, 50), (0, 0.7), panel)),
+        "Other procedures": (other_procedures, simulated((100, 300), (0, 0.9)) | simulated([2000], (0, 0.7))),
     }
     for title, (trial, designs) in parts.items():
         rows = []

@@ -116,7 +116,7 @@ def test_blocks_recover_the_hac_errors_of_dependent_rows():
     noise = np.convolve(np.random.default_rng(4).normal(size=2004), np.ones(5), "valid")
     fit = ms.fit("y ~ 1", {"y": noise}, "gaussian", cov=ms.HAC(15))
     boot = ms.bootstrap(fit)
-    assert boot.method == "resamples of 55 blocks of about 36 rows"
+    assert boot.method == "resamples of 82 blocks of about 24 rows"
     np.testing.assert_allclose(boot.se, fit.se, rtol=0.08)
     assert (abs(boot.conf_int() - fit.conf_int()).max(axis=1) < 0.4 * fit.se).all()
     assert ms.bootstrap(fit, method="units").se["Intercept"] < 0.6 * fit.se["Intercept"]

@@ -38,8 +38,8 @@ MOST_BLOCKS = 512
 """More would shorten no interval. A convention."""
 MISSED_VARIANCE_SHARE = 0.1
 """Between those limits, blocks are so long that they miss this share of the most persistent variance."""
-SPANS_PER_BLOCK = 8
-"""Persistence is measured between spans of time, about so many to the shortest block."""
+SPANS_PER_BLOCK = 6
+"""Persistence is measured between spans of time, at least so many to the shortest block."""
 MOST_AUTOCORRELATION = 0.97
 """The cap on the autocorrelation of those spans (Andrews and Monahan 1992). A convention."""
 FEWEST_BLOCKS_TO_AGREE = 20

@@ -37,7 +37,7 @@ def summarise(result: Bootstrap) -> Summary:
     ]
     if result.n_failed:
         notes.insert(0, f"{result.n_failed:,} resamples had no interior maximum, and were left out.")
-    return Summary(title, [check.verdict, _estimates(result), _agreement(result)], notes)
+    return Summary(title, [result.verdict, _estimates(result), _agreement(result)], notes)
 
 
 def _estimates(result: Bootstrap) -> Table:

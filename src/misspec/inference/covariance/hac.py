@@ -17,7 +17,7 @@ from misspec.errors import DataError, InferenceError, SpecificationError
 from misspec.io.columns.periods import period_numbers
 from misspec.io.data import as_table
 from misspec.io.rows import GROUP, role_values
-from misspec.io.table import Column, unmasked
+from misspec.io.table import Column, Table, unmasked
 
 MOST_MARKS = 2**16
 """About how many periods of a long series are kept as places to cut it."""
@@ -125,13 +125,18 @@ def placed(sample: Sample, timeline: Timeline) -> Timeline:
 
 def _column(source: Any, data: Any, sample: Sample) -> Column:
     """The values for all the rows of the user's table, fitted or not."""
-    table = as_table(data)
     if isinstance(source, str):
+        table = as_table(data)
         if sample.index is not None and table.index is not None and not table.index.equals(sample.index):
             raise DataError("The data have changed since the fit. Fit again.")
         return table.read([source], [source])[0][source]
-    n_rows = len(table.fetch(table.names[:1], table.names[:1])[0][table.names[0]])
+    n_rows = sample.n_rows if data is None else _count_rows(as_table(data))
     return unmasked(role_values("time", source, {}, n_rows, sample.index), as_labels=True)
+
+
+def _count_rows(table: Table) -> int:
+    first = table.names[0]
+    return len(table.fetch([first], [first])[0][first])
 
 
 def _one_after_another(sample: Sample) -> Array:

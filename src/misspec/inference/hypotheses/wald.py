@@ -157,9 +157,10 @@ def joint_test(
 
     if q > (most := sum(c.most_restrictions for c in covariances)):
         units = f"{involved[0][0].sampling.unit}s"
+        with_lags = ", or give HAC a number of lags" if units == "blocks" else ""
         return result(
             reason=f"There are too few {units} for {q} restrictions: this covariance ({described}) can "
-            f"support at most {most:g}. Test fewer at once."
+            f"support at most {most:g}. Test fewer at once{with_lags}."
         )
     spectrum = np.linalg.eigvalsh(total)
     if np.isnan(fit.errors(contrasts)).any() or spectrum[0] <= 1e-12 * spectrum[-1]:
