@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.stats
 from jax.nn import log_sigmoid, log_softmax, sigmoid
 from jax.scipy import stats
 from jax.scipy.special import gammaln
@@ -199,7 +200,33 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
     else:
         assert mean == pytest.approx(expectation(lambda y: y, drawn.mean()), rel=1e-6)
     for cut in np.quantile(drawn, [0.1, 0.5, 0.8], method="lower"):
-        assert np.mean(drawn <= cut) == pytest.approx(expectation(lambda y, cut=cut: y <= cut, cut), abs=0.01)
+        below = expectation(lambda y, cut=cut: y <= cut, cut)
+        assert np.mean(drawn <= cut) == pytest.approx(below, abs=0.01)
+        assert family.cdf(np.array([[cut]]), *predictors, **extras) == pytest.approx(below, abs=1e-7)
+
+
+@each_family
+def test_the_distribution_function_rises_from_0_to_1_and_jumps_by_each_mass(name):
+    family, rng = built(name), np.random.default_rng(3)
+    predictors, extras = arguments(family, rng, 2, 50)
+    y = draw(family, rng, predictors, extras)
+    places = (y - 1e12, y - 1, y - 0.5, y, y + 0.5, y + 1e12)
+    lowest, before, between, at, after, highest = values = np.array(
+        [family.cdf(place, *predictors, **extras) for place in places]
+    )
+    assert (np.diff(values, axis=0) >= -1e-15).all()
+    np.testing.assert_allclose(lowest, 0, atol=1e-12)
+    np.testing.assert_allclose(highest, 1, atol=1e-12)
+    if family.discrete:
+        np.testing.assert_allclose(at - before, np.exp(family.logpdf(y, *predictors, **extras)), atol=1e-12)
+        np.testing.assert_array_equal([between, after], [before, at])
+
+
+def test_the_negbins_distribution_function_tends_to_the_poissons():
+    y, eta = np.arange(12.0), np.log(3.5)
+    expected = scipy.stats.poisson.cdf(y, 3.5)
+    np.testing.assert_allclose(built_in("poisson").cdf(y, eta), expected, rtol=1e-12)
+    np.testing.assert_allclose(built_in("negbin").cdf(y, eta, -30.0), expected, rtol=1e-9)
 
 
 @each_family

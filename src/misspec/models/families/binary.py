@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.special import betaincc, expit, ndtr
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -71,6 +71,11 @@ def binomial_derivatives(y: Array, eta: Array, trials: Array) -> Iterator[Partia
     yield {(0, 0, 0): second * (miss - hit)}
 
 
+def _binomial_cdf(y: Array, eta: Array, trials: Array) -> Array:
+    hits = np.floor(y)
+    return np.select([hits < 0, hits < trials], [0.0, betaincc(hits + 1, trials - hits, expit(eta))], 1.0)
+
+
 def _binomial_moments(eta: Array, trials: Array | float = 1.0) -> NullMoments:
     hit, miss = 1 / (1 + np.exp(-eta)), 1 / (1 + np.exp(eta))
     variance, skew = trials * hit * miss, miss - hit
@@ -112,6 +117,7 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
         response="binary",
         simulate=lambda rng, eta: rng.random(eta.shape) < chance(eta),
         mean=chance,
+        cdf=lambda y, eta: np.select([y < 0, y < 1], [0.0, 1 - chance(eta)], 1.0),
         guess=lambda y: [failure + (success - failure) * y],
         discrete=True,
         traits=Traits(summary=f"The {name} of the chance of the event is eta", faults=faults, **traits),
@@ -139,7 +145,7 @@ def binomial(trials: Any = None) -> Family:
     fixed: dict[str, Any] = {"trials": np.float64(trials)}
     functions: dict[str, Any] = {
         name: functools.partial(getattr(BINOMIAL, name), **fixed)
-        for name in ("logpdf", "simulate", "mean", "guess", "valid")
+        for name in ("logpdf", "simulate", "mean", "cdf", "guess", "valid")
     }
     traits = replace(
         BINOMIAL.traits,
@@ -155,6 +161,7 @@ BINOMIAL = Family(
     columns=("trials",),
     simulate=_simulate_binomial,
     mean=lambda eta, trials: trials * expit(eta),
+    cdf=_binomial_cdf,
     guess=_guess_log_odds,
     valid=lambda y, trials: is_count(y) & (y <= trials),
     support="a whole number of successes, from 0 to the number of trials",

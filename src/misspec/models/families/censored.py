@@ -10,7 +10,7 @@ from scipy.special import gamma, ndtr
 
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, TINY
+from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, TINY, gaussian_cdf
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
@@ -68,6 +68,9 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
             _overshoot(low, mean, sigma) - _overshoot(high, mean, sigma)
         )
 
+    def cdf(y: Array, mean: Array, log_sigma: Array) -> Array:
+        return np.select([y < low, y < high], [0.0, gaussian_cdf(y, mean, log_sigma)], 1.0)
+
     limits = {side: at for side, at in (("left", low), ("right", high)) if math.isfinite(at)}
     places = " and ".join(f"{side} at {at:.15g}" for side, at in limits.items()) or "nowhere"
     return Family(
@@ -76,6 +79,7 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
         auxiliary=GAUSSIAN.auxiliary,
         simulate=simulate,
         mean=expected,
+        cdf=cdf,
         guess=GAUSSIAN.guess,
         guess_auxiliary=GAUSSIAN.guess_auxiliary,
         censoring=censoring,
@@ -104,6 +108,11 @@ def weibull_logpdf(y: Array, eta: Any, log_shape: Any, event: Any = 1.0) -> Any:
     return censored(1 - event, log_y - eta, log_shape, lambda z: z - exp(z) - log_y, lambda z: -exp(z))
 
 
+def _weibull_cdf(y: Array, eta: Array, log_shape: Array, event: Any = None) -> Array:
+    """Of the time to failure, before any censoring."""
+    return -np.expm1(-((np.maximum(y, 0) * np.exp(-eta)) ** np.exp(log_shape)))
+
+
 def _simulate_weibull(rng: np.random.Generator, eta: Array, log_shape: Array, event: Any = None) -> Array:
     """Times to failure, before any censoring."""
     return np.maximum(np.exp(eta) * rng.weibull(np.exp(log_shape)), TINY)
@@ -126,6 +135,7 @@ def weibull(event: str | None = None) -> Family:
         columns=() if event is None else ("event",),
         simulate=_simulate_weibull,
         mean=lambda eta, log_shape, event=None: np.exp(eta) * gamma(1 + np.exp(-log_shape)),
+        cdf=_weibull_cdf,
         guess=lambda y, event=None: [np.log(y) + 0.4 * np.log(y).std()],
         guess_auxiliary=_guess_log_shape,
         censoring=None if event is None else lambda y, event: 1 - event,

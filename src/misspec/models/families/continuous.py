@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import betainc, expit, gammainc, logit, ndtr
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -75,15 +75,30 @@ def beta_logpdf(y: Array, eta: Any, log_precision: Any) -> Any:
     return side(-log1p_exp(-eta), log_y) + side(-log1p_exp(eta), log_rest) + constant - (log_y + log_rest)
 
 
+def gaussian_cdf(y: Array, mean: Array, log_sigma: Array) -> Array:
+    return ndtr((y - mean) * np.exp(-log_sigma))
+
+
+def _gamma_cdf(y: Array, eta: Array, log_shape: Array) -> Array:
+    return gammainc(np.exp(log_shape), np.maximum(y, 0) * np.exp(log_shape - eta))
+
+
+def _beta_cdf(y: Array, eta: Array, log_precision: Array) -> Array:
+    return betainc(*_beta_shapes(eta, log_precision), np.clip(y, 0, 1))
+
+
+def _beta_shapes(eta: Array, log_precision: Array) -> tuple[Array, Array]:
+    precision = np.exp(log_precision)
+    return np.maximum(expit(eta) * precision, TINY), np.maximum(expit(-eta) * precision, TINY)
+
+
 def _simulate_gamma(rng: np.random.Generator, eta: Array, log_shape: Array) -> Array:
     return np.maximum(rng.gamma(np.exp(log_shape), np.exp(eta - log_shape)), TINY)
 
 
 def _simulate_beta(rng: np.random.Generator, eta: Array, log_precision: Array) -> Array:
     """Draws that would round to 0 or 1 are kept just inside."""
-    precision = np.exp(log_precision)
-    first, second = (np.maximum(expit(side * eta) * precision, TINY) for side in (1, -1))
-    return np.clip(rng.beta(first, second), TINY, np.nextafter(1, 0))
+    return np.clip(rng.beta(*_beta_shapes(eta, log_precision)), TINY, np.nextafter(1, 0))
 
 
 def _guess_log_precision(y: Array, eta: Array) -> list[float]:
@@ -97,6 +112,7 @@ GAUSSIAN = Family(
     auxiliary=("log_sigma",),
     simulate=lambda rng, mean, log_sigma: mean + np.exp(log_sigma) * rng.standard_normal(mean.shape),
     mean=lambda mean, log_sigma: mean,
+    cdf=gaussian_cdf,
     guess=lambda y: [y],
     guess_auxiliary=lambda y, mean: [0.5 * np.log(np.mean((y - mean) ** 2) or 1.0)],
     traits=Traits(
@@ -115,6 +131,7 @@ GAMMA = Family(
     auxiliary=("log_shape",),
     simulate=_simulate_gamma,
     mean=lambda eta, log_shape: np.exp(eta),
+    cdf=_gamma_cdf,
     guess=lambda y: [np.log(y) + min(np.var(np.log(y)) / 4, np.log(y.mean()) - np.log(y).mean())],
     guess_auxiliary=lambda y, eta: [-np.log(2 * np.mean(exp_remainder(np.log(y) - eta)) or 1.0)],
     valid=lambda y: y > 0,
@@ -128,6 +145,7 @@ BETA = Family(
     auxiliary=("log_precision",),
     simulate=_simulate_beta,
     mean=lambda eta, log_precision: expit(eta),
+    cdf=_beta_cdf,
     guess=lambda y: [logit(y + 0.1 * (y.mean() - y))],
     guess_auxiliary=_guess_log_precision,
     valid=lambda y: (y > 0) & (y < 1),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import betaincc, expit, gammaln, pdtr
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -105,6 +105,15 @@ def by_count(function: Callable[..., Any], y: Array, *shared: Any) -> Any:
     return table.mapped(lambda values: values.take(places)) if isinstance(table, Jet) else table.take(places)
 
 
+def _poisson_cdf(y: Array, eta: Array) -> Array:
+    return np.where(y < 0, 0.0, pdtr(y, np.exp(eta)))
+
+
+def _negbin_cdf(y: Array, eta: Array, log_alpha: Array) -> Array:
+    """As an upper tail, it keeps its digits while alpha goes to 0."""
+    return np.where(y < 0, 0.0, betaincc(np.floor(y) + 1, np.exp(-log_alpha), expit(eta + log_alpha)))
+
+
 def _guess_log_mean(y: Array) -> list[Array]:
     return [np.log((y + (y.mean() or 1.0)) / 2)]
 
@@ -144,6 +153,7 @@ POISSON = Family(
     poisson_logpdf,
     simulate=lambda rng, eta: draw_poisson(rng, np.exp(eta)),
     mean=np.exp,
+    cdf=_poisson_cdf,
     guess=_guess_log_mean,
     valid=lambda y: y >= 0,
     support="zero or more",
@@ -162,6 +172,7 @@ NEGBIN = Family(
     auxiliary=("log_alpha",),
     simulate=simulate_negbin,
     mean=lambda eta, log_alpha: np.exp(eta),
+    cdf=_negbin_cdf,
     guess=_guess_log_mean,
     guess_auxiliary=_guess_log_alpha,
     valid=is_count,

@@ -88,6 +88,8 @@ class Family:
         `simulate(rng, *predictors)` draws a response for each entry.
     mean
         `mean(*predictors)` is the expected response.
+    cdf
+        `cdf(y, *predictors)` is the chance of a response of at most y.
     guess
         `guess(y)` lists a rough value of each linear predictor in each row. Regressing it gives the start.
     guess_auxiliary
@@ -121,6 +123,7 @@ class Family:
     response: Literal["numbers", "binary", "nominal", "ordinal"] = "numbers"
     simulate: Callable[..., Array] | None = None
     mean: Callable[..., Array] | None = None
+    cdf: Callable[..., Array] | None = None
     guess: Callable[..., Sequence[Array]] | None = None
     guess_auxiliary: Callable[..., Sequence[float]] | None = None
     valid: Callable[..., Array] | None = None
@@ -194,6 +197,7 @@ class Family:
         expected = {
             "simulate": ["rng", *linear, *self.auxiliary],
             "mean": [*linear, *self.auxiliary],
+            "cdf": ["y", *linear, *self.auxiliary],
             "guess_auxiliary": ["y", *linear],
             **{role: ["y"] for role in ("guess", "valid", "censoring")},
         }

@@ -75,6 +75,7 @@ def multinomial(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
         response="nominal",
         simulate=functools.partial(_draw_level, multinomial_probabilities),
         mean=multinomial_probabilities,
+        cdf=functools.partial(_level_cdf, multinomial_probabilities),
         guess=guess,
         discrete=True,
         support=f"one of up to {MOST_NOMINAL_LEVELS} levels",
@@ -102,6 +103,7 @@ def ordered_logit(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
         response="ordinal",
         simulate=functools.partial(_draw_level, ordered_probabilities),
         mean=ordered_probabilities,
+        cdf=functools.partial(_level_cdf, ordered_probabilities),
         guess=lambda y: [np.full(len(y), -cuts(y)[0])],
         guess_auxiliary=lambda y, eta: list(cuts(y)[1:] - cuts(y)[0]),
         discrete=True,
@@ -120,6 +122,12 @@ def ordered_logit(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
 def _shares(y: Array, count: int) -> Array:
     """Never zero, as a rare level can be absent from the rows that give the start."""
     return (np.bincount(y.astype(np.intp), minlength=count) + 0.5) / (len(y) + 0.5 * count)
+
+
+def _level_cdf(probabilities: Callable[..., Array], y: Array, *predictors: Array) -> Array:
+    """The levels count from 0, in their order."""
+    each = probabilities(*predictors)
+    return np.vecdot(each, np.arange(each.shape[-1]) <= np.expand_dims(y, -1))
 
 
 def _draw_level(probabilities: Callable[..., Array], rng: np.random.Generator, *predictors: Array) -> Array:

@@ -34,11 +34,16 @@ def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
         assert count.simulate
         return count.simulate(rng, eta, *auxiliary) * (rng.random(eta.shape) >= expit(zero))
 
+    def cdf(y: Array, eta: Array, zero: Array, *auxiliary: Array) -> Array:
+        assert count.cdf
+        return expit(zero) * (y >= 0) + expit(-zero) * count.cdf(y, eta, *auxiliary)
+
     return replace(
         _two_part(name, count, lambda y: np.full(len(y), logit(np.clip(0.6 * np.mean(y == 0), 0.05, 0.9)))),
         logpdf=logpdf,
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: np.exp(eta) * expit(-zero),
+        cdf=cdf,
         traits=Traits(
             summary=f"A {count.name} count, or else an excess zero",
             note=f"The {PREFIX} terms are the log-odds of an excess zero.",
@@ -73,11 +78,17 @@ def hurdle(
     def simulate(rng: np.random.Generator, eta: Array, zero: Array, *auxiliary: Array) -> Array:
         return simulate_positive(rng, eta, *auxiliary) * (rng.random(eta.shape) < chance(zero))
 
+    def cdf(y: Array, eta: Array, zero: Array, *auxiliary: Array) -> Array:
+        assert count.cdf
+        beyond = (1 - count.cdf(y, eta, *auxiliary)) / np.exp(log_positive(eta, *auxiliary))
+        return np.select([y < 0, y < 1], [0.0, 1 - chance(zero)], 1 - chance(zero) * beyond)
+
     return replace(
         _two_part(name, count, lambda y: guess(np.sign(y))[0]),
         logpdf=logpdf,
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: chance(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
+        cdf=cdf,
         traits=Traits(
             summary=f"Zero, or else a {count.name} count without its zeros",
             note=f"The {PREFIX} terms are the {scale} of a count above zero.",

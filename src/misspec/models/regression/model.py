@@ -173,6 +173,7 @@ class Regression(Model):
         for function, arguments in (
             (family.simulate, [np.random.default_rng(0), *np.broadcast_arrays(*predictors)]),
             (family.mean, predictors),
+            (family.cdf, [block.column("y"), *predictors]),
             (family.censoring, [block.column("y")]),
         ):
             if isinstance(function, Frozen):
