@@ -31,8 +31,12 @@ def gram(vectors: Array, weights: Array | None = None) -> Array:
     return scaled @ vectors.swapaxes(-1, -2)
 
 
-def column_sums(design: Stored, values: Array) -> Array:
-    """sum(v x) for values of shape (R, n)."""
+def column_sums(design: Stored, values: Array, weights: Array | None = None) -> Array:
+    """sum(w v x) for values of shape (R, n) or (1, n), and weights of shape (R, n) or (n,)."""
+    if weights is not None:
+        if isinstance(design, np.ndarray) and len(values) == 1 and design.size < weights.size:
+            return _long_product(weights, design * values)  # so that nothing is as large as the weights
+        values = values * weights
     return design.sums(values) if isinstance(design, Coded) else _long_product(values, design)
 
 

@@ -13,8 +13,8 @@ from misspec.core.poisson_weights import poisson_resampled, poisson_runs
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
 
-BATCH_BYTES = 30_000_000
-"""More than a batch's temporary arrays take, and under the 32 MB up to which glibc learns to reuse memory."""
+PICKS_AT_ONCE = 2**14
+"""So few rows are drawn at a time that they stay in the cache, and their memory is used again."""
 
 
 def seed_sequence(rng: Seed) -> np.random.SeedSequence:
@@ -41,9 +41,6 @@ def over_batches[Outcome](
     Each batch has its own generator, so the draws do not depend on the number of threads or workers.
     The work runs on `executor`, or else on that of the `sample` that the function draws from.
     """
-    # Until one array this large has been freed, glibc gives each batch's temporaries back to the system and
-    # faults them in again, which adds a quarter or more to the time. This one's pages are never touched.
-    np.empty(BATCH_BYTES, dtype=np.uint8)
     count = -(-total // most)
     sizes = [total // count + (i < total % count) for i in range(count)]
 
@@ -103,23 +100,27 @@ def block_resampled(sample: Sample, length: int, rng: np.random.Generator, size:
 
     def draw(block: Block) -> Block:
         n = len(block)
-        starts = rng.integers(n, size=(size, -(-n // length), 1))
-        return replace(block, counts=_tally(((starts + np.arange(length)) % n).reshape(size, -1)[:, :n]))
+
+        def pick(lines: int) -> Array:
+            starts = rng.integers(n, size=(lines, -(-n // length), 1))
+            return ((starts + np.arange(length)) % n).reshape(lines, -1)[:, :n]
+
+        return replace(block, counts=_tally(pick, size, n))
 
     return sample.redrawn(draw)
 
 
 def _draw_counts(rng: np.random.Generator, size: int, n: int) -> Array:
-    return _tally(rng.integers(n, size=(size, n)))
+    return _tally(lambda lines: rng.integers(n, size=(lines, n)), size, n)
 
 
-def _tally(picks: Array) -> Array:
-    """How often each row occurs in each line of `picks`."""
-    size, n = picks.shape
+def _tally(pick: Callable[[int], Array], size: int, n: int) -> Array:
+    """How often each of n rows occurs in each of `size` resamples. `pick(lines)` draws so many of those."""
     counts = np.empty((size, n))
-    group = max(2**15 // n, 1)  # as many lines as keep the tally in the cache
+    group = max(PICKS_AT_ONCE // n, 1)
     for start in range(0, size, group):
-        lines = picks[start : start + group]
-        lines += n * np.arange(len(lines))[:, None]
-        counts[start : start + group] = np.bincount(lines.ravel(), minlength=lines.size).reshape(lines.shape)
+        lines = counts[start : start + group]
+        picks = pick(len(lines))
+        picks += n * np.arange(len(lines))[:, None]
+        lines[:] = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
     return counts

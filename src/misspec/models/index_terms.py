@@ -45,7 +45,7 @@ class IndexTerms(Designs, Terms):
         return self._spread(self.slopes)
 
     def gradient(self, weights: Array | None = None) -> Array:
-        sums = [column_sums(x, weighted(s, weights)) for s, x in zip(self.slopes, self.stored, strict=True)]
+        sums = [column_sums(x, s, weights) for s, x in zip(self.slopes, self.stored, strict=True)]
         return sums[0] if len(sums) == 1 else np.concatenate(sums, axis=-1)
 
     def outer(self, weights: Array | None = None) -> Array:

@@ -1,7 +1,8 @@
 """A family with its designs: the model behind every formula."""
 
 import functools
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +30,10 @@ RESPONSES_PER_BATCH = 2**16
 """Rows times data sets in a block that is refitted."""
 DERIVATIVES_PER_BLOCK = 2**21
 """The same, times the derivatives that each of those holds."""
+BLOCKS_PER_BATCH = 8
+"""For each predictor. A block's arrays are then small beside the draws, and their memory is reused."""
+FEWEST_RESPONSES = 2**14
+"""With fewer in a block, Python's own work would outweigh the arithmetic."""
 START_ROWS = 5000
 """The start comes from about this many rows, and 50 more for each parameter."""
 VANISHED_PREDICTOR = -12.0
@@ -51,6 +56,8 @@ class Regression(Model):
     encoder: Encoder
     is_quasi: bool = False
     """Whether the responses are outside the family's distribution, as a Poisson's fractions are."""
+    n_rows: int = sys.maxsize
+    """The size of the sample, if it is known, which decides the size of a batch's blocks."""
 
     @property
     def description(self) -> str:
@@ -121,6 +128,9 @@ class Regression(Model):
         """Each pair of linear predictors has a derivative in every cell, and so has each triple."""
         cells = max(DERIVATIVES_PER_BLOCK // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
         most = rows_per_block(self.encoder, len(self.names))
+        if batch > 1:
+            share = self.n_rows // (BLOCKS_PER_BATCH * (len(self.slices) + len(self.family.auxiliary)))
+            most = min(most, max(share + 1, FEWEST_RESPONSES // batch))
         return min(most, max(RESPONSES_PER_BATCH // batch, 256), max(cells // batch, 16))
 
     def stored(self, block: Block) -> list[Stored]:
@@ -134,7 +144,10 @@ class Regression(Model):
 
     def predictors(self, theta: Array, block: Block) -> list[Array]:
         """The linear predictors, shape (R, n), and then the auxiliary parameters, shape (R, 1)."""
-        linear = [theta[:, place] @ x for place, x in zip(self.slices, self.stored(block), strict=True)]
+        return self._predictors(theta, block, self.stored(block))
+
+    def _predictors(self, theta: Array, block: Block, designs: Sequence[Stored]) -> list[Array]:
+        linear = [theta[:, place] @ x for place, x in zip(self.slices, designs, strict=False)]
         if "offset" in block.columns:
             linear[0] += block.columns["offset"]
         return [*linear, *theta.T[self.slices[-1].stop :, :, None]]
@@ -143,13 +156,13 @@ class Regression(Model):
         return {name: block.column(name) for name in self.family.columns}
 
     def _all_designs(self, block: Block) -> list[Stored]:
-        return self.stored(block) + [np.ones((1, len(block)))] * len(self.family.auxiliary)
+        designs, n_auxiliary = self.stored(block), len(self.family.auxiliary)
+        return designs + [np.ones((1, len(block)))] * n_auxiliary if n_auxiliary else designs
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> IndexTerms:
         designs = self._all_designs(block)
-        return self.family.terms(
-            designs, block.column("y"), self.predictors(theta, block), self.extras(block), order
-        )
+        predictors = self._predictors(theta, block, designs)
+        return self.family.terms(designs, block.column("y"), predictors, self.extras(block), order)
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         assert self.family.simulate is not None

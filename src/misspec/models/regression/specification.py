@@ -108,7 +108,7 @@ class FormulaModel:
             notes.append(
                 "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
             )
-        model = Regression(family, encoder, is_quasi)
+        model = Regression(family, encoder, is_quasi, sample.n_rows)
         return Bound(
             model, sample, (*rows.notes, *notes, *_how_columns_were_read(family, encoder, rows)), rows.groups
         )
