@@ -15,6 +15,7 @@ lazy from misspec.models.families.family import find_family
 
 # Exit statuses, as the manual lists them.
 BAD_COMMAND, TOO_LARGE, PIPE_CLOSED = 2, 6, 141
+# That of each kind of error.
 STATUS = {
     errors.SpecificationError: BAD_COMMAND,
     errors.DataError: 3,
@@ -38,7 +39,7 @@ COMMAND_WORDS = {
     "ms.check": "misspec check without --test",
 }
 
-# What `misspec --help` says, and `misspec check --help`, which is known here before that command is loaded.
+# What `misspec --help` says.
 HELP = """Correct inference from a wrong probability model.
 
 For example:
@@ -49,6 +50,7 @@ For example:
 
 `misspec COMMAND --help` lists a command's options.
 """
+# And `misspec check --help`, which is known here before that command is loaded.
 CHECK_HELP = """Test whether a model is misspecified, and say where.
 
 For example:

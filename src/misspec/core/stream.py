@@ -83,6 +83,8 @@ class Stream:
     ) -> Any:
         """Add up `function` over the blocks, in order. `lighten` is as in `run_tasks`."""
         of_task = functools.partial(_total, self.in_blocks_of(block_rows).steps, function)
+        if self.kept is not None and len(self.kept) <= block_rows:
+            return of_task([self.kept])
         if self.kept is not None:
             return add_up(run_tasks(of_task, *_shared_out(self.kept, block_rows, workers), lighten))
         tasks = list(itertools.starmap(self.locate, itertools.pairwise(self.cuts)))
@@ -130,8 +132,7 @@ def _total[Sum](steps: Sequence[Step], function: Callable[[Any], Sum], task: Any
 def _shared_out(kept: Block, block_rows: int, workers: Workers) -> tuple[list[list[Block]], Any]:
     """The tasks of a pass over a kept part, and the executor to run them on."""
     blocks = kept.split(block_rows)
-    executor = workers.current() if len(blocks) > 1 else None
-    if executor is not None:
+    if (executor := workers.current()) is not None:
         each = -(-len(blocks) // (2 * capacity(executor)))
     else:
         each = FEW_BLOCKS if len(blocks) <= FEW_BLOCKS and block_rows >= LONG_BLOCK else BLOCKS_PER_TASK

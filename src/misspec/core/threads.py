@@ -54,8 +54,7 @@ def threads(count: int) -> Iterator[None]:
 
 def thread_count() -> int:
     """The threads that work started here may use."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return _requested.get() or allowed or 1
+    return _requested.get() or os.process_cpu_count() or 1
 
 
 def in_parallel[Task, Outcome](

@@ -19,6 +19,22 @@ VANISHED_LOGLIK = 1e-4
 """Rows' log-likelihoods this small beside the search's unit need a smaller unit."""
 FINEST_LOGLIK_UNIT = 1e-12
 """The finest unit beside the typical one. Any finer, and its negligible changes are lost in rounding."""
+LEAST_LOGLIK_UNIT = 1e-200
+"""Keeps the unit above zero where every log-likelihood is zero."""
+PILOT_DECREMENT = 1e-7
+"""The decrement per row at which to stop on a subsample, or from one of several starts."""
+BFGS_START_DECREMENT = 1e-3
+"""The decrement per row from which gradients alone close in."""
+SHORTEST_STEP = 1e-40
+"""A search that has cut Newton's step to this share is stuck."""
+LOGLIK_SUM_ROUNDING = 1e-13
+"""A step may fall short of its gain by this share of the summed sizes of the log-likelihoods."""
+USER_LOGLIK_ERROR = 1e-3
+"""The same, where the derivatives at the step's end are as foreseen."""
+SAFE_PIVOT = 1e-7
+"""The least pivot, of a Hessian scaled to unit diagonal, that needs no eigenvalues."""
+SADDLE_EIGENVALUE = 1e-6
+"""An eigenvalue of that Hessian this far below zero marks a saddle."""
 REFIT_PRECISION = 1e-5
 """How close to its maximum each refit gets, in standard errors."""
 LEAST_REFIT_CURVATURE = 1e-7
@@ -36,6 +52,20 @@ SAME_LOGLIK = 1e-6
 
 FLAT_EIGENVALUE = 1e-13
 """The least eigenvalue of a matrix, scaled to unit diagonal, that is more than rounding."""
+WEAK_EIGENVALUE = 1e-10
+"""Where a search has found no maximum, the directions with a smaller one are suspects."""
+DRIFT_ROUNDING = 1e-14
+"""The rounding of log-likelihoods along a drift, as a share of their summed sizes."""
+ONWARD_LOSS = 1e-4
+"""How many units a drift may lose by going on, and what share of its gain a row may."""
+LEAST_ROW_GAIN = 1e-5
+"""A row that has gained fewer of the finest units is not helped by a drift."""
+PERFECT_ROW = 1e-3
+"""A row whose log-likelihood is more units below zero is not predicted perfectly."""
+LEAST_INVOLVEMENT = 1e-3
+"""A cell that moves by less than this share of the most is not to blame for a flat direction."""
+LEAST_TERM_WEIGHT = 1e-4
+"""Nor is a sequence model's term with a smaller weight in it."""
 VANISHING_SCORE = 1e-9
 """Scores this small in some direction, beside the curvature there, call for a closer look."""
 CURVATURE_STEP = 0.01
@@ -47,6 +77,12 @@ NO_STEP_VARIANCE = 1e-13
 
 # Designs.
 
+VALUE_ROUNDING = 1e-15
+"""The relative error that a few steps of arithmetic leave in a value."""
+EXACT_SLOPE = 1e-14
+"""A difference of the mean with a smaller relative error cannot be bettered."""
+USABLE_SLOPE = 1e-6
+"""One with a larger error is used only if no step does better."""
 SAME_LEVEL = 2e-15
 """A number this close, in proportion, to a decimal of 12 digits is that level, as 0.1 * 3 is 0.3."""
 LEAST_JUMP = 1e-9

@@ -12,7 +12,17 @@ from misspec.core.matrices import is_definite, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
-from misspec.core.tolerances import CURVATURE_STEP, EXACT_FIT, VANISHING_SCORE
+from misspec.core.tolerances import (
+    CURVATURE_STEP,
+    DRIFT_ROUNDING,
+    EXACT_FIT,
+    LEAST_ROW_GAIN,
+    ONWARD_LOSS,
+    PERFECT_ROW,
+    SAME_LOGLIK,
+    VANISHING_SCORE,
+    WEAK_EIGENVALUE,
+)
 from misspec.errors import (
     ConvergenceError,
     EstimationError,
@@ -125,7 +135,7 @@ class _Surface:
 
     def flat_directions(self) -> Array:
         values, vectors = np.linalg.eigh(np.nan_to_num(self.hessian * self.scale * self.scale[:, None]))
-        return vectors[:, values < 1e-10] * self.scale[:, None]
+        return vectors[:, values < WEAK_EIGENVALUE] * self.scale[:, None]
 
     def irregular_directions(self) -> Array:
         """Directions in which no row has a score, and the surface is not the bowl that the Hessian says.
@@ -169,16 +179,18 @@ class _Surface:
     def is_drift(self, direction: Array) -> bool:
         """Going on costs nothing, while going back does."""
         onward, back = self._after(total_loglik, np.outer([0.25, -1], direction)) - self.sums.loglik[0]
-        rounding = 1e-14 * self.sums.magnitude[0]
-        return bool(onward > -1e-4 * self.unit - rounding and not back > -1e-6 * self.finest_unit - rounding)
+        rounding = DRIFT_ROUNDING * self.sums.magnitude[0]
+        is_onward_free = onward > -ONWARD_LOSS * self.unit - rounding
+        is_back_free = back > -SAME_LOGLIK * self.finest_unit - rounding
+        return bool(is_onward_free and not is_back_free)
 
     def rows_gaining(self, direction: Array) -> Array:
         """The rows whose fit the drift has made perfect."""
-        least = 1e-5 * self.finest_unit
+        least = LEAST_ROW_GAIN * self.finest_unit
 
         def gaining(terms: Terms, block: Block) -> list[Array]:
             now, onward, back = terms.loglik * block.row_weights
-            slack = least + np.fmin(1e-4 * (now - back), 1e-3 * self.unit)
+            slack = least + np.fmin(ONWARD_LOSS * (now - back), PERFECT_ROW * self.unit)
             return [block.rows[(now - back > least) & (np.abs(onward - now) < slack) & (now > -slack)]]
 
         theta = self.coordinates.to_theta(self.point + np.outer([0, 0.25, -1], direction))

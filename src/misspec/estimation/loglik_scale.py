@@ -13,7 +13,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.tolerances import FINEST_LOGLIK_UNIT
+from misspec.core.tolerances import FINEST_LOGLIK_UNIT, LEAST_LOGLIK_UNIT
 
 ORDINARY = 10.0
 """Rows whose log-likelihoods average within this factor of 1 in size have a unit of 1."""
@@ -30,7 +30,7 @@ class LoglikUnits:
         Separation takes every log-likelihood to 0, so a unit below 1 has to be there from the start.
         """
         now, first = magnitude / self.sample.n_rows, first_magnitude / self.sample.n_rows
-        return np.maximum(now / ORDINARY, np.clip(first * ORDINARY, 1e-200, 1.0))
+        return np.maximum(now / ORDINARY, np.minimum(first * ORDINARY + LEAST_LOGLIK_UNIT, 1.0))
 
     def finest(self, typical: Array) -> Array:
         """The unit of the rows that count for least, which may be all that some parameter rests on."""

@@ -14,7 +14,7 @@ from misspec.core.progress import progress
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.threads import in_parallel
-from misspec.core.tolerances import SAME_LOGLIK, SAME_MAXIMUM
+from misspec.core.tolerances import RECOMPUTED_ROUNDING, SAME_LOGLIK, SAME_MAXIMUM
 from misspec.errors import EstimationError, LimitError, SpecificationError, listing, suggestion
 from misspec.estimation.bounds import coordinates_of, inside_bounds, is_bounded
 from misspec.estimation.estimate import Estimate, estimate
@@ -148,7 +148,7 @@ def _is_same(one: Estimate, other: Estimate) -> bool:
 
 
 def _is_level(loglik: float, top: Estimate) -> bool:
-    return abs(loglik - top.loglik) < SAME_LOGLIK * top.row_unit + 1e-12 * abs(top.loglik)
+    return abs(loglik - top.loglik) < SAME_LOGLIK * top.row_unit + RECOMPUTED_ROUNDING * abs(top.loglik)
 
 
 def _table(model: Model, maxima: list[tuple[Estimate, int]]) -> pd.DataFrame:

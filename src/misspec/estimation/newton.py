@@ -20,10 +20,15 @@ from misspec.core.sample import Sample
 from misspec.core.tolerances import (
     FINAL_DECREMENT,
     FLAT_EIGENVALUE,
+    LOGLIK_SUM_ROUNDING,
     NEGLIGIBLE_DECREMENT,
     NOISE_DECREMENT,
+    SADDLE_EIGENVALUE,
+    SAFE_PIVOT,
     SETTLED_LOG_DETERMINANT,
+    SHORTEST_STEP,
     TRUSTED_DECREMENT,
+    USER_LOGLIK_ERROR,
     VANISHED_LOGLIK,
 )
 from misspec.estimation.bounds import Coordinates, coordinates_of
@@ -124,6 +129,7 @@ class _Search:
         self.point = coordinates.from_theta(start).copy()
         self.sums = loglik_sums(model, sample, start, members)
         self.first_magnitude = self.sums.magnitude.copy()
+        self.unit = self.units.typical(self.sums.magnitude, self.first_magnitude)
         self.step = np.zeros_like(self.point)
         self.length = np.ones(len(start))
         self.decrement = np.full(len(start), np.inf)
@@ -132,10 +138,6 @@ class _Search:
         self.has_moved = np.zeros(len(start), dtype=bool)
         self.status = np.where(_finite(self.sums), Status.SEARCHING, Status.NON_FINITE)
         self._choose_step(np.flatnonzero(self.status == Status.SEARCHING))
-
-    @property
-    def unit(self) -> Array:
-        return self.units.typical(self.sums.magnitude, self.first_magnitude)
 
     def advance(self, active: Array) -> None:
         length = self.length[active]
@@ -152,12 +154,13 @@ class _Search:
             failed = active[~accepted]
             vertex = np.nan_to_num(0.5 * expected / (expected - gain), nan=0.0)
             self.length[failed] *= np.clip(vertex[~accepted], 0.1, 0.5)
-            unmoved = (trial == self.point[active]).all(axis=1) | (length < 1e-40)
+            unmoved = (trial == self.point[active]).all(axis=1) | (length < SHORTEST_STEP)
             self.status[active[~accepted & unmoved]] = Status.STUCK
         moved = active[accepted]
         self.point[moved], self.has_moved[moved] = trial[accepted], True
         for kept, new in zip(self.sums, sums, strict=True):
             kept[moved] = new[accepted]
+        self.unit = self.units.typical(self.sums.magnitude, self.first_magnitude)
         self._choose_step(moved)
 
     def _rises_by_derivatives(self, active: Array, trial: Array, sums: Sums) -> Array:
@@ -170,17 +173,19 @@ class _Search:
 
         shortfall = 0.2 * length * decrement - (sums.loglik - self.sums.loglik[active])
         magnitude, trusted = self.sums.magnitude[active], TRUSTED_DECREMENT * self.unit[active]
-        is_close = shortfall <= 1e-13 * magnitude + trusted * (decrement < trusted)
+        is_close = shortfall <= LOGLIK_SUM_ROUNDING * magnitude + trusted * (decrement < trusted)
         has_overshot = (slope < -0.6) & ~is_bowl
         # A user's log-density may lose many digits to cancellation, and its derivatives far fewer.
-        is_as_foreseen = is_bowl & (np.abs(slope - (1 - length)) < 0.01) & (shortfall < 1e-3 * magnitude)
+        is_as_foreseen = (
+            is_bowl & (np.abs(slope - (1 - length)) < 0.01) & (shortfall < USER_LOGLIK_ERROR * magnitude)
+        )
         return (is_close & ~has_overshot) | is_as_foreseen
 
     def _choose_step(self, which: Array) -> None:
         """Choose the next step from newly accepted points, or stop there."""
-        point = self.point[which]
+        point, unit = self.point[which], self.unit[which]
         gradient, hessian = self.coordinates.derivatives(point, Sums(*(value[which] for value in self.sums)))
-        step, curvature, log_determinant = _newton_step(gradient, hessian, self.unit[which])
+        step, curvature, log_determinant = _newton_step(gradient, hessian, unit)
         decrement = np.vecdot(step, gradient)
         ratio = decrement / self.decrement[which]
         steady = (ratio > 0.1) & (ratio < 0.95) & (np.vecdot(step, self.step[which]) > 0)
@@ -192,9 +197,11 @@ class _Search:
         limits = self.coordinates.step_limits
         self.length[which] = 1.0 if limits is None else np.minimum((limits / np.abs(step)).min(axis=1), 1.0)
 
-        unit = self.unit[which]
+        enough = self.tolerance * self.sample.n_rows
+        if ((decrement > max(enough, TRUSTED_DECREMENT) * unit) & (ratio < 0.95)).all():
+            return  # all are far from any stop
         negligible = decrement < NEGLIGIBLE_DECREMENT * unit
-        within_tolerance = (decrement < self.tolerance * self.sample.n_rows * unit) & ~steady
+        within_tolerance = (decrement < enough * unit) & ~steady
         is_unmoved = decrement <= np.vecdot(np.spacing(point) ** 2, hessian.diagonal(axis1=1, axis2=2))
         at_rounding = (negligible | is_unmoved) & ~(ratio < 0.95)
         finished = (within_tolerance | at_rounding) & ~(unsettled & (self.tolerance <= FINAL_DECREMENT))
@@ -222,7 +229,7 @@ def _newton_step(gradient: Array, hessian: Array, unit: Array) -> _Step:
     log_diagonal = -2 * np.log(scale).sum(axis=1)
     try:
         pivots = np.linalg.cholesky(scaled).diagonal(axis1=1, axis2=2) ** 2
-        if (pivots > 1e-7).all():
+        if (pivots > SAFE_PIVOT).all():
             move = np.linalg.solve(scaled, pull)[..., 0] * scale
             return _Step(move, pivots.min(axis=1, initial=1.0), log_diagonal + np.log(pivots).sum(axis=1))
     except np.linalg.LinAlgError:
@@ -230,7 +237,7 @@ def _newton_step(gradient: Array, hessian: Array, unit: Array) -> _Step:
     values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1e100, 1e100))
     along, sizes = (vectors.mT @ pull)[..., 0], np.maximum(np.abs(values), FLAT_EIGENVALUE)
     moves = along / sizes
-    at_saddle = (values[:, 0] < -1e-6) & (np.vecdot(moves, along) < NEGLIGIBLE_DECREMENT * unit)
+    at_saddle = (values[:, 0] < -SADDLE_EIGENVALUE) & (np.vecdot(moves, along) < NEGLIGIBLE_DECREMENT * unit)
     moves[at_saddle, 0] = np.copysign(0.1 * np.sqrt(unit[at_saddle]), along[at_saddle, 0])
     move = (vectors @ moves[..., None])[..., 0] * scale
     return _Step(move, values[:, 0], log_diagonal + np.log(sizes).sum(axis=1))

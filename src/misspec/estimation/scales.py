@@ -21,9 +21,8 @@ def scale_parameters(model: Model, sample: Sample, theta: Array, hessian: Array)
     scale = unit_scale(hessian)
     coupling = np.abs(hessian * np.outer(scale, scale))
     np.fill_diagonal(coupling, 0.0)
-    candidates = np.flatnonzero(
-        coupling.max(axis=0, initial=0.0) < PROPORTIONAL_DERIVATIVES
-    )  # the scores sum to zero
+    # The scores sum to zero, so a scale's entries of the Hessian do too.
+    candidates = np.flatnonzero(coupling.max(axis=0, initial=0.0) < PROPORTIONAL_DERIVATIVES)
     if len(theta) < 2 or not len(candidates):
         return []
     terms = model.evaluate(theta[None], sample.thinned(PROBED_ROWS).table)

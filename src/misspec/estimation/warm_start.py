@@ -6,7 +6,7 @@ from misspec.core.arrays import Array
 from misspec.core.matrices import scaled_inverse
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.tolerances import FINAL_DECREMENT
+from misspec.core.tolerances import BFGS_START_DECREMENT, FINAL_DECREMENT, PILOT_DECREMENT
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.gradient_steps import MOST_BFGS_STEPS, gradient_steps
 from misspec.estimation.newton import Status, maximise
@@ -34,7 +34,8 @@ def warm_start(model: Model, sample: Sample, start: Array) -> Array:
     if len(starts) == 1 and not is_large and not by_bfgs:
         return start
     pilot = sample.thinned(size) if is_large else sample
-    ascent = maximise(model, pilot, starts, tolerance=1e-7 if is_large or len(starts) > 1 else 1e-3)
+    near_enough = PILOT_DECREMENT if is_large or len(starts) > 1 else BFGS_START_DECREMENT
+    ascent = maximise(model, pilot, starts, tolerance=near_enough)
     converged = ascent.status == Status.CONVERGED
     if not converged.any():
         return start

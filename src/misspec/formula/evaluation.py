@@ -197,5 +197,5 @@ def _level_sources(node: Node) -> Iterator[str]:
     if isinstance(node, Lookup):
         yield node.name
     elif isinstance(node, Call) and node.numpy_name not in (*COMPARISONS, ".between", ".dt"):
-        for argument in (*node.args, *dict(node.keywords).values()):
+        for argument in node.arguments:
             yield from _level_sources(argument)

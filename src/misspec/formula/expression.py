@@ -73,6 +73,11 @@ class Call:
     args: tuple[Node, ...]
     keywords: tuple[tuple[str, Node], ...] = ()
 
+    @property
+    def arguments(self) -> tuple[Node, ...]:
+        """Those given by position, and then those by keyword."""
+        return (*self.args, *dict(self.keywords).values())
+
     @functools.cached_property
     def numpy_name(self) -> str:
         """One name for all spellings of a NumPy function, such as "np.absolute" for abs and np.abs."""
@@ -116,7 +121,7 @@ class Factor:
 def walk(node: Node) -> Iterator[Node]:
     """Every node of the tree, each after its arguments."""
     if isinstance(node, Call):
-        for argument in (*node.args, *dict(node.keywords).values()):
+        for argument in node.arguments:
             yield from walk(argument)
     yield node
 

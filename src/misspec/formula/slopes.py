@@ -175,8 +175,7 @@ def may_jump(node: Node, name: str, state: State) -> bool:
         return False
     if node in state:
         return state[node].has_jumps or may_jump(node.args[0], name, state)
-    arguments = (*node.args, *dict(node.keywords).values())
-    return node.numpy_name not in _CONTINUOUS or any(may_jump(each, name, state) for each in arguments)
+    return node.numpy_name not in _CONTINUOUS or any(may_jump(each, name, state) for each in node.arguments)
 
 
 def slope_of(factor: Factor, name: str, columns: Columns, state: State) -> Array:

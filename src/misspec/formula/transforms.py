@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.tolerances import EXHAUSTED_POLYNOMIAL
+from misspec.core.tolerances import EXHAUSTED_POLYNOMIAL, RECOMPUTED_ROUNDING
 from misspec.formula.dates import as_days
 from misspec.formula.evaluation import State, as_numbers, evaluate, explained, value_of
 from misspec.formula.expression import Call, Factor, Node, columns_in
@@ -174,8 +174,7 @@ def _steps_to_try(node: Node, state: State) -> list[Call]:
         return []
     if node in state:
         return _steps_to_try(node.args[0], state)
-    arguments = (*node.args, *dict(node.keywords).values())
-    inner = [call for argument in arguments for call in _steps_to_try(argument, state)]
+    inner = [call for argument in node.arguments for call in _steps_to_try(argument, state)]
     return inner if node.function in ("C", "I", "[]") or _is_arithmetic(node) else [*inner, node]
 
 
@@ -209,5 +208,5 @@ def _agree(part: Array, whole: Array) -> bool:
     if part.shape != whole.shape:
         return False
     if part.dtype.kind == whole.dtype.kind == "f":
-        return bool(np.allclose(part, whole, rtol=1e-12, atol=0, equal_nan=True))
+        return bool(np.allclose(part, whole, rtol=RECOMPUTED_ROUNDING, atol=0, equal_nan=True))
     return bool(((part == whole) | pd.isna(whole)).all())

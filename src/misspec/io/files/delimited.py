@@ -15,11 +15,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+lazy import chardet
 
 from misspec.core.threads import in_parallel
 from misspec.errors import DataError

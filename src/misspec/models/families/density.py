@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import jax
 
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
-from misspec.core.optional_jax import load_jax
 from misspec.errors import SpecificationError
 from misspec.models.autodiff.compiling import Traced, padded
 from misspec.models.index_terms import Partials
@@ -91,7 +91,6 @@ def _keys(n_predictors: int, highest: int) -> list[tuple[int, ...]]:
 
 def _all_derivatives(logpdf: Callable[..., Any], is_reverse: bool, n_predictors: int, highest: int) -> Any:
     """A function of the stacked arguments of many entries, which gives a row for each of `_keys`."""
-    jax = load_jax()
 
     def derivative(key: tuple[int, ...], at: list[Any]) -> Any:
         if not key:

@@ -153,7 +153,7 @@ class Family:
     @property
     def settings(self) -> tuple[str, ...]:
         """The options of `fit` from which it is built."""
-        return tuple(signature(self.traits.build).parameters) if self.traits.build else ()
+        return _parameters_of(self.traits.build) if self.traits.build else ()
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -271,6 +271,11 @@ def find_family(family: str | Family | None) -> Family:
                 raise SpecificationError(f"There is no family {family!r}. Did you mean {name!r}?")
     require_choice("family", family, FAMILIES)
     return built_in(family)
+
+
+@functools.lru_cache
+def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(signature(function).parameters)
 
 
 def _takes(function: Any, arguments: Sequence[str], columns: Collection[str]) -> bool:

@@ -4,11 +4,12 @@ Each kernel takes `loglik(flat, row)`, and whether it must do without forward-mo
 third derivatives are of minus the log-likelihood.
 """
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
-from misspec.core.optional_jax import load_jax
+lazy import jax
+lazy from jax.experimental import checkify
+
 from misspec.models.autodiff.compiling import Kernel
 from misspec.models.autodiff.jaxprs import without_sinks
 
@@ -16,13 +17,11 @@ Function = Callable[..., Any]
 
 
 def scores(loglik: Function, is_reverse: bool) -> Function:
-    jax = load_jax()
     return jax.vmap(jax.value_and_grad(loglik), (None, 0), -1)
 
 
 def hessians(loglik: Function, is_reverse: bool) -> Function:
     """Each row's log-likelihood, score and Hessian."""
-    jax = load_jax()
     first = scores(loglik, is_reverse)
 
     def forward(flat: Any, rows: Any) -> Any:
@@ -42,7 +41,6 @@ def hessians(loglik: Function, is_reverse: bool) -> Function:
 
 
 def summed_hessian(loglik: Function, is_reverse: bool) -> Function:
-    jax = load_jax()
     jacobian = jax.jacrev if is_reverse else jax.jacfwd
     hessian = jacobian(jax.grad(_loss(loglik)))
     return lambda flat, rows, weights: (hessian(flat, rows, weights),)
@@ -50,7 +48,6 @@ def summed_hessian(loglik: Function, is_reverse: bool) -> Function:
 
 def summed_third(loglik: Function, is_reverse: bool) -> Function:
     """One direction at a time, to save memory."""
-    jax = load_jax()
 
     def third(flat: Any, rows: Any, weights: Any) -> Any:
         gradient = jax.grad(lambda at: _loss(loglik)(at, rows, weights))
@@ -67,13 +64,12 @@ def summed_third(loglik: Function, is_reverse: bool) -> Function:
 
 
 def _loss(loglik: Function) -> Function:
-    of_rows = load_jax().vmap(loglik, (None, 0))
+    of_rows = jax.vmap(loglik, (None, 0))
     return lambda flat, rows, weights: -of_rows(flat, rows) @ weights
 
 
 def over_members(loglik: Function, is_reverse: bool, kernel: Kernel) -> Function:
     """A kernel as a function of the shared rows, and of a batch of parameters, draws and any weights."""
-    jax = load_jax()
     function = kernel(loglik, is_reverse)
 
     def of_batch(shared: Any, *varying: Any) -> Any:
@@ -89,7 +85,5 @@ def over_members(loglik: Function, is_reverse: bool, kernel: Kernel) -> Function
 
 def index_errors(loglik: Function, is_reverse: bool) -> Function:
     """For each row, any index past the end of an array."""
-    jax = load_jax()
-    checkify = importlib.import_module("jax.experimental.checkify")
     checked = without_sinks(checkify.checkify(loglik, checkify.index_checks))
     return jax.vmap(lambda flat, row: checked(flat, row)[0], (None, 0))

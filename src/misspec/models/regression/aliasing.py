@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.tolerances import BROKEN_RELATION, LEAST_NULL_WEIGHT, ZERO_RELATION_WEIGHT
+from misspec.core.tolerances import (
+    BROKEN_RELATION,
+    LEAST_INVOLVEMENT,
+    LEAST_NULL_WEIGHT,
+    ZERO_RELATION_WEIGHT,
+)
 from misspec.errors import IdentificationError, InferenceError, listing, row_listing
 from misspec.formula.design import Design
 from misspec.formula.expression import Factor
@@ -93,7 +98,7 @@ def cells_moved(design: Design, basis: Array, directions: Array) -> list[str]:
     sizes_of_shifts = np.abs(shifts).max(axis=1)
     return [
         " with ".join(f"{factor.expr} = {labels[cell]}" for factor, labels in cells.items())
-        for cell in np.flatnonzero(sizes_of_shifts > 1e-3 * sizes_of_shifts.max())
+        for cell in np.flatnonzero(sizes_of_shifts > LEAST_INVOLVEMENT * sizes_of_shifts.max())
     ]
 
 

@@ -17,6 +17,7 @@ from misspec.core.differences import central_difference
 from misspec.core.frozen import Frozen
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.tolerances import EXACT_SLOPE, USABLE_SLOPE, VALUE_ROUNDING
 from misspec.errors import InferenceError
 from misspec.models.families.family import Family
 from misspec.models.regression.encoder import Encoder
@@ -223,7 +224,7 @@ def _best_step(function: Function, at: Sequence[Array], j: int) -> float | None:
     size = np.abs(near).max(axis=(0, 2))
     if not (size > 0).any():
         return None
-    rounding = 1e-15 * np.abs(function(at)).max() / steps[:, 0]
+    rounding = VALUE_ROUNDING * np.abs(function(at)).max() / steps[:, 0]
     errors = np.nan_to_num((np.abs(near - far).max(axis=(0, 2)) + rounding) / size, nan=np.inf, posinf=np.inf)
-    is_best = (errors < 1e-14) | ((errors < 1e-6) & (errors < np.append(errors[1:], np.inf)))
+    is_best = (errors < EXACT_SLOPE) | ((errors < USABLE_SLOPE) & (errors < np.append(errors[1:], np.inf)))
     return float(steps[np.argmax(is_best) if is_best.any() else np.argmin(errors), 0])

@@ -12,7 +12,7 @@ from misspec.core.dummies import Coded
 from misspec.core.matrices import Triangle, is_definite
 from misspec.core.products import cross_product, gram
 from misspec.core.sample import Sample
-from misspec.core.tolerances import COLLINEAR, NEARLY_COLLINEAR, WELL_CONDITIONED
+from misspec.core.tolerances import COLLINEAR, NEARLY_COLLINEAR, VALUE_ROUNDING, WELL_CONDITIONED
 from misspec.errors import LimitError
 from misspec.formula.design import Design, stored_design
 from misspec.formula.factors import LARGEST
@@ -147,7 +147,7 @@ def _null_space(
         _, singular, turn = np.linalg.svd(triangle_of(lambda x: (suspects / size) @ x))
         directions = turn @ suspects
         # The values were rounded before they were centred, so a large centre raises the noise.
-        noise = 1e-15 * np.abs(directions) @ (offsets / size)
+        noise = VALUE_ROUNDING * np.abs(directions) @ (offsets / size)
         suspects = directions[np.pad(singular, (0, len(turn) - len(singular))) < COLLINEAR + noise]
     found = np.vstack([suspects, np.eye(len(size))[is_zero]])
     return NullSpace(found.T, basis / size) if len(found) else None

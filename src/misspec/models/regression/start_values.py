@@ -9,6 +9,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.products import Stored, column_sums, cross_product
 from misspec.core.sample import Sample
+from misspec.core.tolerances import FLAT_EIGENVALUE, RECOMPUTED_ROUNDING
 from misspec.models.families.family import Family
 
 PLAIN_SIZE = 10.0
@@ -82,10 +83,10 @@ def least_squares(
 
     products, pull, squares = sample.total(sums, block_rows)
     step = _solve(products, pull)
-    variance = max(squares - step @ pull, 1e-12 * squares) / sample.nobs
+    variance = max(squares - step @ pull, RECOMPUTED_ROUNDING * squares) / sample.nobs
     return np.append(rough[:-1] + step, 0.5 * np.log(variance or 1.0))
 
 
 def _solve(products: Array, right: Array) -> Array:
     """A rare level can be absent from the rows used, so `products` may be singular."""
-    return np.linalg.solve(products + np.diag(1e-13 * np.diag(products) + 1e-300), right)
+    return np.linalg.solve(products + np.diag(FLAT_EIGENVALUE * np.diag(products) + 1e-300), right)

@@ -12,7 +12,7 @@ from misspec.core.capabilities import Reduced, Response
 from misspec.core.model import Model, SolverHints
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, weighted_sum
-from misspec.core.tolerances import NO_STEP_VARIANCE
+from misspec.core.tolerances import LEAST_TERM_WEIGHT, NO_STEP_VARIANCE
 from misspec.errors import DataError, IdentificationError, SeparationError, listing, spelt
 from misspec.models.sequence import choices
 from misspec.models.sequence.lengths import LengthLaw
@@ -168,7 +168,7 @@ class DigraphModel(Model):
                 "check the update function, also on a memory of zeros."
             )
         values, vectors = np.linalg.eigh(hessian)
-        involved = np.abs(vectors[:, values <= NO_STEP_VARIANCE * max(steps, values[-1])]) > 1e-4
+        involved = np.abs(vectors[:, values <= NO_STEP_VARIANCE * max(steps, values[-1])]) > LEAST_TERM_WEIGHT
         return [name for name, row in zip(self.term_names, involved, strict=True) if row.any()]
 
     def _not_unique(self, terms: list[str]) -> IdentificationError:
