@@ -1,11 +1,12 @@
 """A category of many levels is held as codes. Every result must be that of its dummies written out."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import misspec as ms
-from misspec.formula import design
 
 
 def simulated(n=1500):
@@ -16,6 +17,11 @@ def simulated(n=1500):
     data = data.assign(x=rng.normal(5, size=n), w=rng.gamma(5, size=n), site=rng.integers(60, size=n))
     count = rng.negative_binomial(3, 3 / (3 + np.exp(0.2 * data["x"] + 0.02 * data["a"])))
     return data.assign(y=count * (rng.random(n) < 0.7), level=rng.integers(3, size=n))
+
+
+def with_contrasts(formula):
+    """Named contrasts are always written out."""
+    return re.sub(r"C\((\w+)\)", r"C(\1, Treatment)", formula)
 
 
 def numbers(formula, family, options):
@@ -37,11 +43,10 @@ def numbers(formula, family, options):
         ("level ~ x + C(b)", "multinomial", {}),
     ],
 )
-def test_codes_give_the_results_of_dummies(formula, family, options, monkeypatch):
+def test_codes_give_the_results_of_dummies(formula, family, options):
     coded, has_codes = numbers(formula, family, options)
     assert has_codes
-    monkeypatch.setattr(design, "CODED_FROM", 10**6)
-    written_out, has_codes = numbers(formula, family, options)
+    written_out, has_codes = numbers(with_contrasts(formula), family, options)
     assert not has_codes
     np.testing.assert_allclose(coded, written_out, rtol=1e-7, atol=1e-10)
 
@@ -56,12 +61,13 @@ def test_a_term_that_is_collinear_with_the_dummies_is_named():
     ("terms", "dropped"),
     [("C(a)*C(c)", "C(a)[T.3]:C(c)[T.1]"), ("x + C(a) + C(b) + C(cohort)", "C(cohort)[T.35]")],
 )
-def test_a_redundant_dummy_is_dropped_from_the_codes(terms, dropped, monkeypatch):
+def test_a_redundant_dummy_is_dropped_from_the_codes(terms, dropped):
     data = simulated().query("not (a == 3 and c == 1)").eval("cohort = a + b")
     coded = ms.fit(f"w ~ {terms}", data, "gaussian")
     assert coded.estimate.model.encoder.has_codes
     assert any(note.startswith(f"Dropped {dropped}, which") for note in coded.notes)
-    monkeypatch.setattr(design, "CODED_FROM", 10**6)
-    written_out = ms.fit(f"w ~ {terms}", data, "gaussian")
-    pd.testing.assert_frame_equal(coded.conf_int(), written_out.conf_int(), rtol=1e-7)
+    written_out = ms.fit(with_contrasts(f"w ~ {terms}"), data, "gaussian")
+    assert not written_out.estimate.model.encoder.has_codes
+    intervals = written_out.conf_int().rename(lambda name: name.replace(", Treatment", ""))
+    pd.testing.assert_frame_equal(coded.conf_int(), intervals, rtol=1e-7)
     pd.testing.assert_frame_equal(coded.predict(data), written_out.predict(), rtol=1e-7)

@@ -21,7 +21,7 @@ def contrast_coding(contrasts: Any, levels: list[Any], reduced: bool) -> tuple[l
     """The suffix that names each column, such as "[T.b]", and a matrix with a row for each column."""
     if contrasts is None:
         contrasts = TreatmentContrasts()
-    elif isinstance(contrasts, type):
+    elif callable(contrasts):
         contrasts = contrasts()
     if not isinstance(contrasts, Contrasts):
         contrasts = CustomContrasts(contrasts)
