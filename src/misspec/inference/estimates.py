@@ -11,6 +11,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.sample import Sample
+from misspec.core.matrices import unit_scale
 from misspec.core.sampling import Sampling
 from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
 from misspec.errors import InferenceError, SpecificationError
@@ -92,17 +93,18 @@ class Estimates(Plottable, ABC):
 
     def covariances(self, contrasts: Array) -> list[Array]:
         """What each fit that is involved adds to the covariance of the contrasts."""
-        return [rows @ fit.covariance.matrix @ rows.T for fit, rows in self.on_theta(contrasts)]
+        return [fit.covariance.of(rows) for fit, rows in self.on_theta(contrasts)]
 
     def covariance_of(self, contrasts: Array, errors: Array) -> Array:
         """The covariance of contrasts with these errors. It is NaN wherever they are."""
-        return sum(self.covariances(contrasts), 0 * np.outer(errors, errors))
+        has_error = np.where(np.isnan(errors)[:, None], 0.0, contrasts)
+        return with_errors(sum(self.covariances(has_error), np.zeros((len(errors),) * 2)), errors)
 
     def errors(self, contrasts: Array) -> Array:
         """Each contrast's standard error, or NaN if it has none."""
         variance, classical, alone = np.zeros((3, len(contrasts)))
         for fit, rows in self.on_theta(contrasts):
-            variance += variances(rows, fit.covariance.matrix)
+            variance += fit.covariance.variances(rows)
             classical += variances(rows, fit.estimate.inverse_hessian) * fit.inflation
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
@@ -114,7 +116,7 @@ class Estimates(Plottable, ABC):
         """With each error, the degrees of freedom of its t test. Across fits they follow Welch's rule."""
         errors, involved = self.errors(contrasts), list(self.on_theta(contrasts))
         with np.errstate(divide="ignore", invalid="ignore"):
-            shares = [variances(rows, fit.covariance.matrix) / errors**2 for fit, rows in involved]
+            shares = [fit.covariance.variances(rows) / errors**2 for fit, rows in involved]
             dfs = welch_df(shares, [fit.covariance.dfs(rows) for fit, rows in involved])
         return errors, np.broadcast_to(dfs, errors.shape)
 
@@ -195,6 +197,12 @@ class Fitted(Estimates):
                 f"Every parameter of {self.model} is on a bound, so there is no error to check or resample. "
                 "Widen the bounds, or pool these rows with others."
             )
+
+
+def with_errors(covariance: Array, errors: Array) -> Array:
+    """The same correlations with these errors, which differ only where two-way clusters were repaired."""
+    scale = errors * unit_scale(covariance)
+    return covariance * np.outer(scale, scale)
 
 
 def require_estimates(fit: object) -> Estimates:

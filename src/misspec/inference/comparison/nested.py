@@ -38,7 +38,7 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
 
     covariance = robust_covariance(fit)
     rows = (root @ directions).T @ fit.estimate.hessian  # the restrictions, with classical covariance I
-    matrix = rows @ covariance.matrix @ rows.T
+    matrix = covariance.of(rows)
     if covariance.alone is not None:
         lone = rows @ covariance.alone @ rows.T
         if fit.sampling.unit != "observation" and np.trace(lone) > FULL_LEVERAGE:

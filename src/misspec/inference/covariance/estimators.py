@@ -25,6 +25,7 @@ from misspec.inference.covariance.hac import placed
 from misspec.inference.covariance.jackknife import jackknife
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 from misspec.inference.covariance.stratified import stratified_jackknife
+from misspec.inference.covariance.two_way import TwoWay
 
 FEW_CLUSTERS = 15
 """With fewer, a note warns that the errors are rough."""
@@ -43,6 +44,15 @@ class Covariance:
     """The part of the inverse Hessian in directions that rest on one unit. They have no robust error."""
     timeline: Timeline | None = None
     notes: tuple[str, ...] = ()
+    two_way: TwoWay | None = None
+
+    def of(self, rows: Array) -> Array:
+        """The covariance of contrasts on theta."""
+        return self.two_way.of(rows) if self.two_way else rows @ self.matrix @ rows.T
+
+    def variances(self, rows: Array) -> Array:
+        """The variance of each contrast on theta, taken alone."""
+        return self.two_way.variances(rows) if self.two_way else variances(rows, self.matrix)
 
     def dfs(self, rows: Array) -> Array:
         """The degrees of freedom of each contrast on theta."""
@@ -156,22 +166,17 @@ def _two_way(estimate: Estimate, one_way: Callable[[Estimate], Covariance]) -> C
     first, second, both = (
         one_way(replace(estimate, sample=estimate.sample.clustered_by(way))) for way in range(3)
     )
-    matrix, notes = first.matrix + second.matrix - both.matrix, first.notes + second.notes
-    root = estimate.hessian @ estimate.inverse_root
-    values, vectors = np.linalg.eigh(root.T @ matrix @ root)  # in a basis where units do not matter
-    if values[0] < -1e-12 * values[-1]:
-        back = estimate.inverse_root @ vectors
-        matrix = (back * np.maximum(values, 0)) @ back.T
-        notes += ("The two-way covariance had negative eigenvalues, which were set to zero.",)
+    two_way = TwoWay(np.stack([first.matrix, second.matrix, both.matrix]), first.name == "sandwich")
     alone = [part.alone for part in (first, second) if part.alone is not None]
     return replace(
         first,
         description=f"{first.description} and {second.description.partition(', ')[2]}",
-        matrix=matrix,
+        matrix=two_way.of(np.eye(len(estimate.theta))),
         df=first.df.two_way(second.df),
         most_restrictions=min(first.most_restrictions, second.most_restrictions),
         alone=np.sum(alone, axis=0) if alone else None,
-        notes=notes,
+        notes=first.notes + second.notes,
+        two_way=two_way,
     )
 
 
