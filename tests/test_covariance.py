@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from conftest import HERE
 from hypothesis import given
 from hypothesis import strategies as st
 from jax.scipy.stats import gamma, norm
@@ -13,6 +14,8 @@ from scipy import stats
 import misspec as ms
 from misspec.inference.calibration import HEAVY_LEVERAGE
 from misspec.models.regression import Regression
+
+CASES = HERE / "cases"
 
 
 def simulate(seed, n=120, clusters=12):
@@ -96,10 +99,43 @@ def test_block_size_and_threads_change_nothing(monkeypatch, options):
         )
 
 
-def test_the_two_way_jackknife_adds_both_ways_and_takes_away_their_overlap():
-    data = simulate(5, 2000, 40).assign(h=lambda d: d.index % 37, both=lambda d: d.g * 100 + d.h)
-    both, *ways = (ms.fit("y ~ x", data, "poisson", cluster=c).vcov for c in (["g", "h"], "g", "h", "both"))
-    np.testing.assert_allclose(both, ways[0] + ways[1] - ways[2])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_two_way_jackknife_adds_both_ways_and_takes_away_their_overlap(seed):
+    data = simulate(seed, 400, 10).assign(both=lambda d: d.g * 100 + d.h)
+    fits = [ms.fit("y ~ x + z", data, "poisson", cluster=c) for c in (["g", "h"], "g", "h", "both")]
+    two_way, first, second, both = (fit.se**2 for fit in fits)
+    np.testing.assert_allclose(two_way, np.maximum(first + second - both, np.minimum(first, second)))
+    np.testing.assert_allclose(np.diag(fits[0].vcov), two_way)
+    assert np.linalg.eigvalsh(fits[0].vcov)[0] > 0
+    assert ms.wald(fits[0], "x = 0").pvalue == pytest.approx(fits[0].pvalues.x)
+
+
+def test_nuisance_terms_do_not_leak_into_a_two_way_error():
+    data, formula = CASES / "r36_twoway_repair_dummies.csv", "y ~ x + C(firm) + C(year)"
+    fit = ms.fit(formula, data, "gaussian", cluster=["firm", "year"], cov="sandwich")
+    assert fit.se.x == pytest.approx(0.02963549, rel=0.01)  # R's vcovCL
+    assert fit.vcov.x.x == pytest.approx(fit.se.x**2)
+    assert ms.marginal_effects(fit, "x").se.x == pytest.approx(fit.se.x)
+
+
+def test_a_level_with_one_row_leaves_the_slope_its_error():
+    fit = ms.fit("o ~ x", CASES / "r33_ordered_one_row_level.csv", "ordered_logit")
+    assert fit.se.x == pytest.approx(0.1635136, rel=0.05)  # leave-one-out refits in R
+    assert fit.dfs.min() >= 1
+
+
+def test_a_heavy_unit_with_no_estimate_without_it_keeps_its_one_step():
+    data = pd.DataFrame({"y": [1, 0, 0] + [0, 1] * 20, "rare": [1] * 3 + [0] * 40})
+    fit = ms.fit("y ~ rare", data, "logit")
+    np.testing.assert_allclose(fit.se, fit.with_cov("hc3").se)
+
+
+def test_heavy_units_are_refitted_alike_from_a_stream(tmp_path):
+    data = simulate(3, 90, 6)
+    for part, rows in data.groupby(data.index % 3):
+        rows.to_parquet(tmp_path / f"{part}.parquet")
+    held, streamed = (ms.fit("y ~ x + z", d, "poisson", cluster="g") for d in (data, tmp_path))
+    np.testing.assert_allclose(held.vcov, streamed.vcov, rtol=1e-5)
 
 
 def test_equal_clusters_keep_their_nominal_degrees_of_freedom():

@@ -63,6 +63,14 @@ class Estimate:
         basis[~self.is_held] = self.model.basis
         return basis
 
+    @property
+    def bounds(self) -> Array:
+        """The lower and upper bounds of all the user's parameters, shape (2, k)."""
+        bounds = np.repeat([[-np.inf], [np.inf]], len(self.names), axis=1)
+        if self.model.bounds is not None:  # then its basis only rescales
+            bounds[:, ~self.is_held] = np.stack(self.model.bounds) * self.model.basis.diagonal()
+        return bounds
+
     def params_at(self, theta: Array) -> Array:
         """All the user's parameters. One that has no meaning once another is on its bound is NaN."""
         held = [self.boundary.get(name, np.nan) for name in self.names]

@@ -14,6 +14,7 @@ from misspec.estimation.newton import Status, maximise
 @dataclass(frozen=True, eq=False)
 class Restricted:
     theta: Array
+    loglik: float
     gradient: Array
     hessian: Array
     free: Array
@@ -32,7 +33,8 @@ def restricted(estimate: Estimate, rows: Array, distances: Array) -> Restricted:
             continue
         ascent = maximise(model, estimate.sample, start[None], coordinates=Subspace(None, model, start, free))
         if ascent.status[0] == Status.CONVERGED:
-            return Restricted(ascent.theta[0], ascent.sums.gradient[0], ascent.sums.hessian[0], free)
+            loglik, gradient, hessian, _ = (values[0] for values in ascent.sums)
+            return Restricted(ascent.theta[0], float(loglik), gradient, hessian, free)
     raise ConvergenceError(
         "No maximum was found under the hypothesis, which may lie on or past a parameter's bound. "
         "Use a Wald test, or compare with the smaller model."

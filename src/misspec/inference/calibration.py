@@ -5,7 +5,7 @@ after any change. A constant that is called a convention was set by no study. Li
 with their code, unless they decide which method gives the p-value.
 """
 
-# The jackknife and its degrees of freedom: studies/coverage.py and studies/error_rates.py.
+# The jackknife and its degrees of freedom: studies/real_data.py, on its tuning half, and studies/coverage.py.
 
 HIGH_LEVERAGE = 0.02
 """Units of less leverage are too small a part of any variance to make it noisy."""
@@ -25,6 +25,12 @@ MOST_COVARYING_UNITS = 23
 """Covariances count only between units that each hold over one part in this many of the variance."""
 NEGLIGIBLE_DF_NOISE = 0.04
 """The nominal degrees of freedom stand unless restrictions / df rises by this, about a point of level."""
+FEWEST_DF = 1.0
+"""A variance that rests on one unit has this many, and none has fewer."""
+NEGLIGIBLE_DISPERSION_BIAS = 0.05
+"""A dispersion's bias is left alone below about this many standard errors. A convention."""
+SMALL_SAMPLE_ROWS_PER_PARAMETER = 100
+"""With more, a joint test's small-sample factor moves its level by under half a point, and is left out."""
 WELCH_MANY_GROUPS_FACTOR = 4 / 3
 """Welch's rule is too hopeful for three or more groups of few clusters, so its df is divided by this."""
 

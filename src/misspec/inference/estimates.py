@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.sample import Sample
 from misspec.core.matrices import unit_scale
+from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
 from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
 from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.degrees_of_freedom import welch_df
+from misspec.inference.covariance.dispersions import dispersion_bias
 from misspec.inference.covariance.estimators import Covariance, lone_shares, variances
 from misspec.inference.influence.long_tails import LongTails, long_tails
+from misspec.inference.intervals import interval_ends
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Plottable
 
@@ -44,6 +46,11 @@ class Estimates(Plottable, ABC):
         """Which parameters are held on a bound."""
         return np.concatenate([fit.estimate.is_held for fit in self.parts])
 
+    @functools.cached_property
+    def biases(self) -> Array:
+        """How far each estimate lies from the centre of its tests and intervals. Only a dispersion does."""
+        return np.concatenate([fit.estimate.basis @ fit.theta_bias for fit in self.parts])
+
     @property
     def params(self) -> pd.Series:
         return self._series(self.values, "estimate")
@@ -56,7 +63,8 @@ class Estimates(Plottable, ABC):
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided tests that each parameter is zero."""
-        return self._series(two_sided_pvalue(self.values / self._errors, self._dfs), "pvalue")
+        centres = self.values - self.biases
+        return self._series(two_sided_pvalue(centres / self._errors, self._dfs), "pvalue")
 
     @property
     def dfs(self) -> pd.Series:
@@ -80,8 +88,23 @@ class Estimates(Plottable, ABC):
         return self.vcov / np.outer(self._errors, self._errors)
 
     def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
-        margin = critical_value(confidence_level, self._dfs) * self._errors
-        return pd.DataFrame({"lower": self.values - margin, "upper": self.values + margin}, index=self._index)
+        """Intervals that stay inside any bounds. Those of dispersions allow for the coefficients fitted."""
+        margins = critical_value(confidence_level, self._dfs) * self._errors
+        ends = interval_ends(self.values - self.biases, margins, *self.bounds)
+        return pd.DataFrame(ends, self._index, ["lower", "upper"])
+
+    @functools.cached_property
+    def bounds(self) -> Array:
+        """The lower and upper bound of each parameter, shape (2, k)."""
+        return np.hstack([fit.estimate.bounds for fit in self.parts])
+
+    def room(self, contrasts: Array) -> Array:
+        """How far down and up each contrast can move, shape (2, m), if it is of one bounded parameter."""
+        is_single = np.count_nonzero(contrasts, axis=1) == 1
+        which = np.abs(contrasts).argmax(axis=1)
+        with np.errstate(invalid="ignore"):
+            reach = (self.bounds - self.values)[:, which] * contrasts.sum(axis=1)
+        return np.where(is_single, np.sort(reach, axis=0), [[-np.inf], [np.inf]])
 
     def on_theta(self, contrasts: Array) -> Iterator[tuple[Fitted, Array]]:
         """Each fit that the contrasts involve, with their weights on its theta."""
@@ -175,6 +198,11 @@ class Fitted(Estimates):
     @functools.cached_property
     def long_tails(self) -> LongTails:
         return long_tails(self.estimate, ~np.isnan(self._errors))
+
+    @functools.cached_property
+    def theta_bias(self) -> Array:
+        is_allowed_for = self.covariance.is_small_sample
+        return dispersion_bias(self.estimate) if is_allowed_for else np.zeros_like(self.estimate.theta)
 
     @functools.cached_property
     def inflation(self) -> float:

@@ -141,7 +141,7 @@ def fit(
         if isinstance(found.model, HasUserFunctions):
             found.model.probe_functions(found.theta, sample)
         fitted = Fit(found, covariance(found, choice), notes, data, maxima)
-        sample.while_readable(lambda: (fitted.tic, fitted.dfs, fitted.notes))  # what printing needs
+        sample.while_readable(lambda: (fitted.tic, fitted.pvalues, fitted.notes))  # what printing needs
         return fitted
 
     # Once woken, BLAS's own threads spin against ours. They pay only in factorising a wide model's matrices.

@@ -289,6 +289,7 @@ class Bootstrap(Plottable):
         """As in `delta`, a function of one contrast takes the image of that contrast's interval."""
         straight, values = self._straightened, self.target.values
         ends = intervals.studentized(straight._sound_draws(), values, *straight._errors, tail)
+        ends = np.clip(ends, *(values + self.fit.room(self.target.contrasts)))
         for place, curve in self._curves.items():
             ends[:, place] = curve.image(*(ends[:, place] - values[place]))
         return ends

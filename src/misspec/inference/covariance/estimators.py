@@ -45,6 +45,8 @@ class Covariance:
     timeline: Timeline | None = None
     notes: tuple[str, ...] = ()
     two_way: TwoWay | None = None
+    is_small_sample: bool = False
+    """Whether tests and intervals of dispersions allow for their bias."""
 
     def of(self, rows: Array) -> Array:
         """The covariance of contrasts on theta."""
@@ -96,7 +98,13 @@ def _jackknife(estimate: Estimate) -> Covariance:
     df = residual_df(sample, len(matrix))
     corrections = [Satterthwaite(estimate, df)] if has_high_leverage else []
     result = Covariance(
-        "jackknife", "jackknife", matrix, DegreesOfFreedom(df, corrections), most_restrictions=df, alone=alone
+        "jackknife",
+        "jackknife",
+        matrix,
+        DegreesOfFreedom(df, corrections),
+        most_restrictions=df,
+        alone=alone,
+        is_small_sample=True,
     )
     if not sample.sampling.clusters:
         return result

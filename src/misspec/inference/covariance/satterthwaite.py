@@ -18,12 +18,14 @@ from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import (
+    FEWEST_DF,
     HIGH_LEVERAGE,
     MOST_COVARYING_UNITS,
     MOST_NONCONCAVE_LEVERAGE,
     NEGLIGIBLE_DF_NOISE,
     SATTERTHWAITE_DF_FACTOR,
 )
+from misspec.inference.covariance.dispersions import dispersions_of
 from misspec.inference.covariance.jackknife import UNIT_HESSIAN_CELLS, cluster_block_rows, gains
 
 
@@ -43,22 +45,25 @@ class Satterthwaite:
     nominal: float
 
     def each(self, rows: Array) -> Array:
-        """The degrees of freedom of each contrast's t test."""
-        if self._high_leverage is None:
+        """The degrees of freedom of each contrast's t test.
+
+        A dispersion is a mean of squares, whose long tail leverages do not show, so its own pulls count too.
+        """
+        if (heavy := self._high_leverage) is None:
             return np.full(len(rows), self.nominal)
         whitened = rows @ self.estimate.inverse_root
         whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), 1e-300)
-        cells = (
-            self._high_leverage.leverages.size + MOST_COVARYING_UNITS * self._high_leverage.vectors[0].size
-        )
+        cells = heavy.leverages.size + MOST_COVARYING_UNITS * heavy.vectors[0].size
         chunks = np.array_split(
             whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
         )
-        return self._df(
-            np.concatenate([_noise(self._high_leverage, spans) for spans in chunks])
-            / SATTERTHWAITE_DF_FACTOR,
-            1,
-        )
+        noise = np.concatenate([_noise(heavy, spans) for spans in chunks]) / SATTERTHWAITE_DF_FACTOR
+        is_dispersion = rows.any(axis=1) & ~rows[:, ~dispersions_of(self.estimate)].any(axis=1)
+        if is_dispersion.any():
+            pulls = rows[is_dispersion] @ self.estimate.inverse_hessian
+            pulls /= np.sqrt(np.maximum(np.vecdot(pulls @ self.estimate.outer, pulls), 1e-300))[:, None]
+            noise[is_dispersion] = np.maximum(noise[is_dispersion], self._observed_noise(pulls[:, None]))
+        return self._df(noise, 1)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
@@ -72,26 +77,31 @@ class Satterthwaite:
 
     def observed(self, rows: Array) -> float:
         """Satterthwaite's rule on the units' own pulls on several contrasts. Long tails make it low."""
-        estimate, model = self.estimate, self.estimate.model
+        estimate = self.estimate
         pull = rows @ estimate.inverse_hessian
         values, vectors = np.linalg.eigh(pull @ estimate.outer @ pull.T)
         kept = values > 1e-10 * values[-1]
         if (q := int(kept.sum())) < 2:
             return self.nominal
         whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ pull
+        return float(self._df(self._observed_noise(whitened[None]), q)[0])
+
+    def _observed_noise(self, whitened: Array) -> Array:
+        """One over the df, for m sets of q whitened weights on the scores: shape (m, q, k)."""
+        estimate, model, q = self.estimate, self.estimate.model, whitened.shape[1]
 
         def pulls(block: Block, units: Units) -> tuple[Array]:
             return (units.sum(whitened @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
 
-        def fourth_powers(pulls: Array, counts: Array | None) -> float:
-            return float(weighted(np.sum(pulls**2, axis=0) ** 2, counts).sum())
+        def fourth_powers(pulls: Array, counts: Array | None) -> Array:
+            return weighted(np.sum(pulls**2, axis=1) ** 2, counts).sum(axis=-1)
 
         total = total_over_units(estimate.sample, pulls, fourth_powers, model.hints.block_rows)
-        return float(self._df(np.array((total - q / estimate.sample.n_units) / (q * (q + 1))), q))
+        return (total - q / estimate.sample.n_units) / (q * (q + 1))
 
     def _df(self, noise: Array, restrictions: int) -> Array:
         matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
-        return np.where(matters, 1 / np.maximum(noise, 1e-300), self.nominal)
+        return np.where(matters, 1 / np.clip(noise, 1e-300, 1 / FEWEST_DF), self.nominal)
 
     @functools.cached_property
     def _high_leverage(self) -> _Leverages | None:
@@ -167,6 +177,8 @@ def _joined(pieces: list[_Leverages]) -> _Leverages:
 def _kept(leverages: Array, vectors: Array, counts: Array) -> _Leverages:
     """Drop negative curvature, and the directions that a unit has to itself, which have no error at all."""
     leverages = np.where((leverages < 0) | (np.abs(1 - leverages) < FULL_LEVERAGE), 0.0, leverages)
-    leverages = np.where(leverages > 1, MOST_NONCONCAVE_LEVERAGE, leverages)
+    leverages = np.minimum(
+        leverages, MOST_NONCONCAVE_LEVERAGE
+    )  # a refit does not go as far as one step would
     used = leverages.max(axis=0) >= min(1e-3 * HIGH_LEVERAGE, leverages.max())
     return _Leverages(leverages[:, used], vectors[..., used], counts)

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from misspec.core.arrays import Array
 from misspec.inference.estimates import Estimates
 from misspec.inference.hypotheses.quantities import quantities
 from misspec.inference.hypotheses.single_index import Curve, curves_of
+from misspec.inference.intervals import interval_ends
 from misspec.inference.laws import critical_value, two_sided_pvalue
 from misspec.result import Result
 
@@ -31,6 +33,10 @@ class Delta(Result):
     """By their places, those that are functions of one linear contrast."""
     held: tuple[str, ...] = ()
     """The parameters on a bound that are involved."""
+    biases: Array | float = 0.0
+    """How far each estimate lies from the centre of its test and interval."""
+    room: Array | None = None
+    """How far down and up each can move before a parameter reaches a bound."""
 
     view = "hypotheses"
     exported: ClassVar[tuple[str, ...]] = ("params", "se", "null", "pvalues", "vcov", "df", "covariance")
@@ -50,14 +56,17 @@ class Delta(Result):
         for place, curve in self.curves.items():
             if (distance := curve.change_to(0.0) if curve.null is None else curve.estimate) is not None:
                 distances[place] = distance
-        return pd.Series(two_sided_pvalue(distances / self.se, self.df), self.params.index, name="pvalue")
+        statistics = (distances - self.biases) / self.se
+        return pd.Series(two_sided_pvalue(statistics, self.df), self.params.index, name="pvalue")
 
     def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
-        """Intervals that are symmetric, or for a function of one contrast, the image of its interval."""
+        """For a function of one contrast, the interval is the image of that contrast's."""
         margins = critical_value(confidence_level, self.df.to_numpy()) * self.se.to_numpy()
-        ends = self.params.to_numpy()[:, None] + np.outer(margins, [-1, 1])
+        room = np.outer([-np.inf, np.inf], np.ones(len(margins))) if self.room is None else self.room
+        changes = interval_ends(np.zeros(len(margins)) - self.biases, margins, *room)
+        ends = self.params.to_numpy()[:, None] + changes
         for place, curve in self.curves.items():
-            ends[place] = curve.image(-margins[place], margins[place])
+            ends[place] = curve.image(*changes[place])
         return pd.DataFrame(ends, self.params.index, ["lower", "upper"])
 
 
@@ -102,4 +111,6 @@ def delta(fit: Estimates, quantity: Any) -> Delta:
         " and ".join(dict.fromkeys(part.covariance.description for part in involved)),
         curves=curves_of(fit, replace(found, contrasts=contrasts)),
         held=found.held,
+        biases=contrasts @ fit.biases,
+        room=fit.room(contrasts),
     )

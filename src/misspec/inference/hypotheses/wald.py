@@ -13,6 +13,7 @@ from misspec.inference.covariance.degrees_of_freedom import hotelling_df, joint_
 from misspec.inference.estimates import Estimates
 from misspec.inference.hypotheses.quantities import Quantities, restrictions
 from misspec.inference.hypotheses.single_index import solved
+from misspec.inference.hypotheses.small_samples import small_sample_factor
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.result import Result
 
@@ -88,7 +89,12 @@ def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     if decided := decided_by_bounds(fit, "Wald test", tested):
         return decided
     contrasts, distances = independent_rows(fit, tested)
-    return joint_test(fit, "Wald test", ", ".join(tested.labels), contrasts, distances)
+    distances = distances - contrasts @ fit.biases
+    test = joint_test(fit, "Wald test", ", ".join(tested.labels), contrasts, distances)
+    if test.statistic is None or test.df_denominator is None:
+        return test
+    statistic = test.statistic * small_sample_factor(fit, contrasts, distances)
+    return replace(test, statistic=statistic, pvalue=f_pvalue(statistic, test.df, test.df_denominator))
 
 
 def decided_by_bounds(fit: Estimates, method: str, tested: Quantities) -> HypothesisTest | None:

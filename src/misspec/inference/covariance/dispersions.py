@@ -1,0 +1,78 @@
+"""Fitted coefficients take up some of the spread, so an estimated dispersion is too small.
+
+Its tests and intervals are centred on the maximum of l - log det(H) / 2, where H is the coefficients' Hessian
+(Cox and Reid 1987). For a normal regression, that puts n - k in place of n.
+"""
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.capabilities import HasLinearPredictors
+from misspec.core.matrices import is_definite, scaled_inverse
+from misspec.core.tolerances import CURVATURE_STEP
+from misspec.estimation.bounds import coordinates_of
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.sums import loglik_sums
+from misspec.inference.calibration import NEGLIGIBLE_DISPERSION_BIAS
+
+MOST_STEPS = 6
+"""Newton steps towards the adjusted maximum. They fall short, and four reach it with half the rows spent."""
+
+
+def dispersions_of(estimate: Estimate) -> Array:
+    """Which entries of theta only set the spread: those that the model declares, and any scale."""
+    model = estimate.model
+    is_dispersion = np.isin(model.names, model.dispersions if isinstance(model, HasLinearPredictors) else ())
+    is_dispersion[estimate.scales] = True
+    return is_dispersion
+
+
+@np.errstate(all="ignore")
+def dispersion_bias(estimate: Estimate) -> Array:
+    """Theta less that adjusted maximum. It is zero for the coefficients."""
+    model, sample, theta = estimate.model, estimate.sample, estimate.theta
+    is_dispersion = dispersions_of(estimate)
+    if is_dispersion.all() or not is_dispersion.any():
+        return np.zeros_like(theta)
+    coefficients = np.ix_(~is_dispersion, ~is_dispersion)
+    n_fitted, design_effect = np.sum(~is_dispersion), _design_effect(estimate, ~is_dispersion)
+    if n_fitted * design_effect < NEGLIGIBLE_DISPERSION_BIAS * np.sqrt(sample.nobs):
+        return np.zeros_like(theta)
+
+    coordinates = coordinates_of(model)  # so that sigma gets what log sigma would
+    point = coordinates.from_theta(theta)
+    slope = coordinates.slope(point)
+    gradient, hessian = np.zeros_like(theta), estimate.hessian * np.outer(slope, slope)
+
+    def derivatives(point: Array) -> tuple[Array, Array]:
+        found = coordinates.derivatives(
+            point[None], loglik_sums(model, sample, coordinates.to_theta(point[None]))
+        )
+        return found[0][0], found[1][0]
+
+    # The slope of the adjustment, as each dispersion moves and the coefficients follow it.
+    adjustment, here = np.zeros_like(theta), np.linalg.slogdet(hessian[coefficients])[1]
+    following = -scaled_inverse(hessian[coefficients]) @ hessian[~is_dispersion]
+    for j in np.flatnonzero(is_dispersion):
+        move, length = np.zeros_like(theta), CURVATURE_STEP / np.sqrt(hessian[j, j])
+        move[j], move[~is_dispersion] = length, length * following[:, j]
+        there = np.linalg.slogdet(derivatives(point + move)[1][coefficients])[1]
+        adjustment[j] = design_effect * (here - there) / (2 * length)
+
+    for _ in range(MOST_STEPS):
+        step = scaled_inverse(hessian) @ (gradient + adjustment)
+        if step @ hessian @ step < NEGLIGIBLE_DISPERSION_BIAS**2:
+            point = point + step
+            break
+        gradient, hessian = derivatives(point + step)
+        if not is_definite(hessian):
+            break
+        point = point + step
+    return np.where(is_dispersion, theta - coordinates.to_theta(point), 0.0)
+
+
+def _design_effect(estimate: Estimate, is_coefficient: Array) -> float:
+    """Coefficients that vary more than the model says take up more: at least 1, and at most half the rows."""
+    block = np.ix_(is_coefficient, is_coefficient)
+    taken_up = np.sum(scaled_inverse(estimate.hessian[block]) * estimate.outer[block])
+    return max(float(min(taken_up, estimate.sample.nobs / 2) / is_coefficient.sum()), 1.0)

@@ -1,0 +1,86 @@
+"""Intervals of dispersions and of bounded parameters, and joint tests in small samples."""
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from jax.scipy.stats import norm
+
+import misspec as ms
+
+
+def panel(seed, groups=40, size=4):
+    rng = np.random.default_rng(seed)
+    g = np.repeat(np.arange(groups), size)
+    x, z = rng.normal(size=(2, len(g)))
+    return pd.DataFrame(
+        {"g": g, "x": x, "z": z, "y": x + rng.normal(size=groups)[g] + rng.normal(size=len(g))}
+    )
+
+
+@pytest.mark.parametrize("size", [2, 4, 10])
+def test_the_interval_of_sigma_is_centred_on_n_less_k(size):
+    data = panel(1, size=size)
+    fit = ms.fit("y ~ x + C(g)", data, "gaussian", cluster="g")
+    ols = smf.ols("y ~ x + C(g)", data).fit()
+    assert fit.params.log_sigma == pytest.approx(np.log(ols.ssr / len(data)) / 2)
+    assert fit.conf_int().loc["log_sigma"].mean() == pytest.approx(np.log(ols.scale) / 2, abs=0.003)
+    assert fit.conf_int().loc["x"].mean() == pytest.approx(fit.params.x)
+    plain = fit.with_cov("sandwich")
+    assert plain.conf_int().loc["log_sigma"].mean() == pytest.approx(plain.params.log_sigma)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "negbin", "weibull"])
+def test_a_dispersion_has_one_interval_and_test_by_every_route(family):
+    data = panel(2, 10, 6).assign(y=lambda d: np.ceil(np.exp(1 + d.y / 2)))
+    fit = ms.fit("y ~ x + z", data, family)
+    name, ends = fit.names[-1], fit.conf_int().iloc[-1]
+    assert abs(ends.mean() - fit.params[name]) > 0.1 * fit.se[name]
+    np.testing.assert_allclose(ms.delta(fit, name).conf_int().iloc[0], ends)
+    np.testing.assert_allclose(ms.delta(fit, f"exp({name})").conf_int().iloc[0], np.exp(ends), rtol=1e-6)
+    assert ms.wald(fit, f"{name} = {ends.upper}").pvalue == pytest.approx(0.05)
+    assert ms.wald(fit, f"{name} = 0").pvalue == pytest.approx(fit.pvalues[name])
+    assert ms.delta(fit, name).pvalues.iloc[0] == pytest.approx(fit.pvalues[name])
+
+
+def test_a_positive_sigma_of_your_own_gets_the_interval_of_log_sigma():
+    data = panel(3, 10, 6)
+    own = ms.Likelihood(
+        lambda p, row: norm.logpdf(row["y"], p["a"] + p["b"] * row["x"] + p["c"] * row["z"], p["sigma"]),
+        {"a": 0.0, "b": 0.0, "c": 0.0, "sigma": ms.positive(1.0)},
+    )
+    built_in = ms.fit("y ~ x + z", data, "gaussian").conf_int().loc["log_sigma"]
+    np.testing.assert_allclose(ms.fit(own, data).conf_int().loc["sigma"], np.exp(built_in), rtol=0.02)
+
+
+RATE = ms.Likelihood(
+    lambda p, row: jnp.log(jnp.where(row["y"] > 0, p["rate"], 1 - p["rate"])), {"rate": ms.between(0, 1, 0.5)}
+)
+
+
+@pytest.mark.parametrize("events", [1, 3, 10, 17, 19])
+@pytest.mark.parametrize("cov", ["jackknife", "hessian"])
+def test_an_interval_stays_inside_the_bounds(events, cov):
+    fit = ms.fit(RATE, {"y": (np.arange(20) < events) * 1.0}, cov=cov)
+    lower, upper = fit.conf_int().iloc[0]
+    assert 0 <= lower < events / 20 < upper <= 1
+    assert upper - lower < 0.6
+    assert (lower > 0) == (fit.pvalues.rate < 0.05)
+    np.testing.assert_allclose(
+        ms.delta(fit, "1 - rate").conf_int().iloc[0], [1 - upper, 1 - lower], atol=1e-12
+    )
+
+
+def test_away_from_its_bounds_a_rate_has_the_interval_of_its_logit():
+    data = {"y": (np.arange(60) < 15) * 1.0}
+    logit = ms.fit("y ~ 1", data, "logit", cov="hessian").conf_int()
+    np.testing.assert_allclose(ms.fit(RATE, data, cov="hessian").conf_int(), 1 / (1 + np.exp(-logit)))
+
+
+def test_a_joint_test_in_a_small_logit_is_not_too_cautious():
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(300):
+        data = dict(zip("abc", rng.normal(size=(3, 50)), strict=True)) | {"y": rng.random(50) < 0.5}
+        pvalues.append(ms.wald(ms.fit("y ~ a + b + c", data, "logit"), "a = b = c = 0").pvalue)
+    assert 0.07 < np.mean(np.array(pvalues) < 0.1) < 0.14
