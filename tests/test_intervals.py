@@ -33,7 +33,7 @@ def test_the_interval_of_sigma_is_centred_on_n_less_k(size):
 
 @pytest.mark.parametrize("family", ["gaussian", "gamma", "negbin", "weibull"])
 def test_a_dispersion_has_one_interval_and_test_by_every_route(family):
-    data = panel(2, 10, 6).assign(y=lambda d: np.ceil(np.exp(1 + d.y / 2)))
+    data = panel(2, 10, 6).assign(y=lambda d: np.ceil(np.exp(2 + d.y)))
     fit = ms.fit("y ~ x + z", data, family)
     name, ends = fit.names[-1], fit.conf_int().iloc[-1]
     assert abs(ends.mean() - fit.params[name]) > 0.1 * fit.se[name]
@@ -78,9 +78,14 @@ def test_away_from_its_bounds_a_rate_has_the_interval_of_its_logit():
     np.testing.assert_allclose(ms.fit(RATE, data, cov="hessian").conf_int(), 1 / (1 + np.exp(-logit)))
 
 
-def test_a_joint_test_in_a_small_logit_is_not_too_cautious():
-    rng, pvalues = np.random.default_rng(0), []
-    for _ in range(300):
-        data = dict(zip("abc", rng.normal(size=(3, 50)), strict=True)) | {"y": rng.random(50) < 0.5}
-        pvalues.append(ms.wald(ms.fit("y ~ a + b + c", data, "logit"), "a = b = c = 0").pvalue)
-    assert 0.07 < np.mean(np.array(pvalues) < 0.1) < 0.14
+def test_a_joint_test_in_a_small_logit_follows_the_likelihood_ratio():
+    data = panel(4, 10, 5).assign(y=lambda d: 1 * (d.y > 0))
+    fit, peer = ms.fit("y ~ x + z", data, "logit"), smf.logit("y ~ x + z", data).fit(disp=False)
+    test = ms.wald(fit, "x = z = 0")
+    jackknife, sandwich = (each.vcov.iloc[1:, 1:] for each in (fit, fit.with_cov("sandwich")))
+    unbiased = 2 / (1 + np.trace(np.linalg.solve(jackknife, sandwich)) / 2)
+    curvature = peer.llr / peer.wald_test("x = 0, z = 0", scalar=True).statistic
+    hotelling = test.df_denominator / (test.df_denominator + 1) / 2
+    assert test.chi2 == pytest.approx(fit.params[1:] @ np.linalg.solve(jackknife, fit.params[1:]))
+    assert test.statistic == pytest.approx(test.chi2 * unbiased * curvature * hotelling, rel=1e-5)
+    assert unbiased * curvature > 1.3

@@ -33,6 +33,8 @@ class DegreesOfFreedom:
 
     def wald(self, rows: Array) -> float:
         """A quadratic form inverts that covariance, so it also suffers from long tails in the scores."""
+        if len(rows) == 1:
+            return float(self.each(rows)[0])
         return min([self.joint(rows), *(correction.observed(rows) for correction in self.corrections)])
 
     def two_way(self, other: DegreesOfFreedom) -> DegreesOfFreedom:

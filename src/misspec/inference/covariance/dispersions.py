@@ -72,7 +72,9 @@ def dispersion_bias(estimate: Estimate) -> Array:
 
 
 def _design_effect(estimate: Estimate, is_coefficient: Array) -> float:
-    """Coefficients that vary more than the model says take up more: at least 1, and at most half the rows."""
+    """Coefficients that vary more than the model says take up more, to at most half the rows."""
+    strata = estimate.sample.sampling.strata
+    least = 1.0 if strata is None else 1 - float(strata.fractions.mean())
     block = np.ix_(is_coefficient, is_coefficient)
     taken_up = np.sum(scaled_inverse(estimate.hessian[block]) * estimate.outer[block])
-    return max(float(min(taken_up, estimate.sample.nobs / 2) / is_coefficient.sum()), 1.0)
+    return max(float(min(taken_up, estimate.sample.nobs / 2) / is_coefficient.sum()), least)

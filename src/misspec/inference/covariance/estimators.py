@@ -167,6 +167,7 @@ def _of_survey(estimate: Estimate, name: str, matrix: Array) -> Covariance:
         description=f"{name}, {sampling.strata.describe(sampling.clusters[0])}",
         df=DegreesOfFreedom(df, corrections),
         most_restrictions=df,
+        is_small_sample=name == "jackknife",
     )
 
 
