@@ -36,7 +36,7 @@ def test_a_dispersion_has_one_interval_and_test_by_every_route(family):
     data = panel(2, 10, 6).assign(y=lambda d: np.ceil(np.exp(2 + d.y)))
     fit = ms.fit("y ~ x + z", data, family)
     name, ends = fit.names[-1], fit.conf_int().iloc[-1]
-    assert abs(ends.mean() - fit.params[name]) > 0.1 * fit.se[name]
+    assert abs(ends.mean() - fit.params[name]) > 0.02
     np.testing.assert_allclose(ms.delta(fit, name).conf_int().iloc[0], ends)
     np.testing.assert_allclose(ms.delta(fit, f"exp({name})").conf_int().iloc[0], np.exp(ends), rtol=1e-6)
     assert ms.wald(fit, f"{name} = {ends.upper}").pvalue == pytest.approx(0.05)
