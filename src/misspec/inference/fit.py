@@ -12,8 +12,8 @@ import pandas as pd
 from misspec.errors import listing
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC, with_periods
-from misspec.inference.effects.marginal import predict
 from misspec.inference.estimates import Fitted
+lazy from misspec.inference.effects.marginal import predict
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -149,6 +149,10 @@ def fit(
         return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
 
 
+KEYWORDS = tuple(name for name in inspect.signature(fit).parameters if name != "options")
+"""Those of `fit` that belong to no family."""
+
+
 def _specification(model: Any, family: Any, options: dict[str, Any]) -> Specification:
     _check_keywords(family, options)
     if isinstance(model, str):
@@ -167,14 +171,14 @@ def _specification(model: Any, family: Any, options: dict[str, Any]) -> Specific
 
 def _check_keywords(family: Any, options: dict[str, Any]) -> None:
     """Refuse those that no family takes. Whether this one takes the rest is for the regression to say."""
-    keywords = [name for name in inspect.signature(fit).parameters if name != "options"]
-    own = family.options if isinstance(family, Family) else ()
-    if own and (taken := set(family.columns) & set(keywords)):
+    known = built_in(family) if isinstance(family, str) and family in FAMILIES else family
+    own = known.options if isinstance(known, Family) else ()
+    if own and (taken := set(known.columns) & set(KEYWORDS)):
         raise SpecificationError(f"fit has its own use for {listing(taken)}. Rename the family's column.")
     for name in options:
-        if name not in (*keywords, *own):
+        if name not in (*KEYWORDS, *own):
             others = [option for each in FAMILIES for option in built_in(each).options]
-            require_choice("option", name, [*own, *others, *keywords])
+            require_choice("option", name, [*own, *others, *KEYWORDS])
 
 
 def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack:

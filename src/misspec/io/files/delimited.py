@@ -37,6 +37,8 @@ _PIECES = 16  # an irregular block is cut into this many, so that Arrow can stil
 # Short text fits many code pages, so any other than Western Europe's must be named by the user.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
 _ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+# The bytes of plain ASCII text.
+_PLAIN_BYTES = b"\t\n\r" + bytes(range(32, 127))
 # The separators other than the comma, as the notes call them.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "vertical bars", " ": "spaces"}
 _ONE_COLUMN = "\x1f"  # a separator that no text holds
@@ -325,6 +327,8 @@ def _may_have_blank_row(table: pa.Table) -> bool:
 
 
 def _detected_encoding(start: bytes, name: str) -> str:
+    if not start.translate(None, _PLAIN_BYTES):  # the usual case, for which chardet need not load
+        return "ascii"
     found = chardet.detect(start, max_bytes=ENCODING_BYTES, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise DataError(
