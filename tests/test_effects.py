@@ -100,7 +100,7 @@ def test_effects_and_predictions_equal_differences_of_the_mean(data, family):
         levels = [change({"g": "a"}, {"g": level}) for level in "bc"]
         return np.stack([slopes[0], *levels, slopes[1], change({"d": 0}, {"d": 1})], axis=-1)
 
-    found = ms.marginal_effects(fit)
+    found = ms.marginal_effects(fit, fixed_rows=True)
     value, error = by_differences(fit, effects)
     assert [name.split(":")[-1] for name in found.params.index[:5]] == [
         "x",
@@ -143,7 +143,8 @@ def test_effects_equal_statsmodels(data, family, theirs, response):
     formula = f"{response} ~ x + z + d"
     result = theirs(formula, data).fit(disp=False, cov_type="HC0", tol=1e-12)
     fit = ms.fit(formula, data, family, cov="sandwich")
-    slopes, expected = ms.marginal_effects(fit, dict.fromkeys("xzd", "slope")), result.get_margeff()
+    slopes = ms.marginal_effects(fit, dict.fromkeys("xzd", "slope"), fixed_rows=True)
+    expected = result.get_margeff()
     assert_allclose(slopes.params, expected.margeff.T.ravel(), rtol=1e-7)
     assert_allclose(slopes.se, expected.margeff_se.T.ravel(), rtol=1e-6)
 
@@ -152,7 +153,7 @@ def test_effects_equal_statsmodels(data, family, theirs, response):
     )
     assert_allclose(at_means.se, result.get_margeff(at="mean").margeff_se.T.ravel(), rtol=1e-6)
     if family != "multinomial":
-        found, expected = ms.marginal_effects(fit), result.get_margeff(dummy=True)
+        found, expected = ms.marginal_effects(fit, fixed_rows=True), result.get_margeff(dummy=True)
         assert_allclose([found.params, found.se], [expected.margeff, expected.margeff_se], rtol=1e-6)
 
 
@@ -346,7 +347,8 @@ def test_what_would_be_silently_wrong_is_refused(data):
     with pytest.raises(ms.DataError, match="changed since the fit"):
         ms.marginal_effects(fit)
     assert_allclose(
-        ms.marginal_effects(fit, data=data).se, ms.marginal_effects(ms.fit("yes ~ x", data, "logit")).se
+        ms.marginal_effects(fit, data=data).se,
+        ms.marginal_effects(ms.fit("yes ~ x", data, "logit"), fixed_rows=True).se,
     )
 
 

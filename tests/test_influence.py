@@ -130,3 +130,69 @@ def test_the_bootstrap_never_finds_a_long_tailed_sample_large_enough():
     assert boot.validity.agreement.loc["sandwich", "lowest"] > 0.9
     assert boot.verdict.startswith("The sample is too small for Intercept, whose influence is long-tailed.")
     assert "large enough" not in repr(boot)
+
+
+@pytest.mark.parametrize("design", [{}, {"cluster": "firm"}, {"weights": "w"}])
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_pull_is_the_change_from_leaving_the_unit_out(family, design):
+    data = incomes(80)
+    fit = ms.fit("y ~ x", data, family, **design)
+    found = ms.influence(fit)
+    units = data.firm if "cluster" in design else data.index
+    assert sorted(found.pulls.index) == sorted(set(units))
+    for unit in [found.largest(1).index[0], *found.pulls.index[:2]]:
+        change = fit.params - ms.fit("y ~ x", data[units != unit], family, **design).params
+        assert np.abs((found.pulls.loc[unit] - change) / fit.se)[:2].max() < 0.01
+    assert found.table.unit["Intercept"] == ("f1" if "cluster" in design else "id7")
+
+
+def test_squared_pulls_add_up_to_the_jackknife_variance():
+    counts = np.arange(100) % 3 + 1
+    fit = ms.fit("y ~ x", incomes(100).assign(n=counts), "gamma", freq_weights="n")
+    found = ms.influence(fit)
+    assert (counts @ found.standardized**2).to_numpy() == pytest.approx(1, rel=1e-6)
+    assert found.table.share.to_numpy() == pytest.approx(found.table.standardized**2, rel=1e-6)
+
+
+def test_pulls_of_a_stream_and_of_sequences(tmp_path):
+    data = incomes(100).reset_index(drop=True)
+    for part in range(2):
+        data.iloc[50 * part : 50 * part + 50].to_parquet(tmp_path / f"{part}.parquet", index=False)
+    streamed, held = (ms.influence(ms.fit("y ~ x", rows, "gaussian")) for rows in (tmp_path, data))
+    pd.testing.assert_frame_equal(
+        streamed.pulls, held.pulls.set_axis(held.pulls.index + 1), check_index_type=False
+    )
+
+    model, recalls = (
+        ms.SequenceModel("abc", {"next": ms.lag_digraph(1)}),
+        ["abc", "acb", "ab", "bca", "cba"] * 4,
+    )
+    fit = ms.fit(model, recalls)
+    change = fit.params["next"] - ms.fit(model, recalls[1:]).params["next"]
+    assert ms.influence(fit).pulls["next"].iloc[0] == pytest.approx(change, rel=0.05)
+
+
+def test_influence_prints_plots_and_exports(marked):
+    found = ms.influence(marked)
+    assert "the row that pulls it most, of 1,000" in repr(found)
+    assert json.loads(json.dumps(found.to_dict()))["table"]["x"]["unit"] == "id7"
+    ax = found.plot(pytest.importorskip("matplotlib.figure").Figure().subplots(), terms=["x"])
+    assert [text.get_text() for text in ax.texts] == ["id7"]
+    assert ax.get_yticklabels()[0].get_text() == "x !"
+
+
+def test_a_parameter_with_no_error_has_no_pulls_and_a_stack_is_refused():
+    data = incomes(60).assign(lone=np.arange(60) == 3, half=np.arange(60) % 2)
+    found = ms.influence(ms.fit("y ~ x + lone", data, "gaussian"))
+    assert found.pulls.isna().all().tolist() == [False, False, True, False]
+    assert "id7" in repr(found)
+    with pytest.raises(ms.SpecificationError, match="one of its fits"):
+        ms.influence(ms.fit("y ~ x", data, "gaussian", by="half"))
+
+
+def test_the_psus_of_a_survey_are_named_with_their_strata():
+    data = incomes().assign(stratum=np.arange(1000) // 20, psu=np.arange(1000) // 5 % 4)
+    fit = ms.fit("y ~ x", data, "gaussian", cluster="psu", strata="stratum")
+    unit = ms.influence(fit).table.unit["Intercept"]
+    assert unit == "1 in stratum 0"
+    assert str(unit) in note_of(fit)

@@ -28,6 +28,7 @@ lazy from misspec.inference.hypotheses.multiple import between_groups, wald_fami
 lazy from misspec.inference.hypotheses.sample_size import replication_size
 lazy from misspec.inference.hypotheses.score import score_test
 lazy from misspec.inference.hypotheses.wald import wald
+lazy from misspec.inference.influence.pulls import influence
 lazy from misspec.inference.misspecification.generalized import gimt
 lazy from misspec.inference.misspecification.omnibus import check
 lazy from misspec.inference.stack import Stack, stack
@@ -73,6 +74,7 @@ __all__ = [
     "fitted_digraphs",
     "from_statsmodels",
     "gimt",
+    "influence",
     "item_digraph",
     "lag_digraph",
     "marginal_effects",

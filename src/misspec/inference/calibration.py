@@ -60,6 +60,11 @@ MOST_FAILED_RESAMPLE_SHARE = 0.025
 AGREEING_ERROR_RATIO = 1.15
 """Errors within this factor of the bootstrap's agree with it. It moves a 95% interval to 91% or 97.6%."""
 
+# Averages over rows. This is a convention. studies/effects.py measures the intervals.
+
+MOST_LONE_SHARE = 0.05
+"""An error may leave out so much of the variance as resting on one unit. That moves 95% to 94.4%."""
+
 # The marks on long-tailed parameters: studies/long_tails.py.
 
 FEWEST_TAIL_UNITS = 40

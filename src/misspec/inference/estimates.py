@@ -13,9 +13,10 @@ from misspec.core.arrays import Array
 from misspec.core.matrices import unit_scale
 from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
-from misspec.core.tolerances import FULL_LEVERAGE, NO_VARIATION
+from misspec.core.tolerances import NO_VARIATION
 from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.estimate import Estimate
+from misspec.inference.calibration import MOST_LONE_SHARE
 from misspec.inference.covariance.degrees_of_freedom import welch_df
 from misspec.inference.covariance.dispersions import dispersion_bias
 from misspec.inference.covariance.estimators import Covariance, lone_shares, variances
@@ -132,7 +133,7 @@ class Estimates(Plottable, ABC):
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
                 alone[used] += lone_shares(rows[used], fit.covariance.alone, fit.estimate.inverse_hessian)
-        is_missing = (alone > FULL_LEVERAGE) | (variance <= NO_VARIATION * classical)
+        is_missing = (alone > MOST_LONE_SHARE) | (variance <= NO_VARIATION * classical)
         return np.sqrt(np.where(is_missing, np.nan, variance))
 
     def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:

@@ -13,7 +13,8 @@ from misspec.reporting.summary import Summary
 
 def summarise(result: Effects) -> Summary:
     plain = hypotheses.summarise.dispatch(Delta)(result)
-    what = f"Changes in the expected response, averaged over {result.averaged_over}."
+    rows = "take those rows as fixed" if result.fixed_rows else "include the sampling of those rows"
+    what = f"Changes in the expected response, averaged over {result.averaged_over}. The errors {rows}."
     return Summary(f"Marginal effects in {result.model}", [what, *plain.body], [*plain.notes, *result.notes])
 
 

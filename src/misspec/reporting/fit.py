@@ -10,6 +10,7 @@ import pandas as pd
 
 from misspec.core.capabilities import HasLinearPredictors
 from misspec.errors import LimitError, SpecificationError, require_choice
+from misspec.inference.choices import CLASSICAL_COVARIANCES
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
 from misspec.inference.influence.long_tails import MARK
@@ -18,8 +19,6 @@ from misspec.inference.stack import Stack
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, pvalue
 
-CLASSICAL = ("hessian", "opg")
-"""The covariances that hold only if the model is right."""
 NULL = "Each p is for a null value of 0."
 """What a table of coefficients says of its p-values."""
 MOST_PLOTTED = 200
@@ -61,7 +60,7 @@ def criteria(fit: Fit) -> dict[str, str]:
 
 
 def is_robust(result: Estimates) -> bool:
-    return all(fit.cov not in CLASSICAL for fit in result.parts)
+    return all(fit.cov not in CLASSICAL_COVARIANCES for fit in result.parts)
 
 
 def coefficients(result: Estimates, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -111,7 +110,7 @@ def plot(
     """
     if scale not in ("auto", "estimate", "se"):
         raise SpecificationError(f"scale must be 'auto', 'estimate' or 'se', not {scale!r}.")
-    rows = coefficients(result, confidence_level).loc[_chosen(result, terms)]
+    rows = coefficients(result, confidence_level).loc[chosen_terms(result, terms)]
     margin = critical_value(confidence_level) * rows.classical_se
     ends = pd.concat([rows.lower, rows.upper, rows.estimate - margin, rows.estimate + margin, 0 * margin])
     is_divided = scale == "se" or (
@@ -158,7 +157,7 @@ def effects(result: Estimates) -> list[str]:
     return list(itertools.compress(result.names, is_effect)) or list(result.names)
 
 
-def _chosen(result: Estimates, terms: Sequence[str] | None) -> list[str]:
+def chosen_terms(result: Estimates, terms: Sequence[str] | None) -> list[str]:
     names = effects(result) if terms is None else [terms] if isinstance(terms, str) else list(terms)
     for name in names:
         require_choice("parameter", name, result.names)

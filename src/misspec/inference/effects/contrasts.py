@@ -1,7 +1,7 @@
 """Which change in each variable to report: a slope, a rise, or contrasts of some values."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block, source_key
 from misspec.errors import SpecificationError, listing
 from misspec.inference.effects.population import Population, require_variable
-from misspec.models.regression.means import MeanOfRows
+from misspec.models.regression.means import Change, MeanOfRows
 from misspec.models.regression.outcomes import as_typed
 from misspec.models.regression.variables import Variable
 
@@ -34,16 +34,34 @@ class Effect:
             return [f"{name}[{other} - {first}]" for other in others]
         return [name if self.rise is None else f"{name}[{self.rise:+g}]"]
 
-    def totals(self, rows: MeanOfRows, columns: Mapping[str, Any], weights: Array) -> Array:
+    def totals(self, rows: MeanOfRows, columns: Mapping[str, Any]) -> Array:
         """Shape (number of labels, L, 1 + k)."""
-        own, positions = columns[self.variable.name], rows.block.rows
+        weights = rows.block.row_weights
+        return self._of(
+            rows.block,
+            columns,
+            lambda rate: rows.total_rate(rate, weights),
+            lambda to: rows.total(to, weights),
+        )
+
+    def in_rows(self, rows: MeanOfRows, columns: Mapping[str, Any]) -> Array:
+        """Shape (number of labels, L, n)."""
+        return self._of(rows.block, columns, rows.rate, lambda to: rows.value(rows.changed(to)))
+
+    def _of(
+        self,
+        block: Block,
+        columns: Mapping[str, Any],
+        slope: Callable[[Change], Array],
+        level: Callable[[Change], Array],
+    ) -> Array:
+        own = columns[self.variable.name]
         if not self.values and self.rise is None:
-            return rows.total_rate(self.variable.rate(dict(columns), positions), weights)[None]
-        change = self.variable.changes(dict(columns), positions)
+            return slope(self.variable.rate(dict(columns), block.rows))[None]
+        change = self.variable.changes(dict(columns), block.rows)
         constants = [self.variable.among.constant(self.variable.name, v, len(own)) for v in self.values]
-        settings = constants or [own, own * 1.0 + self.rise]
-        totals = np.stack([rows.total(change(values), weights) for values in settings])
-        return totals[1:] - totals[0]
+        levels = np.stack([level(change(values)) for values in constants or [own, own * 1.0 + self.rise]])
+        return levels[1:] - levels[0]
 
 
 def chosen_effects(population: Population, typical: Population, choice: Any, block_rows: int) -> list[Effect]:

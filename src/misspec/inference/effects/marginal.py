@@ -1,6 +1,7 @@
 """Predictions, average marginal effects and contrasts, with the fit's own robust errors."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +12,15 @@ from scipy.special import expit, logit
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.tolerances import FULL_LEVERAGE
-from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
-from misspec.inference.covariance.estimators import lone_shares, variances
-from misspec.inference.effects.contrasts import chosen_effects
+from misspec.errors import MisspecError, SpecificationError, listing
+from misspec.inference.covariance.estimators import lone_shares
+from misspec.inference.effects.averages import RowQuantities, averages, errors_and_dfs
+from misspec.inference.effects.contrasts import Effect, chosen_effects
 from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted
 from misspec.inference.hypotheses.delta import Delta
 from misspec.inference.laws import critical_value, probability
+from misspec.io.table import Columns
 from misspec.models.regression.means import Change, Mean, MeanOfRows
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
@@ -36,10 +39,12 @@ class Effects(Delta, Plottable):
 
     model: str
     averaged_over: str
+    fixed_rows: bool
+    """Whether the errors leave out the chance that other rows might have been sampled."""
     notes: tuple[str, ...] = ()
 
     view = "effects"
-    exported = ("model", *Delta.exported, "averaged_over", "notes")
+    exported = ("model", *Delta.exported, "averaged_over", "fixed_rows", "notes")
 
 
 def predict(
@@ -49,6 +54,8 @@ def predict(
     at: Mapping[str, Any] | None = None,
     average: bool = False,
     weights: Any = None,
+    subset: str | None = None,
+    fixed_rows: bool = False,
     confidence_level: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response in each row: its `estimate`, `se`, and an interval from `lower` to `upper`.
@@ -63,8 +70,10 @@ def predict(
         The rows to predict, by default those of the fit. A row with a missing value gets NaN.
     at
         Values to give some variables in every row.
-    average, weights
-        Give the average over the rows, as one row. `weights` are as in `marginal_effects`.
+    average
+        Give the average over the rows, as one row.
+    weights, subset, fixed_rows
+        For the average, as in `marginal_effects`.
     confidence_level
         Of the intervals.
 
@@ -84,22 +93,28 @@ def predict(
     """
     mean, level = _mean_of(fit), probability("confidence_level", confidence_level)
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
-    is_as_fitted = data is None and not at
-    population = None if is_as_fitted else _population(fit, mean, data, at, weights, average)
+    is_as_fitted = data is None and weights is None and subset is None and not at
+    population = None if is_as_fitted else _population(fit, mean, data, at, weights, subset, average)
     sample = fit.estimate.sample if population is None else population.sample
 
     def rows_of(block: Block) -> MeanOfRows:
         return mean.on(block if population is None else population.read(block)[1])
 
-    def summed(block: Block) -> tuple[Array, float]:
-        return rows_of(block).total(Change(), block.row_weights), block.row_weights.sum()
+    def totals(block: Block) -> Array:
+        return rows_of(block).total(Change(), block.row_weights)
+
+    def values(block: Block) -> Array:
+        rows = rows_of(block)
+        return rows.value(rows.predictors)
 
     def each_row(block: Block) -> tuple[list[Array], list[Array]]:
         return [block.rows], [_intervals(fit, rows_of(block), level)]
 
     if average:
-        total = np.divide(*sample.total(summed, mean.block_rows))
-        value, (error, margin) = total[:, :1], _errors_and_margins(fit, total[:, None, 1:], level)
+        quantities = RowQuantities(totals, values, _stays_in_row(fit, mean, at or ()), mean.block_rows)
+        found = averages(fit, quantities, population, fixed_rows)
+        value, error = found.values[:, None], found.errors[:, None]
+        margin = error * critical_value(level, found.dfs)[:, None]
         limits = _limits(mean, value, margin, logs=mean.model.family.discrete)
         return _frame(mean, np.stack([value, error, *limits]), pd.Index(["average"]))
     positions, pieces = sample.total(each_row, mean.block_rows)
@@ -150,6 +165,8 @@ def marginal_effects(
     data: Any = None,
     at: Mapping[str, Any] | None = None,
     weights: Any = None,
+    subset: str | None = None,
+    fixed_rows: bool = False,
 ) -> Effects:
     """The average effect of each original variable on the expected response, through every term it enters.
 
@@ -167,6 +184,11 @@ def marginal_effects(
         Values to give some variables in every row.
     weights
         For the rows of `data`. By default they are in the column that weighted the fit, if there is one.
+    subset
+        Average over the fitted rows that meet this condition on the formula's variables, such as "age > 65".
+    fixed_rows
+        By default the errors include the sampling of the fitted rows, so they are for the population's
+        average. True makes them for the average in these very rows. Rows given as `data` are always fixed.
 
     Returns
     -------
@@ -181,32 +203,61 @@ def marginal_effects(
     {'idp[1 - 0]': -0.53, 'disea': 0.12}
     """
     mean = _mean_of(fit)
-    population = _population(fit, mean, data, at, weights, is_averaged=True)
+    population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
     effects = chosen_effects(population, _typical(fit, population), variables, mean.block_rows)
-
-    def of_block(block: Block) -> tuple[Array, float]:
-        columns, encoded = population.read(block)
-        rows, weights = mean.on(encoded), block.row_weights
-        return np.concatenate([effect.totals(rows, columns, weights) for effect in effects]), weights.sum()
-
-    averages = np.divide(*population.sample.total(of_block, mean.block_rows)).swapaxes(0, 1)
-    values, gradients = np.hsplit(averages.reshape(-1, averages.shape[-1]), [1])
     prefixes = [f"{level}:" for level in mean.levels] or [""]
     labels = [prefix + label for prefix in prefixes for effect in effects for label in effect.labels]
-    if not (np.abs(averages) < 1e100).all():  # their variances have to be finite too
-        raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
-    errors, dfs = _errors_and_dfs(fit, gradients)
-    matrix = gradients @ fit.covariance.matrix @ gradients.T + 0 * np.outer(errors, errors)  # keeps the NaNs
+
+    def of_effects(function: Callable[[Effect, MeanOfRows, Columns], Array], block: Block) -> Array:
+        columns, encoded = population.read(block)
+        rows = mean.on(encoded)
+        found = np.concatenate([function(effect, rows, columns) for effect in effects])
+        return found.swapaxes(0, 1).reshape(len(labels), -1)
+
+    stays = [_stays_in_row(fit, mean, [effect.variable.name, *population.at]) for effect in effects]
+    quantities = RowQuantities(
+        functools.partial(of_effects, Effect.totals),
+        functools.partial(of_effects, Effect.in_rows),
+        np.tile(np.repeat(stays, [len(effect.labels) for effect in effects]), len(prefixes)),
+        mean.block_rows,
+    )
+    found = averages(fit, quantities, population, fixed_rows)
     return Effects(
-        pd.Series(values[:, 0], labels, name="estimate"),
-        pd.Series(errors, labels, name="se"),
-        pd.Series(dfs, labels, name="df", dtype=float),
-        pd.DataFrame(matrix, labels, labels),
+        pd.Series(found.values, labels, name="estimate"),
+        pd.Series(found.errors, labels, name="se"),
+        pd.Series(found.dfs, labels, name="df", dtype=float),
+        pd.DataFrame(found.matrix, labels, labels),
         fit.covariance.description,
         fit.model,
         _description(population),
-        (*filter(None, (effect.note for effect in effects)), *population.notes),
+        fixed_rows or data is not None,
+        (*_long_tails(fit, mean), *filter(None, (effect.note for effect in effects)), *population.notes),
     )
+
+
+def _stays_in_row(fit: Fitted, mean: Mean, changed: Iterable[str]) -> bool:
+    """Whether changing these variables keeps each parameter that rests on one unit to that unit's rows."""
+    if (alone := fit.covariance.alone) is None:
+        return True
+    variables, model = Variables(mean.model), mean.model
+    for variable in map(variables.variable, changed):
+        for place, (_, part) in zip(model.slices, model.family.parts, strict=True):
+            if (rows := variable.bases.get(part)) is not None:
+                shares = lone_shares(rows, alone[place, place], fit.estimate.inverse_hessian[place, place])
+                if (shares > FULL_LEVERAGE).any():
+                    return False
+    return True
+
+
+def _long_tails(fit: Fitted, mean: Mean) -> list[str]:
+    """A note, if the mean depends on a parameter that is marked."""
+    used = np.zeros(len(mean.theta), dtype=bool)
+    slices = mean.model.slices
+    for j in mean.steps:
+        used[slices[j] if j < len(slices) else slices[-1].stop + j - len(slices)] = True
+    marked = fit.params.index[fit.is_long_tailed & fit.estimate.basis[:, used].any(axis=1)]
+    note = f"The influence on {listing(marked)} is long-tailed, so these intervals may not hold."
+    return [note] if len(marked) else []
 
 
 def _mean_of(fit: Fitted) -> Mean:
@@ -218,15 +269,20 @@ def _mean_of(fit: Fitted) -> Mean:
     return Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
 
 
-def _population(fit: Fitted, mean: Mean, data: Any, at: Any, weights: Any, is_averaged: bool) -> Population:
+def _population(
+    fit: Fitted, mean: Mean, data: Any, at: Any, weights: Any, subset: Any, is_averaged: bool
+) -> Population:
     variables, at = Variables(mean.model), {} if at is None else at
     if weights is not None and (data is None or not is_averaged):
         raise SpecificationError("weights are for averages over the rows of data. Remove them.")
+    if subset is not None and not is_averaged:
+        raise SpecificationError("subset is for averages. Add average=True, or pass the rows as data.")
     if data is None:
-        return Population.fitted(fit, variables, at)
-    return Population.given(
-        data, variables, at, weights, fit.estimate.sample.sampling.weights if is_averaged else None
-    )
+        population = Population.fitted(fit, variables, at)
+    else:
+        fitted_weights = fit.estimate.sample.sampling.weights if is_averaged else None
+        population = Population.given(data, variables, at, weights, fitted_weights)
+    return population if subset is None else population.among(subset)
 
 
 def _typical(fit: Fitted, population: Population) -> Population:
@@ -243,26 +299,14 @@ def _typical(fit: Fitted, population: Population) -> Population:
 def _description(population: Population) -> str:
     sample = population.sample
     text = f"the {sample.nobs:,} rows {'of the fit' if population.n_given is None else 'given'}"
+    if population.subset is not None:
+        text = f"the rows of the fit where {population.subset.expr}"
     weighted = f", weighted by {sample.sampling.weights}" if sample.sampling.weights else ""
     held = listing(f"{name} = {value}" for name, value in population.at.items())
     return text.replace("the 1 rows", "the one row") + weighted + (held and f", with {held}")
 
 
-def _errors_and_dfs(fit: Fitted, gradients: Array) -> tuple[Array, Array]:
-    """Standard errors from gradients in theta. One that rests on a single unit is NaN."""
-    size = np.abs(gradients).max(axis=-1, keepdims=True)
-    with np.errstate(all="ignore"):
-        unit = np.where(size > 0, gradients / size, 0.0)  # so that squares neither overflow nor vanish
-        errors = size[..., 0] * np.sqrt(np.maximum(variances(unit, fit.covariance.matrix), 0))
-        if fit.covariance.alone is not None:
-            errors[lone_shares(unit, fit.covariance.alone, fit.estimate.inverse_hessian) > FULL_LEVERAGE] = (
-                np.nan
-            )
-    dfs = fit.covariance.dfs(np.nan_to_num(unit).reshape(-1, unit.shape[-1]))
-    return errors, dfs.reshape(errors.shape)
-
-
 def _errors_and_margins(fit: Fitted, gradients: Array, level: float) -> tuple[Array, Array]:
-    errors, dfs = _errors_and_dfs(fit, gradients)
+    errors, dfs = errors_and_dfs(fit, gradients)
     distinct, places = np.unique(dfs, return_inverse=True)  # most are the same, and a quantile is slow
     return errors, errors * critical_value(level, distinct)[places].reshape(dfs.shape)

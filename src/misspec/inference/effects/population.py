@@ -7,15 +7,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from misspec.core.arrays import Array
 from misspec.core.blocks import Block, source_key
 from misspec.core.sample import Sample
-from misspec.errors import DataError, InferenceError, SpecificationError, suggestion
+from misspec.errors import DataError, InferenceError, SpecificationError, listing, suggestion
 from misspec.formula.dates import read_as_days, require_local_times
+from misspec.formula.expression import Factor
+from misspec.formula.factors import evaluate_column
+from misspec.formula.parser import parse_expression
+from misspec.formula.transforms import depends_on_other_rows, is_stateful
 from misspec.inference.estimates import Fitted
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Columns
 from misspec.models.regression.variables import Variables
+
+SUBSET_TRIAL_ROWS = 1000
+"""On how many rows to see whether a condition depends on other rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,8 @@ class Population:
     n_given: int | None = None
     """How many rows the user gave, complete or not. None means that these are the fitted rows."""
     notes: tuple[str, ...] = ()
+    subset: Factor | None = None
+    """The condition that the fitted rows must meet to be averaged over."""
 
     @classmethod
     def fitted(cls, fit: Fitted, variables: Variables, at: Mapping[str, Any]) -> Self:
@@ -69,11 +79,43 @@ class Population:
         rows = select_rows(numbered, [*names, position], sampling, names)
         return cls(variables, rows.sample, at, count, (*notes, *rows.notes))
 
+    def among(self, subset: Any) -> Self:
+        """Only the rows that meet a condition on the model's variables."""
+        names = self.variables.names
+        if self.n_given is not None or not isinstance(subset, str):
+            raise SpecificationError(
+                'subset is a condition on the fitted rows, such as "age >= 65". To choose rows in another '
+                "way, pass only those as data."
+            )
+        factor = parse_expression("subset", subset, names)
+        if others := [name for name in factor.variables if name not in names]:
+            raise SpecificationError(
+                f"subset can use {listing(names)}, the model's variables, and not {listing(others)}. To "
+                "choose rows by another column, pass only those as data."
+            )
+        rows = self.sample.thinned(SUBSET_TRIAL_ROWS).table
+        if is_stateful(factor) or depends_on_other_rows(factor, self._columns(rows), {}):
+            raise SpecificationError(
+                f"The subset {subset} must be a condition on each row's own values. Write any constant as a "
+                "number."
+            )
+        return replace(self, subset=factor)
+
+    def chosen(self, block: Block) -> Array:
+        """The places of the block's rows that are in the subset."""
+        assert self.subset is not None
+        is_chosen = evaluate_column(self.subset, self._columns(block), block.rows, {})
+        if isinstance(is_chosen, pd.Categorical) or not np.isin(is_chosen, (0, 1)).all():
+            raise SpecificationError(f"The subset {self.subset.expr} must be true or false in each row.")
+        return np.flatnonzero(is_chosen)
+
+    def _columns(self, block: Block) -> Columns:
+        names = [name for name in self.variables.names if source_key(name) in block.columns]
+        return {name: self.variables.as_fitted(name, block.columns[source_key(name)]) for name in names}
+
     def read(self, block: Block) -> tuple[Columns, Block]:
         """A block's variables, and the block with the designs that they make."""
-        variables = self.variables
-        names = [name for name in variables.names if source_key(name) in block.columns]
-        columns = {name: variables.as_fitted(name, block.columns[source_key(name)]) for name in names}
+        variables, columns = self.variables, self._columns(block)
         if self.n_given is None:
             self._require_unchanged(columns, block)
             if not self.at:

@@ -103,8 +103,8 @@ def _note(estimate: Estimate, is_marked: Array, units: Array) -> str:
     transforms = suggested_transforms(estimate, names) or ["a transform or a cap of what is extreme there"]
     return (
         f"Do not rely on the {intervals} for {listing(names)}, marked {MARK}: {their} influence is "
-        f"long-tailed, so a sample can miss the values that matter most. Here the outliers are in "
-        f"{_named(estimate, units)}. Check them for errors, or try {', or '.join(transforms)}."
+        f"long-tailed, so a sample can miss the values that matter most. Look for errors in "
+        f"{_named(estimate, units)}, or try {', or '.join(transforms)}."
     )
 
 

@@ -135,22 +135,30 @@ class MeanOfRows:
         none = np.zeros((max(len(self.mean.levels), 1), 1))
         return np.concatenate([slopes.get(j, none)[..., None] * x.T for j, x in enumerate(self.designs)], -1)
 
+    def changed(self, change: Change) -> list[Array]:
+        """The predictors once the designs have changed."""
+        moves = self._moves(change)
+        return [value + moves.get(j, 0.0) for j, value in enumerate(self.predictors)]
+
+    def rate(self, change: Change) -> Array:
+        """The mean's rate of change, given that of the designs: shape (L, n)."""
+        moves = self._moves(change)
+        return np.sum([slope * moves.get(j, 0.0) for j, slope in self._slopes.items()], axis=0)
+
     def total(self, change: Change, weights: Array) -> Array:
         """The weighted sum of the mean once the designs have changed."""
-        moves = self._moves(change)
-        predictors = [value + moves.get(j, 0.0) for j, value in enumerate(self.predictors)]
+        predictors = self.changed(change)
         slopes = self.slopes(predictors)
         return self._summed(self.value(predictors), slopes, slopes, change, weights)
 
     def total_rate(self, change: Change, weights: Array) -> Array:
-        """The weighted sum of the mean's rate of change, given that of the designs."""
+        """The weighted sum of `rate`."""
         moves = {j: move for j, move in self._moves(change).items() if j in self._slopes}
         none = 0 * self._slopes[next(iter(self._slopes))]
-        rate = sum((self._slopes[j] * move for j, move in moves.items()), none)
         slopes = {
             m: sum((self._curvatures[j, m] * move for j, move in moves.items()), none) for m in self._slopes
         }
-        return self._summed(rate, slopes, self._slopes, change, weights)
+        return self._summed(self.rate(change), slopes, self._slopes, change, weights)
 
     @functools.cached_property
     def _slopes(self) -> dict[int, Array]:

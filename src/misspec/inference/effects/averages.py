@@ -1,0 +1,126 @@
+"""The errors of predictions, and of their averages over rows.
+
+An average over the fitted rows varies for two reasons: the estimates vary, and other rows might have been
+sampled. So a unit's influence is its pull through the estimates plus its own deviation from the average. The
+two are uncorrelated only if the mean is right.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.sample import Sample
+from misspec.errors import InferenceError
+from misspec.inference.calibration import MOST_LONE_SHARE
+from misspec.inference.choices import CLASSICAL_COVARIANCES
+from misspec.inference.covariance.estimators import lone_shares
+from misspec.inference.covariance.long_run import Series
+from misspec.inference.covariance.totals import covariance_of_totals
+from misspec.inference.effects.population import Population
+from misspec.inference.estimates import Fitted, with_errors
+
+
+class Averages(NamedTuple):
+    values: Array
+    errors: Array
+    dfs: Array
+    matrix: Array
+
+
+@dataclass(frozen=True, eq=False)
+class RowQuantities:
+    """Some m quantities that each row has, such as its predictions."""
+
+    totals: Callable[[Block], Array]
+    """A block's weighted sums, each with its gradient in theta: shape (m, 1 + k)."""
+    values: Series
+    """Shape (m, n)."""
+    stays_in_row: Array | bool
+    """Which ones use a parameter that rests on one unit only in that unit's own rows."""
+    block_rows: int
+
+
+def averages(
+    fit: Fitted, quantities: RowQuantities, population: Population | None, fixed_rows: bool
+) -> Averages:
+    """With no population, over the fitted rows."""
+    sample = fit.estimate.sample if population is None else population.sample
+    choose = None if population is None or population.subset is None else population.chosen
+    is_sampled = not fixed_rows and (population is None or population.n_given is None)
+
+    def of_block(block: Block) -> tuple[Array, float] | None:
+        chosen = block if choose is None else block.take(choose(block))
+        return (quantities.totals(chosen), chosen.row_weights.sum()) if len(chosen) else None
+
+    totals, weight = sample.total(of_block, quantities.block_rows)
+    if not (np.abs(totals / weight) < 1e100).all():  # their variances have to be finite too
+        raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
+    values, gradients = totals[:, 0] / weight, totals[:, 1:] / weight
+
+    def deviations(block: Block) -> Array:
+        if choose is None:
+            return (quantities.values(block) - values[:, None]) / weight
+        each = np.zeros((len(values), len(block)))  # the other rows stay, as they are part of the design
+        if len(rows := choose(block)):
+            each[:, rows] = (quantities.values(block.take(rows)) - values[:, None]) / weight
+        return each
+
+    variances = np.maximum(fit.covariance.variances(gradients), 0)
+    matrix = with_errors(fit.covariance.of(gradients), np.sqrt(variances))
+    errors, dfs = errors_and_dfs(fit, gradients)
+    if is_sampled:
+        of_rows, cross = _sampling_covariances(fit, sample, deviations, gradients, quantities.block_rows)
+        matrix, dfs = _with_rows(matrix, of_rows, cross), _dfs_with_rows(fit, dfs, matrix, of_rows)
+        # A lone unit has no residual, so its deviation holds all of its noise.
+        is_valid = ~np.isnan(errors) | quantities.stays_in_row
+        errors = np.sqrt(np.where(is_valid, matrix.diagonal(), np.nan))
+    return Averages(values, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
+
+
+def _sampling_covariances(
+    fit: Fitted, sample: Sample, deviations: Series, gradients: Array, block_rows: int
+) -> tuple[Array, Array]:
+    """That of the units' deviations, and theirs with the units' pulls, under the fit's design."""
+    model, theta, m = fit.estimate.model, fit.estimate.theta[None], len(gradients)
+    pull = gradients @ fit.estimate.inverse_hessian
+
+    def series(block: Block) -> Array:
+        return np.vstack([deviations(block), pull @ model.evaluate(theta, block, 1).scores[0]])
+
+    joint = covariance_of_totals(replace(sample, sampling=fit.sampling), series, block_rows)
+    if fit.sampling.strata is None:  # a survey's totals have their factor for few units
+        joint *= 1 + 1 / (sample.n_units - 1 if fit.sampling.clusters else fit.covariance.df.nominal)
+    return joint[:m, :m], joint[:m, m:] * (fit.cov not in CLASSICAL_COVARIANCES)
+
+
+def _with_rows(of_estimates: Array, of_rows: Array, cross: Array) -> Array:
+    """The parts are estimated in different ways, so their sum could imply a correlation below -1."""
+    matrix = of_estimates + of_rows + cross + cross.T
+    first, second = np.sqrt(np.maximum([of_estimates.diagonal(), of_rows.diagonal()], 0))
+    np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), (first - second) ** 2))
+    return matrix
+
+
+def _dfs_with_rows(fit: Fitted, dfs: Array, of_estimates: Array, of_rows: Array) -> Array:
+    """Where few units inform the estimates, only their share of the variance is the noisier for it."""
+    nominal, own = fit.covariance.df.nominal, of_estimates.diagonal()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = np.nan_to_num(own / (own + np.abs(of_rows.diagonal())), nan=1.0)
+        return np.where(dfs < nominal, 1 / (share**2 / dfs + (1 - share**2) / nominal), dfs)
+
+
+def errors_and_dfs(fit: Fitted, gradients: Array) -> tuple[Array, Array]:
+    """Standard errors from gradients in theta, for fixed rows. One that rests on a single unit is NaN."""
+    size = np.abs(gradients).max(axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        unit = np.where(size > 0, gradients / size, 0.0)  # so that squares neither overflow nor vanish
+        errors = size[..., 0] * np.sqrt(np.maximum(fit.covariance.variances(unit), 0))
+        if fit.covariance.alone is not None:
+            shares = lone_shares(unit, fit.covariance.alone, fit.estimate.inverse_hessian)
+            errors[shares > MOST_LONE_SHARE] = np.nan
+    dfs = fit.covariance.dfs(np.nan_to_num(unit).reshape(-1, unit.shape[-1]))
+    return errors, dfs.reshape(errors.shape)
