@@ -1,5 +1,7 @@
 """HAC: periods and gaps, blocks of time, and every procedure on a series. All data are simulated."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,6 +67,11 @@ def test_lags_count_periods_so_dropped_rows_leave_gaps(lags, tmp_path):
     assert_allclose(fit_to(shuffled, ms.HAC(lags, time="t")).se[:2], bartlett_errors(data, lags))
 
 
+def test_a_file_with_gaps_has_its_reference_error():
+    file = Path(__file__).parent / "cases" / "r37_hac_gaps.csv"
+    assert_allclose(fit_to(file, ms.HAC(4)).se["x"], 0.1050823, rtol=1e-6)
+
+
 @pytest.mark.parametrize("kind", ["weights", "freq_weights"])
 def test_rows_that_share_a_period_are_summed(kind):
     fit = fit_to(panel(), ms.HAC(3, time="t"), **{kind: "w"})
@@ -119,6 +126,20 @@ def test_times_of_any_kind_count_periods(name):
 def test_unclear_times_are_refused(times, message):
     with pytest.raises(ms.MisspecError, match=message):
         fit_to(series().assign(when=times), ms.HAC(2, time="when"))
+
+
+def test_a_subset_that_skips_most_rows_has_no_clear_lag():
+    data = panel().sort_values("t")
+    with pytest.raises(ms.InferenceError, match="several rows apart"):
+        fit_to(data, ms.HAC(2), subset="firm == 1")
+    for cov in ms.HAC(), ms.HAC(2, time="t"):
+        assert_allclose(fit_to(data, cov, subset="firm == 1").se, fit_to(data[data.firm == 1], cov).se)
+
+
+def test_a_series_too_long_to_mark_every_period_has_even_blocks():
+    fit = fit_to(series(200_000, 0), "hac", "y ~ 1")
+    assert fit.df == 511 and (fit.dfs == 511).all()
+    assert_allclose(fit.with_cov(ms.HAC(2)).se, fit.se, rtol=0.1)
 
 
 def test_without_lags_only_the_order_matters():

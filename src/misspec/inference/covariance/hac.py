@@ -14,7 +14,7 @@ from misspec.core.sample import Sample
 from misspec.core.stream import rank
 from misspec.core.timeline import Timeline
 from misspec.errors import DataError, InferenceError, SpecificationError
-from misspec.io.columns.periods import period_numbers
+from misspec.io.columns.periods import FEWEST_NEIGHBOURS, period_numbers
 from misspec.io.data import as_table
 from misspec.io.rows import GROUP, role_values
 from misspec.io.table import Column, Table, unmasked
@@ -97,8 +97,8 @@ def placed(sample: Sample, timeline: Timeline) -> Timeline:
     """The timeline, with the periods in which this sample has rows."""
     if sample.sampling.clusters:
         raise InferenceError(
-            "HAC cannot go with clusters. For a panel, leave out the clusters and name the periods as time: "
-            "all rows of nearby periods may then depend on each other."
+            "HAC cannot go with clusters or strata. For a panel, leave them out and name the periods as "
+            "time: all rows of nearby periods may then depend on each other."
         )
     if sample.has_counts and timeline.time is None:
         raise InferenceError(
@@ -110,7 +110,7 @@ def placed(sample: Sample, timeline: Timeline) -> Timeline:
 
     def of_block(block: Block) -> list[Array]:
         periods = pd.unique(timeline.periods(block))
-        return [periods[rank(periods) <= share]]
+        return [periods[rank(periods // 4) <= share]]  # in fours, so that neighbours show
 
     marks = np.unique(np.concatenate(sample.total(of_block, 2**18)))
     n_periods = sample.n_rows if is_by_position else len(marks)
@@ -119,6 +119,11 @@ def placed(sample: Sample, timeline: Timeline) -> Timeline:
     if timeline.lags is not None and timeline.lags >= n_periods:
         raise InferenceError(
             f"HAC has {timeline.lags:,} lags but there are only {n_periods:,} {timeline.period}s. Use fewer."
+        )
+    if timeline.lags and np.mean(np.diff(marks) == 1) < FEWEST_NEIGHBOURS:
+        raise InferenceError(
+            f"Most fitted rows are several {timeline.period}s apart, with others left out between them, so "
+            "the length of a lag is unclear. Fit a table of these rows alone, or leave out the lags."
         )
     return replace(timeline, n_periods=n_periods, marks=marks[:: max(len(marks) // MOST_MARKS, 1)].copy())
 

@@ -13,6 +13,8 @@ from misspec.io.columns.times import DAY, dates_in, durations_in
 HOUR = 3600  # seconds
 ROUNDED_STEP = 0.15
 """By what share a step between decimal times may be off, as months are when years have two decimals."""
+FEWEST_NEIGHBOURS = 0.25
+"""Unless this share of the periods are followed by the very next one, the length of a lag is in doubt."""
 
 _YEAR = r"(?P<year>\d{4})"
 _PARTS_OF_YEARS = (
@@ -125,7 +127,7 @@ def _evenly_spaced(times: Array, name: str) -> Array:
     if (times % 1 != 0).any():
         step, allowed = distances[distances < 1.5 * step].mean(), ROUNDED_STEP
     steps = np.round(distances / step)
-    if np.abs(distances / step - steps).max() > allowed or np.mean(steps == 1) < 0.25:
+    if np.abs(distances / step - steps).max() > allowed or np.mean(steps == 1) < FEWEST_NEIGHBOURS:
         raise DataError(
             f"The times in {name} are not evenly spaced, so the length of a lag is unclear. Number the "
             "periods 1, 2, 3 and so on, or leave out the lags, since then only the order matters."
