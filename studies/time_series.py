@@ -153,7 +153,7 @@ def real(pool):
 def main():
     args = options(__doc__, runs=1000)
     parts = {
-        "Simulated series": (intervals_and_tests, simulated((100, 300), (0, 0.5, 0.7, 0.9))),
+        "Simulated series": (intervals_and_tests, simulated((100, 300), (0, 0.7, 0.9))),
         "Real series, for tuning": (intervals_and_tests, real(TUNING)),
         "Real series, for reporting": (intervals_and_tests, real(REPORTING)),
         "Panels of n periods": (panel_intervals, simulated((20, 50), (0, 0.7), panel)),
