@@ -20,7 +20,7 @@ def poisson_resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sa
 
     def weights(units: Array) -> Array:
         halves = hashes(keys, units).view(np.uint32).reshape(len(keys), -1, 2)
-        return _poisson(halves.transpose(0, 2, 1).reshape(-1, len(units))[:size], 1.0)
+        return _poisson(halves.transpose(0, 2, 1).reshape(-1, len(units))[:size])
 
     def of_clusters(block: Block) -> Block:
         assert block.clusters is not None
@@ -39,19 +39,6 @@ def poisson_resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sa
     return sample.redrawn(lambda block: replace(block, counts=weights(block.rows)))
 
 
-def poisson_runs(sample: Sample, length: int, rng: np.random.Generator, size: int) -> Sample:
-    """A Poisson(1 / length) number of runs begins at each position, and the last ones wrap round."""
-    keys, extent = rng.integers(2**64, size=size, dtype=np.uint64), sample.stream.cuts[-1]
-
-    def draw(block: Block) -> Block:
-        first = block.rows[0] - length
-        bits = hashes(keys, np.arange(first, block.rows[-1] + 1) % extent) >> np.uint64(32)
-        begun = np.cumsum(_poisson(bits.astype(np.uint32), 1 / length), axis=1)
-        return replace(block, counts=begun[:, block.rows - first] - begun[:, block.rows - first - length])
-
-    return sample.redrawn(draw, aligned=True)
-
-
 def hashes(keys: Array, counters: Array) -> Array:
     """SplitMix64 (Steele, Lea and Flood 2014) for each key, at any places in its sequence."""
     bits = keys[:, None] + counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
@@ -62,17 +49,17 @@ def hashes(keys: Array, counters: Array) -> Array:
     return bits
 
 
-def _poisson(bits: Array, mean: float) -> Array:
+def _poisson(bits: Array) -> Array:
     """Invert the distribution function at uniform 32-bit integers."""
     counts = np.zeros(bits.shape, dtype=np.uint8)
-    for threshold in _thresholds(mean):
+    for threshold in _thresholds():
         if not (beyond := bits > threshold).any():
             break
         counts += beyond
     return counts.astype(float)
 
 
-@functools.lru_cache(maxsize=8)
-def _thresholds(mean: float) -> Array:
-    masses = np.exp(-mean) * np.cumprod([1, *(mean / np.arange(1, 16))])
+@functools.cache
+def _thresholds() -> Array:
+    masses = np.exp(-1) * np.cumprod([1, *(1 / np.arange(1, 16))])
     return (np.minimum(np.cumsum(masses), 1) * (2**32 - 1)).astype(np.uint32)

@@ -9,7 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.core.executors import run_tasks, using
-from misspec.core.poisson_weights import poisson_resampled, poisson_runs
+from misspec.core.poisson_weights import poisson_resampled
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError
 
@@ -89,23 +89,6 @@ def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
         if block.counts is not None:
             return replace(block, counts=rng.multinomial(sample.nobs, block.counts / sample.nobs, size) * 1.0)
         return replace(block, counts=_draw_counts(rng, size, len(block)))
-
-    return sample.redrawn(draw)
-
-
-def block_resampled(sample: Sample, length: int, rng: np.random.Generator, size: int) -> Sample:
-    """Draw runs of `length` consecutive rows, which wrap round so that every row is equally likely."""
-    if sample.is_streamed:
-        return poisson_runs(sample, length, rng, size)
-
-    def draw(block: Block) -> Block:
-        n = len(block)
-
-        def pick(lines: int) -> Array:
-            starts = rng.integers(n, size=(lines, -(-n // length), 1))
-            return ((starts + np.arange(length)) % n).reshape(lines, -1)[:, :n]
-
-        return replace(block, counts=_tally(pick, size, n))
 
     return sample.redrawn(draw)
 
