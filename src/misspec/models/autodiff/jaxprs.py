@@ -1,4 +1,4 @@
-"""All that touches JAX's internals: its recorded programs (jaxprs), their equations, and compiler options.
+"""All that touches JAX's internals: its recorded programs (jaxprs) and their equations.
 
 Each fact that is assumed here has a test in tests/test_jax_internals.py.
 """
@@ -120,10 +120,15 @@ def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
     """Compile a function. If it `leaves_xla`, its calls of LAPACK and of Python are made safe."""
     jax = load_jax()
     if not leaves_xla:
-        return jax.jit(function, compiler_options=_compiler_options())
+        return jax.jit(function)
     failures: list[Exception] = []
-    with_safe_calls = _under(functools.partial(_safe_call, failures), function)
-    compiled = jax.jit(with_safe_calls, compiler_options=_compiler_options())
+
+    @jax.jit
+    def compiled(*arguments: Any) -> Any:
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        safe = _rewritten(jaxpr, functools.partial(_safe_call, failures))
+        outputs = jax.core.eval_jaxpr(safe, jaxpr.consts, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     def call(*arguments: Any) -> Any:
         outputs = jax.block_until_ready(compiled(*arguments))
@@ -133,23 +138,6 @@ def jit(function: Callable[..., Any], leaves_xla: bool) -> Callable[..., Any]:
         return outputs
 
     return call
-
-
-def without_sinks(function: Callable[..., Any]) -> Callable[..., Any]:
-    """checkify leaves a `dce_sink` in each while loop, such as odeint's, and vmap fails on it."""
-    return _under(_no_sink, function)
-
-
-@functools.cache
-def _compiler_options() -> dict[str, bool]:
-    """XLA's older code generator compiles these kernels in half the time, where it is still on offer."""
-    jax = load_jax()
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: (), compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
 
 
 # Reading a jaxpr
@@ -248,18 +236,6 @@ def _described(value: Any) -> Any:
 # Rewriting a jaxpr
 
 
-def _under(rule: Rule, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function with its equations rewritten by the rule."""
-    jax = load_jax()
-
-    def rewritten(*arguments: Any) -> Any:
-        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = jax.core.eval_jaxpr(_rewritten(jaxpr, rule), jaxpr.consts, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-    return rewritten
-
-
 def _rewritten(value: Any, rule: Rule) -> Any:
     """A jaxpr, or a setting that may hold some, with the rule applied to each equation at any depth."""
     if isinstance(value, tuple) and any(map(_is_jaxpr, value)):
@@ -278,10 +254,6 @@ def _replaced(equation: Any, rule: Rule) -> Any:
         )
     (call,) = _record(jax.jit(function), *(each.aval for each in equation.invars)).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
-
-
-def _no_sink(equation: Any) -> Callable[..., Any] | None:
-    return (lambda value: ()) if equation.primitive.name == "dce_sink" else None
 
 
 def _guard(equation: Any) -> Callable[..., Any] | None:

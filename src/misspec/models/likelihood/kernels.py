@@ -11,7 +11,6 @@ lazy import jax
 lazy from jax.experimental import checkify
 
 from misspec.models.autodiff.compiling import Kernel
-from misspec.models.autodiff.jaxprs import without_sinks
 
 Function = Callable[..., Any]
 
@@ -85,5 +84,5 @@ def over_members(loglik: Function, is_reverse: bool, kernel: Kernel) -> Function
 
 def index_errors(loglik: Function, is_reverse: bool) -> Function:
     """For each row, any index past the end of an array."""
-    checked = without_sinks(checkify.checkify(loglik, checkify.index_checks))
+    checked = checkify.checkify(loglik, checkify.index_checks)
     return jax.vmap(lambda flat, row: checked(flat, row)[0], (None, 0))
