@@ -112,3 +112,9 @@ def test_results_can_be_stored_and_bad_arguments_are_explained():
     for call in (lambda: ms.stack(fit), lambda: ms.check(fit, rng=-1), lambda: ms.bootstrap(fit, rng="1")):
         with pytest.raises(ms.SpecificationError):
             call()
+
+
+def test_the_hour_of_a_category_of_zoned_times_is_refused():
+    times = pd.date_range("2020", periods=6, freq="7h", tz="Asia/Tokyo").repeat(3)
+    with pytest.raises(ms.DataError, match="another time zone"):
+        ms.fit("y ~ I(t.dt.hour)", {"t": pd.Categorical(times), "y": np.arange(18) % 5}, "gaussian")

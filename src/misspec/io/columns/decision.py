@@ -47,6 +47,7 @@ class Evidence:
         self.heading = heading
         self.tally = Tally(heading) if thorough or heading.value_labels else None
         self.plain = [] if self.tally else _plain_readers(heading)
+        self.zone: str | None = None  # of a category of times, whose levels are named in UTC
 
     @property
     def is_enough(self) -> bool:
@@ -55,6 +56,8 @@ class Evidence:
     def add(self, cells: pa.ChunkedArray) -> None:
         if self.heading.as_labels and pa.types.is_floating(cells.type):
             check_narrow_ids(cells.to_numpy(), self.heading.name)
+        if pa.types.is_dictionary(cells.type):
+            self.zone = getattr(cells.type.value_type, "tz", self.zone)
         if self.tally:
             self.tally.add(cells)
         self.plain = [reader for reader in self.plain if reader.accepts(cells)]
@@ -65,6 +68,7 @@ class Evidence:
             self.tally.merge(later.tally)
         else:
             self.tally = None
+        self.zone = self.zone or later.zone
         others: dict[type, Any] = {type(reader): reader for reader in later.plain}
         self.plain = [reader for reader in self.plain if type(reader) in others]
         for reader in self.plain:
@@ -72,7 +76,9 @@ class Evidence:
 
     def decision(self) -> Decision:
         if self.tally:
-            return Decision(_reader_for(self.tally), tuple(self.tally.notes))
+            return Decision(
+                _reader_for(self.tally), (*self.tally.notes, *zone_notes(self.heading.name, self.zone))
+            )
         reader = self.plain[0]
         if isinstance(reader, PlainDates):
             note = days_note(self.heading.name, isinstance(reader, PlainDurations))

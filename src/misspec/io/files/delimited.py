@@ -28,7 +28,7 @@ from misspec.io.columns.spelling import MISSING_AMONG_NUMBERS, MISSING_CODES, is
 from misspec.io.files.cells import Row, filled, is_blank
 from misspec.io.files.layout import SAMPLE_ROWS, Grid
 from misspec.io.files.source import Origin, Scan
-from misspec.io.files.summary_rows import TOTAL
+from misspec.io.files.summary_rows import SUMMARY
 
 ENCODING_BYTES = 4_000_000  # the encoding is judged from this much of the file
 BLOCK_BYTES = 4_000_000  # Arrow parses this much at a time
@@ -256,18 +256,18 @@ class Delimited(Grid):
         return table.select(list(map(str, columns)))
 
     def _may_have_total(self, block: bytes, first: pa.ChunkedArray) -> bool:
-        """Whether a row's first value may be the label of a total, other than one of the first rows."""
+        """Whether a row's first value may be the label of a summary, other than one of the first rows."""
         cells = first.combine_chunks()
         is_text = cells.type == pa.string()
         # One search of all the column's text is much faster than one of each cell.
-        if is_text and _has_match(cells.buffers()[2].to_pybytes(), f"(?i){TOTAL}"):
+        if is_text and _has_match(cells.buffers()[2].to_pybytes(), f"(?i){SUMMARY}"):
             labels = cells.unique()
-            totals = labels.filter(matches(labels, rf"(?i)(^|\PL)({TOTAL})(\PL|$)"))
+            totals = labels.filter(matches(labels, rf"(?i)(^|\PL)({SUMMARY})(\PL|$)"))
             if not self.first_labels.issuperset(totals.to_pylist()):
                 return True
         has_gaps = pc.any(pc.equal(cells, "")).as_py() if is_text else cells.null_count > 0
         mark = re.escape(self.separator)
-        return has_gaps and _has_match(block, rf'(?i)(^|[\r\n])[ "]*{mark}[ "{mark}]*[^{mark}\n]*({TOTAL})')
+        return has_gaps and _has_match(block, rf'(?i)(^|[\r\n])[ "]*{mark}[ "{mark}]*[^{mark}\n]*({SUMMARY})')
 
     def _has_odd_quotes(self, block: bytes, rows: int) -> bool:
         """Whether quotes span lines, or follow a space, which Arrow would take for part of the cell."""

@@ -139,7 +139,7 @@ def _percent_columns(sheet: bytes, styles: bytes) -> set[int]:
 
 def _scales(number_format: str) -> bool:
     """A percent sign multiplies by 100, unless it is quoted or escaped."""
-    return re.search(r'(?<![\\"])%(?!")', number_format) is not None
+    return "%" in re.sub(r'"[^"]*"|\\.', "", number_format)
 
 
 def _column_number(letters: bytes) -> int:

@@ -16,11 +16,14 @@ from misspec.io.files.cells import Row, is_word, mostly_numbers, stand_out
 from misspec.io.files.summary_statistics import (
     USUAL_ROWS,
     Moments,
-    agreement,
     chain_of_subtotals,
+    ends_oddly,
+    held_by_a_group,
+    held_exactly,
     last_digit,
     look_computed,
     reach,
+    repeated_across,
     spread,
     statistics_held,
     ties,
@@ -28,6 +31,7 @@ from misspec.io.files.summary_statistics import (
 
 MOST_BLOCK_ROWS = 12  # in the block of summaries at either end of a table
 _FEWEST_ROWS = 8  # in fewer, a word among numbers is no sign of a summary
+_MOST_ODD_ROWS = 20  # rows within the table that are weighed as summaries
 _DENSITY_ROWS = 2_000  # about this many rows show how densely a column's numbers lie
 
 # Evidence, as minus the log of the chance that rows of data would show it.
@@ -36,16 +40,17 @@ _SUSPECT = 7.0  # enough to stop and ask
 _SURE_UNMARKED = {"totals": 15.0, "means": 25.0}  # enough for subtotals that look like any other row
 _MARK = 4.5  # that of a blank line above, a summary's label, or a cell that is unlike its column
 
-# Labels that stop the read even if no arithmetic explains their row: a total's, anywhere in the table,
-TOTAL = "total[es]?|subtotal|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого"
-_AVERAGE = "mean|average|avg|median|mittelwert|moyenne|media|promedio"  # and these, near its ends
+# Labels that stop the read even if no arithmetic explains their row.
+_TOTAL = "total[es]?|subtotal|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого"
+SUMMARY = f"{_TOTAL}|mean|average|avg|median|mittelwert|moyenne|media|promedio"
 # A cell that is nothing but such a label.
-_LABEL = re.compile(rf"(grand |sub[- ]|overall )?({TOTAL}|{_AVERAGE})( ?[:(].*)?", re.IGNORECASE)
-_SAYS_TOTAL = re.compile(rf"\b({TOTAL})\b", re.IGNORECASE)  # a cell that holds a total's label
+_LABEL = re.compile(rf"(grand |sub[- ]|overall )?({SUMMARY})( ?[:(].*)?", re.IGNORECASE)
+_SAYS_TOTAL = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)  # a cell that holds a total's label
+_SAYS_SUMMARY = re.compile(rf"\b({SUMMARY})\b", re.IGNORECASE)
 # The label of a group's total, such as "North subtotal" or "Total 2020".
-_GROUP_TOTAL = re.compile(rf".* ({TOTAL})|({TOTAL}) \d+", re.IGNORECASE)
+_GROUP_TOTAL = re.compile(rf".* ({_TOTAL})|({_TOTAL}) \d+", re.IGNORECASE)
 # A word that makes a summary of a label that is new to its column, such as "Mean of controls" or "Max".
-_STATISTIC = re.compile(rf"\b({TOTAL}|{_AVERAGE}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
+_STATISTIC = re.compile(rf"\b({SUMMARY}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -76,7 +81,7 @@ class Search:
             (self._subtotals, down),
             (self._block, up),
             (self._subtotals, up),
-            (self._group_summary, down),
+            (self._lone_summary, down),
             (self._labelled, down),
         ]:
             found = rule(kept[::step]) if len(kept) else None
@@ -127,7 +132,7 @@ class Search:
         is_rare = np.isfinite(cells) & (ties(cells, self.values[kept]) <= 1)
         has_cause = is_marked[-1] or 0 < n_apart <= most or look_computed(cells, is_rare, others)
         may_be_new = (2 * is_rare.sum(axis=1) >= np.isfinite(cells).sum(axis=1)).any()
-        if not has_cause and (self.is_large or not is_bottom or not may_be_new):
+        if not has_cause and (self.is_large or not may_be_new):
             return None
 
         above = [self._moments(kept[:-most])]
@@ -135,14 +140,15 @@ class Search:
             above.append(functools.reduce(Moments.plus, self.earlier(), above[0]))
         sample = above[-1].sample
         width = spread(cells, np.vstack([sample[:: 1 + len(sample) // _DENSITY_ROWS], cells]))
-        best, found = _SUSPECT if is_bottom else _SURE, None  # summaries are rare at the top
+        is_new = ~repeated_across(cells, others)
+        best, found = _SUSPECT if is_bottom or is_marked[-1] else _SURE, None  # summaries are rare at the top
         for size in range(most, 0, -1):
             is_apart = size == n_apart
             marked = is_marked[-size:] | is_apart
             previous = self.values[kept[-size - 1]] if size < len(kept) else np.zeros(1)
             narrower = np.fmin(width[-size:], reach(cells[-size:], previous))
             # Rows of data often equal a median or an extreme, so common numbers need another sign.
-            telling = is_rare[-size:] | marked[:, None]
+            telling = (is_rare[-size:] | marked[:, None]) & is_new[-size:]
             evidence, agrees, names = statistics_held(cells[-size:], narrower, telling, above)
             holds = evidence > 0
             belongs = holds | agrees | marked
@@ -184,19 +190,39 @@ class Search:
             return Found(sorted(found), self._is_whole and bool(is_covered), reason)
         return None
 
-    def _group_summary(self, kept: Array) -> Found | None:
-        """The last row, if it holds the totals or means of the rows that share one of its labels."""
-        if not self._is_whole or len(kept) < _FEWEST_ROWS:
+    @functools.cached_property
+    def _lone_words(self) -> list[dict[str, int]]:
+        """For each column, the row of each word that occurs just once, or of a lone gap below the top."""
+        found = []
+        for cells in zip(*(cells for _, cells in self.rows), strict=True):
+            lone = {cell for cell, count in Counter(cells).items() if count == 1 and not cell[-1:].isdigit()}
+            found.append({cell: i for i, cell in enumerate(cells) if cell in lone and (is_word(cell) or i)})
+        return found
+
+    @functools.cached_property
+    def _odd_rows(self) -> list[int]:
+        """Those with such a word in a column that has few, the fewest first."""
+        most = min(MOST_BLOCK_ROWS, len(self.rows) // _FEWEST_ROWS)
+        columns = sorted((lone for lone in self._lone_words if len(lone) <= most), key=len)
+        return list(dict.fromkeys(index for lone in columns for index in lone.values()))[:_MOST_ODD_ROWS]
+
+    def _lone_summary(self, kept: Array) -> Found | None:
+        """A row that holds the totals or means of some others. The odder it is, the less it has to show."""
+        if len(kept) < _FEWEST_ROWS:
             return None
-        last, others = self.values[kept[-1:]], self.values[kept[:-1]]
-        units, is_rare = last_digit(last), ties(last, self.values) <= 1
-        width = np.fmin(spread(last, self.values), reach(last, others[-1]))
-        for column, label in enumerate(self.rows[kept[-1]][1]):
-            group = others[[self.rows[i][1][column] == label for i in kept[:-1]]]
-            expected = np.nansum(group, axis=0) / [np.ones(group.shape[1]), np.isfinite(group).sum(axis=0)]
-            evidence = agreement(last, units, expected, width) * is_rare
-            if len(group) > 2 and evidence.sum(axis=1).max() >= _SURE + _MARK:
-                return Found([kept[-1]], False, f"with totals or means of the rows that have {label!r}")
+        named = [i for lone in self._lone_words for word, i in lone.items() if _LABEL.fullmatch(word)]
+        needed = {kept[0]: _SURE, kept[-1]: _SURE + _MARK}
+        needed |= {each[-1]: _SUSPECT for each in (kept, kept[::-1]) if ends_oddly(self.values[each])}
+        needed |= dict.fromkeys(self._odd_rows, _SUSPECT) | dict.fromkeys(named[:_MOST_ODD_ROWS], _MARK)
+        labels = np.array([cells for _, cells in self.rows], object)
+        for index in filter(kept.__contains__, needed):
+            others = kept[kept != index]
+            groups = [others, *(others[same] for same in (labels[others] == labels[index]).T)]
+            if held_by_a_group(self.values, index, others[others < index], groups) >= needed[index]:
+                return Found([index], False, "with totals or means of other rows")
+        name, evidence = held_exactly(self.values[kept[-1]], self.values[kept[:-1]])
+        if self._is_whole and evidence + _MARK * (needed[kept[-1]] <= _SUSPECT) >= _SUSPECT:
+            return Found([kept[-1]], False, f"with {name} of the rows above")
         return None
 
     def _labelled(self, kept: Array) -> Found | None:
@@ -204,7 +230,8 @@ class Search:
         rows = [self.rows[i] for i in kept]
         for place, (index, (_, cells)) in enumerate(zip(kept, rows, strict=True)):
             is_near_end = min(place, len(kept) - 1 - place) < MOST_BLOCK_ROWS
-            if is_near_end or _SAYS_TOTAL.search(_first_value(cells)):
+            is_odd = index in self._odd_rows and _SAYS_SUMMARY.search(" ".join(cells))
+            if is_near_end or is_odd or _SAYS_TOTAL.search(_first_value(cells)):
                 start = max(min(place - USUAL_ROWS // 2, len(kept) - USUAL_ROWS), 0)
                 usual = rows[start : start + USUAL_ROWS]
                 if word := self._label(index, usual, is_outermost=place in (0, len(kept) - 1)):
@@ -227,7 +254,7 @@ class Search:
         if word in others and not word.lower().startswith("sub"):
             return None
         is_last = index == len(self.rows) - 1
-        if _LABEL.fullmatch(word) or (is_last and word.lower().endswith(" total")):
+        if _LABEL.fullmatch(word) or (is_last and _GROUP_TOTAL.fullmatch(word)):
             return word
         # Among names that occur once, Max may be a person, so its numbers must be extremes.
         own = self.values[index]
@@ -242,21 +269,28 @@ class Search:
 
 
 class TotalLabels:
-    """Rows that start with the label of a total. In the middle of a long table there is no other sign."""
+    """Rows that start with the label of a summary. In the middle of a long table there is no other sign."""
 
     def __init__(self, searched: list[Row], numeric: list[bool]) -> None:
-        self.searched = [cells for _, cells in searched if _SAYS_TOTAL.search(_first_value(cells))]
+        self.searched = [cells for _, cells in searched if _STATISTIC.search(_first_value(cells))]
         self.numeric = numeric  # which columns hold numbers
         self.seen: dict[tuple[int, str], dict[int, list[str]]] = {}  # the first two rows with each label
 
     def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
         above = [""] * len(self.numeric)
         for line, cells in rows:
-            if _SAYS_TOTAL.search(word := _first_value(cells)):
+            if _SAYS_SUMMARY.search(word := _first_value(cells)):
                 column = [cell.strip() for cell in cells].index(word)
-                ends_group = word != above[column].strip() and _holds_word(word, above[column].strip())
-                is_label = _LABEL.fullmatch(word) or _GROUP_TOTAL.fullmatch(word) or ends_group
-                if is_label or self.numeric[column]:
+                group = above[column].strip()
+                ends_group = (
+                    group not in ("", word) and f" {group} " in f" {word} " and _SAYS_TOTAL.search(word)
+                )
+                if (
+                    _LABEL.fullmatch(word)
+                    or _GROUP_TOTAL.fullmatch(word)
+                    or ends_group
+                    or self.numeric[column]
+                ):
                     earlier = self.seen.setdefault((column, word), {})
                     if len(earlier) < 2:
                         earlier[line] = cells
@@ -271,10 +305,6 @@ class TotalLabels:
                 for line, cells in rows.items():
                     if cells not in self.searched and any(map(str.isdigit, "".join(cells[column + 1 :]))):
                         yield line, word
-
-
-def _holds_word(text: str, word: str) -> bool:
-    return bool(word) and f" {word} " in f" {text} "
 
 
 def _first_value(cells: list[str]) -> str:

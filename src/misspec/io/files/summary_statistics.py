@@ -151,6 +151,50 @@ def statistics_held(
     return evidence, agrees, list(dict.fromkeys(names[i] for i in best[evidence > 0]))
 
 
+def repeated_across(cells: Array, others: Array) -> Array:
+    """Which cells repeat an earlier one of their row, as most rows do. The two are then one sign."""
+    usual = others[-USUAL_ROWS:]
+    are_twins = 2 * (usual[:, :, None] == usual[:, None, :]).sum(axis=0) > len(usual)
+    return np.tril(are_twins & (cells[:, :, None] == cells[:, None, :]), -1).any(axis=2)
+
+
+def ends_oddly(values: Array) -> bool:
+    """Whether the last row ends a column's steady rise or fall, or has more decimals than any above it."""
+    signs, units = np.sign(np.diff(values, axis=0)), last_digit(np.nan_to_num(values[-USUAL_ROWS:]))
+    breaks_order = (abs(signs[:-1].sum(axis=0)) == len(signs) - 1) & (signs[-1] != signs[0])
+    return bool((breaks_order | (units[-1] < units[:-1].min(axis=0))).any())
+
+
+def held_by_a_group(values: Array, index: int, above: Array, groups: list[Array]) -> float:
+    """The evidence that a row sums or averages one of these groups, or a run of the rows just above it."""
+    row, run = values[[index]], values[above[::-1]]
+    members = [values[group] for group in groups if len(group) > 2]
+    sums = np.vstack([np.nancumsum(run, axis=0)[2:], *(np.nansum(each, axis=0) for each in members)])
+    counts = np.vstack(
+        [np.isfinite(run).cumsum(axis=0)[2:], *(np.isfinite(each).sum(axis=0) for each in members)]
+    )
+    width = np.fmin(spread(row, values), reach(row, values[index - 1 if index else 1]))
+    # The longer the search, the likelier is a chance agreement.
+    costs = np.append(np.log(np.arange(3, len(run) + 1)) + 1, np.log1p(np.arange(len(members))))
+    by_cell = agreement(row, last_digit(row), np.stack([sums, sums / counts]), width)
+    is_telling = (ties(row, values) <= 1) & ~repeated_across(row, values)
+    return float((np.where(is_telling, by_cell, by_cell.clip(max=0)).sum(axis=2) - costs).max())
+
+
+def held_exactly(row: Array, others: Array) -> tuple[str, float]:
+    """The extreme or median that a new row equals in every cell, with the evidence."""
+    row, others = row[np.isfinite(row)], others[:, np.isfinite(row)]
+    is_same, statistics = others == row, Moments.of(others).statistics()
+    if len(row) > 1 and not is_same.all(axis=1).any():
+        n_same = is_same.sum(axis=0)
+        # A common number that goes on from the row above, as in a sorted design, is no sign.
+        evidence = np.log(len(others) / n_same.clip(1))[~(is_same[-1] & (n_same > 1))].sum()
+        for name in ("minima", "maxima", "medians"):
+            if np.allclose(row, statistics[name], rtol=1e-12, atol=0):
+                return name, evidence
+    return "", 0.0
+
+
 def chain_of_subtotals(values: Array, units: Array, are_means: bool) -> dict[int, float]:
     """The rows that sum up each group in turn, for as long as the groups have any, with their evidence."""
     width = reach(values, np.roll(values, 1, axis=0))
