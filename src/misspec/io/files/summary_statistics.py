@@ -176,7 +176,10 @@ def held_by_a_group(values: Array, index: int, above: Array, groups: list[Array]
     width = np.fmin(spread(row, values), reach(row, values[index - 1 if index else 1]))
     # The longer the search, the likelier is a chance agreement.
     costs = np.append(np.log(np.arange(3, len(run) + 1)) + 1, np.log1p(np.arange(len(members))))
-    by_cell = agreement(row, last_digit(row), np.stack([sums, sums / counts]), width)
+    expected, units = np.where(counts > 0, [sums, sums / counts], np.nan), last_digit(row)
+    # A small group may lie far from the other rows, so a near miss is no sign.
+    is_right = np.isclose(row, expected, rtol=1e-12, atol=_ROUNDING * units) | np.isnan(row)
+    by_cell = np.where(is_right, agreement(row, units, expected, width), _DISAGREES)
     is_telling = (ties(row, values) <= 1) & ~repeated_across(row, values)
     return float((np.where(is_telling, by_cell, by_cell.clip(max=0)).sum(axis=2) - costs).max())
 
