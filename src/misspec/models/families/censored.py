@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,6 @@ __all__ = ["TOBIT", "WEIBULL"]
 
 ALL_CENSORED = "Look for a group whose rows are all censored, and remove its term or merge it with another."
 """The advice where there is no maximum."""
-
-
-def censored(side: Array, residual: Any, log_slope: Any, log_density: Callable, log_tail: Callable) -> Any:
-    """The log-likelihood when z = residual * exp(log_slope) has a standard law.
-
-    `side` is 0 where the value is exact, and 1 or -1 where the truth is above or below it.
-    """
-    z = residual * exp(log_slope)
-    return where(side == 0, log_density(z) + log_slope, log_tail(z))
 
 
 def _limits(left: float | None, right: float | None) -> tuple[float, float]:
@@ -50,14 +40,8 @@ def tobit(left: float | None = None, right: float | None = None) -> Family:
         return (y >= high) * 1.0 - (y <= low)
 
     def logpdf(y: Array, mean: Any, log_sigma: Any) -> Any:
-        side = censoring(y)
-        return censored(
-            side,
-            y - mean,
-            -log_sigma,
-            lambda z: -0.5 * z * z - LOG_ROOT_2PI,
-            lambda z: log_normal_cdf(-side * z),
-        )
+        side, z = censoring(y), (y - mean) * exp(-log_sigma)
+        return where(side == 0, -0.5 * z * z - LOG_ROOT_2PI - log_sigma, log_normal_cdf(-side * z))
 
     def simulate(rng: np.random.Generator, mean: Array, log_sigma: Array) -> Array:
         return np.clip(rng.normal(mean, np.exp(log_sigma)), low, high)
@@ -105,7 +89,8 @@ def _overshoot(limit: float, mean: Array, sigma: Array) -> Array:
 def weibull_logpdf(y: Array, eta: Any, log_shape: Any, event: Any = 1.0) -> Any:
     """The survival function is exp(-(y / exp(eta)) ** shape)."""
     log_y = np.log(y)
-    return censored(1 - event, log_y - eta, log_shape, lambda z: z - exp(z) - log_y, lambda z: -exp(z))
+    log_cumulative_hazard = (log_y - eta) * exp(log_shape)
+    return event * (log_cumulative_hazard + log_shape - log_y) - exp(log_cumulative_hazard)
 
 
 def _weibull_cdf(y: Array, eta: Array, log_shape: Array, event: Any = None) -> Array:
