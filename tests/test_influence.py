@@ -64,9 +64,7 @@ def test_the_transform_suits_the_range(shift, transform):
 
 
 def test_clusters_are_named_by_their_ids():
-    assert "the clusters f1 and f200 of firm" in note_of(
-        ms.fit("y ~ x", incomes(), "gaussian", cluster="firm")
-    )
+    assert "in firm f1 and firm f200" in note_of(ms.fit("y ~ x", incomes(), "gaussian", cluster="firm"))
 
 
 def test_a_likelihood_of_ones_own_is_marked_like_the_family(marked):
@@ -196,3 +194,5 @@ def test_the_psus_of_a_survey_are_named_with_their_strata():
     unit = ms.influence(fit).table.unit["Intercept"]
     assert unit == "1 in stratum 0"
     assert str(unit) in note_of(fit)
+    bare = ms.fit("y ~ x", data.to_dict("list"), "gaussian", strata="stratum")
+    assert ms.influence(bare).table.unit["Intercept"] == 8

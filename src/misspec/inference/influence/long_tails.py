@@ -21,10 +21,11 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
-from misspec.errors import listing, row_listing
+from misspec.errors import listing
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
 from misspec.inference.covariance.estimators import variances
+from misspec.inference.influence.labels import unit_labels
 from misspec.inference.influence.transforms import suggested_transforms
 
 MARK = "!"
@@ -109,13 +110,13 @@ def _note(estimate: Estimate, is_marked: Array, units: Array) -> str:
 
 
 def _named(estimate: Estimate, units: Array) -> str:
-    sample, plural = estimate.sample, "s" * (len(units) > 1)
-    if clusters := sample.sampling.clusters:
-        return f"the cluster{plural} {listing(sample.sampling.cluster_labels[units])} of {clusters[0]}"
+    sample, labels = estimate.sample, unit_labels(estimate, units)
+    if sample.sampling.clusters:
+        return listing(f"{labels.name} {label}" for label in labels)
     if sample.index is None:
-        return row_listing(units)
-    observations = estimate.model.observations.removesuffix("s")
-    return f"the {observations}{plural} labelled {listing(sample.index[units])}"
+        return f"{labels.name}{'s' * (len(units) > 1)} {listing(labels)} (counting from 1)"
+    observations = estimate.model.observations.removesuffix("s" * (len(units) == 1))
+    return f"the {observations} labelled {listing(labels)}"
 
 
 def _places_of_largest(values: Array, most: int) -> Array:

@@ -9,6 +9,7 @@ from misspec.core.arrays import Array
 from misspec.errors import LimitError, SpecificationError
 from misspec.inference.covariance.jackknife import leave_out_steps
 from misspec.inference.fit import Fit
+from misspec.inference.influence.labels import unit_labels
 from misspec.result import Plottable
 
 MOST_PULLS = 200_000_000
@@ -109,13 +110,7 @@ def influence(fit: Fit) -> Influence:
     pulls = found.steps @ estimate.basis.T
     pulls[:, fit.se.isna()] = np.nan
     return Influence(
-        fit, pd.DataFrame(pulls, _labels(fit, found.units), fit.params.index, copy=False), found.counts
+        fit,
+        pd.DataFrame(pulls, unit_labels(estimate, found.units), fit.params.index, copy=False),
+        found.counts,
     )
-
-
-def _labels(fit: Fit, units: Array) -> pd.Index:
-    sample = fit.estimate.sample
-    if clusters := sample.sampling.clusters:
-        return pd.Index(sample.sampling.cluster_labels[units], name=clusters[0])
-    labels = pd.Index(units + 1) if sample.index is None else sample.index[units].to_flat_index()
-    return labels.rename(labels.name or fit.estimate.model.observations.removesuffix("s"))

@@ -1,0 +1,17 @@
+"""What the user calls each unit."""
+
+import pandas as pd
+
+from misspec.core.arrays import Array
+from misspec.estimation.estimate import Estimate
+
+
+def unit_labels(estimate: Estimate, units: Array) -> pd.Index:
+    """From clusters' codes or rows' positions, an index named for its kind. Bare rows are counted from 1."""
+    sample, sampling = estimate.sample, estimate.sample.sampling
+    if sampling.clusters:
+        labels = pd.Index(sampling.cluster_labels[units], name=sampling.clusters[0])
+        are_positions = sampling.strata is not None and not sampling.strata.has_clusters
+        return labels + 1 if are_positions and sample.index is None else labels
+    labels = pd.Index(units + 1) if sample.index is None else sample.index[units].to_flat_index()
+    return labels.rename(labels.name or estimate.model.observations.removesuffix("s"))
