@@ -216,6 +216,12 @@ def test_a_misplaced_operator_is_named(terms, reason):
         parse_formula(f"y ~ {terms}", tuple("yab"))
 
 
+@pytest.mark.parametrize("levels", ["[]", "['a']"])
+def test_too_few_levels_do_not_drop_the_term(levels):
+    with pytest.raises(ms.SpecificationError, match="levels must list every value"):
+        gaussian(f"y ~ x + C(g, levels={levels})")
+
+
 def test_one_module_imports_formulaic():
     source = HERE.parent / "src"
     importing = re.compile(r"^\s*(lazy )?(from|import) formulaic", re.M)

@@ -126,15 +126,17 @@ def learn_coding(factor: Factor, raw: Any, state: State, reduced: bool, n_rows: 
         return Coding(factor, tuple(f"[{first + j}]" for j in range(reduced, np.shape(raw)[1])))
     (labels,) = plain_columns(raw)
     _check_levels(factor.expr, labels, reduced, n_rows)
-    if isinstance(raw, Category) and (raw.contrasts is not None or raw.levels is not None):
-        try:
-            levels = labels.categories if raw.levels is None else pd.Index(list(raw.levels))
-            suffixes, contrasts = contrast_coding(raw.contrasts, levels.tolist(), reduced)
-            pd.CategoricalDtype(levels)  # refuses a level that is given twice
-        except (ValueError, KeyError, TypeError, IndexError) as error:
-            raise SpecificationError(f"Cannot code {factor.expr}: {error}") from error
-        return Coding(factor, tuple(suffixes), levels, contrasts)
-    levels = labels.categories
+    asked, levels = raw if isinstance(raw, Category) else Category(raw), labels.categories
+    try:
+        if asked.levels is not None:
+            levels = pd.CategoricalDtype(list(asked.levels)).categories  # refuses a level given twice
+            if len(levels) <= reduced:
+                raise ValueError("levels must list every value, with the reference first")
+        if asked.contrasts is not None:
+            suffixes, contrasts = contrast_coding(asked.contrasts, levels.tolist(), reduced)
+            return Coding(factor, tuple(suffixes), levels, contrasts)
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise SpecificationError(f"Cannot code {factor.expr}: {error}") from error
     suffixes = [f"[T.{level}]" if reduced else f"[{level}]" for level in levels[reduced:]]
     return Coding(factor, tuple(suffixes), levels, np.eye(len(levels), dtype=bool)[reduced:])
 

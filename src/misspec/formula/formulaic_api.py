@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 lazy from formulaic.transforms import TRANSFORMS
-lazy from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+lazy from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
 from misspec.core.arrays import Array
 
@@ -19,9 +19,7 @@ def contrasts_in(code: str) -> dict[str, Any]:
 
 def contrast_coding(contrasts: Any, levels: list[Any], reduced: bool) -> tuple[list[str], Array]:
     """The suffix that names each column, such as "[T.b]", and a matrix with a row for each column."""
-    if contrasts is None:
-        contrasts = TreatmentContrasts()
-    elif callable(contrasts):
+    if callable(contrasts):
         contrasts = contrasts()
     if not isinstance(contrasts, Contrasts):
         contrasts = CustomContrasts(contrasts)
