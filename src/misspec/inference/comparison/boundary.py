@@ -17,7 +17,7 @@ from misspec.core.units import Units
 from misspec.errors import InferenceError
 from misspec.estimation.newton import maximise
 from misspec.inference import calibration
-from misspec.inference.comparison.moments import Moments
+from misspec.inference.comparison.moments import Moments, moments_of
 from misspec.inference.comparison.nested import ratio_statistic
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import SimulatedTest
@@ -40,6 +40,8 @@ def boundary_test(
     # Simulated responses depend neither on each other nor on the weights, as real ones may. Dividing the
     # ratio by its standard error gives a statistic whose law is the same either way.
     is_studentised = not pair.sample.sampling.is_simple
+    if pair.sample.sampling.strata is not None:  # the simulated ratios take the PSUs as plain clusters too
+        moments = moments_of(replace(pair, sample=pair.sample.with_sampling(strata=None)), moments.lr)
     if is_studentised:
         observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * RATIO_PRECISION
     sample = _rows_to_simulate(pair.sample)

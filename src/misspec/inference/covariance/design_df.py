@@ -19,6 +19,9 @@ from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import HIGH_LEVERAGE, NEGLIGIBLE_DF_NOISE
 from misspec.inference.covariance.jackknife import cluster_block_rows
 
+MOST_PART_CELLS = 2**24
+"""How many numbers to hold for the heavy PSUs. In a very wide model, only the heaviest count."""
+
 
 class _Shares(NamedTuple):
     """The covariance of theta if the model is right, and its parts that are large enough to be noisy."""
@@ -81,12 +84,14 @@ class DesignSatterthwaite:
         root = estimate.inverse_root
         precision = root @ np.linalg.pinv(root.T @ total @ root, 1e-10, hermitian=True) @ root.T
 
+        least = max(HIGH_LEVERAGE, len(root) ** 3 / MOST_PART_CELLS)  # the PSUs' shares add up to k
+
         def measure(block: Block, units: Units) -> tuple[Array]:
             each = estimate.leave_out_terms(block).hessians(weights(block), units.starts, units.ends)
             return (np.moveaxis(each, 0, -1),)
 
         def heavy(codes: Array, each: Array, _: Array | None) -> list[tuple[Array, Array]]:
-            is_heavy = np.tensordot(precision, each) > HIGH_LEVERAGE
+            is_heavy = np.tensordot(precision, each) > least
             return [(codes[is_heavy], np.moveaxis(each, -1, 0)[is_heavy])]
 
         pieces = total_over_coded_units(estimate.sample, measure, heavy, cluster_block_rows(estimate))

@@ -72,11 +72,13 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     at_null = along @ scaled_inverse(null.free.T @ along) @ along.T + gram(rows.T, sizes)
     hessians = [at_null, fit.estimate.hessian] if is_invertible(at_null) else [fit.estimate.hessian]
     timeline = fit.covariance.timeline
+    # Centring a survey's strata takes the departure out of the variance, so the law is as for a Wald test.
+    design_df = None if fit.sampling.strata is None else fit.covariance.df
 
     def test_with(hessian: Array) -> HypothesisTest:
         estimate = replace(fit.estimate, theta=null.theta, hessian=hessian)
         spread = long_run_sandwich(estimate, timeline) if timeline else covariance(estimate, "sandwich")
-        spread = replace(spread, alone=fit.covariance.alone)
+        spread = replace(spread, alone=fit.covariance.alone, df=design_df or spread.df)
         slopes = rows @ estimate.inverse_hessian @ null.gradient
         return joint_test(
             Fit(estimate, spread), "Robust score test", ", ".join(tested.labels), contrasts, slopes
