@@ -92,7 +92,14 @@ def draw(name, design, rng):
 
 
 def covers(intervals, truth):
-    return ((intervals.lower <= truth) & (truth <= intervals.upper))[:4]
+    return ((intervals.lower <= truth) & (truth <= intervals.upper)).iloc[:4]
+
+
+@functools.cache
+def effect(name, design):
+    subset = DESIGNS[design][3]
+    census = ms.fit(FORMULA, population(name, subset)[0], FAMILIES[name], subset=subset)
+    return ms.marginal_effects(census, "a").params
 
 
 def rejects(test):
@@ -106,6 +113,7 @@ def intervals(name, design, rng):
     return {
         **covers(found.conf_int(), truth),
         "sandwich": covers(found.with_cov("sandwich").conf_int(), truth).mean(),
+        "effect": covers(ms.marginal_effects(found, "a").conf_int(), effect(name, design)).mean(),
         "Wald": rejects(ms.wald(found, slopes)),
         "score": rejects(ms.score_test(found, slopes)),
     }
@@ -122,12 +130,16 @@ def procedures(name, design, rng):
     else:
         right = data["mean"] + np.exp(truth["log_sigma"]) * noise
     resampled = ms.bootstrap(found, 300, rng=rng)
-    has_interval = resampled.reason is None and resampled.has_interval()
+    try:
+        checked = rejects(ms.check(fit(FORMULA, data.assign(y=right))))
+    except ms.InferenceError:
+        checked = np.nan
     return {
-        "check": rejects(ms.check(fit(FORMULA, data.assign(y=right)))),
+        "check": checked,
+        "check refused": np.isnan(checked),
         "nested": rejects(ms.compare(fit(f"{FORMULA} + idle", data), found)),
         "tied": rejects(ms.compare(fit("y ~ u", data), fit("y ~ v", data))),
-        "bootstrap": covers(resampled.conf_int(), truth).mean() if has_interval else np.nan,
+        "bootstrap": covers(resampled.conf_int(), truth).mean() if resampled.reason is None else np.nan,
     }
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import misspec
 from conftest import HERE, public_data, reference
 from numpy.testing import assert_allclose
 
@@ -208,11 +209,75 @@ def test_the_bootstrap_has_the_variance_of_the_design():
     fit = ms.fit("y ~ z", large_survey(), "poisson", cov="sandwich", **design)
     resampled = ms.bootstrap(fit, 2000)
     assert_allclose(resampled.se, fit.se, rtol=0.06)
-    assert_allclose(np.diff(resampled.conf_int()), np.diff(fit.conf_int()), rtol=0.1)
+    for method in "t", "bca", "percentile":
+        assert_allclose(np.diff(resampled.conf_int(method=method)), np.diff(fit.conf_int()), rtol=0.1)
     assert "Rao-Wu" in str(resampled)
-    assert "95%" not in str(ms.bootstrap(fit, 40))
-    with pytest.raises(ms.InferenceError, match="Use BCa or percentile"):
+    with pytest.raises(ms.InferenceError, match="Use t, BCa or percentile"):
         resampled.conf_int(method="studentized")
+
+
+def test_an_average_prediction_has_the_error_of_the_weighted_mean():
+    fit = functools.partial(ms.fit, data=large_survey(), family="poisson", cov="sandwich", **DESIGN)
+    design = {"fpc": "n_psu", "subset": "age > 50"}
+    average = ms.predict(fit("y ~ z", **design), average=True)
+    assert_allclose(average.se, ms.delta(fit("y ~ 1", **design), "exp(Intercept)").se, rtol=1e-6)
+
+
+def test_strata_that_count_unequally_have_satterthwaites_degrees_of_freedom():
+    sizes, weights = np.array([2, 3, 6]), np.array([3.0, 2.0, 1.0])
+    stratum = np.repeat(np.arange(3), sizes)
+    data = {"y": np.arange(11) % 4, "stratum": stratum, "w": weights[stratum]}
+    fit = ms.fit("y ~ 1", data, "poisson", weights="w", strata="stratum")
+    variances = sizes * weights**2
+    assert fit.df == 8
+    assert_allclose(fit.dfs, variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1)))
+    assert_allclose(ms.wald(fit, "Intercept = 0").pvalue, fit.pvalues)
+
+
+def test_tests_of_the_model_take_no_credit_for_the_design():
+    data = large_survey().assign(id=lambda d: d.stratum + "/" + d.psu.astype(str))
+    clustered = ms.fit("y ~ z", data, "poisson", weights="w", cluster="id")
+    surveyed = ms.fit("y ~ z", data, "poisson", fpc="n_psu", **DESIGN)
+    assert_allclose(ms.check(surveyed).pvalue, ms.check(clustered).pvalue)
+    assert_allclose(ms.gimt(surveyed).statistic, ms.gimt(clustered).statistic)
+    uneven = data.assign(w=np.where(data.index < 10, 1000, 1))
+    with pytest.raises(ms.InferenceError, match="1,200 rows count as 13"):
+        ms.check(ms.fit("y ~ z", uneven, "poisson", **DESIGN))
+
+
+def test_sequences_keep_their_design():
+    rng = np.random.default_rng(0)
+    states = pd.DataFrame({"sequence": np.repeat(np.arange(48), 6), "state": rng.choice(list("abc"), 288)})
+    data = states.assign(stratum=states.sequence % 4, psu=states.sequence % 3, age=states.sequence, f=0.36)
+    model = ms.SequenceModel(list("abc"), {"next": [("a", "b"), ("b", "c")]})
+    fit = functools.partial(ms.fit, model, data, cluster="psu", strata="stratum")
+    chosen = fit(subset="age < 11")
+    assert (chosen.nobs, chosen.df) == (11, 8)
+    assert_allclose(chosen.se, fit(weights=1.0 * (np.arange(48) < 11)).se)
+    assert_allclose(fit(subset="age < 11", fpc="f").se, 0.8 * chosen.se)
+
+
+def test_the_command_and_its_report_state_the_design(tmp_path):
+    flags = [
+        "--weights",
+        "w",
+        "--cluster",
+        "psu",
+        "--strata",
+        "stratum",
+        "--fpc",
+        "n_psu",
+        "--subset",
+        "x > 0",
+    ]
+    job = [HERE / "cases" / "survey.csv", "y ~ x", "-f", "gaussian", *flags]
+    fit = ms.fit("y ~ x", survey(), "gaussian", fpc="n_psu", subset="x > 0", **DESIGN)
+    assert fit.covariance.description in misspec("fit", *job).words
+    assert f"{fit.se['x']:.4g}" in misspec("fit", *job).words
+    misspec("report", *job, "-o", tmp_path / "report.html")
+    report = " ".join((tmp_path / "report.html").read_text(encoding="utf-8").split())
+    for words in "strata of stratum", "subset x &gt; 0", "Krewski, D.", "Rao and Wu 1988":
+        assert words in report
 
 
 def test_a_comparison_has_the_variance_of_the_design():

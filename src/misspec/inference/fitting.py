@@ -9,7 +9,6 @@ from typing import Any, overload
 import numpy as np
 
 from misspec.core.arrays import Seed
-from misspec.core.blocks import Block
 from misspec.core.capabilities import HasUserFunctions
 from misspec.core.executors import using
 from misspec.core.sample import Sample
@@ -187,17 +186,16 @@ def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack
         raise SpecificationError(
             f"All rows have the same {by}, so there are no groups to compare. Remove by."
         )
+
+    def sample_of(code: int) -> Sample:
+        return bound.sample.subset(lambda block: block.take(np.flatnonzero(block.columns[GROUP] == code)))
+
+    samples = [sample_of(code) for code in range(len(bound.groups))]
+    remedy = f"Fit one model with the terms interacted with C({by}), or one group with {spelt('subset')}."
+    require_separate_strata(samples, remedy)
     fits, clusters_seen = dict[str, Fit](), 0
-    for code, group in enumerate(bound.groups):
-
-        def own_rows(block: Block, code: int = code) -> Block:
-            return block.take(np.flatnonzero(block.columns[GROUP] == code))
-
-        name, sample = str(group).removesuffix(".0"), bound.sample.subset(own_rows)
-        require_separate_strata(
-            [*(each.estimate.sample for each in fits.values()), sample],
-            f"Fit one model with the terms interacted with C({by}), or one group with {spelt('subset')}.",
-        )
+    for group, sample in zip(bound.groups, samples, strict=True):
+        name = str(group).removesuffix(".0")
         clusters_seen += sample.n_units
         if sample.sampling.clusters and (
             clusters_seen > bound.sample.n_units or len(sample.sampling.clusters) > 1

@@ -9,6 +9,8 @@ from misspec.inference.calibration import AGREEING_ERROR_RATIO
 from misspec.reporting.figures import BLUE, GREEN, GREY, ORANGE, axes
 from misspec.reporting.summary import Summary, Table, number
 
+FEWEST_FOR_INTERVALS = 39
+"""Fewer resamples have none in the tails of a 95% interval."""
 STYLES: dict[str, dict[str, Any]] = {
     "sandwich": {"color": BLUE, "marker": "s", "label": "sandwich"},
     "A^-1": {"color": ORANGE, "marker": "^", "label": "$A^{-1}$ (classical)"},
@@ -42,7 +44,7 @@ def summarise(result: Bootstrap) -> Summary:
 
 def _estimates(result: Bootstrap) -> Table:
     columns = {"estimate": result.params, "bootstrap se": result.se}
-    if result.has_interval():
+    if result.n_resamples - result.n_failed >= FEWEST_FOR_INTERVALS:
         interval = result.conf_int()
         columns |= {f"{result.default_interval} 95% low": interval["lower"], "high": interval["upper"]}
     rows = zip(result.params.index, *columns.values(), strict=True)

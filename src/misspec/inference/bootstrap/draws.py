@@ -28,7 +28,7 @@ FEWEST_RESAMPLES = 20
 """With fewer, a standard error would be mostly noise."""
 MOST_DRAWN_VALUES = 200_000_000
 """The limit on resamples times parameters."""
-INTERVALS = ("studentized", "bca", "percentile")
+INTERVALS = ("studentized", "bca", "percentile", "t")
 """The methods of `conf_int`."""
 
 
@@ -167,27 +167,28 @@ class Bootstrap(Plottable):
 
     @property
     def default_interval(self) -> str:
-        return "bca" if math.isfinite(self._design_df) else "studentized"
-
-    def has_interval(self, confidence_level: float = 0.95) -> bool:
-        """Whether there are enough resamples for one to lie in each tail."""
-        return self._nominal_tail(confidence_level) * (len(self._sound_draws()) + 1) >= 1 - 1e-9
+        return "t" if math.isfinite(self._design_df) else "studentized"
 
     def conf_int(self, confidence_level: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Intervals that are "studentized" (the default), "bca" or "percentile".
+        """Intervals that are "studentized" (the default), "bca", "percentile" or "t" (a survey's default).
 
-        A survey's are "bca" by default, and are widened for its degrees of freedom as a t interval is.
+        A t interval has the bootstrap's error and the fit's degrees of freedom. A survey's BCa and
+        percentile intervals are widened for those of its design.
         """
         method = (method or self.default_interval).lower().replace("ised", "ized")
         require_choice("interval", method, INTERVALS)
-        tail = self._tail(confidence_level)
         with np.errstate(divide="ignore", invalid="ignore"):
-            if method == "studentized":
-                ends = self._studentized(tail)
+            if method == "t":
+                dfs = self.fit.errors_and_dfs(self.target.contrasts)[1]
+                margin = critical_value(confidence_level, dfs) * self.se.to_numpy()
+                ends = self.target.values + np.stack([-margin, margin])
+            elif method == "studentized":
+                ends = self._studentized(self._tail(confidence_level))
             elif method == "bca":
+                tail = self._tail(confidence_level)
                 ends = intervals.bca(self._sound_draws(), self.target.values, self._acceleration(), tail)
             else:
-                ends = intervals.percentile(self._sound_draws(), tail)
+                ends = intervals.percentile(self._sound_draws(), self._tail(confidence_level))
         ends = np.where(self.target.on_bound, np.nan, ends)
         return pd.DataFrame(ends.T, self.target.labels, ["lower", "upper"])
 
@@ -267,17 +268,14 @@ class Bootstrap(Plottable):
     def _design_df(self) -> float:
         return min(scheme.design_df for scheme in self.schemes)
 
-    def _nominal_tail(self, confidence_level: float) -> float:
-        if math.isfinite(self._design_df):
-            return max(float(ndtr(-critical_value(confidence_level, self._design_df))), 1e-9)
-        return (1 - probability("confidence_level", confidence_level)) / 2
-
     def _tail(self, confidence_level: float) -> float:
-        tail = self._nominal_tail(confidence_level)
-        if not self.has_interval(confidence_level):
+        tail = (1 - probability("confidence_level", confidence_level)) / 2
+        if math.isfinite(self._design_df):
+            tail = max(float(ndtr(-critical_value(confidence_level, self._design_df))), 1e-9)
+        if tail * (len(self._sound_draws()) + 1) < 1 - 1e-9:
             raise InferenceError(
                 f"A {100 * confidence_level:g}% interval needs at least {1 / tail - 1:,.0f} resamples. Take "
-                "more, or use the fit's own intervals."
+                "more, or use a t interval."
             )
         return tail
 

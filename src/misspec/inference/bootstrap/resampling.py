@@ -100,7 +100,7 @@ class Resampling:
         if self.estimate.sample.sampling.strata is not None:
             raise InferenceError(
                 "A resample of a survey can have one PSU in a stratum, and so has no errors of its own. Use "
-                "BCa or percentile intervals."
+                "t, BCa or percentile intervals, and the fit's own correlations."
             )
         estimate, model = self.estimate, self.estimate.model
 

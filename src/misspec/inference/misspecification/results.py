@@ -10,6 +10,7 @@ from misspec.core.sampling import Sampling
 from misspec.errors import SpecificationError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.fit import Fit
+from misspec.inference.misspecification.effective_size import require_effective_size
 from misspec.inference.misspecification.independent_units import with_independent_units
 from misspec.result import Plottable, Result
 
@@ -88,6 +89,7 @@ def tested_estimate(fit: object, executor: Any) -> Estimate:
         advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
         raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
     fit.require_free_parameter()
+    require_effective_size(fit.estimate)
     return with_independent_units(replace(fit.estimate, sample=fit.sample.on(executor)))
 
 
