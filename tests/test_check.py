@@ -289,6 +289,15 @@ def test_multipliers_take_two_thirds_of_the_variance_from_the_model():
     assert result.directions.z.item() == pytest.approx(z, rel=0.04)
 
 
+def test_overfitting_is_not_taken_for_underdispersion():
+    def gaic_pvalue(seed):
+        rng = np.random.default_rng(seed)
+        data = {"y": rng.poisson(5, 300), "level": np.arange(300) % 30}
+        return ms.check(ms.fit("y ~ C(level)", data, "poisson"), method="multipliers").components.pvalue.gaic
+
+    assert np.median([gaic_pvalue(seed) for seed in range(7)]) > 0.5
+
+
 def test_ten_clusters_can_show_a_large_fault():
     data = table(overdispersed, 300).assign(id=np.arange(300) // 30)
     assert ms.check(ms.fit(FORMULA, data, "poisson", cluster="id")).pvalue < 0.001

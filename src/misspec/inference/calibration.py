@@ -144,6 +144,10 @@ MULTIPLIER_DRAWS = 20_000
 """About how many responses are drawn for the moments of a row under the model. A convention."""
 MOST_UNITS_FOR_DRAWS = 50_000
 """With more units, the skew is too slight to be worth the draws. A convention."""
+NEGLIGIBLE_OVERFITTING = 0.2
+"""Overfitting lowers tr(A^-1 B) by about k^2 / n. Below this, that is under a third of a standard error."""
+LEVERAGE_FACTOR = 1.5
+"""Rows of high leverage also count most in B, so it shrinks by this many times the mean leverage."""
 UNSEEN_UNIT_FACTOR = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE_FACTOR = 2.0

@@ -85,12 +85,13 @@ def multiplier_tests(
         cells = _Powers(*unit_total(estimate.sample.clustered_by(2), influence, _Powers.of, rows))
         return found._replace(squares=np.maximum(found.squares - cells.squares, found.squares / 2))
 
-    departure = read(sums)[0]
     levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
+    departure = _less_overfitting(read(sums)[0], levels, theta.size, estimate.sample.nobs)
     observed = powers(_slopes(estimate, tested, rows) @ estimate.inverse_hessian)
     z = _with_unseen_unit(departure, levels, observed)
     if n_units <= calibration.MOST_UNITS_FOR_DRAWS and (null := null_moments(estimate, tested, rng)):
-        z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess))
+        has_groups = n_units < estimate.sample.nobs
+        z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess, has_groups))
     is_live = observed.squares * estimate.sample.nobs > 1e-12
     z = np.where(is_live, np.sign(departure) * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
@@ -114,9 +115,19 @@ class _Powers(NamedTuple):
         )
 
 
-def _with_model_variance(departure: Array, powers: _Powers, excess: Array) -> Array:
-    """The size of z. Where few units carry a sum, dividing by their squares leaves it short tails."""
+def _less_overfitting(departure: Array, levels: Array, k: int, nobs: int) -> Array:
+    """Fitting shrinks each squared score by its leverage, so a deficit of that size is excused."""
+    if k**2 / nobs < calibration.NEGLIGIBLE_OVERFITTING:
+        return departure
+    shrinkage = calibration.LEVERAGE_FACTOR * k / nobs * levels
+    return departure - np.clip(departure, np.minimum(-shrinkage, 0), np.maximum(-shrinkage, 0))
+
+
+def _with_model_variance(departure: Array, powers: _Powers, excess: Array, has_groups: bool) -> Array:
+    """The size of z. Dividing by the squares of a few groups leaves it short tails, which are allowed for."""
     t = np.abs(departure) / np.sqrt(powers.squares) * np.cbrt(excess)
+    if not has_groups:
+        return t
     kurtosis = -2 * powers.fourths / powers.squares**2
     return t + np.minimum(-kurtosis * t * (t**2 - 3) / 24, calibration.MOST_EXPANSION_GAIN)  # Cornish-Fisher
 
