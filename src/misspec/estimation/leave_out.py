@@ -18,18 +18,25 @@ def leave_out(estimate: Estimate, units: Array) -> tuple[Array, Array]:
 
     Also, in how many directions the likelihood is flat there. That is infinite where the search failed.
     """
-    model, sample, root = estimate.model, estimate.sample, estimate.inverse_root
+    model, sample = estimate.model, estimate.sample
     size = model.hints.batch_size(sample.batch_rows)
     theta, n_flat = [], []
     for batch in np.split(units, range(size, len(units), size)):
         without = sample.redrawn(functools.partial(_without, batch, sample.sampling.strata))
         start = np.tile(estimate.theta, (len(batch), 1))
         ascent = maximise(model, without, start, np.arange(len(batch)), REFIT_PRECISION**2 / sample.n_rows)
-        curvatures = np.linalg.eigvalsh(np.nan_to_num(root.T @ ascent.sums.hessian @ root))
         has_ended = np.isin(ascent.status, (Status.CONVERGED, Status.DRIFTING, Status.FLAT))
         theta.append(ascent.theta)
-        n_flat.append(np.where(has_ended, np.sum(np.abs(curvatures) < LEFT_OUT_CURVATURE, axis=1), np.inf))
+        n_flat.append(np.where(has_ended, _count_flat(estimate, ascent.sums.hessian), np.inf))
     return np.concatenate(theta), np.concatenate(n_flat)
+
+
+def _count_flat(estimate: Estimate, hessians: Array) -> Array:
+    """Far along a bent ridge, rounding hides the small eigenvalue, but the diagonal still shows it."""
+    hessians, root = np.nan_to_num(hessians), estimate.inverse_root
+    eigenvalues = np.linalg.eigvalsh(root.T @ hessians @ root)
+    diagonals = hessians.diagonal(axis1=1, axis2=2) / estimate.hessian.diagonal()
+    return np.sum(np.abs([eigenvalues, diagonals]) < LEFT_OUT_CURVATURE, axis=2).max(axis=0)
 
 
 def _without(units: Array, strata: Strata | None, block: Block) -> Block:

@@ -29,6 +29,11 @@ from misspec.inference.covariance.two_way import TwoWay
 
 FEW_CLUSTERS = 15
 """With fewer, a note warns that the errors are rough."""
+FEW_ROWS_NOTE = (
+    "So few observations cannot carry robust errors, which are wide and erratic. If a row sums up "
+    "independent trials, give each outcome a row of its own, with its count in freq_weights."
+)
+"""The same warning, where the rows are the units."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +112,7 @@ def _jackknife(estimate: Estimate) -> Covariance:
         is_small_sample=True,
     )
     if not sample.sampling.clusters:
-        return result
+        return replace(result, notes=(FEW_ROWS_NOTE,)) if sample.nobs < FEW_CLUSTERS else result
     return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
 
 

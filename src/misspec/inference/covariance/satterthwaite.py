@@ -13,6 +13,8 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.matrices import is_definite
+from misspec.core.products import gram
 from misspec.core.terms import leverages_of, weighted
 from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.core.units import Units, total_over_units
@@ -130,7 +132,7 @@ class Satterthwaite:
             pieces = total_over_units(sample, hessians, of_clusters, cluster_block_rows(estimate))
         else:
             pieces = sample.total(of_rows, model.hints.block_rows)
-        return _joined(pieces) if pieces else None
+        return _as_shares(_joined(pieces)) if pieces else None
 
 
 def _noise(heavy: _Leverages, spans: Array) -> Array:
@@ -174,11 +176,22 @@ def _joined(pieces: list[_Leverages]) -> _Leverages:
     return _Leverages(*map(np.concatenate, zip(*each, strict=True)))
 
 
+def _as_shares(heavy: _Leverages) -> _Leverages:
+    """Where other units curve the wrong way, leverages add up to more than the whole. Scale them down."""
+    leverages, vectors, counts = heavy
+    roots = vectors * np.sqrt(leverages)[:, None]
+    total = gram(np.hstack(roots * np.sqrt(counts)[:, None, None]))
+    if not is_definite((1 + FULL_LEVERAGE) * np.eye(len(total)) - total):
+        sizes, axes = np.linalg.eigh(total)
+        shrink = (axes / np.sqrt(np.maximum(sizes, 1))) @ axes.T
+        vectors, singular, _ = np.linalg.svd(shrink @ roots, full_matrices=False)
+        leverages = singular**2
+    # A refit does not go as far as one step would.
+    return _Leverages(np.minimum(leverages, MOST_NONCONCAVE_LEVERAGE), vectors, counts)
+
+
 def _kept(leverages: Array, vectors: Array, counts: Array) -> _Leverages:
     """Drop negative curvature, and the directions that a unit has to itself, which have no error at all."""
     leverages = np.where((leverages < 0) | (np.abs(1 - leverages) < FULL_LEVERAGE), 0.0, leverages)
-    leverages = np.minimum(
-        leverages, MOST_NONCONCAVE_LEVERAGE
-    )  # a refit does not go as far as one step would
     used = leverages.max(axis=0) >= min(1e-3 * HIGH_LEVERAGE, leverages.max())
     return _Leverages(leverages[:, used], vectors[..., used], counts)
