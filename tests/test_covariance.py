@@ -115,6 +115,7 @@ def test_nuisance_terms_do_not_leak_into_a_two_way_error():
     fit = ms.fit(formula, data, "gaussian", cluster=["firm", "year"], cov="sandwich")
     assert fit.se.x == pytest.approx(0.02963549, rel=0.01)  # R's vcovCL
     assert fit.vcov.x.x == pytest.approx(fit.se.x**2)
+    assert ms.marginal_effects(fit, "x").se.x == pytest.approx(fit.se.x)
 
 
 def test_a_level_with_one_row_leaves_the_slope_its_error():

@@ -1,5 +1,6 @@
 """Intervals of dispersions and of bounded parameters, and joint tests in small samples."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -89,3 +90,37 @@ def test_a_joint_test_in_a_small_logit_follows_the_likelihood_ratio():
     assert test.chi2 == pytest.approx(fit.params[1:] @ np.linalg.solve(jackknife, fit.params[1:]))
     assert test.statistic == pytest.approx(test.chi2 * unbiased * curvature * hotelling, rel=1e-5)
     assert unbiased * curvature > 1.3
+
+
+def q_learning(p, row):
+    def trial(values, event):
+        choice, reward = event
+        chance = jax.nn.log_softmax(p["beta"] * values)[choice]
+        return values.at[choice].add(p["rate"] * (reward - values[choice])), chance
+
+    return jax.lax.scan(trial, jnp.full(2, 0.5), (row["choice"].astype(int), row["reward"]))[1].sum()
+
+
+def learner(seed, rate=0.3, beta=3.0, blocks=12, trials=12):
+    rng = np.random.default_rng(seed)
+    values, choices, rewards = np.full((2, blocks), 0.5), [], []
+    for _ in range(trials):
+        choices.append(1 * (rng.logistic(size=blocks) < beta * (values[1] - values[0])))
+        rewards.append(1.0 * (rng.random(blocks) < 0.3 + 0.4 * choices[-1]))
+        chosen = choices[-1], np.arange(blocks)
+        values[chosen] += rate * (rewards[-1] - values[chosen])
+    return {"choice": np.transpose(choices), "reward": np.transpose(rewards)}
+
+
+def test_a_learning_rate_from_few_blocks_has_the_error_of_real_refits():
+    model = ms.Likelihood(q_learning, {"rate": ms.between(0, 1, 0.3), "beta": ms.positive(2.0)})
+    for seed in range(3):
+        fit = ms.fit(model, data := learner(seed))
+        without = [ms.fit(model, data, freq_weights=kept, cov="hessian").params for kept in 1 - np.eye(12)]
+        np.testing.assert_allclose(fit.se, np.linalg.norm(without - fit.values, axis=0), rtol=0.06)
+        assert fit.dfs.min() > 2.5
+
+
+def test_a_few_rows_of_trials_are_told_how_to_enter_them():
+    data = {"x": np.arange(7), "y": [1, 3, 8, 9, 14, 19, 19], "n": [20] * 7}
+    assert "freq_weights" in " ".join(ms.fit("y ~ x", data, "binomial", trials="n").notes)
