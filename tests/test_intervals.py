@@ -101,7 +101,7 @@ def q_learning(p, row):
     return jax.lax.scan(trial, jnp.full(2, 0.5), (row["choice"].astype(int), row["reward"]))[1].sum()
 
 
-def learner(seed, rate=0.3, beta=3.0, blocks=12, trials=12):
+def learner(seed, rate=0.5, beta=2.5, blocks=12, trials=12):
     rng = np.random.default_rng(seed)
     values, choices, rewards = np.full((2, blocks), 0.5), [], []
     for _ in range(trials):
