@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.tolerances import CANCELLED_SUM, FLAT_EIGENVALUE
+from misspec.core.tolerances import CANCELLED_SUM, FLAT_EIGENVALUE, LEAST_DIVISOR, NULL_EIGENVALUE
 
 
 def unit_scale(matrices: Array) -> Array:
     """The factors that give symmetric matrices a diagonal of 1, -1 or 0."""
     diagonal = np.abs(matrices.diagonal(axis1=-2, axis2=-1))
-    return 1 / np.sqrt(np.where(diagonal > 1e-300, diagonal, 1.0))
+    return 1 / np.sqrt(np.where(diagonal > LEAST_DIVISOR, diagonal, 1.0))
 
 
 def scaled_inverse(matrices: Array) -> Array:
@@ -25,7 +25,7 @@ def pseudo_inverse(matrices: Array) -> Array:
     """The same for matrices that may be singular, as B is if a parameter rests on one row."""
     scale = unit_scale(matrices)
     both = scale[..., :, None] * scale[..., None, :]
-    return np.linalg.pinv(matrices * both, 1e-14, hermitian=True) * both
+    return np.linalg.pinv(matrices * both, NULL_EIGENVALUE, hermitian=True) * both
 
 
 def is_definite(matrices: Array) -> bool:

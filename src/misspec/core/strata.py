@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import RECOMPUTED_ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,4 +61,6 @@ class Strata:
     def is_like(self, other: Strata) -> bool:
         """Whether the strata have the same sizes and fractions, in any order."""
         own, others = (np.sort(each.sizes + 1j * each.fractions) for each in (self, other))
-        return own.shape == others.shape and np.allclose(own, others, 1e-12, 1e-12)
+        if own.shape != others.shape:
+            return False
+        return np.allclose(own, others, RECOMPUTED_ROUNDING, RECOMPUTED_ROUNDING)

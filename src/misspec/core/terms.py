@@ -13,6 +13,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.products import gram
 from misspec.core.quadratic_forms import Symmetric
+from misspec.core.tolerances import FLAT_EIGENVALUE, SETTLED_SWEEP
 
 LIGHT_LEVERAGE = 0.25
 """Below this, iterating finds a unit's leave-out step quicker than solving for it."""
@@ -177,7 +178,7 @@ def inflate(scores: Array, hessians: Array, inverse: Array, counts: Array | None
     light = np.abs(leverage) < LIGHT_LEVERAGE
     total = change = scores.T
     step = change @ inverse
-    negligible = 1e-24 * np.vecdot(step, change)
+    negligible = SETTLED_SWEEP * np.vecdot(step, change)
     for _ in range(MOST_SWEEPS):
         change = (hessians @ step[..., None])[..., 0]
         total = total + change
@@ -197,7 +198,7 @@ def leverages_of(hessians: Array, root: Array) -> tuple[Array, Array]:
         span = np.linalg.qr(root.T @ (hessians @ probes))[0]
         lifted = root @ span
         values, vectors = np.linalg.eigh(lifted.swapaxes(1, 2) @ hessians @ lifted)
-        if (np.abs(values).min(axis=1) < 1e-13).all():
+        if (np.abs(values).min(axis=1) < FLAT_EIGENVALUE).all():
             return values, span @ vectors
         rank *= 2
     values, vectors = np.linalg.eigh(root.T @ hessians @ root)

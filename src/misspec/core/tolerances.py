@@ -3,6 +3,21 @@
 Constants that are set by simulation are in `inference.calibration`.
 """
 
+# Arithmetic.
+
+LEAST_DIVISOR = 1e-300
+"""Stands in for zero under a division or a log."""
+RECOMPUTED_ROUNDING = 1e-12
+"""The relative gap between two computations of the same number."""
+ACCUMULATED_ROUNDING = 1e-9
+"""The same, after sums over rows or a solved system."""
+RECOVERED_ROUNDING = 1e-8
+"""The error in a value that is recovered from its transform, as a count is from a share."""
+RANK_TOLERANCE = 1e-10
+"""An eigenvalue or singular value below this share of the largest adds nothing to the rank."""
+NULL_EIGENVALUE = 1e-14
+"""A pseudo-inverse leaves out smaller eigenvalues, of a matrix scaled to unit diagonal."""
+
 # The search. A decrement is g' H^-1 g, in the log-likelihood's own unit.
 
 FINAL_DECREMENT = 1e-21
@@ -114,6 +129,14 @@ NO_VARIATION = 1e-14
 """A variance below this share of the classical one, in the log-likelihood's units, is rounding."""
 FULL_LEVERAGE = 1e-8
 """Within this of leverage 1, the unit is all that informs a direction."""
+SETTLED_SWEEP = 1e-24
+"""A leave-out step has settled once a sweep adds this share of its squared length."""
+SINGULAR_COVARIANCE = 1e-12
+"""A covariance with an eigenvalue below this share of the largest is singular."""
+ZERO_STATISTIC = 1e-12
+"""A standardised sum of squares below this is zero."""
+SAME_ENCODING = 1e-4
+"""Rows that are read again have changed if a column of their design moves by more than this share."""
 CURVE_AGREEMENT = 1e-7
 """Values that differ by this share of a move are the same, up to the error of a numerical gradient."""
 CURVE_ROUNDING = 1e-13
@@ -129,6 +152,8 @@ SATURATED = 1e-7
 """If no entry of B - A is larger, where A = I, they are equal whatever the data."""
 NEGLIGIBLE_COMPONENT = 1e-8
 """A singular value or a departure below this share of its scale is rounding."""
+ZERO_AT_NULL = 1e-6
+"""How far from zero s(A, A) may be, beside the size of its derivatives."""
 LINEARITY_STEP = 1e-5
 """The share of the way from A to B over which s must be linear."""
 TIED_STATISTICS = 1e-7
@@ -159,5 +184,3 @@ THIRD_DIFFERENCE_STEP = 1e-2
 """The step for differences of Hessians, which have more rounding error."""
 FLAT_NUMERICAL_EIGENVALUE = 1e-14
 """The least eigenvalue of the scores' correlations that is more than the error of their differences."""
-RECOMPUTED_ROUNDING = 1e-12
-"""The relative gap between two computations of the same number."""

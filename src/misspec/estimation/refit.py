@@ -9,7 +9,7 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
-from misspec.core.tolerances import LEAST_REFIT_CURVATURE, REFIT_PRECISION
+from misspec.core.tolerances import LEAST_REFIT_CURVATURE, RECOMPUTED_ROUNDING, REFIT_PRECISION
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.gradient_steps import gradient_steps
 from misspec.estimation.newton import Status, maximise
@@ -63,9 +63,8 @@ def _tolerance(estimate: Estimate) -> float:
     """The decrement counts classical standard errors, and the robust ones may be far smaller."""
     curvature = estimate.hessian.diagonal()
     dispersions = estimate.outer.diagonal() / curvature
-    has_scores = (
-        dispersions > curvature * (1e-12 * np.abs(estimate.theta)) ** 2
-    )  # a lone row's dummy has none
+    rounding = curvature * (RECOMPUTED_ROUNDING * np.abs(estimate.theta)) ** 2
+    has_scores = dispersions > rounding  # a lone row's dummy has none
     least = dispersions.min(where=has_scores, initial=np.inf)
     typical = estimate.penalty / len(estimate.theta)
     return REFIT_PRECISION**2 * min(typical, 100 * least, 1.0)

@@ -13,6 +13,7 @@ from misspec.core.arrays import Array
 from misspec.core.products import column_sums, cross_product
 from misspec.core.quadratic_forms import Designs, Matrices, Symmetric, copies
 from misspec.core.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
+from misspec.core.tolerances import SETTLED_SWEEP
 
 Partials = dict[tuple[int, ...], Array]
 """Derivatives of one order, keyed by sorted predictors such as (0, 0, 1). Third ones left out are zero."""
@@ -130,7 +131,7 @@ class IndexTerms(Designs, Terms):
             total = [slope / (1 - hat) for slope, hat in zip(total, hats, strict=True)]
         else:
             step = _symmetric_times(spread, change)
-            negligible = 1e-24 * sum(map(np.multiply, step, change, strict=True))
+            negligible = SETTLED_SWEEP * sum(map(np.multiply, step, change, strict=True))
             for _ in range(MOST_SWEEPS):
                 change = _symmetric_times(curvature, step)
                 total = list(map(np.add, total, change, strict=True))

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.errors import InferenceError, listing
 from misspec.inference.calibration import AGREEING_ERROR_RATIO
 from misspec.inference.covariance.estimators import covariance, variances
@@ -69,7 +70,7 @@ def _eigenvalues(fit: Fitted, matrix: Array) -> Array:
     root = fit.estimate.inverse_root
     whiten = fit.estimate.hessian @ root
     values, vectors = np.linalg.eigh(whiten.T @ matrix @ whiten)
-    kept = values > 1e-10 * values[-1]
+    kept = values > RANK_TOLERANCE * values[-1]
     factor = fit.estimate.model.basis @ root @ (vectors[:, kept] * np.sqrt(values[kept]))
     # With the largest rows first, small singular values keep their digits.
     factor = factor[np.argsort(-np.abs(factor).max(axis=1))]
@@ -99,12 +100,13 @@ def _log_ratios(fit: Fitted, matrix: Array, theta: Array) -> Array:
     estimate = fit.estimate
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
-    axes = (estimate.hessian @ root @ vectors[:, values > 1e-10 * values[-1]]).T
+    axes = (estimate.hessian @ root @ vectors[:, values > RANK_TOLERANCE * values[-1]]).T
     directions = np.vstack([estimate.basis[fit.se.notna().to_numpy()], axes])
     squares = ((theta - theta.mean(axis=0)) @ directions.T) ** 2
     variance = squares.sum(axis=0) / (len(theta) - 1)
     error = squares.std(axis=0) / (2 * variance * np.sqrt(len(theta)))
-    return np.stack([0.5 * np.log(np.maximum(variances(directions, matrix) / variance, 1e-300)), error])
+    ratios = np.maximum(variances(directions, matrix) / variance, LEAST_DIVISOR)
+    return np.stack([0.5 * np.log(ratios), error])
 
 
 def _verdict(agreement: pd.DataFrame, own: str, long_tailed: Sequence[str]) -> str:

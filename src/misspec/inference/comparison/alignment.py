@@ -9,6 +9,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
+from misspec.core.tolerances import ACCUMULATED_ROUNDING
 from misspec.errors import InferenceError, MisspecError, listing, row_listing, spelt
 from misspec.estimation.estimate import estimate
 from misspec.inference.comparison.rivals import both_columns
@@ -62,7 +63,8 @@ def _with_same_sampling(first: Sample, second: Sample) -> Sample:
             ("sampling", own.weights, other.weights),
             ("frequency", own.counts, other.counts),
         ):
-            if not np.allclose(1 if ours is None else ours, 1 if theirs is None else theirs, 1e-9, 0):
+            left, right = (1 if weights is None else weights for weights in (ours, theirs))
+            if not np.allclose(left, right, rtol=ACCUMULATED_ROUNDING, atol=0):
                 raise InferenceError(
                     f"The fits have different {kind} weights, so they describe different populations. "
                     "Fit both with the same weights."

@@ -80,6 +80,7 @@ def _exp(z: Array) -> tuple[Array, Array]:
     return (x := np.log(z)), x
 
 
+# The steps that undo each function of the response alone.
 _FUNCTIONS: dict[str, tuple[Step, ...]] = {
     "I": (),
     "np.negative": (_affine(-1),),
@@ -92,6 +93,7 @@ _FUNCTIONS: dict[str, tuple[Step, ...]] = {
     "np.cbrt": (_power(1 / 3),),
     "np.arcsinh": (lambda z: (np.sinh(z), -np.log(np.cosh(z))),),
 }
+# Those for the response and then a constant, as in y - 1.
 _THEN_CONSTANT: dict[str, Callable[[float], tuple[Step, ...]]] = {
     "np.add": lambda c: (_affine(1, c),),
     "np.subtract": lambda c: (_affine(1, -c),),
@@ -99,6 +101,7 @@ _THEN_CONSTANT: dict[str, Callable[[float], tuple[Step, ...]]] = {
     "np.divide": lambda c: (_affine(1 / c),),
     "np.power": lambda c: (_power(c),),
 }
+# Those for a constant and then the response, as in 1 - y.
 _CONSTANT_FIRST: dict[str, Callable[[float], tuple[Step, ...]]] = {
     "np.add": _THEN_CONSTANT["np.add"],
     "np.subtract": lambda c: (_affine(-1, c),),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.tolerances import FULL_LEVERAGE
+from misspec.core.tolerances import FULL_LEVERAGE, RECOMPUTED_ROUNDING, SAME_LOGLIK
 from misspec.errors import InferenceError, spelt
 from misspec.inference import calibration, wchi2
 from misspec.inference.comparison.moments import Moments
@@ -53,7 +53,8 @@ def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioT
 def ratio_statistic(pair: Pair, moments: Moments, larger: int) -> float:
     """Twice the gain of the larger model."""
     statistic = 2 * moments.lr * (1 - 2 * larger)
-    if statistic < -1e-6 * pair.fits[0].estimate.row_unit - 1e-12 * abs(pair.fits[0].estimate.loglik):
+    estimate = pair.fits[0].estimate
+    if statistic < -SAME_LOGLIK * estimate.row_unit - RECOMPUTED_ROUNDING * abs(estimate.loglik):
         raise InferenceError(
             f"The larger model, {pair.fits[larger].model}, has the lower likelihood. Either it does not "
             "contain the smaller one, or its fit is a local maximum. "

@@ -15,7 +15,7 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import HasLinearPredictors, HasSettings, LinearForm
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
-from misspec.core.tolerances import IN_SPAN
+from misspec.core.tolerances import FLAT_EIGENVALUE, IN_SPAN, LOGLIK_ROUNDING
 from misspec.errors import SpecificationError, listing
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Rival, Rivals, differences_and_scores, rows_for
@@ -183,7 +183,8 @@ def _agree(rivals: Rivals, point: Array, theta: Array, total: Total) -> bool:
             rival.model.evaluate(at[None], rival.own(block), 0).loglik
             for rival, at in zip(rivals, (point, theta), strict=True)
         )
-        return int(np.count_nonzero(~np.isclose(own, other, 1e-7, 1e-7 * min(np.abs(own).mean(), 1))))
+        rounding = LOGLIK_ROUNDING * min(np.abs(own).mean(), 1)
+        return int(np.count_nonzero(~np.isclose(own, other, LOGLIK_ROUNDING, rounding)))
 
     return bool(total(n_unequal) == 0)
 
@@ -209,7 +210,7 @@ def _complement(pair: Pair, larger: int, matrix: Array) -> Array:
 
 def _solved(products: Array, cross: Array) -> Array:
     scale = unit_scale(products)[:, None]
-    return scale * np.linalg.lstsq(products * scale * scale.T, cross * scale, rcond=1e-13)[0]
+    return scale * np.linalg.lstsq(products * scale * scale.T, cross * scale, rcond=FLAT_EIGENVALUE)[0]
 
 
 def _form(rival: Rival, block: Block, prefixes: Collection[str] = ()) -> LinearForm:

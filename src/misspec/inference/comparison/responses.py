@@ -10,6 +10,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Response
 from misspec.core.sample import Sample
+from misspec.core.tolerances import RECOMPUTED_ROUNDING, RECOVERED_ROUNDING
 from misspec.errors import InferenceError, listing, row_listing
 from misspec.inference.comparison.alignment import ROWS_AT_ONCE, is_one_to_one
 from misspec.inference.comparison.jacobian import parse_transform
@@ -111,7 +112,7 @@ def _with_jacobians(
         originals = (
             t.undo(s.known_response(block).values)[0] for s, t in zip(rivals, transforms, strict=True)
         )
-        return _unequal(*originals, tolerance=1e-8)
+        return _unequal(*originals, tolerance=RECOVERED_ROUNDING)
 
     if len(rows := _rows_where(sample, differ)):
         raise InferenceError(
@@ -208,7 +209,7 @@ def _rows_where(sample: Sample, condition: Callable[[Block], Array]) -> Array:
     return np.sort(np.concatenate(found))[:3]
 
 
-def _unequal(left: Array, right: Array, *, tolerance: float = 1e-12) -> Array:
+def _unequal(left: Array, right: Array, *, tolerance: float = RECOMPUTED_ROUNDING) -> Array:
     """For each row, whether the values differ by more than rounding."""
     if left.shape != right.shape:
         return np.ones(len(left), dtype=bool)

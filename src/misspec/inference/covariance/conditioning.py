@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from misspec.core.tolerances import LEAST_DIVISOR, SINGULAR_COVARIANCE
 from misspec.errors import SpecificationError
 from misspec.inference.fit import Fit
 from misspec.result import Result
@@ -52,7 +53,7 @@ def conditioning(fit: Fit) -> Conditioning:
     estimate = fit.estimate
     root = estimate.inverse_root
     values, vectors = np.linalg.eigh(root.T @ estimate.outer @ root)
-    is_singular = {"A": False, "B": values[0] <= 1e-12 * values[-1]}
+    is_singular = {"A": False, "B": values[0] <= SINGULAR_COVARIANCE * values[-1]}
     # Square roots keep twice the digits.
     of_a = np.linalg.solve(estimate.model.basis.T, estimate.hessian @ root)
     factors = {"A": of_a, "B": of_a @ vectors * np.sqrt(np.maximum(values, 0))}
@@ -60,7 +61,7 @@ def conditioning(fit: Fit) -> Conditioning:
     plain, scaled, weakest = {}, {}, {}
     for name, factor in factors.items():
         directions, singular, _ = np.linalg.svd(
-            factor / np.maximum(np.linalg.norm(factor, axis=1), 1e-300)[:, None]
+            factor / np.maximum(np.linalg.norm(factor, axis=1), LEAST_DIVISOR)[:, None]
         )
         plain[name] = math.inf if is_singular[name] else np.linalg.cond(factor) ** 2
         scaled[name] = math.inf if is_singular[name] else (singular[0] / singular[-1]) ** 2

@@ -14,6 +14,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block, product
 from misspec.core.strata import Strata
+from misspec.core.tolerances import LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_coded_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import HIGH_LEVERAGE, NEGLIGIBLE_DF_NOISE
@@ -47,13 +48,13 @@ class DesignSatterthwaite:
         noise = np.zeros(len(rows))
         for part, factor in zip(parts, factors, strict=True):
             noise += factor * np.vecdot(rows @ part, rows) ** 2
-        return self._df(noise / np.maximum(np.vecdot(rows @ total, rows) ** 2, 1e-300), 1)
+        return self._df(noise / np.maximum(np.vecdot(rows @ total, rows) ** 2, LEAST_DIVISOR), 1)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
         total, parts, factors = self._shares
         values, vectors = np.linalg.eigh(rows @ total @ rows.T)
-        if not (q := int((kept := values > 1e-10 * abs(values[-1])).sum())):
+        if not (q := int((kept := values > RANK_TOLERANCE * abs(values[-1])).sum())):
             return self.nominal
         whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
         shares = whitened @ parts @ whitened.T
@@ -66,7 +67,7 @@ class DesignSatterthwaite:
 
     def _df(self, noise: Array, restrictions: int) -> Array:
         matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
-        return np.where(matters, 1 / np.clip(noise, 1e-300, 1 / restrictions), self.nominal)
+        return np.where(matters, 1 / np.clip(noise, LEAST_DIVISOR, 1 / restrictions), self.nominal)
 
     @functools.cached_property
     def _shares(self) -> _Shares:
@@ -82,7 +83,7 @@ class DesignSatterthwaite:
 
         total = estimate.sample.total(of_rows, estimate.model.hints.block_rows)
         root = estimate.inverse_root
-        precision = root @ np.linalg.pinv(root.T @ total @ root, 1e-10, hermitian=True) @ root.T
+        precision = root @ np.linalg.pinv(root.T @ total @ root, RANK_TOLERANCE, hermitian=True) @ root.T
 
         least = max(HIGH_LEVERAGE, len(root) ** 3 / MOST_PART_CELLS)  # the PSUs' shares add up to k
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.products import gram
+from misspec.core.tolerances import RANK_TOLERANCE
 from misspec.inference import calibration
 
 
@@ -38,7 +39,7 @@ class Persistence:
     def of(cls, sums: Array) -> Self:
         """From the centred sums of m series of like size in consecutive spans, shape (m, spans)."""
         variances, axes = np.linalg.eigh(gram(sums))
-        varies = variances > 1e-10 * variances[-1]
+        varies = variances > RANK_TOLERANCE * variances[-1]
         sizes, axes = np.sqrt(variances[varies]), axes[:, varies]
         whitened = (axes / sizes).T @ sums
         rank, n_spans = whitened.shape

@@ -16,7 +16,7 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import is_definite
 from misspec.core.products import gram
 from misspec.core.terms import leverages_of, weighted
-from misspec.core.tolerances import FULL_LEVERAGE
+from misspec.core.tolerances import FULL_LEVERAGE, LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import (
@@ -54,7 +54,7 @@ class Satterthwaite:
         if (heavy := self._high_leverage) is None:
             return np.full(len(rows), self.nominal)
         whitened = rows @ self.estimate.inverse_root
-        whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), 1e-300)
+        whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), LEAST_DIVISOR)
         cells = heavy.leverages.size + MOST_COVARYING_UNITS * heavy.vectors[0].size
         chunks = np.array_split(
             whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
@@ -63,7 +63,8 @@ class Satterthwaite:
         is_dispersion = rows.any(axis=1) & ~rows[:, ~dispersions_of(self.estimate)].any(axis=1)
         if is_dispersion.any():
             pulls = rows[is_dispersion] @ self.estimate.inverse_hessian
-            pulls /= np.sqrt(np.maximum(np.vecdot(pulls @ self.estimate.outer, pulls), 1e-300))[:, None]
+            squares = np.vecdot(pulls @ self.estimate.outer, pulls)
+            pulls /= np.sqrt(np.maximum(squares, LEAST_DIVISOR))[:, None]
             noise[is_dispersion] = np.maximum(noise[is_dispersion], self._observed_noise(pulls[:, None]))
         return self._df(noise, 1)
 
@@ -72,7 +73,7 @@ class Satterthwaite:
         if self._high_leverage is None:
             return self.nominal
         span, sizes, _ = np.linalg.svd((rows @ self.estimate.inverse_root).T, full_matrices=False)
-        span = span[:, sizes > 1e-10 * sizes[0]]
+        span = span[:, sizes > RANK_TOLERANCE * sizes[0]]
         return float(
             self._df(_noise(self._high_leverage, span[None]) / SATTERTHWAITE_DF_FACTOR, span.shape[1])[0]
         )
@@ -82,7 +83,7 @@ class Satterthwaite:
         estimate = self.estimate
         pull = rows @ estimate.inverse_hessian
         values, vectors = np.linalg.eigh(pull @ estimate.outer @ pull.T)
-        kept = values > 1e-10 * values[-1]
+        kept = values > RANK_TOLERANCE * values[-1]
         if (q := int(kept.sum())) < 2:
             return self.nominal
         whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ pull
@@ -103,7 +104,7 @@ class Satterthwaite:
 
     def _df(self, noise: Array, restrictions: int) -> Array:
         matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
-        return np.where(matters, 1 / np.clip(noise, 1e-300, 1 / FEWEST_DF), self.nominal)
+        return np.where(matters, 1 / np.clip(noise, LEAST_DIVISOR, 1 / FEWEST_DF), self.nominal)
 
     @functools.cached_property
     def _high_leverage(self) -> _Leverages | None:

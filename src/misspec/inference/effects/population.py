@@ -10,6 +10,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block, source_key
 from misspec.core.sample import Sample
+from misspec.core.tolerances import SAME_ENCODING
 from misspec.errors import DataError, InferenceError, SpecificationError, listing, suggestion
 from misspec.formula.dates import read_as_days, require_local_times
 from misspec.formula.expression import Factor
@@ -131,7 +132,7 @@ class Population:
         except DataError as error:
             raise _changed() from error
         for name, values in again.items():
-            if not np.abs(values - block.columns[name]).max() <= 1e-4 * np.abs(values).max():
+            if not np.abs(values - block.columns[name]).max() <= SAME_ENCODING * np.abs(values).max():
                 raise _changed()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from scipy import special
 
+from misspec.core.tolerances import ZERO_STATISTIC
 from misspec.errors import InferenceError, SpecificationError
 from misspec.inference.hypotheses.wald import HypothesisTest
 from misspec.inference.laws import probability
@@ -61,7 +62,7 @@ def replication_size(test: HypothesisTest, *, power: float = 0.8, alpha: float =
         )
     if probability("power", power) <= probability("alpha", alpha):
         raise SpecificationError(f"power must be above alpha, but {power} is not above {alpha}.")
-    if test.chi2 is None or test.chi2 < 1e-12:
+    if test.chi2 is None or test.chi2 < ZERO_STATISTIC:
         raise InferenceError(
             test.reason or "The estimates satisfy the hypothesis, so no sample would reject it."
         )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import ACCUMULATED_ROUNDING, RANK_TOLERANCE, SINGULAR_COVARIANCE
 from misspec.errors import SpecificationError, listing
 from misspec.inference.covariance.degrees_of_freedom import hotelling_df, joint_welch_df
 from misspec.inference.estimates import Estimates
@@ -128,11 +129,11 @@ def independent_rows(fit: Estimates, tested: Quantities) -> tuple[Array, Array]:
     plain = contrasts[:, columns > 0] / columns[columns > 0]
     norms = np.linalg.norm(plain, axis=1)
     left, singular, _ = np.linalg.svd(plain / norms[:, None])
-    rank = int(np.count_nonzero(singular > 1e-10 * singular[0]))
+    rank = int(np.count_nonzero(singular > RANK_TOLERANCE * singular[0]))
     if rank < len(contrasts):
         values = np.where(fit.is_held, 0.0, fit.values)
         magnitude = np.linalg.norm((np.abs(contrasts) @ np.abs(values) + np.abs(distances)) / norms)
-        if np.linalg.norm(left[:, rank:].T @ (distances / norms)) > 1e-9 * magnitude:
+        if np.linalg.norm(left[:, rank:].T @ (distances / norms)) > ACCUMULATED_ROUNDING * magnitude:
             given = f", with {listing(tested.held)} on a bound" if tested.held else ""
             raise SpecificationError(
                 f"The restrictions {listing(tested.labels)} contradict each other{given}. Remove one."
@@ -169,7 +170,7 @@ def joint_test(
             f"support at most {most:g}. Test fewer at once{with_lags}."
         )
     spectrum = np.linalg.eigvalsh(total)
-    if np.isnan(fit.errors(contrasts)).any() or spectrum[0] <= 1e-12 * spectrum[-1]:
+    if np.isnan(fit.errors(contrasts)).any() or spectrum[0] <= SINGULAR_COVARIANCE * spectrum[-1]:
         return result(
             reason="The covariance is singular for this hypothesis: part of it rests on a single unit, or on "
             "units that do not vary. Leave that part out."

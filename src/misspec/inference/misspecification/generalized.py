@@ -115,6 +115,7 @@ def gimt(
         return _by_simulation(result, statistic, n_simulations, seeds[1])
 
 
+# The named tests, as a list for the docstring.
 _NAMED = "\n".join(f'- "{name}": {test.description}' for name, test in TESTS.items())
 gimt.__doc__ = f"{inspect.getdoc(gimt)}\n\nNotes\n-----\nThe named tests, for k parameters:\n\n{_NAMED}"
 

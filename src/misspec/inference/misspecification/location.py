@@ -9,7 +9,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Cause, Extensions
 from misspec.core.terms import weighted
-from misspec.core.tolerances import NEGLIGIBLE_SPREAD
+from misspec.core.tolerances import ACCUMULATED_ROUNDING, NEGLIGIBLE_COMPONENT, NEGLIGIBLE_SPREAD
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import MINOR_GAIN_SHARE, MISSING_TERM_LEVEL, SIMPLER_CAUSE_SHARE
 from misspec.inference.laws import adjust_pvalues, two_sided_pvalue
@@ -37,7 +37,7 @@ def pooled_z(values: Array) -> Array:
 def among_simulations(values: Array) -> Findings:
     """Refer each z of the first row to the largest z of each row. The limits come from the other rows."""
     sizes = np.abs(pooled_z(values))
-    pvalues = np.mean(sizes.max(axis=1, keepdims=True) >= sizes[0] - 1e-9, axis=0)
+    pvalues = np.mean(sizes.max(axis=1, keepdims=True) >= sizes[0] - ACCUMULATED_ROUNDING, axis=0)
     centre, spread = values[1:].mean(axis=0), np.maximum(values[1:].std(axis=0), NEGLIGIBLE_SPREAD)
     z = (values - centre) / spread
     reach = np.quantile(np.abs(z[1:]).max(axis=1), 1 - LEVEL, method="higher") * spread
@@ -108,7 +108,8 @@ def _missing_term(estimate: Estimate, extensions: Extensions, least_gain: float)
         return repeated[0].sum(axis=-1), np.vecdot(repeated, values)
 
     total, (variance, unprojected) = unit_total(estimate.sample, influence, sums, rows)
-    is_new = variance > 1e-16 * unprojected  # the square of a dummy, say, is in the model already
+    # The square of a dummy, say, is in the model already.
+    is_new = variance > NEGLIGIBLE_COMPONENT**2 * unprojected
     if estimate.sample.sampling.is_two_way:
         total = total / 2  # each row was counted both ways
     gains = total**2 / np.abs(curvatures + np.vecdot(pull, slopes)) / 2

@@ -26,6 +26,7 @@ from misspec.core.poisson_weights import hashes
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.stream import add_up
 from misspec.core.terms import weighted
+from misspec.core.tolerances import ZERO_STATISTIC
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
@@ -92,7 +93,7 @@ def multiplier_tests(
     if n_units <= calibration.MOST_UNITS_FOR_DRAWS and (null := null_moments(estimate, tested, rng)):
         has_groups = n_units < estimate.sample.nobs
         z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess, has_groups))
-    is_live = observed.squares * estimate.sample.nobs > 1e-12
+    is_live = observed.squares * estimate.sample.nobs > ZERO_STATISTIC
     z = np.where(is_live, np.sign(departure) * z, np.nan)
     return Evidence(z, 2 * special.ndtr(-np.abs(z)))
 

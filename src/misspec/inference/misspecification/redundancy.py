@@ -10,7 +10,7 @@ from misspec.core.matrices import Triangle
 from misspec.core.quadratic_forms import Matrices
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
-from misspec.core.tolerances import LINEARITY_STEP, NEGLIGIBLE_COMPONENT
+from misspec.core.tolerances import LINEARITY_STEP, NEGLIGIBLE_COMPONENT, RANK_TOLERANCE, ZERO_AT_NULL
 from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.statistic import Hypothesis
@@ -40,7 +40,7 @@ def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, boo
         )
     both = frame @ np.stack(np.broadcast_arrays(at_fit.in_a[0], at_fit.in_b[0]), axis=1) @ frame.T
     sizes = np.sqrt(np.sum(both**2, axis=(1, 2, 3)))
-    if not (np.abs(at_null.value[0]) <= 1e-6 * sizes).all() or not sizes.any():
+    if not (np.abs(at_null.value[0]) <= ZERO_AT_NULL * sizes).all() or not sizes.any():
         raise SpecificationError(
             "The test's function must depend on A and B, and be zero when they are equal, but s(A, A) is "
             f"{np.array2string(at_null.value[0], precision=3, threshold=6)}. Subtract that value."
@@ -66,7 +66,7 @@ def adjusted(hypothesis: Hypothesis, sums: Information) -> tuple[Hypothesis, boo
 def _spanning(matrices: Array) -> Array:
     """Combinations of the matrices that are orthonormal and span them."""
     axes, sizes, _ = np.linalg.svd(matrices.reshape(len(matrices), -1), full_matrices=False)
-    kept = sizes > 1e-10
+    kept = sizes > RANK_TOLERANCE
     return (axes[:, kept] / sizes[kept]).T
 
 

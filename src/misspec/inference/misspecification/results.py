@@ -47,6 +47,7 @@ class MisspecificationTest(Result):
         return str(self.summary().body[0])
 
 
+# What every misspecification test exports.
 _SHARED = ("model", "verdict", "rejected", "statistic", "df", "pvalue", "method", "null", "n_simulations")
 
 

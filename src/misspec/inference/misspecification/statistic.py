@@ -15,6 +15,7 @@ from misspec.core.quadratic_forms import Matrices
 from misspec.core.resampling import resampled
 from misspec.core.sample import Sample
 from misspec.core.stream import add_up
+from misspec.core.tolerances import NULL_EIGENVALUE
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import batch_size, expanded, simulated
@@ -134,7 +135,8 @@ def quadratic_form(values: Array, variances: Array) -> Array:
     scale = unit_scale(variances)
     sizes, axes = np.linalg.eigh(variances * scale[:, :, None] * scale[:, None])
     along = ((values * scale)[:, None] @ axes)[:, 0]
-    return np.where(is_finite, np.sum(along**2 / np.where(sizes > 1e-14, sizes, np.inf), axis=1), np.nan)
+    forms = np.sum(along**2 / np.where(sizes > NULL_EIGENVALUE, sizes, np.inf), axis=1)
+    return np.where(is_finite, forms, np.nan)
 
 
 def _member(estimate: Estimate, theta: Array, sums: Information, j: int) -> Estimate:

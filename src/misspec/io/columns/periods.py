@@ -16,6 +16,7 @@ ROUNDED_STEP = 0.15
 FEWEST_NEIGHBOURS = 0.25
 """Unless this share of the periods are followed by the very next one, the length of a lag is in doubt."""
 
+# The year in the name of a period.
 _YEAR = r"(?P<year>\d{4})"
 _PARTS_OF_YEARS = (
     (4, rf"{_YEAR}\W*q(?P<part>[1-4])"),

@@ -10,6 +10,7 @@ from typing import Any
 from misspec.core.optional_jax import NO_JAX
 from misspec.errors import MisspecError, SpecificationError, first_line
 
+# What to write where a label was used as a number.
 LABEL_ADVICE = (
     'A column of labels can be compared, as in row["g"] == "b", or index an array by row["g"].code.'
 )

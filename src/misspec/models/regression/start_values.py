@@ -9,7 +9,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.products import Stored, column_sums, cross_product
 from misspec.core.sample import Sample
-from misspec.core.tolerances import FLAT_EIGENVALUE, RECOMPUTED_ROUNDING
+from misspec.core.tolerances import FLAT_EIGENVALUE, LEAST_DIVISOR, RECOMPUTED_ROUNDING
 from misspec.models.families.family import Family
 
 PLAIN_SIZE = 10.0
@@ -89,4 +89,4 @@ def least_squares(
 
 def _solve(products: Array, right: Array) -> Array:
     """A rare level can be absent from the rows used, so `products` may be singular."""
-    return np.linalg.solve(products + np.diag(FLAT_EIGENVALUE * np.diag(products) + 1e-300), right)
+    return np.linalg.solve(products + np.diag(FLAT_EIGENVALUE * np.diag(products) + LEAST_DIVISOR), right)

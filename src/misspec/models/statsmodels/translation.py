@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import RECOVERED_ROUNDING
 from misspec.errors import SpecificationError
 from misspec.models.families.binary import CLOGLOG
 from misspec.models.families.family import Family
@@ -61,7 +62,7 @@ def _glm(model: Any, params: Array, result: Any) -> Translation:
     if law == "Binomial":
         trials = np.broadcast_to(model.n_trials, response.shape) * 1.0
         successes = response * trials
-        is_whole = np.allclose(successes, np.round(successes), rtol=0, atol=1e-8)
+        is_whole = np.allclose(successes, np.round(successes), rtol=0, atol=RECOVERED_ROUNDING)
         response = np.round(successes) if is_whole else successes
         if is_whole and (trials == 1).all() and family:
             trials = None
