@@ -1,9 +1,12 @@
 """Averages over the fitted rows include the sampling of those rows."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import misspec as ms
 
@@ -134,3 +137,24 @@ def test_effects_note_a_long_tailed_coefficient():
     data = {"size": size, "y": np.round(300 * size**2)}
     assert "long-tailed" in ms.marginal_effects(ms.fit("y ~ size", data, "poisson")).notes[0]
     assert not ms.marginal_effects(ms.fit("y ~ log(size)", data, "poisson")).notes
+
+
+def test_a_subset_of_few_rows_has_few_degrees_of_freedom(data):
+    exact = data.assign(y=data.x + 1e-6 * data.y)  # so that only the rows vary
+    rows = exact.nlargest(4, "x")
+    average = ms.fit("y ~ x", exact, "gaussian").predict(average=True, subset=f"x >= {rows.x.min()}")
+    interval = stats.ttest_1samp(rows.y, 0).confidence_interval()
+    assert_allclose(average[["lower", "upper"]].iloc[0], interval, rtol=1e-4)
+
+
+def test_a_subset_within_one_cluster_needs_fixed_rows(data):
+    fit = ms.fit("y ~ x + site", data, "poisson", cluster="site")
+    with pytest.raises(ms.InferenceError, match="only one cluster"):
+        fit.predict(average=True, subset="site == 3")
+    assert fit.predict(average=True, subset="site == 3", fixed_rows=True).se.iloc[0] > 0
+
+
+def test_the_order_of_two_way_clusters_does_not_matter(data):
+    fits = [ms.fit("y ~ x + d", data, "gaussian", cluster=ways) for ways in permutations(["site", "times"])]
+    assert_allclose(*(fit.predict(average=True) for fit in fits))
+    assert_allclose(*(fit.conf_int() for fit in fits))

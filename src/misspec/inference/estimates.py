@@ -202,8 +202,9 @@ class Fitted(Estimates):
 
     @functools.cached_property
     def theta_bias(self) -> Array:
-        is_allowed_for = self.covariance.is_small_sample
-        return dispersion_bias(self.estimate) if is_allowed_for else np.zeros_like(self.estimate.theta)
+        if not self.covariance.is_small_sample:
+            return np.zeros_like(self.estimate.theta)
+        return dispersion_bias(self.estimate, self.sample)
 
     @functools.cached_property
     def inflation(self) -> float:

@@ -7,13 +7,16 @@ Its tests and intervals are centred on the maximum of l - log det(H) / 2, where 
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.core.capabilities import HasLinearPredictors
 from misspec.core.matrices import is_definite, scaled_inverse
+from misspec.core.sample import Sample
 from misspec.core.tolerances import CURVATURE_STEP
 from misspec.estimation.bounds import coordinates_of
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import loglik_sums
 from misspec.inference.calibration import NEGLIGIBLE_DISPERSION_BIAS
+from misspec.inference.covariance.totals import covariance_of_totals
 
 MOST_STEPS = 6
 """Newton steps towards the adjusted maximum. They fall short, and four reach it with half the rows spent."""
@@ -28,14 +31,14 @@ def dispersions_of(estimate: Estimate) -> Array:
 
 
 @np.errstate(all="ignore")
-def dispersion_bias(estimate: Estimate) -> Array:
-    """Theta less that adjusted maximum. It is zero for the coefficients."""
-    model, sample, theta = estimate.model, estimate.sample, estimate.theta
+def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
+    """Theta less that adjusted maximum: zero for the coefficients. `sample` holds any order in time."""
+    model, theta = estimate.model, estimate.theta
     is_dispersion = dispersions_of(estimate)
     if is_dispersion.all() or not is_dispersion.any():
         return np.zeros_like(theta)
     coefficients = np.ix_(~is_dispersion, ~is_dispersion)
-    n_fitted, design_effect = np.sum(~is_dispersion), _design_effect(estimate, ~is_dispersion)
+    n_fitted, design_effect = np.sum(~is_dispersion), _design_effect(estimate, sample, ~is_dispersion)
     if n_fitted * design_effect < NEGLIGIBLE_DISPERSION_BIAS * np.sqrt(sample.nobs):
         return np.zeros_like(theta)
 
@@ -46,7 +49,7 @@ def dispersion_bias(estimate: Estimate) -> Array:
 
     def derivatives(point: Array) -> tuple[Array, Array]:
         found = coordinates.derivatives(
-            point[None], loglik_sums(model, sample, coordinates.to_theta(point[None]))
+            point[None], loglik_sums(model, estimate.sample, coordinates.to_theta(point[None]))
         )
         return found[0][0], found[1][0]
 
@@ -71,10 +74,18 @@ def dispersion_bias(estimate: Estimate) -> Array:
     return np.where(is_dispersion, theta - coordinates.to_theta(point), 0.0)
 
 
-def _design_effect(estimate: Estimate, is_coefficient: Array) -> float:
+def _design_effect(estimate: Estimate, sample: Sample, is_coefficient: Array) -> float:
     """Coefficients that vary more than the model says take up more, to at most half the rows."""
-    strata = estimate.sample.sampling.strata
+    model, strata = estimate.model, sample.sampling.strata
+
+    def scores(block: Block) -> Array:
+        return model.evaluate(estimate.theta[None], block, 1).scores[0]
+
+    if sample.sampling.is_two_way or sample.sampling.is_serial:
+        outer = covariance_of_totals(sample, scores, model.hints.block_rows)
+    else:
+        outer = estimate.outer
     least = 1.0 if strata is None else 1 - float(strata.fractions.mean())
-    block = np.ix_(is_coefficient, is_coefficient)
-    taken_up = np.sum(scaled_inverse(estimate.hessian[block]) * estimate.outer[block])
-    return max(float(min(taken_up, estimate.sample.nobs / 2) / is_coefficient.sum()), least)
+    coefficients = np.ix_(is_coefficient, is_coefficient)
+    taken_up = np.sum(scaled_inverse(estimate.hessian[coefficients]) * outer[coefficients])
+    return max(float(min(taken_up, sample.nobs / 2) / is_coefficient.sum()), least)

@@ -5,6 +5,7 @@ sampled. So a unit's influence is its pull through the estimates plus its own de
 two are uncorrelated only if the mean is right.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,6 +15,8 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
+from misspec.core.terms import weighted
+from misspec.core.units import Units, total_over_units
 from misspec.errors import InferenceError
 from misspec.inference.calibration import MOST_LONE_SHARE
 from misspec.inference.choices import CLASSICAL_COVARIANCES
@@ -22,6 +25,9 @@ from misspec.inference.covariance.long_run import Series
 from misspec.inference.covariance.totals import covariance_of_totals
 from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted, with_errors
+
+type Choice = Callable[[Block], Array]
+"""The places of a block's rows that are averaged over."""
 
 
 class Averages(NamedTuple):
@@ -73,12 +79,44 @@ def averages(
     matrix = with_errors(fit.covariance.of(gradients), np.sqrt(variances))
     errors, dfs = errors_and_dfs(fit, gradients)
     if is_sampled:
+        df = _df_of_rows(fit, sample, choose, quantities.block_rows)
         of_rows, cross = _sampling_covariances(fit, sample, deviations, gradients, quantities.block_rows)
-        matrix, dfs = _with_rows(matrix, of_rows, cross), _dfs_with_rows(fit, dfs, matrix, of_rows)
+        if fit.sampling.strata is None:  # a survey's totals have their factor for few units
+            of_rows, cross = of_rows * (1 + 1 / df), cross * (1 + 1 / df)
+        matrix, dfs = _with_rows(matrix, of_rows, cross), _dfs_with_rows(fit, dfs, df, matrix, of_rows)
         # A lone unit has no residual, so its deviation holds all of its noise.
         is_valid = ~np.isnan(errors) | quantities.stays_in_row
         errors = np.sqrt(np.where(is_valid, matrix.diagonal(), np.nan))
     return Averages(values, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
+
+
+def _df_of_rows(fit: Fitted, sample: Sample, choose: Choice | None, block_rows: int) -> float:
+    """The degrees of freedom of the units' deviations. A subset may hold few of the units."""
+    if choose is None and not fit.sampling.clusters:
+        return fit.covariance.df.nominal
+    ways = [sample.clustered_by(way) for way in range(2)] if sample.sampling.is_two_way else [sample]
+    count = min(way.n_units if choose is None else _count_units(way, choose, block_rows) for way in ways)
+    if count < 2:
+        unit = fit.sampling.unit if fit.sampling.clusters else "row"
+        raise InferenceError(
+            f"The subset has only one {unit}, so nothing shows how others like it vary. Widen it, or pass "
+            "fixed_rows=True for the average in these very rows."
+        )
+    return min(fit.covariance.df.nominal, count - 1)
+
+
+def _count_units(sample: Sample, choose: Choice, block_rows: int) -> float:
+    """Those that have a chosen row."""
+
+    def chosen_weights(block: Block, units: Units) -> tuple[Array]:
+        is_chosen = np.zeros(len(block))
+        is_chosen[choose(block)] = 1.0
+        return (units.sum(is_chosen),)
+
+    def count(weights: Array, counts: Array | None) -> float:
+        return float(weighted(weights > 0, counts).sum())
+
+    return total_over_units(sample, chosen_weights, count, block_rows)
 
 
 def _sampling_covariances(
@@ -92,8 +130,6 @@ def _sampling_covariances(
         return np.vstack([deviations(block), pull @ model.evaluate(theta, block, 1).scores[0]])
 
     joint = covariance_of_totals(replace(sample, sampling=fit.sampling), series, block_rows)
-    if fit.sampling.strata is None:  # a survey's totals have their factor for few units
-        joint *= 1 + 1 / (sample.n_units - 1 if fit.sampling.clusters else fit.covariance.df.nominal)
     return joint[:m, :m], joint[:m, m:] * (fit.cov not in CLASSICAL_COVARIANCES)
 
 
@@ -105,12 +141,15 @@ def _with_rows(of_estimates: Array, of_rows: Array, cross: Array) -> Array:
     return matrix
 
 
-def _dfs_with_rows(fit: Fitted, dfs: Array, of_estimates: Array, of_rows: Array) -> Array:
-    """Where few units inform the estimates, only their share of the variance is the noisier for it."""
+def _dfs_with_rows(fit: Fitted, dfs: Array, df_of_rows: float, of_estimates: Array, of_rows: Array) -> Array:
+    """Where few units inform one part, only its share of the variance is the noisier for it."""
     nominal, own = fit.covariance.df.nominal, of_estimates.diagonal()
+    if math.isinf(nominal):
+        return dfs
     with np.errstate(divide="ignore", invalid="ignore"):
         share = np.nan_to_num(own / (own + np.abs(of_rows.diagonal())), nan=1.0)
-        return np.where(dfs < nominal, 1 / (share**2 / dfs + (1 - share**2) / nominal), dfs)
+        excess = share**2 * (1 / dfs - 1 / nominal) + (1 - share) ** 2 * (1 / df_of_rows - 1 / nominal)
+    return nominal / (1 + nominal * excess)
 
 
 def errors_and_dfs(fit: Fitted, gradients: Array) -> tuple[Array, Array]:
