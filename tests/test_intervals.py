@@ -28,8 +28,23 @@ def test_the_interval_of_sigma_is_centred_on_n_less_k(size):
     assert fit.params.log_sigma == pytest.approx(np.log(ols.ssr / len(data)) / 2)
     assert fit.conf_int().loc["log_sigma"].mean() == pytest.approx(np.log(ols.scale) / 2, abs=0.003)
     assert fit.conf_int().loc["x"].mean() == pytest.approx(fit.params.x)
+    assert "centred on an adjusted estimate for log_sigma" in " ".join(fit.notes)
     plain = fit.with_cov("sandwich")
     assert plain.conf_int().loc["log_sigma"].mean() == pytest.approx(plain.params.log_sigma)
+
+
+def test_a_persistent_series_loses_more_of_its_spread_to_its_coefficients():
+    data = panel(1).assign(y=lambda d: d.z.cumsum())
+    series, rows = (ms.fit("y ~ g", data, "gaussian", cov=cov) for cov in (ms.HAC(), "jackknife"))
+    assert series.biases[-1] < 5 * rows.biases[-1] < 0
+
+
+def test_the_bootstraps_t_interval_is_centred_as_the_fits_is():
+    fit = ms.fit("y ~ x + z", panel(2, 10, 6), "gaussian")
+    boot = ms.bootstrap(fit, 50)
+    ends = boot.conf_int(method="t")
+    np.testing.assert_allclose(ends.mean(axis=1), fit.conf_int().mean(axis=1))
+    np.testing.assert_allclose(boot.of("exp(x)").conf_int(method="t").iloc[0], np.exp(ends.loc["x"]))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "gamma", "negbin", "weibull"])
@@ -71,6 +86,16 @@ def test_an_interval_stays_inside_the_bounds(events, cov):
     np.testing.assert_allclose(
         ms.delta(fit, "1 - rate").conf_int().iloc[0], [1 - upper, 1 - lower], atol=1e-12
     )
+
+
+def test_an_interval_that_ends_at_a_bound_has_an_endless_log():
+    fit = ms.fit(RATE, {"y": (np.arange(20) < 19) * 1.0})
+    assert ms.delta(fit, "log(rate / (1 - rate))").conf_int().upper.iloc[0] == np.inf
+
+
+def test_the_bootstraps_t_interval_stays_inside_the_bounds():
+    boot = ms.bootstrap(ms.fit(RATE, {"y": (np.arange(20) < 7) * 1.0}), 50)
+    assert boot.conf_int(0.9999, method="t").lower.rate == 0
 
 
 def test_away_from_its_bounds_a_rate_has_the_interval_of_its_logit():

@@ -96,6 +96,12 @@ class Fit(Fitted):
                 f"A few {unit}s carry most of the information on some estimates, so these have fewer degrees "
                 f"of freedom: {laws}."
             )
+        if len(centres := (self.params - self.biases)[np.abs(self.biases) > self._errors]):
+            moved = listing(f"{name} ({centre:.4g})" for name, centre in centres.items())
+            notes.append(
+                "The fitted coefficients take up much of the spread, so tests and intervals are centred on "
+                f"an adjusted estimate for {moved}."
+            )
         if weights := self.sampling.weights:
             notes.append(f"Sampling weights {weights}; AIC, BIC and TIC scale them to mean 1.")
         return (*notes, *self.data_notes)

@@ -21,6 +21,7 @@ from misspec.inference.covariance.estimators import variances
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.quantities import Quantities, gradients, parameters, quantities
 from misspec.inference.hypotheses.single_index import Curve, curves_of, straightened
+from misspec.inference.intervals import interval_ends
 from misspec.inference.laws import critical_value, probability
 from misspec.result import Plottable
 
@@ -179,9 +180,7 @@ class Bootstrap(Plottable):
         require_choice("interval", method, INTERVALS)
         with np.errstate(divide="ignore", invalid="ignore"):
             if method == "t":
-                dfs = self.fit.errors_and_dfs(self.target.contrasts)[1]
-                margin = critical_value(confidence_level, dfs) * self.se.to_numpy()
-                ends = self.target.values + np.stack([-margin, margin])
+                ends = self._t(confidence_level)
             elif method == "studentized":
                 ends = self._studentized(self._tail(confidence_level))
             elif method == "bca":
@@ -284,12 +283,22 @@ class Bootstrap(Plottable):
         return zip(self.schemes, np.split(contrasts, ends[:-1], axis=-1), strict=True)
 
     def _studentized(self, tail: float) -> Array:
-        """As in `delta`, a function of one contrast takes the image of that contrast's interval."""
         straight, values = self._straightened, self.target.values
         ends = intervals.studentized(straight._sound_draws(), values, *straight._errors, tail)
-        ends = np.clip(ends, *(values + self.fit.room(self.target.contrasts)))
+        return self._images(np.clip(ends - values, *self.fit.room(self.target.contrasts)))
+
+    def _t(self, confidence_level: float) -> Array:
+        """The fit's own interval, but for its error."""
+        fit, contrasts = self.fit, self.target.contrasts
+        dfs = fit.errors_and_dfs(contrasts)[1]
+        margins = critical_value(confidence_level, dfs) * self._straightened.se.to_numpy()
+        return self._images(interval_ends(-contrasts @ fit.biases, margins, *fit.room(contrasts)).T)
+
+    def _images(self, changes: Array) -> Array:
+        """As in `delta`, a function of one contrast takes the image of that contrast's interval."""
+        ends = self.target.values + changes
         for place, curve in self._curves.items():
-            ends[:, place] = curve.image(*(ends[:, place] - values[place]))
+            ends[:, place] = curve.image(*changes[:, place])
         return ends
 
     @functools.cached_property

@@ -29,11 +29,6 @@ from misspec.inference.covariance.two_way import TwoWay
 
 FEW_CLUSTERS = 15
 """With fewer, a note warns that the errors are rough."""
-FEW_ROWS_NOTE = (
-    "So few observations cannot carry robust errors, which are wide and erratic. If a row sums up "
-    "independent trials, give each outcome a row of its own, with its count in freq_weights."
-)
-"""The same warning, where the rows are the units."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +107,19 @@ def _jackknife(estimate: Estimate) -> Covariance:
         is_small_sample=True,
     )
     if not sample.sampling.clusters:
-        return replace(result, notes=(FEW_ROWS_NOTE,)) if sample.nobs < FEW_CLUSTERS else result
+        return replace(result, notes=(_few_rows_note(estimate),)) if sample.nobs < FEW_CLUSTERS else result
     return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
+
+
+def _few_rows_note(estimate: Estimate) -> str:
+    observations = estimate.model.observations
+    note = f"So few {observations} cannot carry robust errors, which are wide and erratic."
+    if observations != "rows" or estimate.scales:
+        return note
+    return (
+        f"{note} If a row sums up independent trials, give each outcome a row of its own, with its count in "
+        "freq_weights."
+    )
 
 
 def _sandwich(estimate: Estimate) -> Covariance:

@@ -92,6 +92,8 @@ class Curve:
             best = int(np.argmax(np.where(np.isnan(values), -np.inf, values)))
             found.append(values[best])
             low, high = changes[max(best - 1, 0)], changes[min(best + 1, len(SHARES) - 1)]
+        if np.isinf(found[0]):  # as a log is at the bound where an interval ends
+            return float(found[0])
         early, late = found[ZOOMS // 2] - found[0], found[-1] - found[ZOOMS // 2]
         return np.inf if late > 0.1 * early + CURVE_AGREEMENT * abs(found[0]) else float(max(found))
 
