@@ -18,6 +18,7 @@ from misspec.io.files.summary_statistics import (
     Moments,
     chain_of_subtotals,
     ends_oddly,
+    evidence_of_total,
     held_by_a_group,
     held_exactly,
     last_digit,
@@ -49,6 +50,7 @@ _SAYS_TOTAL = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)  # a cell that holds
 _SAYS_SUMMARY = re.compile(rf"\b({SUMMARY})\b", re.IGNORECASE)
 # The label of a group's total, such as "North subtotal" or "Total 2020".
 _GROUP_TOTAL = re.compile(rf".* ({_TOTAL})|({_TOTAL}) \d+", re.IGNORECASE)
+_MARGINS = "All", "Overall"  # the last row of a pivot table, whose means are weighted by counts not shown
 # A word that makes a summary of a label that is new to its column, such as "Mean of controls" or "Max".
 _STATISTIC = re.compile(rf"\b({SUMMARY}|min(imum)?|max(imum)?|sd|std)\b", re.IGNORECASE)
 
@@ -82,6 +84,8 @@ class Search:
             (self._block, up),
             (self._subtotals, up),
             (self._lone_summary, down),
+            (self._partial_total, down),
+            (self._partial_total, up),
             (self._labelled, down),
         ]:
             found = rule(kept[::step]) if len(kept) else None
@@ -155,7 +159,8 @@ class Search:
             marks = [is_marked[-size:].all(), is_apart, is_labelled[-size] and agrees[0]]
             total = evidence[holds].sum() + _MARK * sum(map(bool, marks))
             total += 0.01 * size - _MARK * np.sum(~belongs)  # a row that might belong is not left as data
-            if total >= best:
+            is_lone_quartile = len(names) == 1 and "quartiles" in names[0] and not marked.any()
+            if total >= best and not is_lone_quartile:
                 starts_clearly = is_apart or holds[0] or (marked[0] and agrees[0])
                 is_sure = total >= _SURE and holds.any() and starts_clearly and belongs.all()
                 side = "above" if is_bottom else "below"
@@ -225,6 +230,16 @@ class Search:
             return Found([kept[-1]], False, f"with {name} of the rows above")
         return None
 
+    def _partial_total(self, kept: Array) -> Found | None:
+        """The last row, if it adds up one column. Its other cells may be rates or weighted means."""
+        row, others = self.values[kept[-1]], kept[:-1]
+        # Only a number that outweighs the searched rows is worth a scan of all.
+        is_large = (row > 0) & (row > 0.99 * np.nansum(abs(self.values[others]), axis=0))
+        if len(kept) < _FEWEST_ROWS or not is_large.any():
+            return None
+        evidence = evidence_of_total(np.where(is_large, row, np.nan), self._moments(others))
+        return Found([kept[-1]], False, "with the total of a column") if evidence >= _SUSPECT else None
+
     def _labelled(self, kept: Array) -> Found | None:
         """The first row that has the label of a summary. A label that recurs among others names a group."""
         rows = [self.rows[i] for i in kept]
@@ -254,7 +269,7 @@ class Search:
         if word in others and not word.lower().startswith("sub"):
             return None
         is_last = index == len(self.rows) - 1
-        if _LABEL.fullmatch(word) or (is_last and _GROUP_TOTAL.fullmatch(word)):
+        if _LABEL.fullmatch(word) or (is_last and (word in _MARGINS or _GROUP_TOTAL.fullmatch(word))):
             return word
         # Among names that occur once, Max may be a person, so its numbers must be extremes.
         own = self.values[index]

@@ -198,6 +198,12 @@ def held_exactly(row: Array, others: Array) -> tuple[str, float]:
     return "", 0.0
 
 
+def evidence_of_total(row: Array, others: Moments) -> float:
+    """For the likeliest cell that is exactly its column's total. By chance, a row must be the largest too."""
+    is_total = np.isclose(row, others.sum, rtol=1e-12, atol=0)
+    return float(np.log(others.n * row / last_digit(row)).max(initial=0, where=is_total))
+
+
 def chain_of_subtotals(values: Array, units: Array, are_means: bool) -> dict[int, float]:
     """The rows that sum up each group in turn, for as long as the groups have any, with their evidence."""
     width = reach(values, np.roll(values, 1, axis=0))
