@@ -171,7 +171,7 @@ OPERATORS = st.recursive(
     st.sampled_from("abcd"),
     lambda inner: (
         st.builds("({} {} {})".format, inner, st.sampled_from(["+", "+", "*", ":", "/", "%in%"]), inner)
-        | st.builds("({} + {})**2".format, inner, inner)
+        | st.builds("({} + e + {})**2".format, inner, inner)
     ),
     max_leaves=6,
 )
@@ -182,7 +182,7 @@ OPERATORS = st.recursive(
 )
 def test_the_terms_are_formulaics(start, middle, end):
     text = f"y ~ {start}{middle}{end}"
-    (terms,) = parse_formula(text, tuple("yabcd")).parts
+    (terms,) = parse_formula(text, tuple("yabcde")).parts
     assert [":".join(f.expr for f in term) or "1" for term in terms] == [
         *map(str, formulaic.Formula(text).rhs)
     ]
@@ -209,6 +209,8 @@ def test_operators_without_brackets_bind_as_formulaics(terms):
         ("a ~ b", "~ is out of place"),
         ("a * 0", "0 is a bare number"),
         ("((a))**2", "would mean just a"),
+        ("a + (a - 1)**2", "would mean just a"),
+        ("(a - b)^2", "would mean just a"),
     ],
 )
 def test_a_misplaced_operator_is_named(terms, reason):

@@ -209,17 +209,17 @@ class _Parser:
         return terms
 
     def _power(self) -> list[Term]:
-        first = self.pieces[0] if self.pieces else None
         terms = self._operand()
         if not (operator := self._take("**", "^")):
             return terms
         power = self.pieces.popleft() if self.pieces else ""
         if not (isinstance(power, str) and power.isdecimal() and int(power) > 0):
             raise SyntaxError("a power of terms must be a whole number. Put arithmetic inside I()")
-        if isinstance(first, Factor):
+        if len(factors := factors_of(terms)) == 1:
+            name = factors[0].expr
             raise SpecificationError(
-                f"In a formula, {first.expr}{operator}{power} would mean just {first.expr}. "
-                f"Write I({first.expr}**{power}) for the power."
+                f"In a formula, this {operator}{power} would mean just {name}. "
+                f"Write I({name}**{power}) for the power, with any other arithmetic inside I() too."
             )
         return functools.reduce(_products, [terms] * min(int(power), max(len(terms), 1)))
 
