@@ -144,8 +144,8 @@ def _are_fitted_rows(rows: pd.DataFrame, own: dict[str, Array], data: Any) -> bo
 
 def _design(rows: pd.DataFrame, data: Any) -> dict[str, Any]:
     """The design that the model's formula makes of these rows, or nothing if it cannot be made."""
-    recipe: Any = getattr(data, "model_spec", getattr(data, "design_info", None))
     try:
+        recipe = data.model_spec
         if hasattr(recipe, "get_model_matrix"):
             return dict(recipe.get_model_matrix(rows, na_action="ignore").items())
         return dict(patsy.dmatrix(recipe, rows, 0, patsy.NAAction(NA_types=[]), "dataframe").items())
