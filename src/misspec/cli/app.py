@@ -59,12 +59,18 @@ For example:
     misspec check data.csv "cured ~ dose" -f logit --test log_gaic
 """
 
+
+def _shown_default(value: object) -> str | None:
+    """A flag that is off or empty by default has none in its help."""
+    return None if value is False or value in (None, ()) else str(value)
+
+
 app = App(
     name="misspec",
     help=HELP,
     version=__version__,
     help_format="markdown",
-    default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+    default_parameter=Parameter(negative=(), json_list=False, json_dict=False, show_default=_shown_default),
     result_action="return_value",
     print_error=False,
     exit_on_error=False,

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import misspec as ms
-from misspec.cli.commands import MODELLING, OUTPUT, READING, RUNNING, SAMPLING, Simulations, given
+from misspec.cli.commands import MODELLING, OUTPUT, READING, RUNNING, SAMPLING, given
 from misspec.cli.models import Job
-from misspec.cli.options import File, Modelling, Output, Reading, Running, Sampling
+from misspec.cli.options import File, Modelling, Output, Reading, Running, Sampling, Simulations
 from misspec.cli.output import printing
 from misspec.errors import SpecificationError
 from misspec.inference.misspecification import METHODS, TESTS, VARIANCES
@@ -19,7 +19,7 @@ def check(
     file: File,
     /,
     *formula: str,
-    test: Annotated[tuple[str, ...], Parameter(choices=tuple(TESTS), show_default=False)] = (),
+    test: Annotated[tuple[str, ...], Parameter(choices=tuple(TESTS))] = (),
     variance: Annotated[str | None, Parameter(choices=VARIANCES)] = None,
     method: Annotated[str | None, Parameter(choices=METHODS)] = None,
     simulations: Simulations = None,

@@ -10,12 +10,18 @@ from cyclopts import Parameter
 import misspec as ms
 from misspec.cli.models import Job
 from misspec.cli.options import (
+    By,
+    Check,
+    CommonRows,
     File,
+    Hypotheses,
     Modelling,
     Output,
     Reading,
+    Resamples,
     Running,
     Sampling,
+    Simulations,
     at_least_one,
     at_least_zero,
 )
@@ -29,35 +35,15 @@ lazy from misspec.reporting.tables import by_family, merged_notes
 READING, MODELLING, SAMPLING, OUTPUT, RUNNING = Reading(), Modelling(), Sampling(), Output(), Running()
 """Each group of flags at its defaults."""
 
-Hypotheses = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
-Check = Annotated[
-    bool,
-    Parameter(
-        negative="--no-check",
-        show_default=False,
-        help="Test whether the model is misspecified, as is done by default.",
-    ),
-]
-Switch = Annotated[bool, Parameter(show_default=False)]
-Count = Annotated[int | None, Parameter(validator=at_least_one)]
-Simulations = Annotated[
-    Count,
-    Parameter(alias="--n-simulations", help="How many data sets to simulate, where the p-value needs them."),
-]
-CommonRows = Annotated[
-    Switch,
-    Parameter(help="If missing values leave models with different rows, compare them on those they share."),
-]
-
 
 def fit(
     file: File,
     /,
     *formula: str,
-    by: str | None = None,
+    by: By = None,
     wald: Hypotheses = (),
     check: Check = True,
-    bootstrap: Count = None,
+    bootstrap: Resamples = None,
     reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
@@ -76,12 +62,6 @@ def fit(
     ----------
     formula
         Such as "y ~ x + C(g)". A name with spaces goes in backticks, inside single quotes.
-    by
-        Fit each value of this column separately. Parameters are then named GROUP.NAME.
-    wald
-        A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.
-    bootstrap
-        Refit this many resamples, to see whether the sample is large enough for these errors.
     """
     job = Job.of(file, formula, reading, modelling, sampling).single()
     with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
@@ -156,12 +136,12 @@ def report(
     *formulas: str,
     output: Annotated[Path, Parameter(alias="-o")] = Path("report.html"),
     title: str | None = None,
-    by: str | None = None,
+    by: By = None,
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Annotated[int | None, Parameter(validator=at_least_zero)] = None,
     common_rows: CommonRows = False,
-    json: Switch = False,
+    json: bool = False,
     reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
@@ -182,10 +162,6 @@ def report(
         The .html file to write, or - for standard output.
     title
         The report's heading. By default it is the model.
-    by
-        Fit each value of this column separately.
-    wald
-        A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.
     bootstrap
         The number of resamples; 0 leaves them out. By default 1000, or 200 above 100,000 rows.
     json
@@ -222,9 +198,9 @@ def table(
     file: File,
     /,
     *formulas: str,
-    by: str | None = None,
+    by: By = None,
     digits: Annotated[int, Parameter(validator=at_least_one)] = 4,
-    stars: Switch = False,
+    stars: bool = False,
     reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
@@ -242,8 +218,6 @@ def table(
     ----------
     formulas
         Such as "y ~ x", or with its own family, "poisson: y ~ x".
-    by
-        Fit each value of this column separately.
     digits
         Significant figures. CSV and JSON keep them all.
     stars

@@ -119,7 +119,7 @@ class Job:
         cls, file: Path, words: Sequence[str], reading: Reading, modelling: Modelling, sampling: Sampling
     ) -> Job:
         """The `words` are formulas, after any more files that the shell made of a glob."""
-        if re.search(r".~", str(file)) and not os.path.exists(file) and any(map(os.path.exists, words)):  # noqa: PTH110
+        if re.search(r".~", str(file)) and not file.exists() and any(map(os.path.exists, words)):
             raise SpecificationError("Name the file first, and the formula after it.")
         more = list(itertools.takewhile(os.path.exists, words))
         models = _named_models(words[len(more) :], modelling)
@@ -236,15 +236,11 @@ def sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, A
     ways = [way for text in sampling.cluster for way in ([text] if text in columns else _split(text))]
     if len(ways) > 2:
         raise SpecificationError(f"--cluster takes one or two columns, not {listing(ways)}.")
-    return {
-        "cov": ms.HAC(sampling.lags, time=sampling.time) if sampling.cov == "hac" else sampling.cov,
-        "cluster": ways[0] if len(ways) == 1 else ways or None,
-        "weights": sampling.weights,
-        "freq_weights": sampling.freq_weights,
-        "strata": sampling.strata,
-        "fpc": sampling.fpc,
-        "subset": sampling.subset,
-    }
+    keywords = {name: value for name, value in vars(sampling).items() if name not in ("lags", "time")}
+    if sampling.cov == "hac":
+        keywords["cov"] = ms.HAC(sampling.lags, time=sampling.time)
+    keywords["cluster"] = ways[0] if len(ways) == 1 else ways or None
+    return keywords
 
 
 def _split(text: str) -> list[str]:

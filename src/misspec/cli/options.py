@@ -1,4 +1,4 @@
-"""The groups of flags that several commands share. Each flag is named for the keyword it sets."""
+"""The flags that several commands share. Each is named for the keyword it sets."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,6 +22,29 @@ type File = Annotated[
     ),
 ]
 at_least_zero, at_least_one = validators.Number(gte=0), validators.Number(gte=1)
+
+Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)]
+Count = Annotated[int | None, Parameter(validator=at_least_one)]
+By = Annotated[
+    str | None,
+    Parameter(help="Fit each value of this column separately. Parameters are then named GROUP.NAME."),
+]
+Hypotheses = Annotated[
+    Words, Parameter(help='A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.')
+]
+Check = Annotated[bool, Parameter(negative="--no-check", help="Test whether the model is misspecified.")]
+Resamples = Annotated[
+    Count,
+    Parameter(help="Refit this many resamples, to see whether the sample is large enough for these errors."),
+]
+Simulations = Annotated[
+    Count,
+    Parameter(alias="--n-simulations", help="How many data sets to simulate, where the p-value needs them."),
+]
+CommonRows = Annotated[
+    bool,
+    Parameter(help="If missing values leave models with different rows, compare them on those they share."),
+]
 
 
 def _group(title: str, place: int) -> Parameter:
@@ -77,10 +100,8 @@ class Modelling:
         Search from this many starting points and keep the highest maximum.
     """
 
-    family: Annotated[
-        tuple[str, ...], Parameter(alias="-f", choices=tuple(FAMILIES), show_default=False)
-    ] = ()
-    model: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    family: Annotated[tuple[str, ...], Parameter(alias="-f", choices=tuple(FAMILIES))] = ()
+    model: tuple[str, ...] = ()
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     dispersion: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     success: str | None = None
@@ -88,9 +109,9 @@ class Modelling:
     event: str | None = None
     left: float | None = None
     right: float | None = None
-    levels: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
-    option: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
-    starts: Annotated[int | None, Parameter(validator=at_least_one)] = None
+    levels: tuple[str, ...] = ()
+    option: tuple[str, ...] = ()
+    starts: Count = None
 
 
 @_group("Sampling and standard errors", 2)
@@ -122,7 +143,7 @@ class Sampling:
     cov: Annotated[str, Parameter(choices=COVARIANCES)] = "jackknife"
     lags: Annotated[int | None, Parameter(validator=at_least_zero)] = None
     time: str | None = None
-    cluster: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    cluster: tuple[str, ...] = ()
     weights: str | None = None
     freq_weights: Annotated[str | None, Parameter(alias="--freq_weights")] = None
     strata: str | None = None
@@ -146,7 +167,7 @@ class Output:
 
     output: Annotated[Path | None, Parameter(alias="-o")] = None
     format: Format | None = None
-    json: Annotated[bool, Parameter(show_default=False)] = False
+    json: bool = False
 
 
 @_group("Running", 4)
@@ -164,7 +185,7 @@ class Running:
     """
 
     seed: Annotated[int, Parameter(alias="--rng", validator=at_least_zero)] = 0
-    jobs: Annotated[int | None, Parameter(alias="-j", validator=at_least_one)] = None
+    jobs: Annotated[Count, Parameter(alias="-j")] = None
     scheduler: str | None = None
 
     @contextmanager

@@ -10,19 +10,9 @@ from cyclopts import Group, Parameter
 lazy import pandas as pd
 
 import misspec as ms
-from misspec.cli.commands import (
-    OUTPUT,
-    READING,
-    RUNNING,
-    SAMPLING,
-    Check,
-    Count,
-    Hypotheses,
-    Switch,
-    show_fit,
-)
+from misspec.cli.commands import OUTPUT, READING, RUNNING, SAMPLING, show_fit
 from misspec.cli.models import number_or_word, sampling_keywords, table_of
-from misspec.cli.options import Output, Reading, Running, Sampling
+from misspec.cli.options import By, Check, Hypotheses, Output, Reading, Resamples, Running, Sampling, Words
 from misspec.cli.output import printing
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 lazy from misspec.models.sequence.edges import edge_columns
@@ -30,7 +20,6 @@ lazy from misspec.models.sequence.reading import has_study_rows, serial_position
 lazy from misspec.models.sequence.states import typed
 lazy from misspec.reporting.analysis import each_group
 
-Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, show_default=False)]
 Rule = Literal["refuse", "drop"]
 
 _RANGE = re.compile(r"(-?\d{1,5})\.\.(-?\d{1,5})")
@@ -82,7 +71,7 @@ class Digraphs:
     mu: Annotated[str, Parameter(allow_leading_hyphen=True)] = "0.5"
     start: str | None = None
     length: Literal["poisson", "binomial", "none"] = "poisson"
-    no_repeats: Switch = False
+    no_repeats: bool = False
     unknown: Rule = "refuse"
     repeats: Rule = "refuse"
     sequence: Words = ()
@@ -99,11 +88,11 @@ def sequence(
     edges: Path | None = None,
     /,
     *,
-    by: str | None = None,
+    by: By = None,
     wald: Hypotheses = (),
     check: Check = True,
-    bootstrap: Count = None,
-    transitions: Switch = False,
+    bootstrap: Resamples = None,
+    transitions: bool = False,
     reading: Reading = READING,
     edges_sheet: str | None = None,
     edges_encoding: str | None = None,
@@ -126,12 +115,6 @@ def sequence(
         study and recall rows, with subject, list, trial_type, position and item.
     edges
         A row for each edge, with the columns from, to, and optionally digraph (its name) and weight.
-    by
-        Fit each value of this column separately. Parameters are then named GROUP.NAME.
-    wald
-        A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.
-    bootstrap
-        Refit this many resamples, to see whether the sample is large enough for these errors.
     transitions
         Compare the observed steps between states with those predicted.
     edges_sheet

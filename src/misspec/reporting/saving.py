@@ -10,9 +10,9 @@ from misspec.errors import SpecificationError
 
 def require_writable(path: Path) -> None:
     """Fail before the work rather than after it."""
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+    if path.is_dir():
         raise SpecificationError(f"{path} is a folder. Name a file to write.")
-    if not os.path.isdir(path.parent):  # noqa: PTH112
+    if not path.parent.is_dir():
         raise SpecificationError(
             f"There is no folder {path.parent} to write {path.name} in. Create it first."
         )
