@@ -99,7 +99,15 @@ def test_only_what_was_used_is_cited(fit):
     plain = ms.report(fit, check=False, n_resamples=0).to_html()
     assert "White, H. (1982)" in plain
     assert not re.search("Vuong|Efron|Newey|Henley", plain)
-    assert "Newey, W. K." in ms.report(fit.with_cov("hac"), check=False, n_resamples=0).to_html()
+    assert "Newey, W. K." in ms.report(fit.with_cov(ms.HAC(4)), check=False, n_resamples=0).to_html()
+
+
+def test_a_panels_citations_have_their_references():
+    panel = DATA.assign(period=np.arange(len(DATA)) // 2)
+    fit = ms.fit("y ~ x", panel, "poisson", cov=ms.HAC(time="period"))
+    page = ms.report(fit, check=False, n_resamples=0).to_html()
+    assert "Bester, C. A." in page
+    assert "Driscoll, J. C." in page
 
 
 def test_names_stay_text_in_the_page_and_its_figures(written):

@@ -13,10 +13,14 @@ from misspec.reporting.analysis import Analysis, Refusal, labelled
 from misspec.version import __version__
 
 REFERENCES = {
+    "Bester, Conley and Hansen 2011": "Bester, C. A., Conley, T. G. and Hansen, C. B. (2011). Inference with "
+    "dependent data using cluster covariance estimators. Journal of Econometrics, 165, 137-151.",
     "Binder 1983": "Binder, D. A. (1983). On the variances of asymptotically normal estimators from complex "
     "surveys. International Statistical Review, 51, 279-292.",
     "Cameron, Gelbach and Miller 2011": "Cameron, A. C., Gelbach, J. B. and Miller, D. L. (2011). Robust "
     "inference with multiway clustering. Journal of Business & Economic Statistics, 29, 238-249.",
+    "Driscoll and Kraay 1998": "Driscoll, J. C. and Kraay, A. C. (1998). Consistent covariance matrix "
+    "estimation with spatially dependent panel data. Review of Economics and Statistics, 80, 549-560.",
     "Efron 1982": "Efron, B. (1982). The jackknife, the bootstrap and other resampling plans. "
     "Philadelphia: SIAM.",
     "Golden 1995": "Golden, R. M. (1995). Making correct statistical inferences using a wrong probability "
