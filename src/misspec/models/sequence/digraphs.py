@@ -11,8 +11,8 @@ from scipy import sparse
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, LimitError, SpecificationError
+from misspec.models.sequence.adjacency import Adjacency, BetweenItems, Chosen, Feature, SameClass, Shared
 from misspec.models.sequence.edges import finite_numbers, read_edges
-from misspec.models.sequence.links import BetweenItems, Chosen, Feature, Links, SameClass, Shared
 from misspec.models.sequence.sequences import Sequences
 from misspec.models.sequence.states import Labels, distinct_values, quoted
 
@@ -21,7 +21,7 @@ MOST_DIGRAPH_WEIGHTS = 10**8
 
 
 @dataclass(frozen=True, eq=False)
-class PerSequence[Term: (Links, Feature)]:
+class PerSequence[Term: (Adjacency, Feature)]:
     """A term that differs by sequence, and so waits for the data."""
 
     join: Callable[[Sequences, str], tuple[Term, Array]]
@@ -87,7 +87,7 @@ def same_digraph(attribute: Any) -> Digraph:
     >>> model = ms.SequenceModel(["cat", "dog", "oak"], {"kind": ms.same_digraph(["pet", "pet", "tree"])})
     """
 
-    def of_study_rows(sequences: Sequences, column: str) -> tuple[Links, Array]:
+    def of_study_rows(sequences: Sequences, column: str) -> tuple[Adjacency, Array]:
         return SameClass(column), sequences.by_state(distinct_values(sequences.studied(attribute))[0], -1)
 
     def build(states: Labels, owner: str) -> Any:
@@ -147,7 +147,7 @@ def matrix_digraph(matrix: Any, *, rows: Literal["from", "to"]) -> Digraph:
         if rows == "to" and not sparse.issparse(weights):
             weights = weights.swapaxes(-1, -2).copy()
 
-        def one_each(sequences: Sequences, column: str) -> tuple[Links, Array]:
+        def one_each(sequences: Sequences, column: str) -> tuple[Adjacency, Array]:
             if len(weights) != len(sequences):
                 raise DataError(
                     f"{owner} has {len(weights):,} matrices, but there are {len(sequences):,} sequences. "
@@ -184,14 +184,14 @@ def varying_digraph(digraphs: Mapping[Any, Any], *, by: str) -> Digraph:
     if not isinstance(digraphs, Mapping) or not digraphs:
         raise SpecificationError(f"varying_digraph takes a dict from the values of {by!r} to digraphs.")
 
-    def build(states: Labels, owner: str) -> PerSequence[Links]:
+    def build(states: Labels, owner: str) -> PerSequence[Adjacency]:
         _require_room(len(digraphs) * len(states) ** 2, owner)
         each = [_built(source, states, f"{owner} for {key!r}") for key, source in digraphs.items()]
         if any(isinstance(matrix, PerSequence) for matrix in each):
             raise SpecificationError(f"{owner} must choose among digraphs that do not vary themselves.")
         matrices, keys = np.stack([sparse.csr_array(matrix).toarray() for matrix in each]), Labels(digraphs)
 
-        def join(sequences: Sequences, column: str) -> tuple[Links, Array]:
+        def join(sequences: Sequences, column: str) -> tuple[Adjacency, Array]:
             codes = keys.codes(values := sequences.constant(by, as_labels=True))
             if (codes < 0).any():
                 raise DataError(
@@ -226,10 +226,10 @@ def item_digraph(edges: Any) -> Digraph:
     >>> model = ms.SequenceModel(range(1, 25), {"similar": similar})
     """
 
-    def build(states: Labels, owner: str) -> PerSequence[Links]:
+    def build(states: Labels, owner: str) -> PerSequence[Adjacency]:
         found = read_edges(edges, owner)
 
-        def join(sequences: Sequences, column: str) -> tuple[Links, Array]:
+        def join(sequences: Sequences, column: str) -> tuple[Adjacency, Array]:
             codes = found.nodes.codes(items := sequences.studied_items())
             if (codes < 0).any() if found.lists_all_nodes else (codes < 0).all():
                 raise DataError(
@@ -247,7 +247,7 @@ def item_digraph(edges: Any) -> Digraph:
     return Digraph(build)
 
 
-def as_links(source: Any, states: Labels, name: str) -> Links | PerSequence[Links]:
+def as_adjacency(source: Any, states: Labels, name: str) -> Adjacency | PerSequence[Adjacency]:
     built = _built(source, states, f"The digraph {name!r}")
     return built if isinstance(built, PerSequence) else Shared(built)
 

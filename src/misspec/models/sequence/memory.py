@@ -15,7 +15,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.frozen import Frozen, probe_at
 from misspec.errors import SpecificationError
-from misspec.models.sequence.links import ALL, Columns, Feature, Links
+from misspec.models.sequence.adjacency import ALL, Adjacency, Columns, Feature
 
 ABSENT = "absent"
 """The block column that marks the states which a short list does not have."""
@@ -26,7 +26,7 @@ class Design:
     """The terms in the order of their coefficients, and the rule by which memory changes."""
 
     n_states: int
-    digraphs: tuple[Links, ...]
+    digraphs: tuple[Adjacency, ...]
     features: tuple[Feature, ...]
     first_step: tuple[Feature, ...]
     start: Array
@@ -38,7 +38,7 @@ class Design:
     """The block columns that are read, other than the sequences themselves."""
 
     @property
-    def terms(self) -> tuple[Links | Feature, ...]:
+    def terms(self) -> tuple[Adjacency | Feature, ...]:
         return (*self.digraphs, *self.features, *self.first_step)
 
     @property

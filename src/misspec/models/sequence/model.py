@@ -15,8 +15,8 @@ from misspec.core.terms import DenseTerms, weighted_sum
 from misspec.core.tolerances import LEAST_TERM_WEIGHT, NO_STEP_VARIANCE
 from misspec.errors import DataError, IdentificationError, SeparationError, listing, spelt
 from misspec.models.sequence import choices
+from misspec.models.sequence.adjacency import Adjacency, Shared
 from misspec.models.sequence.lengths import LengthLaw
-from misspec.models.sequence.links import Links, Shared
 from misspec.models.sequence.memory import ABSENT, Design, Walk, held_for_walking
 from misspec.models.sequence.pooled import PooledTerms, pooled_derivatives
 from misspec.models.sequence.states import CODE, Labels, lengths_of
@@ -273,15 +273,17 @@ class DigraphModel(Model):
     def mean_digraphs(self, sample: Sample) -> Iterator[tuple[str, Array, bool]]:
         states = np.arange(len(self.states))
 
-        def summed(links: Links, block: Block) -> Array:
+        def summed(digraph: Adjacency, block: Block) -> Array:
             weights = block.row_weights
-            return np.array([weights @ links.leaving(np.full(len(block), s), block.columns) for s in states])
+            return np.array(
+                [weights @ digraph.leaving(np.full(len(block), s), block.columns) for s in states]
+            )
 
-        for name, links in zip(self.names, self.design.digraphs, strict=False):
-            if isinstance(links, Shared):
-                yield name, links.leaving(states, {}), False
+        for name, digraph in zip(self.names, self.design.digraphs, strict=False):
+            if isinstance(digraph, Shared):
+                yield name, digraph.leaving(states, {}), False
             else:
-                yield name, sample.total(functools.partial(summed, links), 1024) / sample.nobs, True
+                yield name, sample.total(functools.partial(summed, digraph), 1024) / sample.nobs, True
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         """Without a law for the length, each sequence keeps its own."""

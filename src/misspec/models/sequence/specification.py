@@ -17,7 +17,7 @@ from misspec.io.complete_rows import NUMBER_ROLES
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
 from misspec.io.table import Notes, as_column
-from misspec.models.sequence.digraphs import PerSequence, as_feature, as_links, state_values
+from misspec.models.sequence.digraphs import PerSequence, as_adjacency, as_feature, state_values
 from misspec.models.sequence.edges import finite_numbers
 from misspec.models.sequence.lengths import Binomial, LengthLaw, Poisson, TruncatedPoisson
 from misspec.models.sequence.memory import ABSENT, Design, Update, batched_update
@@ -97,7 +97,7 @@ class SequenceModel:
     ) -> None:
         self._states = known = as_states(states)
         self._terms = [
-            _named("digraphs", digraphs, lambda source, name: as_links(source, known, name)),
+            _named("digraphs", digraphs, lambda source, name: as_adjacency(source, known, name)),
             _named("features", features, lambda source, name: as_feature(source, known, name)),
             _named("first_step", first_step, lambda source, name: as_feature(source, known, name)),
         ]

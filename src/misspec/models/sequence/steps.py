@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.threads import stop_if_abandoned
-from misspec.models.sequence.links import Columns
+from misspec.models.sequence.adjacency import Columns
 from misspec.models.sequence.memory import Design, Walk
 
 STEP_BATCH_CELLS = 2**20

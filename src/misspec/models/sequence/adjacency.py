@@ -21,7 +21,7 @@ ALL = slice(None)
 """The run of all the states."""
 
 
-class Links(ABC):
+class Adjacency(ABC):
     scale: float = 1.0
     """What the user's weights were divided by."""
     span: slice = ALL
@@ -39,7 +39,7 @@ class Links(ABC):
         return drive
 
 
-class Shared(Links):
+class Shared(Adjacency):
     """The same matrix, indexed [from, to], for all sequences."""
 
     def __init__(self, matrix: Any) -> None:
@@ -57,7 +57,7 @@ class Shared(Links):
         return memory @ self.matrix
 
 
-class Chosen(Links):
+class Chosen(Adjacency):
     """One of a stack of matrices, whose number is in the column."""
 
     def __init__(self, matrices: Array, column: str) -> None:
@@ -68,7 +68,7 @@ class Chosen(Links):
         return self.matrices[columns[self.column][: len(sources)], sources]
 
 
-class BetweenItems(Links):
+class BetweenItems(Adjacency):
     """A matrix over items, where the column says which item each state holds, or -1 for none."""
 
     def __init__(self, matrix: Array, column: str) -> None:
@@ -81,7 +81,7 @@ class BetweenItems(Links):
 
 
 @dataclass(frozen=True, eq=False)
-class SameClass(Links):
+class SameClass(Adjacency):
     """Edges between different states of one class, where the column holds each state's class, or -1."""
 
     column: str
