@@ -52,11 +52,11 @@ def loglik_sums(model: Model, sample: Sample, theta: Array, members: Array | Non
     return Sums(*total_terms(model, sample, theta, of_terms, members=members))
 
 
-def total_loglik(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Array:
+def total_loglik(model: Model, sample: Sample, theta: Array) -> Array:
     def loglik(terms: Terms, block: Block) -> Array:
         return _weighted_loglik(terms, block).sum(axis=-1)
 
-    return total_terms(model, sample, theta, loglik, order=0, members=members)
+    return total_terms(model, sample, theta, loglik, order=0)
 
 
 def total_gradient(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Array:

@@ -275,9 +275,8 @@ class DigraphModel(Model):
 
         def summed(digraph: Adjacency, block: Block) -> Array:
             weights = block.row_weights
-            return np.array(
-                [weights @ digraph.leaving(np.full(len(block), s), block.columns) for s in states]
-            )
+            edges = (digraph.leaving(np.full(len(block), s), block.columns) for s in states)
+            return np.array([weights @ each for each in edges])
 
         for name, digraph in zip(self.names, self.design.digraphs, strict=False):
             if isinstance(digraph, Shared):
