@@ -149,3 +149,9 @@ def test_a_learning_rate_from_few_blocks_has_the_error_of_real_refits():
 def test_a_few_rows_of_trials_are_told_how_to_enter_them():
     data = {"x": np.arange(7), "y": [1, 3, 8, 9, 14, 19, 19], "n": [20] * 7}
     assert "freq_weights" in " ".join(ms.fit("y ~ x", data, "binomial", trials="n").notes)
+
+
+def test_a_rate_that_vanishes_while_its_gain_grows_has_no_estimate():
+    model = ms.Likelihood(q_learning, {"rate": ms.between(0, 1, 0.3), "beta": ms.positive(2.0)})
+    with pytest.raises(ms.EstimationError, match="rate falls and beta rises"):
+        ms.fit(model, learner(1), freq_weights=1 - np.eye(12)[9])

@@ -187,13 +187,12 @@ class UserModel(Model):
         return values
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
-        limits = {
+        boundary = {
             name: float(upper if moving[name] > 0 else lower)
             for name, lower, upper in zip(self.names, *self.bounds, strict=True)
             if name in moving
         }
-        boundary = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
-        if not boundary:
+        if not all(map(math.isfinite, boundary.values())):  # as where only a product has a limit
             return None
         free = np.isin(self.program.parameters.names, list(set(self.names) - set(boundary)))
         note = (
