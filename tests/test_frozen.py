@@ -592,3 +592,10 @@ def test_lazy_imports_are_followed_and_sent(tmp_path, monkeypatch):
     sys.modules.pop("lazy_settings").cap = 100.0
     for each in (fit, pickle.loads(pickle.dumps(fit))):
         assert_allclose(each.predict({"x": [1000.0]})["estimate"], 50)
+
+
+def test_a_family_that_is_not_yet_fitted_is_sent_with_its_lazy_imports():
+    script = {"__name__": "script"}
+    exec("lazy import numpy as np\ndef mean(eta): return np.exp(eta)", script)
+    family = ms.Family("counts", lambda y, eta: y * eta - jnp.exp(eta), mean=script["mean"])
+    assert pickle.loads(pickle.dumps(family)).mean(0.0) == 1

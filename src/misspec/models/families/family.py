@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
-import cloudpickle
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen, signature
+from misspec.core.pickling import dumps
 from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
@@ -177,7 +177,7 @@ class Family:
         """Its functions are often closures, which plain pickle refuses. A built-in one stays itself."""
         if self.name in FAMILIES and built_in(self.name) is self:
             return built_in, (self.name,)
-        return _unpickled, (cloudpickle.dumps(vars(self)),)
+        return _unpickled, (dumps(vars(self)),)
 
     def frozen(self) -> Family:
         """The family as a fit keeps it, out of reach of later changes to what its functions read."""
