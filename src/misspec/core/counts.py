@@ -3,9 +3,7 @@
 import numpy as np
 
 from misspec.core.arrays import Array
-
-RELATIVE, LEAST, MOST = 2e-7, 1e-9, 1e-3
-"""A count may be off by this share of itself, as in single precision, but within these limits."""
+from misspec.core.tolerances import COUNT_ROUNDING, COUNT_ROUNDING_LIMITS
 
 
 def is_whole(values: Array) -> Array:
@@ -14,7 +12,7 @@ def is_whole(values: Array) -> Array:
     if (exact := values == nearest).all():
         return exact
     with np.errstate(invalid="ignore"):
-        return np.abs(values - nearest) <= np.clip(RELATIVE * np.abs(nearest), LEAST, MOST)
+        return np.abs(values - nearest) <= np.clip(COUNT_ROUNDING * np.abs(nearest), *COUNT_ROUNDING_LIMITS)
 
 
 def as_counts(values: Array) -> Array:

@@ -94,6 +94,8 @@ NO_STEP_VARIANCE = 1e-13
 
 VALUE_ROUNDING = 1e-15
 """The relative error that a few steps of arithmetic leave in a value."""
+COUNT_ROUNDING, COUNT_ROUNDING_LIMITS = 2e-7, (1e-9, 1e-3)
+"""A count may be off by this share of itself, as in single precision, but within these limits."""
 EXACT_SLOPE = 1e-14
 """A difference of the mean with a smaller relative error cannot be bettered."""
 USABLE_SLOPE = 1e-6

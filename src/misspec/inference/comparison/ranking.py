@@ -99,6 +99,14 @@ def rank(
     >>> terms = ["idp", "disea", "lncoins"]
     >>> ms.rank({x: ms.fit(f"mdvis ~ {x}", "examples/randhie.csv", "poisson") for x in terms}).best
     'disea'
+
+    References
+    ----------
+    Holm, S. (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of
+    Statistics, 6, 65-70.
+
+    Vuong, Q. H. (1989). Likelihood ratio tests for model selection and non-nested hypotheses.
+    Econometrica, 57, 307-333.
     """
     named = _named(fits)
     n_pairs = math.comb(len(named), 2)

@@ -135,6 +135,11 @@ def fitted_digraphs(fit: Fit) -> FittedDigraphs:
     >>> fit = ms.fit(model, ["abc", "acb", "ab", "bca", "cab", "abca"])
     >>> bool(ms.fitted_digraphs(fit).total.loc["a", "b"] == fit.params["next"])
     True
+
+    References
+    ----------
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model.
+    Journal of Mathematical Psychology, 39, 3-20.
     """
     model = _sequence_model(fit, "fitted_digraphs")
     digraphs = list(model.mean_digraphs(fit.estimate.sample))

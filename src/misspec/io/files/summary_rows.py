@@ -43,10 +43,12 @@ _MARK = 4.5  # that of a blank line above, a summary's label, or a cell that is 
 
 # Labels that stop the read even if no arithmetic explains their row.
 _TOTAL = "total[es]?|subtotal|totaal|sum|summe|somme|suma|(ins)?gesamt|合計|合计|总计|итого"
+# Those, and the labels of averages.
 SUMMARY = f"{_TOTAL}|mean|average|avg|median|mittelwert|moyenne|media|promedio"
 # A cell that is nothing but such a label.
 _LABEL = re.compile(rf"(grand |sub[- ]|overall )?({SUMMARY})( ?[:(].*)?", re.IGNORECASE)
 _SAYS_TOTAL = re.compile(rf"\b({_TOTAL})\b", re.IGNORECASE)  # a cell that holds a total's label
+# A cell that holds either kind.
 _SAYS_SUMMARY = re.compile(rf"\b({SUMMARY})\b", re.IGNORECASE)
 # The label of a group's total, such as "North subtotal" or "Total 2020".
 _GROUP_TOTAL = re.compile(rf".* ({_TOTAL})|({_TOTAL}) \d+", re.IGNORECASE)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.tolerances import RECOMPUTED_ROUNDING
 
 _DISAGREES = -1.6  # the evidence of a cell that holds something else, as about one in five does
 _MOST_CELL_EVIDENCE = 12.0  # so that no one cell decides against all the others
@@ -178,7 +179,7 @@ def held_by_a_group(values: Array, index: int, above: Array, groups: list[Array]
     costs = np.append(np.log(np.arange(3, len(run) + 1)) + 1, np.log1p(np.arange(len(members))))
     expected, units = np.where(counts > 0, [sums, sums / counts], np.nan), last_digit(row)
     # A small group may lie far from the other rows, so a near miss is no sign.
-    is_right = np.isclose(row, expected, rtol=1e-12, atol=_ROUNDING * units) | np.isnan(row)
+    is_right = np.isclose(row, expected, rtol=RECOMPUTED_ROUNDING, atol=_ROUNDING * units) | np.isnan(row)
     by_cell = np.where(is_right, agreement(row, units, expected, width), _DISAGREES)
     is_telling = (ties(row, values) <= 1) & ~repeated_across(row, values)
     return float((np.where(is_telling, by_cell, by_cell.clip(max=0)).sum(axis=2) - costs).max())
@@ -193,14 +194,14 @@ def held_exactly(row: Array, others: Array) -> tuple[str, float]:
         # A common number that goes on from the row above, as in a sorted design, is no sign.
         evidence = np.log(len(others) / n_same.clip(1))[~(is_same[-1] & (n_same > 1))].sum()
         for name in ("minima", "maxima", "medians"):
-            if np.allclose(row, statistics[name], rtol=1e-12, atol=0):
+            if np.allclose(row, statistics[name], rtol=RECOMPUTED_ROUNDING, atol=0):
                 return name, evidence
     return "", 0.0
 
 
 def evidence_of_total(row: Array, others: Moments) -> float:
     """For the likeliest cell that is exactly its column's total. By chance, a row must be the largest too."""
-    is_total = np.isclose(row, others.sum, rtol=1e-12, atol=0)
+    is_total = np.isclose(row, others.sum, rtol=RECOMPUTED_ROUNDING, atol=0)
     return float(np.log(others.n * row / last_digit(row)).max(initial=0, where=is_total))
 
 

@@ -129,6 +129,11 @@ def matrix_digraph(matrix: Any, *, rows: Literal["from", "to"]) -> Digraph:
     --------
     >>> import misspec as ms
     >>> model = ms.SequenceModel("ab", {"a to b": ms.matrix_digraph([[0, 1], [0, 0]], rows="from")})
+
+    References
+    ----------
+    Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model.
+    Journal of Mathematical Psychology, 39, 3-20.
     """
     if rows not in ("from", "to"):
         raise SpecificationError(f"rows must be 'from' or 'to', not {rows!r}.")
