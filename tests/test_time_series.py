@@ -140,6 +140,7 @@ def test_a_series_too_long_to_mark_every_period_has_even_blocks():
     fit = fit_to(series(200_000, 0), "hac", "y ~ 1")
     assert fit.df == 511 and (fit.dfs == 511).all()
     assert_allclose(fit.with_cov(ms.HAC(2)).se, fit.se, rtol=0.1)
+    assert (np.bincount(fit.covariance.timeline.codes(fit.sample.table, 100_000)) == 2).all()
 
 
 def test_without_lags_only_the_order_matters():
@@ -268,3 +269,36 @@ def test_compared_fits_need_the_same_time():
     data = series().assign(year=np.arange(N) // 4)
     with pytest.raises(ms.InferenceError, match="different columns as their time"):
         ms.compare(fit_to(data, ms.HAC(time="t")), fit_to(data, ms.HAC(time="year"), "y ~ z"))
+
+
+def test_another_hac_keeps_the_time():
+    fit = fit_to(panel(), ms.HAC(time="t"))
+    assert fit.covariance.lags is None and fit.with_cov(ms.HAC(3)).covariance.lags == 3
+    assert_allclose(fit.with_cov(ms.HAC(3)).se, fit_to(panel(), ms.HAC(3, time="t")).se)
+    assert "hac(3)" in str(ms.table([fit, fit.with_cov(ms.HAC(3))]))
+
+
+def test_an_index_of_dates_can_be_the_time_and_must_otherwise_be_in_order():
+    data = series().set_index(pd.period_range("1990Q1", periods=N, freq="Q", name="quarter"))
+    shuffled, expected = data.sample(frac=1, random_state=0), fit_to(data, ms.HAC(3)).se
+    for time in "quarter", shuffled.index:
+        assert_allclose(fit_to(shuffled, ms.HAC(3, time=time)).se, expected)
+    assert_allclose(fit_to(data[::-1], ms.HAC(3)).se, expected)
+    with pytest.raises(ms.DataError, match="out of order"):
+        fit_to(shuffled, "hac")
+    stacked = pd.concat([data.assign(firm="a"), data.assign(firm="b")])
+    assert_allclose(ms.fit("y ~ x", stacked, "gaussian", by="firm", cov=ms.HAC(3)).se, [*expected] * 2)
+
+
+@pytest.mark.parametrize("lags", [None, 3])
+def test_the_dummy_of_a_period_has_no_error(lags):
+    fit = fit_to(panel().assign(crash=lambda d: d.t == 50), ms.HAC(lags, time="t"), "y ~ x + crash")
+    assert fit.se.isna().tolist() == ["crash" in name for name in fit.names]
+
+
+@pytest.mark.parametrize(("lags", "rtol"), [(None, 0.01), (3, 1e-9)])
+def test_tic_allows_for_the_dependence_as_compare_does(lags, rtol):
+    """With blocks, a comparison measures the persistence of both models together."""
+    fit, smaller = (fit_to(series(), ms.HAC(lags), formula) for formula in ("y ~ x", "y ~ 1"))
+    assert_allclose(sorted(ms.rank([fit, smaller]).table.tic), sorted([fit.tic, smaller.tic]), rtol)
+    assert fit.tic > fit.with_cov("sandwich").tic + 3

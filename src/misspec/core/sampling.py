@@ -46,6 +46,8 @@ class Sampling:
         """What to call one of the things that are left out or resampled."""
         if self.timeline is not None and self.timeline.lags is None:
             return "block"
+        if self.timeline is not None and self.timeline.time is not None:
+            return "period"
         if self.strata is not None:
             return "PSU"
         return "cluster" if self.clusters else "observation"

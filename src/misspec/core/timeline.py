@@ -22,8 +22,8 @@ class Timeline:
     """For each row of the user's table, a whole number, or -1 if it has none. By default, its position."""
     n_periods: int = 0
     """How many periods have rows in the sample."""
-    marks: Array = field(default_factory=lambda: np.empty(0, int), repr=False)
-    """Those periods in order, or an evenly spread share of them."""
+    marks: Array = field(default_factory=lambda: np.empty((2, 0), int), repr=False)
+    """Those periods in order, above their ranks. Of a long series only some, with the first and last."""
     n_blocks: int = 0
 
     @property
@@ -43,8 +43,8 @@ class Timeline:
 
     def codes(self, block: Block, count: int) -> Array:
         """Which of `count` blocks of equally many periods each row is in."""
-        starts = self.marks[np.arange(1, count) * len(self.marks) // count]
-        return np.searchsorted(starts, self.periods(block), side="right")
+        ranks = np.interp(self.periods(block), *self.marks).round().astype(np.int64)
+        return ((ranks + 1) * count - 1) // self.n_periods
 
     def describe_blocks(self, count: int) -> str:
         length = round(self.n_periods / count)

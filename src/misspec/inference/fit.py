@@ -1,5 +1,6 @@
 """A fitted model."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ import pandas as pd
 from misspec.errors import listing
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC, with_periods
+from misspec.inference.covariance.long_run import long_run_meat
 from misspec.inference.estimates import Fitted
 lazy from misspec.inference.effects.marginal import predict
 
@@ -30,8 +32,8 @@ class Fit(Fitted):
     )
 
     def with_cov(self, cov: str | HAC) -> Self:
-        """The same fit with another covariance. Nothing is refitted."""
-        choice = with_periods(cov, self.data, self.estimate.model, self.estimate.sample)
+        """The same fit with another covariance. Nothing is refitted, and a HAC keeps the fit's `time`."""
+        choice = with_periods(cov, self.data, self.estimate.model, self.sample)
         return replace(self, covariance=covariance(self.estimate, choice))
 
     def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
@@ -70,10 +72,14 @@ class Fit(Fitted):
     def bic(self) -> float:
         return len(self.names) * math.log(self.nobs) - 2 * self.estimate.loglik
 
-    @property
+    @functools.cached_property
     def tic(self) -> float:
         """Takeuchi's criterion (GAIC): AIC with tr(A^-1 B) for k, which stays right for a wrong model."""
-        return 2 * (self.estimate.penalty + int(self.is_held.sum()) - self.estimate.loglik)
+        timeline = self.covariance.timeline
+        penalty = (
+            self.estimate.penalty if timeline is None else np.trace(long_run_meat(self.estimate, timeline))
+        )
+        return 2 * (float(penalty) + int(self.is_held.sum()) - self.estimate.loglik)
 
     @property
     def boundary(self) -> Mapping[str, float]:

@@ -189,7 +189,7 @@ def _side_by_side(result: FitTable) -> Table:
             "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
             "Strata": f"{len(strata.sizes):,}" if (strata := fit.sampling.strata) and strata.name else "",
             "Subset": fit.sampling.subset or "",
-            "Covariance": fit.cov,
+            "Covariance": fit.cov if fit.covariance.lags is None else f"hac({fit.covariance.lags})",
         }
         | single.criteria(fit)
         for fit in fits

@@ -48,6 +48,11 @@ class Covariance:
     is_small_sample: bool = False
     """Whether tests and intervals of dispersions allow for their bias."""
 
+    @property
+    def lags(self) -> int | None:
+        """Those of a Newey-West covariance."""
+        return None if self.timeline is None else self.timeline.lags
+
     def of(self, rows: Array) -> Array:
         """The covariance of contrasts on theta."""
         return self.two_way.of(rows) if self.two_way else rows @ self.matrix @ rows.T
@@ -140,7 +145,9 @@ def plain_sandwich(estimate: Estimate) -> Array:
     return sandwiches(estimate.model, estimate.sample, estimate.theta[None], bread, meat)[0]
 
 
-def _with_lone_directions(estimate: Estimate, name: str, matrix: Array) -> Covariance:
+def _with_lone_directions(
+    estimate: Estimate, name: str, matrix: Array, timeline: Timeline | None = None
+) -> Covariance:
     """A direction that rests on one unit has no score, so only a singular meat calls for finding them."""
     meat = estimate.hessian @ matrix @ estimate.hessian
     if not np.isfinite(meat).all():
@@ -148,8 +155,11 @@ def _with_lone_directions(estimate: Estimate, name: str, matrix: Array) -> Covar
             "The scores overflow, so there are no robust errors. Look for extreme values in the data or the "
             "offset. If this is a score test, the hypothesis is too far from the data: use wald."
         )
-    alone = jackknife(estimate).alone if _is_singular(meat, estimate) else None
-    return Covariance(name, name, matrix, alone=alone)
+    if not _is_singular(meat, estimate):
+        return Covariance(name, name, matrix, timeline=timeline)
+    if timeline is not None and timeline.time is not None:  # the rows of a period are one unit
+        estimate = long_run.in_blocks(estimate, timeline, timeline.n_periods)
+    return Covariance(name, name, matrix, alone=jackknife(estimate).alone, timeline=timeline)
 
 
 def _is_singular(meat: Array, estimate: Estimate) -> bool:
@@ -283,9 +293,8 @@ def _hac(estimate: Estimate, timeline: Timeline) -> Covariance:
 
 def long_run_sandwich(estimate: Estimate, timeline: Timeline) -> Covariance:
     """Newey and West's covariance, or without lags the sandwich of the timeline's blocks."""
-    scores, root = long_run.whitened_scores(estimate), estimate.inverse_root
-    meat = long_run.long_run_sum(estimate.sample, timeline, scores, estimate.model.hints.block_rows)
-    result = replace(_with_lone_directions(estimate, "hac", root @ meat @ root.T), timeline=timeline)
+    meat, root = long_run.long_run_meat(estimate, timeline), estimate.inverse_root
+    result = _with_lone_directions(estimate, "hac", root @ meat @ root.T, timeline)
     if timeline.lags is not None:
         periods = "" if timeline.time is None else f" of {timeline.n_periods:,} periods"
         return replace(result, description=f"HAC with {timeline.lags} Bartlett lags{periods}")

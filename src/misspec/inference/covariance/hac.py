@@ -1,5 +1,6 @@
 """`HAC`, and the timeline that it gives to the rows of a fit."""
 
+import functools
 import numbers
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,6 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.stream import rank
 from misspec.core.timeline import Timeline
 from misspec.errors import DataError, InferenceError, SpecificationError
 from misspec.io.columns.periods import FEWEST_NEIGHBOURS, period_numbers
@@ -20,7 +20,7 @@ from misspec.io.rows import GROUP, role_values
 from misspec.io.table import Column, Table, unmasked
 
 MOST_MARKS = 2**16
-"""About how many periods of a long series are kept as places to cut it."""
+"""About how many rows of a long series have their rank kept. The others' are interpolated."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class HAC:
         the scores are, and the covariance is the jackknife of those blocks. A number gives Newey and West's
         covariance, in which lag j has weight 1 - j / (lags + 1).
     time
-        The column of periods, or an array with one for each row: numbers, dates, or labels such as "2001Q1".
-        The rows may then be in any order, and those of one period are summed (Driscoll and Kraay).
-        By default each row is the next period, and a dropped row leaves a gap.
+        The name of the column or index of periods, or an array with one for each row: numbers, dates, or
+        labels such as "2001Q1". The rows may then be in any order, and those of one period are summed
+        (Driscoll and Kraay). By default each row is the next period, and a dropped row leaves a gap.
 
     References
     ----------
@@ -70,10 +70,14 @@ class HAC:
             )
 
 
-def with_periods(cov: str | HAC | Timeline, data: Any, model: Model, sample: Sample) -> str | Timeline:
-    """A choice of covariance, with the periods of a HAC read from the data."""
+def with_periods(cov: str | HAC, data: Any, model: Model, sample: Sample) -> str | Timeline:
+    """A choice of covariance, with the periods of a HAC read from the data. A fit's sample keeps its time."""
     hac = HAC() if cov == "hac" else cov
-    return timeline_of(hac, data, model, sample) if isinstance(hac, HAC) else hac
+    if not isinstance(hac, HAC):
+        return hac
+    if hac.time is None and sample.sampling.timeline is not None:
+        hac = replace(hac, time=sample.sampling.timeline.time)
+    return timeline_of(hac, data, model, sample)
 
 
 def timeline_of(cov: HAC, data: Any, model: Model, sample: Sample) -> Timeline:
@@ -88,6 +92,7 @@ def timeline_of(cov: HAC, data: Any, model: Model, sample: Sample) -> Timeline:
         name = repr(cov.time) if isinstance(cov.time, str) else "time"
         periods = period_numbers(_column(cov.time, data, sample), name, counts_gaps=cov.lags is not None)
         return Timeline(cov.lags, cov.time, periods)
+    _require_time_order(sample)
     if (by := sample.sampling.by) is not None:
         return Timeline(cov.lags, period_of_row=_places_in_groups(_column(by, data, sample)))
     return Timeline(cov.lags)
@@ -105,36 +110,67 @@ def placed(sample: Sample, timeline: Timeline) -> Timeline:
             "HAC takes each row as one period, so it cannot go with frequency weights unless time names the "
             "periods. Add it, or leave out the weights."
         )
-    is_by_position = timeline.period_of_row is None
-    share = MOST_MARKS / sample.n_rows if is_by_position else 1.0
-
-    def of_block(block: Block) -> list[Array]:
-        periods = pd.unique(timeline.periods(block))
-        return [periods[rank(periods // 4) <= share]]  # in fours, so that neighbours show
-
-    marks = np.unique(np.concatenate(sample.total(of_block, 2**18)))
-    n_periods = sample.n_rows if is_by_position else len(marks)
+    find = _mark_rows if timeline.period_of_row is None else functools.partial(_mark_periods, timeline)
+    marks, n_neighbours = find(sample)
+    n_periods = int(marks[1, -1]) + 1
     if n_periods < 2:
         raise InferenceError("All rows are in one period, and HAC needs several. Use another covariance.")
     if timeline.lags is not None and timeline.lags >= n_periods:
         raise InferenceError(
             f"HAC has {timeline.lags:,} lags but there are only {n_periods:,} {timeline.period}s. Use fewer."
         )
-    if timeline.lags and np.mean(np.diff(marks) == 1) < FEWEST_NEIGHBOURS:
+    if timeline.lags and n_neighbours < FEWEST_NEIGHBOURS * (n_periods - 1):
         raise InferenceError(
             f"Most fitted rows are several {timeline.period}s apart, with others left out between them, so "
             "the length of a lag is unclear. Fit a table of these rows alone, or leave out the lags."
         )
-    return replace(timeline, n_periods=n_periods, marks=marks[:: max(len(marks) // MOST_MARKS, 1)].copy())
+    return replace(timeline, n_periods=n_periods, marks=marks)
+
+
+def _mark_periods(timeline: Timeline, sample: Sample) -> tuple[Array, int]:
+    """The `marks` of a timeline, and how many of its periods are followed by the very next one."""
+    periods = np.unique(np.concatenate(sample.total(lambda b: [pd.unique(timeline.periods(b))], 2**18)))
+    return np.stack([periods, np.arange(len(periods))]), int(np.sum(np.diff(periods) == 1))
+
+
+def _mark_rows(sample: Sample) -> tuple[Array, int]:
+    """The same where rows are periods. A stream may be long, so each stretch has its first row marked."""
+    stretch = -(-sample.n_rows // MOST_MARKS)
+
+    def of_block(block: Block) -> tuple[list[Array], list[int], int]:
+        starts = np.flatnonzero(np.diff(block.rows // stretch, prepend=-1))
+        pieces = np.stack([block.rows[starts], np.diff(starts, append=len(block))])
+        return [pieces], [block.rows[-1]], int(np.sum(np.diff(block.rows) == 1))
+
+    pieces, ends, n_neighbours = sample.total(of_block, 2**18)
+    firsts, counts = np.hstack(pieces)
+    is_first = np.diff(firsts // stretch, prepend=-1) > 0  # a stretch may span blocks
+    marks = np.stack([firsts, np.cumsum(counts) - counts])[:, is_first]
+    return np.column_stack([marks, [ends[-1], sample.n_rows - 1]]), n_neighbours
+
+
+def _require_time_order(sample: Sample) -> None:
+    """Rows are taken as they come, which is surely a mistake if their index has dates in another order."""
+    if not isinstance(sample.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return
+    table = sample.table.take(np.argsort(sample.table.rows))
+    dates = pd.Series(sample.index[table.rows]).groupby(table.columns.get(GROUP, 0 * table.rows))
+    if not (dates.is_monotonic_increasing | dates.is_monotonic_decreasing).all():
+        raise DataError(
+            "HAC takes each row as the next period, but the dates in the index are out of order. Pass "
+            "cov=ms.HAC(time=data.index), or sort the rows."
+        )
 
 
 def _column(source: Any, data: Any, sample: Sample) -> Column:
-    """The values for all the rows of the user's table, fitted or not."""
+    """The values for all the rows of the user's table, fitted or not. A name may be that of the index."""
     if isinstance(source, str):
         table = as_table(data)
         if sample.index is not None and table.index is not None and not table.index.equals(sample.index):
             raise DataError("The data have changed since the fit. Fit again.")
-        return table.read([source], [source])[0][source]
+        if source in table.names or table.index is None or source not in table.index.names:
+            return table.read([source], [source])[0][source]
+        source = table.index.get_level_values(source)
     n_rows = sample.n_rows if data is None else _count_rows(as_table(data))
     return unmasked(role_values("time", source, {}, n_rows, sample.index), as_labels=True)
 

@@ -43,6 +43,11 @@ def whitened_scores(estimate: Estimate) -> Series:
     return lambda block: root.T @ model.evaluate(theta, block, 1).scores[0]
 
 
+def long_run_meat(estimate: Estimate, timeline: Timeline) -> Array:
+    """The covariance of the total of `whitened_scores`."""
+    return long_run_sum(estimate.sample, timeline, whitened_scores(estimate), estimate.model.hints.block_rows)
+
+
 def score_persistence(estimate: Estimate, timeline: Timeline) -> Persistence:
     count, block_rows = count_spans(timeline.n_periods), estimate.model.hints.block_rows
     spans = _centred_sums(estimate.sample, timeline, whitened_scores(estimate), count, block_rows)
