@@ -109,7 +109,8 @@ def intervals_and_tests(rng, draw):
 def panel_intervals(rng, draw):
     data = as_data(draw(rng))
     data["t"] = np.tile(np.arange(len(data["y"]) // 10), 10)
-    fit = ms.fit(FORMULA, data, "gaussian", cov=ms.HAC(time="t"))
+    data["firm"] = np.repeat(np.arange(10), len(data["y"]) // 10)
+    fit = ms.fit(f"{FORMULA} + C(firm)", data, "gaussian", cov=ms.HAC(time="t"))
     return {
         "slopes cover": covers(fit.conf_int())[SLOPES].mean(),
         "Wald rejects": rejects(ms.wald(fit, [f"{name} = 0" for name in SLOPES])),

@@ -307,6 +307,14 @@ def test_groups_must_lie_in_strata_of_their_own():
         fit(by="psu")
     with pytest.raises(ms.InferenceError, match="share PSUs"):
         ms.stack([fit(subset="sex == 'f'"), fit(subset="sex == 'm'")])
+    with pytest.raises(ms.InferenceError, match="share PSUs"):
+        ms.stack([ms.fit("y ~ z", data.copy(), "poisson", subset=f"sex == '{s}'", **DESIGN) for s in "fm"])
+
+
+def test_unequal_sampling_fractions_ask_for_weights():
+    fit = functools.partial(ms.fit, "y ~ z", large_survey(), "poisson", fpc="n_psu", **DESIGN)
+    assert "different rates" in " ".join(fit(weights=None).notes)
+    assert "different rates" not in " ".join(fit().notes)
 
 
 def test_a_stratum_with_one_psu_is_named_and_each_choice_works():

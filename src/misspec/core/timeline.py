@@ -22,7 +22,7 @@ class Timeline:
     """For each row of the user's table, a whole number, or -1 if it has none. By default, its position."""
     n_periods: int = 0
     """How many periods have rows in the sample."""
-    marks: Array = field(default_factory=lambda: np.empty((2, 0), int), repr=False)
+    marks: Array = field(default_factory=lambda: np.empty((2, 0)), repr=False)
     """Those periods in order, above their ranks. Of a long series only some, with the first and last."""
     n_blocks: int = 0
 
@@ -43,8 +43,9 @@ class Timeline:
 
     def codes(self, block: Block, count: int) -> Array:
         """Which of `count` blocks of equally many periods each row is in."""
-        ranks = np.interp(self.periods(block), *self.marks).round().astype(np.int64)
-        return ((ranks + 1) * count - 1) // self.n_periods
+        periods, ranks = self.marks
+        starts = np.interp(np.arange(1, count) * self.n_periods // count, ranks, periods)
+        return np.searchsorted(starts, self.periods(block), side="right")
 
     def describe_blocks(self, count: int) -> str:
         length = round(self.n_periods / count)

@@ -21,7 +21,7 @@ from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack, require_separate_strata
 from misspec.io.read_options import with_options
 from misspec.io.rows import GROUP, SamplingColumns
-from misspec.io.survey import missing_strata_notes
+from misspec.io.survey import missing_strata_notes, missing_weights_notes
 from misspec.io.table import Notes
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.family import Family
@@ -131,7 +131,7 @@ def fit(
     with using(executor), serial_blas:
         columns = SamplingColumns(cluster, weights, freq_weights, by, strata=strata, fpc=fpc, subset=subset)
         bound = specification.bind(data, columns)
-    notes = (*bound.notes, *missing_strata_notes(bound.sample))
+    notes = (*bound.notes, *missing_strata_notes(bound.sample), *missing_weights_notes(bound.sample.sampling))
     bound = replace(bound, sample=bound.sample.on(executor).with_sampling(by=by), notes=notes)
     choice = with_periods(cov, data, bound.model, bound.sample)
 

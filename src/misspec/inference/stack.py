@@ -100,7 +100,7 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
                 f"The fits {listing([first, second])} are to the same observations, so they are not "
                 "independent. Fit one model with an interaction, or use compare."
             )
-        if _same_source(a, b):
+        if _same_source(a, b) or _are_subpopulations(a, b):
             remedy = "Fit one model to both subsets, with an interaction."
             require_separate_strata([a.estimate.sample, b.estimate.sample], remedy)
     return Stack(named)
@@ -129,6 +129,12 @@ def require_separate_strata(samples: Sequence[Sample], remedy: str) -> None:
 
 def _same_source(a: Fit, b: Fit) -> bool:
     return a.data is b.data or (isinstance(a.data, str | os.PathLike | Files) and str(a.data) == str(b.data))
+
+
+def _are_subpopulations(a: Fit, b: Fit) -> bool:
+    """Different subsets of one stratified design are from one survey, though its table was copied."""
+    strata = a.sampling.strata
+    return strata is not None and len(strata.sizes) > 1 and a.sampling.subset != b.sampling.subset
 
 
 def _same_observations(a: Fit, b: Fit) -> bool:

@@ -57,6 +57,16 @@ def missing_strata_notes(sample: Sample) -> Notes:
     raise DataError(f"{text} If there are just {count} PSUs, pass a constant column as {spelt('strata')}.")
 
 
+def missing_weights_notes(sampling: Sampling) -> Notes:
+    """R's survey package would make weights of the fractions, so its users may leave them out."""
+    if sampling.strata is None or sampling.weights is not None or np.ptp(sampling.strata.fractions) < 0.001:
+        return ()
+    return (
+        f"By {sampling.strata.fpc}, the strata were sampled at different rates, but the rows count equally. "
+        f"Unless later stages even that out, pass {spelt('weights')} to describe the population.",
+    )
+
+
 def count_psus(roles: Mapping[str, str], block: Block) -> IdCounts:
     """The number of complete rows with each pair of PSU and stratum."""
     return IdCounts.of(_ids(roles, block))

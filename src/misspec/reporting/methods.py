@@ -80,6 +80,8 @@ def _estimation(report: Analysis) -> Iterator[str]:
     else:
         yield "Standard errors assume that the model is correct."
     yield f"The covariance was: {described}. Intervals are not adjusted for multiple comparisons."
+    if (timeline := fit.sampling.timeline) is not None and isinstance(timeline.time, str):
+        yield f"The periods were those of {timeline.time}, and the scores of each period were summed."
     if report.wald:
         yield "Hypotheses were tested by Wald tests with that covariance."
 
@@ -99,7 +101,7 @@ def _sources(fit: Fit) -> Iterator[str]:
 
 
 def _procedures(report: Analysis) -> Iterator[str]:
-    if checks := _done(report.check):
+    if checks := [check for check in _done(report.check) if check.pvalue is not None]:
         yield (
             "Misspecification was tested with information matrix tests (White 1982; Golden et al. 2016). "
             f"The calibration was: {listing(dict.fromkeys(check.method for check in checks))}."
@@ -107,8 +109,8 @@ def _procedures(report: Analysis) -> Iterator[str]:
     for resampled in _done(report.bootstrap)[:1]:
         source = "Efron 1982" if report.fit.parts[0].sampling.strata is None else "Rao and Wu 1988"
         yield (
-            f"The large-sample covariance was compared with that of {resampled.n_resamples:,} bootstrap "
-            f"resamples ({source}) by their eigenspectra (Golden 1995)."
+            f"The large-sample covariance was compared with the bootstrap's ({source}) by their eigenspectra "
+            f"(Golden 1995). The bootstrap took {resampled.n_resamples:,} {resampled.method}."
         )
     for comparison in _done(report.comparison):
         pairs = [comparison] if len(report.fits) == 2 else comparison.comparisons.values()

@@ -124,7 +124,7 @@ def placed(sample: Sample, timeline: Timeline) -> Timeline:
             f"Most fitted rows are several {timeline.period}s apart, with others left out between them, so "
             "the length of a lag is unclear. Fit a table of these rows alone, or leave out the lags."
         )
-    return replace(timeline, n_periods=n_periods, marks=marks)
+    return replace(timeline, n_periods=n_periods, marks=marks.astype(float))
 
 
 def _mark_periods(timeline: Timeline, sample: Sample) -> tuple[Array, int]:
