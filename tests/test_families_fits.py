@@ -378,7 +378,7 @@ def test_a_further_column_has_any_name_and_its_own_rule():
         ("ordered_logit", {"dispersion": "x3"}, "does not take dispersion"),
         ("gaussian", {"dispersion": "x3", "log_sigma": "x1"}, "Give only one"),
         ("gaussian", {"dispersion": "x1 | x3"}, "must be terms"),
-        ("gaussian", {"dispersion": "y ~ x3"}, "`~` is incorrectly used"),
+        ("gaussian", {"dispersion": "y ~ x3"}, "must be terms"),
         ("gaussian", {"dispersion": 2.0}, "must be terms"),
         ("gaussian", {"dispersion": "y"}, "both sides"),
     ],

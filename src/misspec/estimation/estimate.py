@@ -84,7 +84,8 @@ class Estimate:
     def inverse_root(self) -> Array:
         """L with L L' = `inverse_hessian`. In the basis L, the Hessian is the identity and units drop out."""
         scale = unit_scale(self.hessian)
-        return scale[:, None] * np.linalg.inv(np.linalg.cholesky(self.hessian * np.outer(scale, scale))).T
+        triangle: Array = np.linalg.cholesky(self.hessian * np.outer(scale, scale))
+        return scale[:, None] * np.linalg.inv(triangle).T
 
     @functools.cached_property
     def root(self) -> Array:

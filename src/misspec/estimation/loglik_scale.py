@@ -30,7 +30,8 @@ class LoglikUnits:
         Separation takes every log-likelihood to 0, so a unit below 1 has to be there from the start.
         """
         now, first = magnitude / self.sample.n_rows, first_magnitude / self.sample.n_rows
-        return np.maximum(now / ORDINARY, np.minimum(first * ORDINARY + LEAST_LOGLIK_UNIT, 1.0))
+        least: Array = np.minimum(first * ORDINARY + LEAST_LOGLIK_UNIT, 1.0)
+        return np.maximum(now / ORDINARY, least)
 
     def finest(self, typical: Array) -> Array:
         """The unit of the rows that count for least, which may be all that some parameter rests on."""

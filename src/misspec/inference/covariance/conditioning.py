@@ -65,5 +65,6 @@ def conditioning(fit: Fit) -> Conditioning:
         )
         plain[name] = math.inf if is_singular[name] else np.linalg.cond(factor) ** 2
         scaled[name] = math.inf if is_singular[name] else (singular[0] / singular[-1]) ** 2
-        weakest[name] = directions[:, -1] * np.sign(max(directions[:, -1], key=abs))
+        last = directions[:, -1]
+        weakest[name] = last * np.sign(last[np.abs(last).argmax()])
     return Conditioning(pd.Series(plain), pd.Series(scaled), pd.DataFrame(weakest, estimate.model.names))

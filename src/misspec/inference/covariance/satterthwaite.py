@@ -63,8 +63,8 @@ class Satterthwaite:
         is_dispersion = rows.any(axis=1) & ~rows[:, ~dispersions_of(self.estimate)].any(axis=1)
         if is_dispersion.any():
             pulls = rows[is_dispersion] @ self.estimate.inverse_hessian
-            squares = np.vecdot(pulls @ self.estimate.outer, pulls)
-            pulls /= np.sqrt(np.maximum(squares, LEAST_DIVISOR))[:, None]
+            squares: Array = np.vecdot(pulls @ self.estimate.outer, pulls)
+            pulls /= squares.clip(LEAST_DIVISOR)[:, None] ** 0.5
             noise[is_dispersion] = np.maximum(noise[is_dispersion], self._observed_noise(pulls[:, None]))
         return self._df(noise, 1)
 
@@ -146,9 +146,7 @@ def _noise(heavy: _Leverages, spans: Array) -> Array:
         (along * (counts[:, None, None] * each)).reshape(m, -1, q).mT @ along.reshape(m, -1, q)
         for each in (leverages[..., None], gain)
     )
-    # The other units hold the rest. With negative curvature left out, that could seem less than nothing.
-    rest, turn = np.linalg.eigh(np.eye(q) - held)
-    mean = inflated + (turn * np.maximum(rest, 0)[:, None]) @ turn.mT
+    mean = inflated + np.eye(q) - held  # the light units hold the rest
     along = (along.reshape(m, -1, q) @ np.linalg.inv(np.linalg.cholesky(mean)).mT).reshape(along.shape)
     roots = along * np.sqrt(gain)
     own = _moments(roots.mT @ roots if q <= roots.shape[2] else roots @ roots.mT)
@@ -181,10 +179,12 @@ def _as_shares(heavy: _Leverages) -> _Leverages:
     """Where other units curve the wrong way, leverages add up to more than the whole. Scale them down."""
     leverages, vectors, counts = heavy
     roots = vectors * np.sqrt(leverages)[:, None]
-    total = gram(np.hstack(roots * np.sqrt(counts)[:, None, None]))
+    columns: Array = roots.swapaxes(0, 1).reshape(vectors.shape[1], -1)
+    total = gram(columns, np.repeat(counts, leverages.shape[1]))
     if not is_definite((1 + FULL_LEVERAGE) * np.eye(len(total)) - total):
         sizes, axes = np.linalg.eigh(total)
-        shrink = (axes / np.sqrt(np.maximum(sizes, 1))) @ axes.T
+        excess: Array = np.maximum(sizes, 1)
+        shrink = gram(axes, excess**-0.5)
         vectors, singular, _ = np.linalg.svd(shrink @ roots, full_matrices=False)
         leverages = singular**2
     # A refit does not go as far as one step would.

@@ -10,6 +10,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.matrices import is_definite, unit_scale
+from misspec.core.products import gram
 from misspec.core.tolerances import FLAT_EIGENVALUE
 
 
@@ -48,4 +49,4 @@ def _roots(matrix: Array) -> tuple[Array, Array]:
 
 def _positive_part(matrix: Array) -> Array:
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 0)) @ vectors.T
+    return gram(vectors, values.clip(0))

@@ -25,7 +25,7 @@ def small_sample_factor(fit: Estimates, contrasts: Array, distances: Array) -> f
 
 def _is_small(fit: Fitted) -> bool:
     most = SMALL_SAMPLE_ROWS_PER_PARAMETER * len(fit.estimate.theta)
-    return fit.cov == "jackknife" and not fit.sampling.clusters and fit.nobs <= most
+    return fit.cov == "jackknife" and not fit.sampling.clusters and fit.sample.nobs <= most
 
 
 def _fall_over_quadratic(fit: Fitted, rows: Array, distances: Array) -> float:

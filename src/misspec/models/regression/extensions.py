@@ -57,7 +57,8 @@ class RegressionExtensions:
         return np.vstack([x[self.left] * x[self.right], predictor**2, predictor**2 * predictor])
 
     def missing_term(self, strengths: Array) -> Cause:
-        best = np.argmax(strengths * np.where(np.arange(len(self)) < len(self.left), 1, LINK_HANDICAP))
+        handicaps: Array = np.where(np.arange(len(self)) < len(self.left), 1, LINK_HANDICAP)
+        best = np.argmax(strengths * handicaps)
         if best >= len(self.left):
             return self.family.traits.faults.link
         design, pair = self.design, (self.left[best], self.right[best])

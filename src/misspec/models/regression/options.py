@@ -1,5 +1,6 @@
 """Check the options of `fit` that belong to a family, and complete the family with them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -49,7 +50,8 @@ def with_auxiliary_formulas(
     for name in family.auxiliary[:count]:
         text = texts.get(name, "1")
         terms = text.strip().removeprefix("~").strip() if isinstance(text, str) else ""
-        parts = parse_formula(f"{response}~ {terms}", names, reserved).parts if terms else ()
+        are_terms = terms and not re.match(rf"{re.escape(response.strip())}\s*~", terms)
+        parts = parse_formula(f"{response}~ {terms}", names, reserved).parts if are_terms else ()
         if len(parts) != 1:
             raise SpecificationError(
                 f'The formula for {name} must be terms such as "x + C(g)", not {text!r}.'
