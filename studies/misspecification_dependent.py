@@ -14,6 +14,7 @@ import misspec as ms
 from misspec.models.families import built_in
 
 FORMULA = "y ~ x1 + x2 + x3"
+THREE_FAMILIES = ("gaussian", "logit", "poisson")
 
 
 def respond(family, x, normal, wrong):
@@ -71,10 +72,12 @@ def serial(family, n, wrong, rng):
     return ms.fit(FORMULA, x | {"y": respond(family, x, normal, wrong)}, family, cov="hac")
 
 
-def independent(family, n, wrong, rng, k=4, weights=None):
+def independent(family, n, wrong, rng, k=4, weights=None, can_simulate=True):
     x = usual(n, rng) | {f"z{j}": rng.standard_normal(n) for j in range(k - 4)}
     formula = FORMULA + "".join(f" + z{j}" for j in range(k - 4))
     data = x | {"y": respond(family, x, rng.standard_normal(n), wrong)}
+    data["wild"] = x["x7"] ** 2
+    family = family if can_simulate else replace(built_in(family), simulate=None)
     return ms.fit(formula, data, family, weights=weights, cov="sandwich")
 
 
@@ -135,9 +138,14 @@ SAMPLINGS = {
     "weights that depend on y, n = 200": functools.partial(weighted, n=200),
     "weights that depend on y, n = 1000": functools.partial(weighted, n=1000),
     "lognormal weights, n = 200": functools.partial(independent, n=200, weights="x7"),
+    "their squares as weights, n = 500": functools.partial(independent, n=500, weights="wild"),
     "HAC, n = 500": functools.partial(serial, n=500),
     **{f"independent, n = {n}": functools.partial(independent, n=n) for n in (50, 200, 1000)},
     "independent, n = 600, k = 30": functools.partial(independent, n=600, k=30),
+    **{
+        f"no simulator, n = {n}, k = {k}": functools.partial(independent, n=n, k=k, can_simulate=False)
+        for n, k in ((50, 4), (200, 4), (1000, 4), (600, 30))
+    },
 }
 
 
@@ -174,18 +182,21 @@ def without_simulator(family, n, rng):
 def main():
     settings = options(__doc__, 500)
 
+    def rejections(make, name, runs):
+        return simulate(functools.partial(trial, make), name, runs, settings.jobs).get("rejected", [])
+
     def rate_of(make, name, runs):
-        return percent(simulate(functools.partial(trial, make), name, runs, settings.jobs).get("rejected"))
+        return percent(rejections(make, name, runs))
 
     def row(name):
-        rates = {
-            f"{label}, {family}": rate_of(
-                functools.partial(SAMPLINGS[name], family, wrong=wrong), f"{name} {family} {wrong}", runs
-            )
-            for wrong, label, runs in ((0, "level", settings.runs), (1, "power", settings.runs // 5))
-            for family in ("gaussian", "logit", "poisson")
-        }
-        return {"sampling": name, **rates}
+        def of(family, wrong, runs):
+            make = functools.partial(SAMPLINGS[name], family, wrong=wrong)
+            return rejections(make, f"{name} {family} {wrong}", runs)
+
+        levels = {f"level, {family}": of(family, 0, settings.runs) for family in THREE_FAMILIES}
+        powers = {f"power, {family}": of(family, 1, settings.runs // 5) for family in THREE_FAMILIES}
+        columns = {"level": np.concatenate([*levels.values()])} | levels | powers
+        return {"sampling": name} | {label: percent(runs) for label, runs in columns.items()}
 
     def real_row(cell):
         rates = {

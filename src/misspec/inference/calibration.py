@@ -142,8 +142,8 @@ MOST_TEST_BLOCKS = 4096
 """Blocks are longer if there would be more than this many. A convention."""
 MULTIPLIER_DRAWS = 20_000
 """About how many responses are drawn for the moments of a row under the model. A convention."""
-MOST_UNITS_FOR_DRAWS = 50_000
-"""With more units, the skew is too slight to be worth the draws. A convention."""
+MULTIPLIER_DRAWS_WORK = 50_000
+"""The most work, counted as for `check`, at which they are drawn. They double the time. A convention."""
 NEGLIGIBLE_OVERFITTING = 0.2
 """Overfitting lowers tr(A^-1 B) by about k^2 / n. Below this, that is under a third of a standard error."""
 LEVERAGE_FACTOR = 1.5

@@ -14,6 +14,7 @@ The first is better at finding a wrong mean, and the second a wrong spread. The 
 not adjusted for, as the first is cautious and so is the adjustment for many indicators.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
 from misspec.inference.misspecification.independent_units import count_units, unit_total
 from misspec.inference.misspecification.information import Information, rows_per_block
-from misspec.inference.misspecification.null_moments import indicator_terms, null_moments
+from misspec.inference.misspecification.null_moments import null_moments
 
 
 class Evidence(NamedTuple):
@@ -72,12 +73,16 @@ def multiplier_tests(
             f"There are {estimate.sample.nobs:,} {model.observations} for {theta.size:,} parameters, and a "
             f"test that does not simulate needs {each} for each. Simplify the model or add data."
         )
-    rows = rows_per_block(model, 1, sum(map(len, tested)))
+    *ends, n_indicators = itertools.accumulate(map(len, tested))
+    rows = rows_per_block(model, 1, n_indicators)
 
     def powers(pull: Array) -> _Powers:
         def influence(block: Block) -> Array:
             terms = model.evaluate(theta, block)
-            return indicator_terms(terms, tested)[0] + pull @ terms.scores[0]
+            total = pull @ terms.scores[0]
+            for part, matrices in zip(np.split(total, ends), tested, strict=True):
+                part += terms.contraction(matrices)[0]
+            return total
 
         found = _Powers(*unit_total(estimate.sample, influence, _Powers.of, rows))
         if not estimate.sample.sampling.is_two_way:
@@ -90,7 +95,7 @@ def multiplier_tests(
     departure = _less_overfitting(read(sums)[0], levels, theta.size, estimate.sample.nobs)
     observed = powers(_slopes(estimate, tested, rows) @ estimate.inverse_hessian)
     z = _with_unseen_unit(departure, levels, observed)
-    if n_units <= calibration.MOST_UNITS_FOR_DRAWS and (null := null_moments(estimate, tested, rng)):
+    if null := null_moments(estimate, tested, rng):
         has_groups = n_units < estimate.sample.nobs
         z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess, has_groups))
     is_live = observed.squares * estimate.sample.nobs > ZERO_STATISTIC
@@ -109,10 +114,11 @@ class _Powers(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, counts: Array | None) -> _Powers:
-        squares = weighted(values, counts) * values
+        squares = values**2
+        repeated = weighted(squares, counts)
         extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
         return cls(
-            squares.sum(axis=-1), np.vecdot(squares, values), np.vecdot(squares, values**2), [extremes]
+            repeated.sum(axis=-1), np.vecdot(repeated, values), np.vecdot(repeated, squares), [extremes]
         )
 
 

@@ -16,7 +16,7 @@ from misspec.core.matrices import pseudo_inverse
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.resampling import seed_sequence
 from misspec.core.sampling import Sampling
-from misspec.core.terms import Terms, weighted
+from misspec.core.terms import weighted
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import simulated
 from misspec.inference import calibration
@@ -31,13 +31,10 @@ class NullMoments(NamedTuple):
     """The rows' squared influences, over their expectation under the model."""
 
 
-def indicator_terms(terms: Terms, tested: Sequence[Symmetric]) -> Array:
-    """Each row's tr(L (g g' - H)), shape (R, m, n)."""
-    return np.concatenate([terms.contraction(matrices) for matrices in tested], axis=1)
-
-
 def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> NullMoments | None:
-    """None if the model cannot simulate these rows."""
+    """None if the model cannot simulate these rows, or they are too many to be worth it."""
+    if simulation.work(estimate) > calibration.MULTIPLIER_DRAWS_WORK:
+        return None
     rows = _as_separate_rows(estimate)
     if simulation.obstacle(rows):
         return None
@@ -46,8 +43,9 @@ def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> 
     block_rows = rows_per_block(estimate.model, count, sum(map(len, tested)))
 
     def products(block: Block) -> tuple[Array, Array, Array]:
+        """Sums of m^2, m g' and g g', where m is a row's tr(L (g g' - H))."""
         terms = estimate.model.evaluate(estimate.theta[None], block)
-        own = indicator_terms(terms, tested)
+        own = np.concatenate([terms.contraction(matrices) for matrices in tested], axis=1)
         heavy = weighted(own, block.multiplier)
         each = np.vecdot(heavy, own), heavy @ terms.scores.swapaxes(1, 2), terms.outer(block.multiplier)
         return each[0].sum(axis=0), each[1].sum(axis=0), each[2].sum(axis=0)
@@ -63,13 +61,6 @@ def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> 
 
 
 def _as_separate_rows(estimate: Estimate) -> Estimate:
-    """With no clusters or order in time. Repeats are written out, or taken as weights if there are many."""
-    has_many = estimate.sample.nobs > calibration.MULTIPLIER_DRAWS
-
-    def separate(block: Block) -> Block:
-        if has_many:
-            block = replace(block, weights=block.multiplier, counts=None)
-        return replace(block, clusters=None).sorted_by_row()
-
-    sample = replace(estimate.sample.map(separate), sampling=Sampling())
-    return simulation.written_out(replace(estimate, sample=sample))
+    """With no clusters or order in time, and with repeats written out."""
+    rows = estimate.sample.map(lambda block: replace(block, clusters=None).sorted_by_row())
+    return simulation.written_out(replace(estimate, sample=replace(rows, sampling=Sampling())))
