@@ -164,7 +164,22 @@ def test_the_variance_for_clusters_is_near_that_of_refitting_without_each():
     left = [np.subtract(*(gaussian(f, data[data.g != g]).loglik for f in formulas)) for g in range(40)]
     moments = moments_of(c.pair, c.lr)
     assert moments.inflation > 1.1
-    assert moments.variance * moments.inflation == pytest.approx(40 * np.var(left), rel=0.05)
+    assert moments.variance * moments.inflation == pytest.approx(40 * np.var(left, ddof=1), rel=0.05)
+
+
+def test_overfitting_on_few_clusters_does_not_pick_the_larger_model():
+    """Eight covariates are as good as one, and on ten clusters they overfit more than the sandwich sees."""
+
+    def compared(seed):
+        rng, cluster = np.random.default_rng(seed), np.arange(200) // 20
+        w, noise, *x = rng.standard_normal((10, 10))[:, cluster] + rng.standard_normal((10, 200))
+        data = {"y": sum(x) / np.sqrt(8) + w + noise, "w": w} | dict(zip("abcdefgh", x, strict=True))
+        formulas = "y ~ " + " + ".join("abcdefgh"), "y ~ w"
+        return ms.compare(*(gaussian(formula, data, cluster=cluster) for formula in formulas))
+
+    results = [compared(seed) for seed in range(40)]
+    assert sum(c.shi.asymptotic_pvalue <= 0.05 and c.statistic > 0 for c in results) >= 4
+    assert sum(c.preferred == 0 for c in results) <= 1
 
 
 def test_two_way_clusters_add_and_subtract_variances():

@@ -102,7 +102,10 @@ def _unit_products(sample: Sample, rivals: Rivals, lr: float, roots: Array) -> t
 
     total, (cubes, squares, lost) = total_over_deviations(sample, measure, products, rows_for(rivals))
     variance = max(total[0, 0], 1e-150)
-    return total, float(cubes / variance**1.5), max(float((squares - lost**2 / n) / variance), 1.0)
+    inflation = max(float((squares - lost**2 / n) / variance), 1.0)
+    if is_clustered and sample.sampling.strata is None:  # a survey's deviations have this factor already
+        inflation *= n / (n - 1)
+    return total, float(cubes / variance**1.5), inflation
 
 
 def _long_run_products(sample: Sample, timeline: Timeline, rivals: Rivals, lr: float) -> Array:

@@ -40,7 +40,7 @@ class ShiTest(RatioTest):
     variance_df: float
     """The degrees of freedom that `pvalue` allows the variance, for few units or a tail against the lead."""
     asymptotic_pvalue: float
-    """As Shi gives it: with infinite degrees of freedom, and no jackknife for clusters."""
+    """As Shi gives it: with infinite degrees of freedom, and no jackknife."""
 
     exported = (*RatioTest.exported, "c", "variance_df", "asymptotic_pvalue")
 

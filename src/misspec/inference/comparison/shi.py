@@ -15,7 +15,8 @@ from misspec.inference.covariance.degrees_of_freedom import shi_df
 from misspec.inference.laws import critical_value, two_sided_pvalue
 
 
-def shi_test(moments: Moments, alpha: float) -> ShiTest:
+def shi_test(moments: Moments, overfitting: float, alpha: float) -> ShiTest:
+    """`overfitting` is a small-sample estimate of the bias of `lr`, for the t test."""
     size = float(np.linalg.norm(moments.weights)) or 1.0
     numerators, denominators = _limit_law(moments.weights / size)
     place = min(math.ceil((1 - alpha) * SHI_DRAWS), SHI_DRAWS) - 1
@@ -24,14 +25,16 @@ def shi_test(moments: Moments, alpha: float) -> ShiTest:
 
     lead = moments.lr - moments.weights.sum() / 2
     statistic = lead / math.sqrt(moments.variance + c * size**2)
-    jackknifed = lead / math.sqrt(moments.variance * moments.inflation + c * size**2)
     beyond = np.count_nonzero(numerators > statistic**2 * (denominators + c), axis=1).max()
     asymptotic = max(float(two_sided_pvalue(statistic)), max(int(beyond), 1) / SHI_DRAWS)
 
     # Shi's law covers fits that nearly coincide, and the t law few or skewed units. Both must reject.
-    adverse_skew = max(-math.copysign(1, lead) * skew for skew in (0.0, *moments.skews))
+    sign = math.copysign(1, lead)
+    jackknifed_lead = max(sign * (moments.lr - overfitting), 0.0)
+    t = jackknifed_lead / math.sqrt(moments.variance * moments.inflation + c * size**2)
+    adverse_skew = max(-sign * skew for skew in (0.0, *moments.skews))
     df = shi_df(moments.df, adverse_skew)
-    pvalue = max(asymptotic, float(two_sided_pvalue(jackknifed, df)))
+    pvalue = max(asymptotic, float(two_sided_pvalue(t, df)))
     return ShiTest(
         "Shi's test",
         float(statistic),

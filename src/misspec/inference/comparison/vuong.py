@@ -174,7 +174,8 @@ def _non_nested(result: Comparison, moments: Moments, method: str) -> Comparison
     _require_few_lone_parameters(result.pair)
     error = math.sqrt(moments.variance)
     z = moments.lr / error
-    variance_test, shi = _variance_test(moments), shi_test(moments, result.alpha)
+    variance_test = _variance_test(moments)
+    shi = shi_test(moments, _overfitting(result.pair, moments), result.alpha)
     vuong = RatioTest("Vuong's z", z, float(two_sided_pvalue(z)))
     two_step = RatioTest("Vuong's two-step test", z, max(variance_test.pvalue, vuong.pvalue))
 
@@ -186,6 +187,17 @@ def _non_nested(result: Comparison, moments: Moments, method: str) -> Comparison
         result, criteria=criteria, variance_test=variance_test, vuong=vuong, two_step=two_step, shi=shi
     )
     return _decided(result, {"vuong": vuong, "two_step": two_step}.get(method, shi))
+
+
+def _overfitting(pair: Pair, moments: Moments) -> float:
+    """What `lr` owes to chance: half of tr(nA V) for each model, where V is the covariance of its estimate.
+
+    Shi takes V from the sandwich, which is too small where some units are a large part of the sample.
+    """
+    if pair.sample.sampling.is_simple:
+        return float(moments.weights.sum() / 2)
+    first, second = (np.sum(fit.estimate.hessian * robust_covariance(fit).matrix) for fit in pair.fits)
+    return float(first - second) / 2
 
 
 def _variance_test(moments: Moments) -> RatioTest:
