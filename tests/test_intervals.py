@@ -126,6 +126,9 @@ def q_learning(p, row):
     return jax.lax.scan(trial, jnp.full(2, 0.5), (row["choice"].astype(int), row["reward"]))[1].sum()
 
 
+LEARNING = ms.Likelihood(q_learning, {"rate": ms.between(0, 1, 0.3), "beta": ms.positive(2.0)})
+
+
 def learner(seed, rate=0.5, beta=2.5, blocks=12, trials=12):
     rng = np.random.default_rng(seed)
     values, choices, rewards = np.full((2, blocks), 0.5), [], []
@@ -138,10 +141,9 @@ def learner(seed, rate=0.5, beta=2.5, blocks=12, trials=12):
 
 
 def test_a_learning_rate_from_few_blocks_has_the_error_of_real_refits():
-    model = ms.Likelihood(q_learning, {"rate": ms.between(0, 1, 0.3), "beta": ms.positive(2.0)})
     for seed in (0, 2):  # seed 1 has a block without which there is no estimate to compare with
-        fit = ms.fit(model, data := learner(seed))
-        without = [ms.fit(model, data, freq_weights=kept, cov="hessian").params for kept in 1 - np.eye(12)]
+        fit = ms.fit(LEARNING, data := learner(seed))
+        without = [ms.fit(LEARNING, data, freq_weights=kept, cov="hessian").params for kept in 1 - np.eye(12)]
         np.testing.assert_allclose(fit.se, np.linalg.norm(without - fit.values, axis=0), rtol=0.06)
         assert fit.dfs.min() > 2.5
 
@@ -152,6 +154,5 @@ def test_a_few_rows_of_trials_are_told_how_to_enter_them():
 
 
 def test_a_rate_that_vanishes_while_its_gain_grows_has_no_estimate():
-    model = ms.Likelihood(q_learning, {"rate": ms.between(0, 1, 0.3), "beta": ms.positive(2.0)})
     with pytest.raises(ms.EstimationError, match="rate falls and beta rises"):
-        ms.fit(model, learner(1), freq_weights=1 - np.eye(12)[9])
+        ms.fit(LEARNING, learner(1), freq_weights=1 - np.eye(12)[9])
