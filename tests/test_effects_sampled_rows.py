@@ -132,11 +132,14 @@ def test_a_bad_subset_is_refused(data, how, message):
         ms.marginal_effects(ms.fit("y ~ x + d", data, "poisson"), **how)
 
 
-def test_effects_note_a_long_tailed_coefficient():
+def test_effects_functions_and_tests_note_a_long_tailed_coefficient():
     size = np.random.default_rng(0).lognormal(0, 0.7, 1000)
     data = {"size": size, "y": np.round(300 * size**2)}
-    assert "long-tailed" in ms.marginal_effects(ms.fit("y ~ size", data, "poisson")).notes[0]
-    assert not ms.marginal_effects(ms.fit("y ~ log(size)", data, "poisson")).notes
+    fit = ms.fit("y ~ size", data, "poisson")
+    for result in (ms.marginal_effects(fit), ms.delta(fit, "exp(size)"), ms.wald(fit, "size = 0")):
+        assert "size" in result.long_tailed
+        assert "long-tailed" in repr(result)
+    assert not ms.marginal_effects(ms.fit("y ~ log(size)", data, "poisson")).long_tailed
 
 
 def test_a_subset_of_few_rows_has_few_degrees_of_freedom(data):

@@ -156,3 +156,11 @@ def test_a_few_rows_of_trials_are_told_how_to_enter_them():
 def test_a_rate_that_vanishes_while_its_gain_grows_has_no_estimate():
     with pytest.raises(ms.EstimationError, match="rate falls and beta rises"):
         ms.fit(LEARNING, learner(1), freq_weights=1 - np.eye(12)[9])
+
+
+@pytest.mark.parametrize("family", ["logit", "poisson", "gaussian"])
+def test_a_few_events_leave_one_degree_of_freedom_less_than_their_number(family):
+    data = panel(5, 2000).assign(y=lambda d: 1 * d.index.isin([10, 11, 3000, 5001, 7002]))
+    assert ms.fit("y ~ x", data, family).dfs.x == pytest.approx(4, abs=0.02)
+    assert ms.fit("y ~ x", data, family, cluster="g").dfs.x == pytest.approx(3, abs=0.05)
+    assert ms.fit("y ~ x", data.assign(y=1 * (data.z > 2)), family).dfs.x > 7000

@@ -78,6 +78,10 @@ class Estimates(Plottable, ABC):
         is_marked = np.concatenate([fit.long_tails.is_marked for fit in self.parts])
         return self._series(is_marked, "is_long_tailed")
 
+    def long_tailed_in(self, contrasts: Array) -> tuple[str, ...]:
+        """The long-tailed parameters that the contrasts involve."""
+        return tuple(self._index[self.is_long_tailed.to_numpy() & contrasts.any(axis=0)])
+
     @property
     def vcov(self) -> pd.DataFrame:
         matrix = self.covariance_of(np.eye(len(self.values)), self._errors)

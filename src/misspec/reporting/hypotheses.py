@@ -1,6 +1,7 @@
 """Tests on the parameters, and the smaller results that go with them."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -27,7 +28,13 @@ def _test(test: HypothesisTest) -> Summary:
     return Summary(
         title,
         [f"{_law(test)} = {number(test.statistic)}, {p_equals(test.pvalue)}. Covariance: {test.covariance}."],
+        _long_tails(test.long_tailed),
     )
+
+
+def _long_tails(names: Collection[str]) -> list[str]:
+    note = f"The influence on {listing(names)} is long-tailed, so tests and intervals here may not hold."
+    return [note] if names else []
 
 
 def _law(test: HypothesisTest) -> str:
@@ -59,6 +66,7 @@ def _family(family: WaldFamily) -> Summary:
     covariances = listing(dict.fromkeys(test.covariance for test in family.tests.values()))
     control = f"The chance of any false rejection is at most {family.alpha:g}. Covariance: {covariances}."
     notes = [f"{label}: {test.reason}" for label, test in family.tests.items() if test.reason]
+    notes += _long_tails(dict.fromkeys(name for test in family.tests.values() for name in test.long_tailed))
     return Summary(
         f"{len(rows)} tests, adjusted by {family.method.title()}'s method", [table, control], notes
     )
@@ -72,7 +80,7 @@ def _delta(found: Delta) -> Summary:
         for label, value, se, null, p, low, high in frame.itertuples()
     ]
     table = Table(["", "estimate", "se", "null value", "p", "95% low", "95% high"], rows)
-    notes = []
+    notes = _long_tails(found.long_tailed)
     if found.curves:
         curved = listing(found.params.index[list(found.curves)])
         notes.append(f"For {curved}, the interval is carried over from the linear contrast within.")

@@ -18,8 +18,9 @@ def about_estimates(fit: Fit | Stack) -> Iterator[str]:
     yield " ".join(
         [f"The estimates rest on {fit.nobs:,} {fit.parts[0].estimate.model.observations}.", *essential]
     )
-    yield " ".join(_signs(rows))
-    yield " ".join(_trust(fit, rows.dropna()))
+    if len(unmarked := rows[~rows.is_long_tailed]):
+        yield " ".join(_signs(unmarked))
+        yield " ".join(_trust(fit, rows.dropna()))
     if marked := list(fit.params.index[fit.is_long_tailed]):
         yield (
             f"No interval can be relied on for {listing(marked)}, whose influence is long-tailed. The notes "

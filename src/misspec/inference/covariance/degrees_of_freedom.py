@@ -21,15 +21,17 @@ class DegreesOfFreedom:
     nominal: float = math.inf
     corrections: Sequence[Satterthwaite | DesignSatterthwaite] = ()
     """For each way of clustering, what lowers them for an estimate that rests on few units."""
+    most: float = math.inf
+    """What rare events leave to any estimate."""
 
     def each(self, rows: Array) -> Array:
         """Of each contrast's t test."""
         lowered = [correction.each(rows) for correction in self.corrections]
-        return np.min([np.full(len(rows), self.nominal), *lowered], axis=0)
+        return np.min([np.full(len(rows), min(self.nominal, self.most)), *lowered], axis=0)
 
     def joint(self, rows: Array) -> float:
         """Of the covariance of all the contrasts."""
-        return min([self.nominal, *(correction.joint(rows) for correction in self.corrections)])
+        return min([self.nominal, self.most, *(correction.joint(rows) for correction in self.corrections)])
 
     def wald(self, rows: Array) -> float:
         """A quadratic form inverts that covariance, so it also suffers from long tails in the scores."""
@@ -39,7 +41,8 @@ class DegreesOfFreedom:
 
     def two_way(self, other: DegreesOfFreedom) -> DegreesOfFreedom:
         """With clusters of two kinds, the fewer count."""
-        return DegreesOfFreedom(min(self.nominal, other.nominal), (*self.corrections, *other.corrections))
+        corrections = (*self.corrections, *other.corrections)
+        return DegreesOfFreedom(min(self.nominal, other.nominal), corrections, min(self.most, other.most))
 
 
 def residual_df(sample: Sample, n_coefficients: int) -> int:

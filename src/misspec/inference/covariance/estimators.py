@@ -23,6 +23,7 @@ from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, re
 from misspec.inference.covariance.design_df import DesignSatterthwaite
 from misspec.inference.covariance.hac import placed
 from misspec.inference.covariance.jackknife import jackknife
+from misspec.inference.covariance.rare_events import rare_event_df
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 from misspec.inference.covariance.stratified import stratified_jackknife
 from misspec.inference.covariance.two_way import TwoWay
@@ -106,7 +107,7 @@ def _jackknife(estimate: Estimate) -> Covariance:
         "jackknife",
         "jackknife",
         matrix,
-        DegreesOfFreedom(df, corrections),
+        DegreesOfFreedom(df, corrections, rare_event_df(estimate, df)),
         most_restrictions=df,
         alone=alone,
         is_small_sample=True,

@@ -231,7 +231,8 @@ def marginal_effects(
         fit.model,
         _description(population),
         fixed_rows or data is not None,
-        (*_long_tails(fit, mean), *filter(None, (effect.note for effect in effects)), *population.notes),
+        (*filter(None, (effect.note for effect in effects)), *population.notes),
+        long_tailed=fit.long_tailed_in(_parameters_of(fit, mean)),
     )
 
 
@@ -249,15 +250,13 @@ def _stays_in_row(fit: Fitted, mean: Mean, changed: Iterable[str]) -> bool:
     return True
 
 
-def _long_tails(fit: Fitted, mean: Mean) -> list[str]:
-    """A note, if the mean depends on a parameter that is marked."""
+def _parameters_of(fit: Fitted, mean: Mean) -> Array:
+    """Contrasts that involve just the parameters on which the mean depends."""
     used = np.zeros(len(mean.theta), dtype=bool)
     slices = mean.model.slices
     for j in mean.steps:
         used[slices[j] if j < len(slices) else slices[-1].stop + j - len(slices)] = True
-    marked = fit.params.index[fit.is_long_tailed & fit.estimate.basis[:, used].any(axis=1)]
-    note = f"The influence on {listing(marked)} is long-tailed, so these intervals may not hold."
-    return [note] if len(marked) else []
+    return fit.estimate.basis[:, used].T
 
 
 def _mean_of(fit: Fitted) -> Mean:

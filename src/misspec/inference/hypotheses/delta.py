@@ -37,9 +37,14 @@ class Delta(Result):
     """How far each estimate lies from the centre of its test and interval."""
     room: Array | None = None
     """How far down and up each can move before a parameter reaches a bound."""
+    long_tailed: tuple[str, ...] = ()
+    """The marked parameters that are involved."""
 
     view = "hypotheses"
-    exported: ClassVar[tuple[str, ...]] = ("params", "se", "null", "pvalues", "vcov", "df", "covariance")
+    exported: ClassVar[tuple[str, ...]] = (
+        *("params", "se", "null", "pvalues", "vcov", "df", "covariance"),
+        "long_tailed",
+    )
 
     @property
     def null(self) -> pd.Series:
@@ -113,4 +118,5 @@ def delta(fit: Estimates, quantity: Any) -> Delta:
         held=found.held,
         biases=contrasts @ fit.biases,
         room=fit.room(contrasts),
+        long_tailed=fit.long_tailed_in(contrasts),
     )

@@ -38,6 +38,8 @@ class HypothesisTest(Result):
     df_denominator: float | None = None
     pvalue: float | None = None
     reason: str | None = None
+    long_tailed: tuple[str, ...] = ()
+    """The marked parameters that a Wald test involves."""
 
     view = "hypotheses"
     exported = (
@@ -50,6 +52,7 @@ class HypothesisTest(Result):
         "chi2",
         "covariance",
         "reason",
+        "long_tailed",
     )
 
 
@@ -92,6 +95,7 @@ def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     contrasts, distances = independent_rows(fit, tested)
     distances = distances - contrasts @ fit.biases
     test = joint_test(fit, "Wald test", ", ".join(tested.labels), contrasts, distances)
+    test = replace(test, long_tailed=fit.long_tailed_in(tested.contrasts))
     if test.statistic is None or test.df_denominator is None:
         return test
     statistic = test.statistic * small_sample_factor(fit, contrasts, distances)
