@@ -63,6 +63,13 @@ def test_the_transform_suits_the_range(shift, transform):
     assert ms.fit(f"{transform} ~ x", data, "gaussian").nobs == len(data)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1000])
+def test_a_poisson_fits_marks_do_not_depend_on_the_responses_units(unit):
+    data = incomes()
+    assert ms.fit("y ~ x", data.assign(y=data.y // 2 * unit), "poisson").is_long_tailed.all()
+    assert not ms.fit("y ~ x", data.assign(y=(data.y > 20) * unit), "poisson").is_long_tailed.any()
+
+
 def test_clusters_are_named_by_their_ids():
     assert "in firm f1 and firm f200" in note_of(ms.fit("y ~ x", incomes(), "gaussian", cluster="firm"))
 

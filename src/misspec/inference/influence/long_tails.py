@@ -16,9 +16,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import gammaln, xlogy
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasLinearPredictors, HasResponse
+from misspec.core.model import Model
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
 from misspec.errors import listing
@@ -62,24 +65,37 @@ def _outliers(estimate: Estimate) -> tuple[Array, Array]:
     model, theta = estimate.model, estimate.theta[None]
     n_tail = min(estimate.sample.nobs // 2, calibration.MOST_SURPRISE_ROWS)
 
-    def of_block(block: Block) -> tuple[_Largest, _Suspects]:
-        surprise = -model.evaluate(theta, block, 0).loglik
+    def of_block(block: Block) -> tuple[_Largest, _Suspects, list[Array]]:
+        surprise, smallest = -model.evaluate(theta, block, 0).loglik, np.array([0.0, 1.0])
+        if (y := _poisson_response(model, block)) is not None:
+            surprise = surprise + xlogy(y, y) - y - gammaln(y + 1)  # half the deviance, in the units of y
+            smallest = np.array([y.min(), y.min(where=y > 0, initial=np.inf)])
         rows = np.sort(_places_of_largest(surprise[0], calibration.MOST_OUTLIERS))
         chosen = block.take(rows)
         scores = weighted(model.evaluate(theta, chosen, 1).scores[0], Units(chosen).weights)
         units = chosen.rows if chosen.clusters is None else chosen.clusters[:, 0]
-        return _Largest.of(surprise, block.counts, n_tail + 1), _Suspects(surprise[0, rows], units, scores.T)
+        suspects = _Suspects(surprise[0, rows], units, scores.T)
+        return _Largest.of(surprise, block.counts, n_tail + 1), suspects, [smallest]
 
-    largest, suspects = estimate.sample.total(of_block, model.hints.block_rows)
+    largest, suspects, smallest = estimate.sample.total(of_block, model.hints.block_rows)
     (tail,) = largest.descending()
-    scale = max(tail[n_tail // 5] - tail[n_tail], 1.0)  # more than 1 where the model is overdispersed
-    is_outlier = suspects.surprise > tail[n_tail] + calibration.OUTLIER_SURPRISE * scale * math.log(
-        2 * n_tail
-    )
+    # The scale is 1 under a right model, and more if it is overdispersed. The least amount stands for 1.
+    least, least_positive = np.min(smallest, axis=0)
+    scale = max(tail[n_tail // 5] - tail[n_tail], least_positive if least == 0 else min(least, 1.0))
+    reach = calibration.OUTLIER_SURPRISE * scale * math.log(2 * n_tail)
+    is_outlier = suspects.surprise > tail[n_tail] + reach
     units, places = np.unique(suspects.units[is_outlier], return_inverse=True)
     scores = np.zeros((len(units), theta.size))
     np.add.at(scores, places, suspects.scores[is_outlier])
     return units, scores
+
+
+def _poisson_response(model: Model, block: Block) -> Array | None:
+    """It can be an amount in any units, on which neither the slopes nor their marks should depend."""
+    if not isinstance(model, HasLinearPredictors) or not isinstance(model, HasResponse):
+        return None
+    response, law = model.response(block), model.linear_form(block.take(np.arange(1))).law
+    return response.values if response and law == "poisson" else None
 
 
 def _tail_indices(estimate: Estimate, pull: Array) -> Array:
