@@ -311,6 +311,12 @@ def test_groups_must_lie_in_strata_of_their_own():
         ms.stack([ms.fit("y ~ z", data.copy(), "poisson", subset=f"sex == '{s}'", **DESIGN) for s in "fm"])
 
 
+def test_a_subset_in_few_psus_says_so():
+    fit = ms.fit("y ~ z", large_survey(), "poisson", subset="stratum.isin(['s1', 's2'])", **DESIGN)
+    assert "7 PSUs have fitted rows" in fit.covariance.description
+    assert "so few PSUs (7)" in " ".join(fit.notes)
+
+
 def test_unequal_sampling_fractions_ask_for_weights():
     fit = functools.partial(ms.fit, "y ~ z", large_survey(), "poisson", fpc="n_psu", **DESIGN)
     assert "different rates" in " ".join(fit(weights=None).notes)

@@ -94,16 +94,12 @@ def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
 
 
 def _draw_counts(rng: np.random.Generator, size: int, n: int) -> Array:
-    return _tally(lambda lines: rng.integers(n, size=(lines, n)), size, n)
-
-
-def _tally(pick: Callable[[int], Array], size: int, n: int) -> Array:
-    """How often each of n rows occurs in each of `size` resamples. `pick(lines)` draws so many of those."""
+    """How often each of n units occurs in each of `size` resamples."""
     counts = np.empty((size, n))
     group = max(PICKS_AT_ONCE // n, 1)
     for start in range(0, size, group):
         lines = counts[start : start + group]
-        picks = pick(len(lines))
+        picks = rng.integers(n, size=lines.shape)
         picks += n * np.arange(len(lines))[:, None]
         lines[:] = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
     return counts

@@ -29,7 +29,7 @@ class Timeline:
     @property
     def period(self) -> str:
         """What to call one."""
-        return "row" if self.time is None else "period"
+        return "row" if self.period_of_row is None else "period"
 
     def periods(self, block: Block) -> Array:
         if self.period_of_row is None:

@@ -184,9 +184,14 @@ def _of_survey(estimate: Estimate, name: str, matrix: Array) -> Covariance:
     sampling, df = estimate.sample.sampling, residual_df(estimate.sample, len(matrix))
     assert sampling.strata is not None
     corrections = [DesignSatterthwaite(estimate, sampling.strata, df)] if name == "jackknife" else []
+    count, design = estimate.sample.n_units, sampling.strata.describe(sampling.clusters[0])
+    if sampling.strata.has_clusters and count < sampling.strata.sizes.sum():
+        design += f" ({count:,} PSUs have fitted rows)"
+    note = f"With so few PSUs ({count}), the standard errors are rough."
     return replace(
         _with_lone_directions(estimate, name, matrix),
-        description=f"{name}, {sampling.strata.describe(sampling.clusters[0])}",
+        description=f"{name}, {design}",
+        notes=(note,) if count < FEW_CLUSTERS else (),
         df=DegreesOfFreedom(df, corrections),
         most_restrictions=df,
         is_small_sample=name == "jackknife",

@@ -50,7 +50,8 @@ class Grouping:
                 f"takes over {MOST_PADDED_CELLS:,} values, which is the limit. Split or shorten the "
                 "largest groups."
             )
-        shared = {"weights": block.weights, "freq_weights": block.counts, "cluster": block.clusters}
+        unit = "cluster" if sample.sampling.strata is None else "cluster and strata"
+        shared = {"weights": block.weights, "freq_weights": block.counts, unit: block.clusters}
         for role, values in (shared | {"by": block.columns.get(GROUP)}).items():
             if values is not None and len(odd := np.nonzero(values != values[first[group]])[0]):
                 raise DataError(
