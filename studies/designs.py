@@ -138,6 +138,7 @@ RESPONSES = {
     "ordered_logit": lambda rng, eta, data: np.digitize(rng.logistic(1.6 * eta), [-1.5, -0.3, 1]),
     "tobit": lambda rng, eta, data: np.maximum(rng.normal(0.7 + eta), 0),
     "weibull": _weibull,
+    "ordered_probit": lambda rng, eta, data: np.digitize(rng.normal(eta), [-0.9, -0.2, 0.6]),
 }
 FAMILIES = (*RESPONSES, *(name for name in REGISTRY if name not in RESPONSES))
 OPTIONS = {"tobit": {"left": 0.0}}

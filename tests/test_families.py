@@ -23,6 +23,7 @@ SETTINGS = {
     "binomial": {"trials": "n"},
     "multinomial": {"levels": tuple("abcd")},
     "ordered_logit": {"levels": tuple("abcd")},
+    "ordered_probit": {"levels": tuple("abcd")},
     "tobit": {"left": -0.5, "right": 1.0},
 }
 
@@ -64,9 +65,12 @@ def pick(y, each):
     return sum((y == level) * value for level, value in enumerate(each))
 
 
-def ordered(y, eta, *later):
-    below = [0.0, *(sigmoid(cut - eta) for cut in (0.0, *later)), 1.0]
-    return jnp.log(pick(y, below[1:]) - pick(y, below[:-1]))
+def ordered(chance):
+    def logpdf(y, eta, *later):
+        below = [0.0, *(chance(cut - eta) for cut in (0.0, *later)), 1.0]
+        return jnp.log(pick(y, below[1:]) - pick(y, below[:-1]))
+
+    return logpdf
 
 
 def tobit(y, mean, log_sigma):
@@ -95,7 +99,8 @@ TEXTBOOK = {
     "hurdle_poisson": hurdle(poisson),
     "hurdle_negbin": hurdle(negbin),
     "multinomial": lambda y, *etas: pick(y, log_softmax(jnp.stack([0 * y, *etas]), axis=0)),
-    "ordered_logit": ordered,
+    "ordered_logit": ordered(sigmoid),
+    "ordered_probit": ordered(stats.norm.cdf),
     "tobit": tobit,
     "weibull": weibull,
 }

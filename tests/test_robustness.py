@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import misspec as ms
-from misspec.models.families import FAMILIES
+from misspec.models.families import FAMILIES, built_in
 
 SHAPES = {
     "plain": lambda v, rng: v,
@@ -27,7 +27,7 @@ SHAPES = {
     "gaps": lambda v, rng: np.where(rng.random(len(v)) < 0.4, np.nan, v),
     "infinite": lambda v, rng: np.where(np.arange(len(v)) == 0, np.inf, v),
 }
-OPTIONS = {"binomial": {"trials": 5}, "weibull": {"event": "event"}}
+OPTIONS = {"trials": 5, "event": "event"}
 SAMPLING = [
     {},
     {"cluster": "g"},
@@ -40,13 +40,12 @@ shapes = st.sampled_from([*SHAPES, *["plain"] * 8])
 
 
 def response(family, rng, n):
-    if family in ("logit", "probit", "cloglog"):
+    declared = built_in(family)
+    if declared.response == "binary":
         return 1.0 * rng.integers(2, size=n)
-    if family in ("gaussian", "gamma", "beta", "weibull", "tobit"):
+    if not declared.discrete:
         return rng.random(n) * (rng.random(n) < 0.7 if family == "tobit" else 1)
-    return 1.0 * rng.choice(
-        [0, 0, 1, 2] if family in ("multinomial", "ordered_logit") else [0, 0, 0, 1, 1, 2, 5], n
-    )
+    return 1.0 * rng.choice([0, 0, 1, 2] if declared.levels else [0, 0, 0, 1, 1, 2, 5], n)
 
 
 def exercise(family, seed, n, y_shape, x_shape, sampling):
@@ -57,7 +56,8 @@ def exercise(family, seed, n, y_shape, x_shape, sampling):
     }
     data |= {"g": rng.integers(5, size=n), "w": rng.lognormal(0, 3, n), "f": rng.integers(4, size=n)}
     data |= {"z": rng.normal(size=n), "event": rng.integers(2, size=n)}
-    options = {"family": family, **OPTIONS.get(family, {}), **sampling}
+    options = {name: value for name, value in OPTIONS.items() if name in built_in(family).options}
+    options |= {"family": family, **sampling}
     try:
         fit = ms.fit("y ~ x", data, **options)
     except ms.MisspecError:

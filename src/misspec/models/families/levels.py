@@ -3,10 +3,10 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -14,9 +14,9 @@ from misspec.errors import LimitError
 from misspec.models.families.diagnostics import Faults
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import total, value_of, where
-from misspec.models.families.special import exp, log, log1m_exp, log1p_exp
+from misspec.models.families.special import exp, log, log1m_exp, log1p_exp, log_normal_cdf
 
-__all__ = ["MULTINOMIAL", "ORDERED_LOGIT"]
+__all__ = ["MULTINOMIAL", "ORDERED_LOGIT", "ORDERED_PROBIT"]
 
 MOST_NOMINAL_LEVELS, MOST_ORDINAL_LEVELS = 30, 100
 """Each level adds a predictor, and every pair and triple of those has a derivative."""
@@ -35,26 +35,53 @@ def multinomial_probabilities(*etas: Array) -> Array:
     return softmax(np.stack(np.broadcast_arrays(0.0, *etas), axis=-1), axis=-1)
 
 
-def ordered_logpdf(y: Array, eta: Any, *later: Any) -> Any:
+class Link(NamedTuple):
+    """The law of an ordered model's latent error, which is symmetric about 0."""
+
+    name: str
+    cdf: Callable[[Array], Array]
+    quantile: Callable[[Array], Array]
+    log_cdf: Callable[[Any], Any]
+    log_odds: Callable[[Any, Any], Any]
+    """`log_odds(cut, eta)` of being below a cutpoint, up to a term that all the cutpoints share."""
+
+
+LOGISTIC = Link("logit", expit, logit, lambda z: -log1p_exp(-z), lambda cut, eta: cut)
+NORMAL = Link(
+    "probit",
+    ndtr,
+    ndtri,
+    log_normal_cdf,
+    lambda cut, eta: log_normal_cdf(cut - eta) - log_normal_cdf(eta - cut),
+)
+
+
+def ordered_logpdf(link: Link, y: Array, eta: Any, *later: Any) -> Any:
     """The first cutpoint is 0, since eta has an intercept.
 
-    The difference of two logistic functions is written as a product, so that it does not cancel in the tails.
+    F(b) - F(a) is written as F(b) F(-a) (1 - odds(a) / odds(b)), so that it does not cancel in the tails.
     """
     cuts = (0.0, *later)
 
     def terms() -> Iterator[Any]:
         for level, cut in enumerate(cuts):
             side = (y == level) * 1.0 - (y == level + 1)
-            yield -np.abs(side) * log1p_exp(side * (eta - cut))
-        for level, (below, above) in enumerate(itertools.pairwise(cuts), 1):
+            yield np.abs(side) * link.log_cdf(side * (cut - eta))
+        log_odds = (link.log_odds(cut, eta) for cut in cuts)
+        for level, (below, above) in enumerate(itertools.pairwise(log_odds), 1):
             yield where(y == level, log1m_exp(below - above), 0.0)
 
     return total(list(terms()))
 
 
-def ordered_probabilities(eta: Array, *later: Array) -> Array:
-    cuts = [np.array(-np.inf), np.array(0.0), *later, np.array(np.inf)]
-    each = [expit(b - eta) * expit(eta - a) * -np.expm1(a - b) for a, b in itertools.pairwise(cuts)]
+def ordered_probabilities(link: Link, eta: Array, *later: Array) -> Array:
+    """Each is a difference within its own tail."""
+    ends = [cut - eta for cut in (-np.inf, 0.0, *later, np.inf)]
+    tails = [(end > 0, link.cdf(end), link.cdf(-end)) for end in ends]
+    each = [
+        np.where(is_upper, beyond - next_beyond, next_below - below)
+        for (is_upper, below, beyond), (_, next_below, next_beyond) in itertools.pairwise(tails)
+    ]
     return np.stack(each, axis=-1)
 
 
@@ -88,30 +115,31 @@ def multinomial(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
     )
 
 
-def ordered_logit(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
-    _check_count("ordered_logit", levels, MOST_ORDINAL_LEVELS)
+def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
+    name, probabilities = f"ordered_{link.name}", functools.partial(ordered_probabilities, link)
+    _check_count(name, levels, MOST_ORDINAL_LEVELS)
     first, *later = (f"{a}|{b}" for a, b in itertools.pairwise(levels))
 
     def cuts(y: Array) -> Array:
-        return logit(np.cumsum(_shares(y, len(levels)))[:-1])
+        return link.quantile(np.cumsum(_shares(y, len(levels)))[:-1])
 
     uneven = Cause("effects that differ from one cutpoint to the next", "the multinomial family")
     return Family(
-        "ordered_logit",
-        ordered_logpdf,
+        name,
+        functools.partial(ordered_logpdf, link),
         auxiliary=tuple(later),
         response="ordinal",
-        simulate=functools.partial(_draw_level, ordered_probabilities),
-        mean=ordered_probabilities,
-        cdf=functools.partial(_level_cdf, ordered_probabilities),
+        simulate=functools.partial(_draw_level, probabilities),
+        mean=probabilities,
+        cdf=functools.partial(_level_cdf, probabilities),
         guess=lambda y: [np.full(len(y), -cuts(y)[0])],
         guess_auxiliary=lambda y, eta: list(cuts(y)[1:] - cuts(y)[0]),
         discrete=True,
         support=f"one of up to {MOST_ORDINAL_LEVELS} ordered levels",
         traits=Traits(
-            summary="The log-odds of a level or a lower one is its cutpoint - eta",
+            summary=f"The {link.name} of the chance of a level or a lower one is its cutpoint - eta",
             note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
-            build=ordered_logit,
+            build=functools.partial(ordered, link),
             levels=levels,
             cutpoint=first,
             faults=Faults(skew=uneven, heavy_tails=uneven, light_tails=uneven, changing_spread=None),
@@ -143,4 +171,4 @@ def _check_count(name: str, levels: tuple[str, ...], most: int) -> None:
         )
 
 
-MULTINOMIAL, ORDERED_LOGIT = multinomial(), ordered_logit()
+MULTINOMIAL, ORDERED_LOGIT, ORDERED_PROBIT = multinomial(), ordered(LOGISTIC), ordered(NORMAL)
