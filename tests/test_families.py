@@ -84,6 +84,16 @@ def weibull(y, eta, log_shape, event):
     return event * jnp.log(jnp.exp(log_shape) * power / y) - power
 
 
+def lognormal(y, eta, log_sigma, event):
+    law = jnp.log(y), eta, jnp.exp(log_sigma)
+    return jnp.where(event, stats.norm.logpdf(*law) - jnp.log(y), stats.norm.logsf(*law))
+
+
+def loglogistic(y, eta, log_shape, event):
+    power = (y / jnp.exp(eta)) ** jnp.exp(log_shape)
+    return event * jnp.log(jnp.exp(log_shape) * power / y / (1 + power)) - jnp.log1p(power)
+
+
 TEXTBOOK = {
     "gaussian": lambda y, mean, log_sigma: stats.norm.logpdf(y, mean, jnp.exp(log_sigma)),
     "gamma": lambda y, eta, s: stats.gamma.logpdf(y, jnp.exp(s), scale=jnp.exp(eta - s)),
@@ -103,6 +113,8 @@ TEXTBOOK = {
     "ordered_probit": ordered(stats.norm.cdf),
     "tobit": tobit,
     "weibull": weibull,
+    "lognormal": lognormal,
+    "loglogistic": loglogistic,
 }
 each_family = pytest.mark.parametrize("name", FAMILIES)
 
@@ -176,8 +188,8 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
     extras |= {"event": np.ones((1, 1))} if "event" in extras else {}
     if name == "beta":
         predictors[1] += 2
-    if np.isinf(family.mean(*predictors, **extras)).any():  # a long-tailed law has one only at a small scale
-        predictors[-1] -= 2
+    if name == "lognormal":  # or its tail is too long to integrate
+        predictors[1] -= 1
 
     def density(y):
         with np.errstate(all="ignore"):
@@ -339,3 +351,29 @@ def test_a_common_end_of_study_is_simulated_exactly():
     )
     np.testing.assert_array_equal(seen["y"], np.minimum(failures[1:], 1))
     np.testing.assert_array_equal(seen["event"], failures[1:] <= 1)
+
+
+@pytest.mark.parametrize("name", ["weibull", "lognormal", "loglogistic"])
+@pytest.mark.parametrize("entry", [0.0, 1.5, 1e3])
+def test_delayed_entry_truncates_the_density_the_distribution_and_the_draws(name, entry):
+    """At the last entry the chance of lasting so long is tiny, and for the weibull it underflows."""
+    family, eta, spread = (
+        built_in(name).traits.build(entry="t0"),
+        np.full((1, 5000), 0.3),
+        np.full((1, 1), 0.2),
+    )
+    law = {
+        "weibull": scipy.stats.weibull_min,
+        "lognormal": scipy.stats.lognorm,
+        "loglogistic": scipy.stats.fisk,
+    }
+    law, late = law[name](np.exp(0.2), scale=np.exp(0.3)), np.full((1, 1), entry)
+    y = family.simulate(np.random.default_rng(7), eta, spread, entry=late)
+    assert (y > entry).all()
+    np.testing.assert_allclose(
+        family.logpdf(y, eta, spread, entry=late), law.logpdf(y) - law.logsf(entry), atol=1e-8
+    )
+    below = -np.expm1(law.logsf(y) - law.logsf(entry))
+    np.testing.assert_allclose(family.cdf(y, eta, spread, entry=late), below, atol=1e-8)
+    assert not family.cdf(late / 2, eta, spread, entry=late).any()
+    assert scipy.stats.kstest(below[0], "uniform").pvalue > 0.01

@@ -469,3 +469,63 @@ def test_a_varying_dispersion_stays_when_the_excess_zeros_vanish():
     )
     assert fit.boundary == {"zero:Intercept": -np.inf}
     np.testing.assert_allclose(fit.params[list(expected.names)], expected.params, rtol=1e-6)
+
+
+def entering_late(n=600):
+    """Those who fail before they would have entered are never seen."""
+    rng, data = np.random.default_rng(0), table("gaussian", n)
+    failure, entry = np.exp(0.5 * data.x1) * rng.weibull(1.5, n), rng.uniform(0, 1, n)
+    end = entry + rng.uniform(0.2, 2, n)
+    return data.assign(y=np.minimum(failure, end), event=failure <= end, t0=entry)[failure > entry]
+
+
+def test_delayed_entry_recovers_the_law_and_is_simulated_as_it_was_seen():
+    data = entering_late()
+    fit, naive = (ms.fit("y ~ x1", data, "weibull", event="event", entry=entry) for entry in ("t0", None))
+    truth = [0, 0.5, np.log(1.5)]
+    assert (abs(fit.params - truth) < 2.5 * fit.se).all()
+    assert (abs(naive.params - truth) > 2.5 * naive.se).all()
+    drawn = fit.estimate.model.simulate(
+        fit.estimate.theta, fit.estimate.sample.table, np.random.default_rng(0), 20
+    )
+    assert (drawn["y"] > data.t0.to_numpy()).all()
+    assert (drawn["y"].mean(), drawn["event"].mean()) == pytest.approx(
+        (data.y.mean(), data.event.mean()), rel=0.04
+    )
+    assert ms.check(fit, n_simulations=39).pvalue > 0.05
+    with pytest.raises(ms.InferenceError, match="survival until t0 as given"):
+        ms.compare(fit, naive)
+
+
+@pytest.mark.parametrize(("entry", "message"), [("y", "later than its entry, y"), ("-t0", "zero or more")])
+def test_an_impossible_entry_is_refused(entry, message):
+    with pytest.raises(ms.DataError, match=message):
+        ms.fit("y ~ x1", entering_late(), "lognormal", entry=entry)
+
+
+def test_a_users_family_with_an_event_compares_with_ours():
+    def exponential(y, eta, event, entry):
+        return -event * eta - (y - entry) * jnp.exp(-eta)
+
+    own = ms.Family("exponential", exponential, columns=("event", "entry"))
+    fits = [ms.fit("y ~ x1", entering_late(), f, event="event", entry="t0") for f in ("weibull", own)]
+    comparison = ms.compare(*fits)
+    assert (comparison.relation, comparison.preferred) == ("nested", 0)
+
+
+def test_a_lognormal_is_a_gaussian_of_the_log():
+    data = table("gamma")
+    fit, logged = ms.fit("y ~ x1", data, "lognormal"), ms.fit("log(y) ~ x1", data, "gaussian")
+    np.testing.assert_allclose([fit.params, fit.se], [logged.params, logged.se], rtol=1e-6)
+    np.testing.assert_allclose(fit.conf_int(), logged.conf_int(), rtol=1e-6)
+    assert ms.compare(fit, logged).relation == "identical"
+    nested = ms.compare(ms.fit("y ~ x1 + x3", data, "lognormal"), logged)
+    expected = ms.compare(ms.fit("log(y) ~ x1 + x3", data, "gaussian"), logged)
+    assert (nested.relation, nested.pvalue) == ("nested", pytest.approx(expected.pvalue, rel=1e-4))
+
+
+def test_a_loglogistic_with_too_long_a_tail_has_no_mean():
+    fit = ms.fit("I(y**4) ~ x1", table("loglogistic"), "loglogistic", event="event")
+    for procedure in (ms.predict, ms.marginal_effects):
+        with pytest.raises(ms.InferenceError, match="no finite mean"):
+            procedure(fit)

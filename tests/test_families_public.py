@@ -1,10 +1,22 @@
 """Families on public data and on simulated files, against values that were computed elsewhere."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from conftest import public_data
+from conftest import public_data, reference
 
 import misspec as ms
+from misspec.models.families import FAMILIES
+
+
+@pytest.mark.parametrize(
+    "entry", [e for e in reference("families") if e["family"] in FAMILIES], ids=lambda entry: entry["family"]
+)
+def test_reference_values(entry):
+    data = public_data(entry["package"], entry["item"])
+    fit = ms.fit(entry["formula"], data, entry["family"], **entry["options"])
+    assert fit.loglik == pytest.approx(entry["loglik"], abs=1e-5)
+    assert fit.params[list(entry["params"])].to_dict() == pytest.approx(entry["params"], abs=1e-5)
 
 
 def test_an_ordered_probit_is_that_of_statsmodels():
@@ -18,3 +30,18 @@ def test_an_ordered_probit_is_that_of_statsmodels():
     assert theirs.loglike(at) == pytest.approx(fit.loglik, rel=1e-12)
     np.testing.assert_allclose(theirs.score(at), 0, atol=1e-3)
     np.testing.assert_allclose(fit.predict()["estimate"], theirs.predict(at), rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["weibull", "lognormal", "loglogistic"])
+def test_a_life_split_into_episodes_has_the_same_fit(family):
+    """The second episode enters when the first is censored."""
+    whole = public_data("survival", "veteran").assign(start=0.0)
+    halves = pd.concat([whole.assign(time=whole.time / 3, status=0), whole.assign(start=whole.time / 3)])
+    options = {"event": "status", "cluster": "rownames", "cov": "sandwich"}
+    expected = ms.fit("time ~ karno", whole, family, **options)
+    fit = ms.fit("time ~ karno", halves, family, entry="start", **options)
+    np.testing.assert_allclose([fit.params, fit.se], [expected.params, expected.se], rtol=1e-6)
+    assert fit.loglik == pytest.approx(expected.loglik, rel=1e-10)
+    np.testing.assert_allclose(
+        *(each.predict({"karno": [60]}).estimate for each in (fit, expected)), rtol=1e-6
+    )

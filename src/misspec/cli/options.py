@@ -87,6 +87,8 @@ class Modelling:
         The column with the number of trials.
     event
         The column that is 1 for a failure and 0 for a censored time.
+    entry
+        The column with the time at which each row came under observation, for delayed entry.
     left
         The limit at which the response is censored from below.
     right
@@ -107,6 +109,7 @@ class Modelling:
     success: str | None = None
     trials: str | None = None
     event: str | None = None
+    entry: str | None = None
     left: float | None = None
     right: float | None = None
     levels: tuple[str, ...] = ()

@@ -107,8 +107,8 @@ def fit(
     executor
         A Dask client or `concurrent.futures` executor. The fit keeps it for later tests and resampling.
     **options
-        The family's own, such as `success`, `trials`, `event`, `left`, `right` and `levels`, or the
-        `columns` of a `Family`. The name of any auxiliary parameter gives it terms, as `dispersion` does.
+        The family's own, such as `success`, `trials`, `event`, `entry`, `left`, `right` and `levels`, or
+        the `columns` of a `Family`. The name of any auxiliary parameter gives it terms, as `dispersion` does.
 
     Returns
     -------

@@ -57,7 +57,7 @@ def find_nesting(pair: Pair, declared: bool | str | None) -> Nesting | None:
     if isinstance(declared, str):
         return Nesting(larger, _stated_restriction(pair, larger, declared))
     with np.errstate(all="ignore"):
-        found = None if pair.has_jacobian else _detected(pair, larger)
+        found = _detected(pair, larger)
     return found or (Nesting(larger) if declared else None)
 
 
@@ -111,7 +111,7 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
 
     spanned = None
     if outer is not None and inner is not None and len(inner.designs) <= len(outer.designs):
-        if inner.law in outer.limits:
+        if inner.law in outer.limits and not pair.has_jacobian:
             shared = {*outer.prefixes, *inner.prefixes}
             outer_names, inner_names = (_form(rival, pair.subsample, shared).prefixes for rival in rivals)
             places = [outer_names.index(prefix) for prefix in inner_names if prefix in outer_names]
@@ -180,7 +180,7 @@ def _beside_the_estimate(pair: Pair, which: int) -> Array:
 def _agree(rivals: Rivals, point: Array, theta: Array, total: Total) -> bool:
     def n_unequal(block: Block) -> int:
         own, other = (
-            rival.model.evaluate(at[None], rival.own(block), 0).loglik
+            rival.model.evaluate(at[None], rival.own(block), 0).loglik + rival.log_jacobian(block)
             for rival, at in zip(rivals, (point, theta), strict=True)
         )
         rounding = LOGLIK_ROUNDING * min(np.abs(own).mean(), 1)

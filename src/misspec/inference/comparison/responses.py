@@ -44,7 +44,7 @@ def on_one_scale(rivals: Rivals, sample: Sample, subsample: Block) -> tuple[Riva
     rivals = (rivals[0], rival) if unnamed else (rival, rivals[1])
     found, notes = _reconciled(rivals, sample, *(each.known_response(subsample) for each in rivals))
     own = rival.known_response(subsample)
-    if own.values.ndim > 1 or stated.censoring is not None:
+    if own.values.ndim > 1 or stated.censoring is not None or stated.given:
         return found, (*notes, _on_trust(f"{rival.model.description} is a full likelihood of {own.name}"))
     _require_normalised(rival, subsample, own.column, stated.discrete)
     return found, notes
@@ -72,7 +72,8 @@ def _reconciled(rivals: Rivals, sample: Sample, first: Response, second: Respons
         if len(rows):
             raise InferenceError(
                 f"The models censor different rows, such as {row_listing(rows)}, so one gives a probability "
-                "where the other gives a density. Compare models with the same censoring."
+                "where the other gives a density. Compare models with the same censoring. A Family of your "
+                "own marks its censored rows with censoring=, or with a column named event."
             )
     if not len(rows := _rows_where(sample, lambda b: _unequal(*(each.values for each in responses(b))))):
         return rivals, ()

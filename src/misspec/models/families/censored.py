@@ -1,20 +1,20 @@
-"""Families whose response is sometimes known only to lie beyond its recorded value."""
+"""A response that is sometimes known only to lie beyond a limit."""
 
 import math
 import numbers
 from typing import Any
 
 import numpy as np
-from scipy.special import gamma, ndtr
+from scipy.special import ndtr
 
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
-from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, TINY, gaussian_cdf
+from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, gaussian_cdf
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
 
-__all__ = ["TOBIT", "WEIBULL"]
+__all__ = ["TOBIT"]
 
 ALL_CENSORED = "Look for a group whose rows are all censored, and remove its term or merge it with another."
 """The advice where there is no maximum."""
@@ -86,53 +86,4 @@ def _overshoot(limit: float, mean: Array, sigma: Array) -> Array:
     return np.exp(-0.5 * distance**2 - LOG_ROOT_2PI) - distance * ndtr(-distance)
 
 
-def weibull_logpdf(y: Array, eta: Any, log_shape: Any, event: Any = 1.0) -> Any:
-    """The survival function is exp(-(y / exp(eta)) ** shape)."""
-    log_y = np.log(y)
-    log_cumulative_hazard = (log_y - eta) * exp(log_shape)
-    return event * (log_cumulative_hazard + log_shape - log_y) - exp(log_cumulative_hazard)
-
-
-def _weibull_cdf(y: Array, eta: Array, log_shape: Array, event: Any = None) -> Array:
-    """Of the time to failure, before any censoring."""
-    return -np.expm1(-((np.maximum(y, 0) * np.exp(-eta)) ** np.exp(log_shape)))
-
-
-def _simulate_weibull(rng: np.random.Generator, eta: Array, log_shape: Array, event: Any = None) -> Array:
-    """Times to failure, before any censoring."""
-    return np.maximum(np.exp(eta) * rng.weibull(np.exp(log_shape)), TINY)
-
-
-def _guess_log_shape(y: Array, eta: Array, event: Any = None) -> list[float]:
-    """Small enough that no row starts far into the upper tail, where the density falls off steeply."""
-    residual = np.log(y) - eta
-    return [-np.log(max(0.8 * residual.std(), residual.max() / 3) or 1.0)]
-
-
-def weibull(event: str | None = None) -> Family:
-    which = "No time is censored; set event if some are."
-    if event is not None:
-        which = f"Times are censored where {event} is 0 or false."
-    return Family(
-        "weibull",
-        weibull_logpdf,
-        auxiliary=("log_shape",),
-        columns=() if event is None else ("event",),
-        simulate=_simulate_weibull,
-        mean=lambda eta, log_shape, event=None: np.exp(eta) * gamma(1 + np.exp(-log_shape)),
-        cdf=_weibull_cdf,
-        guess=lambda y, event=None: [np.log(y) + 0.4 * np.log(y).std()],
-        guess_auxiliary=_guess_log_shape,
-        censoring=None if event is None else lambda y, event: 1 - event,
-        valid=lambda y, event=None: y > 0,
-        support="a time above zero",
-        traits=Traits(
-            summary="Survival exp(-(t / exp(eta))^shape)",
-            note=f"The coefficients are log time ratios, so a positive one means later failure. {which}",
-            advice=ALL_CENSORED,
-            build=weibull,
-        ),
-    )
-
-
-TOBIT, WEIBULL = tobit(), weibull()
+TOBIT = tobit()

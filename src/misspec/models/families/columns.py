@@ -1,7 +1,7 @@
 """The further columns that a family reads beside its response, and what each may hold."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,9 @@ class ColumnRule(NamedTuple):
     """How a note goes on after the column's name."""
     is_count: bool = False
     observed: Callable[..., dict[str, Array]] | None = None
-    """For a column that is an outcome too: `observed(rng, drawn, y, column, design)` gives both anew."""
+    """For a column that is an outcome too: `observed(rng, drawn, columns, design)` gives both anew."""
+    moves_mean: bool = True
+    """If not, a prediction does without it."""
 
 
 def is_count(y: Array) -> Array:
@@ -35,14 +37,27 @@ def _is_event(event: Array) -> Array:
     return (event == 0) | (event == 1)
 
 
+def _observed_times(
+    rng: np.random.Generator, failures: Array, columns: Mapping[str, Array], design: Array
+) -> dict[str, Array]:
+    """Follow-up is counted from each row's entry, on which its length may depend."""
+    time, event = columns["y"], columns["event"]
+    if (entry := columns.get("entry")) is None:
+        return followed_up(rng, failures, time, event, design)
+    seen = followed_up(rng, failures - entry, time - entry, event, np.vstack([design, entry]))
+    return {**seen, "y": np.maximum(entry + seen["y"], np.nextafter(entry, np.inf))}
+
+
 USUAL_RULES = {
     "trials": ColumnRule(_is_trials, "a whole number from 1 up", label="are", is_count=True),
     "event": ColumnRule(
         _is_event,
         "1 for a failure and 0 for a censored time",
         'For another coding, give a comparison such as "status == 2".',
-        observed=followed_up,
+        observed=_observed_times,
+        moves_mean=False,
     ),
+    "entry": ColumnRule(lambda entry: entry >= 0, "a time of zero or more", label="time is"),
 }
 """The columns that mean the same in any family."""
 
@@ -50,7 +65,7 @@ USUAL_RULES = {
 def column_rule(name: str, given: Any) -> ColumnRule:
     """`given` is None, or a function that marks the valid values and the same in words."""
     if not (isinstance(name, str) and name.isidentifier()) or re.fullmatch(r"y|(x|codes)\d+|_.*", name):
-        raise SpecificationError(f"A family's column cannot be named {name!r}. Use a word, such as 'entry'.")
+        raise SpecificationError(f"A family's column cannot be named {name!r}. Use a word, such as 'sd'.")
     usual = USUAL_RULES.get(name, ColumnRule())
     match given:
         case None:

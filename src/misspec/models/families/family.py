@@ -57,6 +57,8 @@ class Traits:
     """`null_moments(*predictors)`, where they have a closed form. They make `check` more powerful."""
     faults: Faults = field(default_factory=Faults)
     """The causes that `check` names, with the families to try next."""
+    require_mean: Callable[..., None] | None = None
+    """`require_mean(*predictors)` raises where the law has no mean."""
     least_squares: bool = False
     """Whether the estimate is the least-squares fit, followed by the log of its residuals' spread."""
 
@@ -100,6 +102,7 @@ class Family:
         Whether `logpdf` is a probability mass.
     censoring
         `censoring(y)` is -1 or 1 where the response is known only to be below or above y, and else 0.
+        By default, a column named "event" censors from above where it is 0.
     traits
         For built-in families only.
 
@@ -135,6 +138,8 @@ class Family:
     def __post_init__(self) -> None:
         if isinstance(self.auxiliary, str) or isinstance(self.columns, str):
             raise SpecificationError('auxiliary and columns are tuples of names, as in ("log_sigma",).')
+        if self.censoring is None and "event" in self.columns:
+            object.__setattr__(self, "censoring", _censored_without_event)
 
     @property
     def rules(self) -> dict[str, ColumnRule]:
@@ -295,6 +300,10 @@ def _can_change(value: Any) -> bool:
     function = value.func if isinstance(value, functools.partial) else value
     is_ours = str(getattr(function, "__module__", "")).startswith("misspec.")
     return callable(value) and not is_ours and not isinstance(value, np.ufunc)
+
+
+def _censored_without_event(y: Array, event: Array, **others: Array) -> Array:
+    return 1 - event
 
 
 def _unpickled(fields: bytes) -> Family:

@@ -104,7 +104,12 @@ class MeanOfRows:
 
     @functools.cached_property
     def predictors(self) -> list[Array]:
-        return self.mean.model.predictors(self.mean.theta[None], self.block)
+        return self._with_a_mean(self.mean.model.predictors(self.mean.theta[None], self.block))
+
+    def _with_a_mean(self, predictors: list[Array]) -> list[Array]:
+        if require_mean := self.mean.model.family.traits.require_mean:
+            require_mean(*predictors)
+        return predictors
 
     @functools.cached_property
     def designs(self) -> list[Array]:
@@ -138,7 +143,7 @@ class MeanOfRows:
     def changed(self, change: Change) -> list[Array]:
         """The predictors once the designs have changed."""
         moves = self._moves(change)
-        return [value + moves.get(j, 0.0) for j, value in enumerate(self.predictors)]
+        return self._with_a_mean([value + moves.get(j, 0.0) for j, value in enumerate(self.predictors)])
 
     def rate(self, change: Change) -> Array:
         """The mean's rate of change, given that of the designs: shape (L, n)."""

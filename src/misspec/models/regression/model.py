@@ -170,11 +170,9 @@ class Regression(Model):
             np.broadcast_to(value, (size, len(block))) for value in self.predictors(theta[None], block)
         ]
         drawn = np.asarray(self.family.simulate(rng, *predictors, **self.extras(block)), dtype=float)
-        for name, rule in self.family.rules.items():
+        for rule in self.family.rules.values():
             if rule.observed:
-                return rule.observed(
-                    rng, drawn, block.columns["y"], block.columns[name], self.designs(block)[0]
-                )
+                return rule.observed(rng, drawn, block.columns, self.designs(block)[0])
         return {"y": drawn}
 
     def probe_functions(self, theta: Array, sample: Sample) -> None:
@@ -242,12 +240,14 @@ class Regression(Model):
     def response(self, block: Block) -> Response:
         formula, family, y = self.encoder.formula, self.family, block.columns["y"]
         extras = {name: block.columns[name] for name in family.columns}
+        entry = self.encoder.expressions.get("entry")
         return Response(
             formula.response.expr,
             y,
             family.discrete,
             formula.response.variables,
             censoring=family.censoring(y, **extras) if family.censoring else None,
+            given=f"survival until {entry.expr}" if entry else "",
             is_quasi=self.is_quasi,
         )
 

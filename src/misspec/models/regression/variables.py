@@ -35,8 +35,8 @@ class Variables:
     def encoder(self) -> Encoder:
         """Reads all that the mean needs, and not the response."""
         whole = self.model.encoder
-        outcomes = ["y", *(name for name, rule in self.model.family.rules.items() if rule.observed)]
-        needed = {role: factor for role, factor in whole.expressions.items() if role not in outcomes}
+        unread = ["y", *(name for name, rule in self.model.family.rules.items() if not rule.moves_mean)]
+        needed = {role: factor for role, factor in whole.expressions.items() if role not in unread}
         return replace(whole, expressions=needed)
 
     @functools.cached_property
