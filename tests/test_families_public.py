@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import public_data, reference
+from conftest import HERE, public_data, reference
 
 import misspec as ms
 from misspec.models.families import FAMILIES
@@ -45,3 +45,23 @@ def test_a_life_split_into_episodes_has_the_same_fit(family):
     np.testing.assert_allclose(
         *(each.predict({"karno": [60]}).estimate for each in (fit, expected)), rtol=1e-6
     )
+
+
+LIMITS = HERE / "cases" / "r50_tobit_limit_by_row.csv"
+
+
+def test_limits_by_row_are_those_of_survreg():
+    fit = ms.fit("y ~ x", LIMITS, "tobit", left="limit")
+    assert fit.params["x"] == pytest.approx(0.6190449, rel=1e-5)
+    shifted = ms.fit("I(limit - y) ~ x", LIMITS, "tobit", right=0, offset="limit")
+    np.testing.assert_allclose([fit.params * [-1, -1, 1], fit.se], [shifted.params, shifted.se], rtol=1e-6)
+    data = pd.read_csv(LIMITS)
+    np.testing.assert_allclose(
+        fit.predict(data[["x", "limit"]]).estimate, data.limit - shifted.predict().estimate
+    )
+    np.testing.assert_allclose(ms.bootstrap(fit, 100, method="model").se, fit.classical_se, rtol=0.25)
+
+
+def test_values_that_miss_their_own_limits_by_rounding_are_refused():
+    with pytest.raises(ms.DataError, match="very near its limit"):
+        ms.fit("y ~ x", LIMITS, "tobit", left="limit * (1 - 1e-9)")

@@ -90,9 +90,9 @@ class Modelling:
     entry
         The column with the time at which each row came under observation, for delayed entry.
     left
-        The limit at which the response is censored from below.
+        The limit at which the response is censored from below: a number, or a column.
     right
-        The limit at which the response is censored from above.
+        The limit at which the response is censored from above: a number, or a column.
     levels
         The order of a multinomial or ordered response: low,middle,high. If a level has a comma in it,
         repeat the flag for each level.
@@ -110,8 +110,8 @@ class Modelling:
     trials: str | None = None
     event: str | None = None
     entry: str | None = None
-    left: float | None = None
-    right: float | None = None
+    left: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    right: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     levels: tuple[str, ...] = ()
     option: tuple[str, ...] = ()
     starts: Count = None

@@ -101,6 +101,10 @@ def _simulate_beta(rng: np.random.Generator, eta: Array, log_precision: Array) -
     return np.clip(rng.beta(*_beta_shapes(eta, log_precision)), TINY, np.nextafter(1, 0))
 
 
+def guess_log_sigma(y: Array, mean: Array) -> list[float]:
+    return [0.5 * np.log(np.mean((y - mean) ** 2) or 1.0)]
+
+
 def _guess_log_precision(y: Array, eta: Array) -> list[float]:
     mean = expit(eta)
     return [np.log(max(np.mean(mean * (1 - mean)) / (np.mean((y - mean) ** 2) or 1.0) - 1, 0.5))]
@@ -114,7 +118,7 @@ GAUSSIAN = Family(
     mean=lambda mean, log_sigma: mean,
     cdf=gaussian_cdf,
     guess=lambda y: [y],
-    guess_auxiliary=lambda y, mean: [0.5 * np.log(np.mean((y - mean) ** 2) or 1.0)],
+    guess_auxiliary=guess_log_sigma,
     traits=Traits(
         summary="Mean eta",
         aliases=("normal", "linear", "ols"),

@@ -41,8 +41,8 @@ class Traits:
     """Makes the family for given options of `fit`, which are its parameters. `levels` is always given."""
     limits: Mapping[str, Family] = field(default_factory=dict)
     """What is left when an auxiliary parameter, or the predictor with a prefix, goes to minus infinity."""
-    censored_at: Mapping[str, float] = field(default_factory=dict)
-    """The options that fix where the response is censored, with their values."""
+    censored_at: Mapping[str, float | str] = field(default_factory=dict)
+    """The options that fix where the response is censored, with their values or columns."""
     levels: tuple[str, ...] = ()
     """For a response of several levels, their names. They reach `logpdf` as 0, 1, 2 and so on."""
     cutpoint: str | None = None

@@ -38,11 +38,13 @@ def censoring_notes(family: Family, response: str, sample: Sample) -> list[str]:
     return [f"Censored rows: {' and '.join(sides) or 'none'}, of {sample.nobs:,}."]
 
 
-def _refuse_missed_limit(response: str, block: Block, side: str, limit: float) -> None:
+def _refuse_missed_limit(response: str, block: Block, side: str, limit: float | str) -> None:
     """A heap of values beside the limit, or at the end of the data with none at the limit, was censored."""
     y = block.columns["y"]
-    is_inside = y != limit
-    distances, places = np.unique(np.abs(y[is_inside] - limit), return_inverse=True)
+    limits = block.columns[side] if isinstance(limit, str) else np.full(len(y), limit)
+    is_inside = y != limits
+    gaps = np.abs(y - limits)[is_inside]
+    distances, places = np.unique(gaps, return_inverse=True)
     if len(distances) < 2:
         return
     counts = np.bincount(places, None if block.counts is None else block.counts[is_inside])
@@ -50,12 +52,17 @@ def _refuse_missed_limit(response: str, block: Block, side: str, limit: float) -
     following = within[np.searchsorted(distances, FURTHER * distances, "right") - 1] - within
     is_near = distances <= NEAR * np.abs(y - np.median(y)).mean()
     is_heap = is_near & (within >= np.maximum(HEAP_RATIO * following, FEWEST_IN_HEAP))
-    is_heap |= distances <= LIMIT_ROUNDING * abs(limit)
+    is_heap[places[gaps <= LIMIT_ROUNDING * np.abs(limits[is_inside])]] = True
     is_heap[0] |= is_inside.all() and counts[0] >= max(HEAP_RATIO * counts[1], FEWEST_IN_HEAP)
     if is_heap.any():
         value = float(y[is_inside][places.argmin()])
+        where = (
+            f"very near its limit, as {value!r} is,"
+            if isinstance(limit, str)
+            else f"{value!r} or very near it"
+        )
         raise DataError(
-            f"{response} is {value!r} or very near it in {within[is_heap][-1]:,.0f} of the rows, which do "
+            f"{response} is {where} in {within[is_heap][-1]:,.0f} of the rows, which do "
             f"not meet the limit {side} = {limit!r}, and so would not count as censored. Set {side} to the "
             "value at which rows are censored, and record them all as exactly that. If none are, use "
             "another family."

@@ -1,5 +1,6 @@
 """Check the options of `fit` that belong to a family, and complete the family with them."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,8 +25,9 @@ def configured(family: Family, given: Mapping[str, Any], names: Sequence[str]) -
     if family.traits.build:
         settings = {name: given[name] for name in family.settings if name in given and name != "levels"}
         for name, value in settings.items():
-            if name in family.columns and isinstance(value, str) and value.isdecimal() and value not in names:
-                settings[name] = int(value)
+            if isinstance(value, str) and value not in names:
+                with contextlib.suppress(ValueError):  # as the command passes it, a number is text
+                    settings[name] = float(value)
         family = family.traits.build(**settings)
     if missing := [name for name in family.columns if name not in given]:
         raise SpecificationError(f"The {family.name} family needs {listing(missing)}. Give its column.")
