@@ -141,6 +141,7 @@ RESPONSES = {
     "ordered_probit": lambda rng, eta, data: np.digitize(rng.normal(eta), [-0.9, -0.2, 0.6]),
     "lognormal": lambda rng, eta, data: _followed_up(rng, rng.lognormal(eta - 0.3, 0.7), data),
     "loglogistic": lambda rng, eta, data: _followed_up(rng, np.exp(rng.logistic(eta - 0.3, 0.4)), data),
+    "student_t": lambda rng, eta, data: 1 + eta + 0.7 * rng.standard_t(3, len(eta)),
 }
 FAMILIES = (*RESPONSES, *(name for name in REGISTRY if name not in RESPONSES))
 OPTIONS = {"tobit": {"left": 0.0}}

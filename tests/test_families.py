@@ -57,6 +57,12 @@ def beta(y, eta, log_precision):
     return (a - 1) * jnp.log(y) + (b - 1) * jnp.log1p(-y) + gammaln(a + b) - gammaln(a) - gammaln(b)
 
 
+def student_t(y, centre, log_sigma, log_df):
+    df, z = jnp.exp(log_df), (y - centre) / jnp.exp(log_sigma)
+    constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(df * jnp.pi) / 2
+    return constant - log_sigma - (df + 1) / 2 * jnp.log1p(z * z / df)
+
+
 def bernoulli(chance):
     return lambda y, eta: jnp.log(jnp.where(y == 1, chance(eta), 1 - chance(eta)))
 
@@ -98,6 +104,7 @@ TEXTBOOK = {
     "gaussian": lambda y, mean, log_sigma: stats.norm.logpdf(y, mean, jnp.exp(log_sigma)),
     "gamma": lambda y, eta, s: stats.gamma.logpdf(y, jnp.exp(s), scale=jnp.exp(eta - s)),
     "beta": beta,
+    "student_t": student_t,
     "logit": bernoulli(sigmoid),
     "probit": bernoulli(stats.norm.cdf),
     "cloglog": bernoulli(lambda eta: 1 - jnp.exp(-jnp.exp(eta))),
@@ -165,7 +172,13 @@ def test_closed_forms_agree_with_jax_on_the_textbook_density(name):
     family, rng = built(name), np.random.default_rng(1)
     predictors, extras = arguments(family, rng, 2, 400)
     responses = draw(family, rng, predictors, extras)
-    if name in ("gamma", "beta", "negbin"):  # either side of where Stirling's series takes over
+    if name in (
+        "gamma",
+        "beta",
+        "negbin",
+        "student_t",
+        "betabinomial",
+    ):  # either side of where Stirling's series takes over
         predictors[-1] = np.array([[-2.5], [3.5]])
     by_jax = differentiated(TEXTBOOK[name], len(predictors))
     for y in (responses[:1], responses):  # one response for the batch, and one for each member
@@ -315,14 +328,16 @@ def test_far_predictors_leave_everything_finite(name, far):
         assert not family.discrete or (loglik <= 1e-12).all()
 
 
-@pytest.mark.parametrize("name", ["negbin", "zinb", "hurdle_negbin"])
-def test_a_vanishing_dispersion_gives_the_limit(name):
+@pytest.mark.parametrize(
+    "name", [name for name in FAMILIES if built(name).auxiliary and built(name).limiting]
+)
+def test_the_last_parameter_at_its_end_gives_the_limit(name):
     family, rng = built(name), np.random.default_rng(4)
-    (*linear, _), _ = arguments(family, rng, 1, 200)
-    limit = family.traits.limits["log_alpha"]
-    y = draw(limit, rng, linear, {})
-    loglik, partials = expansion(family, y, [*linear, np.full((1, 1), -35.0)], {})
-    limit_loglik, limit_partials = expansion(limit, y, linear, {})
+    (*others, _), extras = arguments(family, rng, 1, 200)
+    limit, end = family.traits.limits[family.auxiliary[-1]], 35 * np.sign(family.traits.limits_at)
+    y = draw(limit, rng, others, extras)
+    loglik, partials = expansion(family, y, [*others, np.full((1, 1), end)], extras)
+    limit_loglik, limit_partials = expansion(limit, y, others, extras)
     np.testing.assert_allclose(loglik, limit_loglik, atol=1e-11)
     for key, value in partials.items():
         np.testing.assert_allclose(value - limit_partials.get(key, 0), 0, atol=1e-10)

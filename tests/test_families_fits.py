@@ -526,8 +526,27 @@ def test_a_lognormal_is_a_gaussian_of_the_log():
     assert (nested.relation, nested.pvalue) == ("nested", pytest.approx(expected.pvalue, rel=1e-4))
 
 
-def test_a_loglogistic_with_too_long_a_tail_has_no_mean():
-    fit = ms.fit("I(y**4) ~ x1", table("loglogistic"), "loglogistic", event="event")
+@pytest.mark.parametrize("family", ["loglogistic", "student_t"])
+def test_too_long_a_tail_has_no_mean(family):
+    fit = ms.fit("I(y**5) ~ x1", table(family), family)
     for procedure in (ms.predict, ms.marginal_effects):
-        with pytest.raises(ms.InferenceError, match="no finite mean"):
+        with pytest.raises(ms.InferenceError, match=r"has no (finite )?mean"):
             procedure(fit)
+
+
+@pytest.mark.parametrize("options", [{}, {"dispersion": "x3"}, {"log_df": "x3"}], ids=str)
+def test_a_t_with_short_tails_is_the_gaussian(options):
+    data = table("gaussian").eval("y = x1 + x2")
+    fit = ms.fit("y ~ x1", data, "student_t", **options)
+    expected = ms.fit("y ~ x1", data, "gaussian", dispersion=options.get("dispersion"))
+    assert list(fit.boundary.values()) == [np.inf]
+    np.testing.assert_allclose([fit.params[~fit.is_held], fit.se.dropna()], [expected.params, expected.se])
+
+
+def test_a_t_is_hardly_moved_by_a_wild_value_and_has_the_gaussian_on_its_boundary():
+    data = table("student_t")
+    fit = ms.fit("y ~ x1", data, "student_t")
+    wild = ms.fit("y ~ x1", data.assign(y=data.y.mask(data.index == 0, 1e12)), "student_t")
+    assert abs(wild.params["x1"] - fit.params["x1"]) < fit.se["x1"]
+    comparison = ms.compare(ms.fit("y ~ x1", data, "gaussian"), fit, n_simulations=39)
+    assert (comparison.relation, comparison.preferred) == ("boundary", 1)

@@ -118,8 +118,9 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
             has_all = len(places) == len(inner_names)
             if has_all and all(_by_designs(rivals, total, places, shared) for total in totals):
                 return Nesting(larger, on_boundary=True)
+        count = min(len(_form(small, pair.subsample, outer.prefixes).designs), len(outer.designs))
         for total in totals:
-            if (spanned := _by_designs(rivals, total, range(len(inner.designs)))) is None:
+            if (spanned := _by_designs(rivals, total, range(count), outer.prefixes)) is None:
                 break
 
     theta = _beside_the_estimate(pair, 1 - larger)
@@ -143,7 +144,7 @@ def _by_designs(
         gap += (0 if inner.offset is None else inner.offset) - (0 if outer.offset is None else outer.offset)
         targets = [np.vstack([design, gap * (j == 0)]) for j, design in enumerate(inner.designs)]
         designs = [outer.designs[place] for place in places]
-        return tuple((gram(x), x @ z.T, np.vecdot(z, z)) for x, z in zip(designs, targets, strict=True))
+        return tuple((gram(x), x @ z.T, np.vecdot(z, z)) for x, z in zip(designs, targets, strict=False))
 
     large, small = (len(rival.theta) for rival in rivals)
     matrix, shift, row, column = np.zeros((large, small)), np.zeros(large), 0, 0

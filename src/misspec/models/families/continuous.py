@@ -21,7 +21,7 @@ TINY = np.finfo(float).tiny
 NORMAL_FAULTS = Faults(
     skew=Cause("skewness of the errors", "a transformed response, or the gamma family"),
     heavy_tails=Cause(
-        "heavy tails or outliers", "a Student t likelihood, after a look at the largest residuals"
+        "heavy tails or outliers", "the student_t family, after a look at the largest residuals"
     ),
     light_tails=Cause("light tails", "the beta family if the response is bounded, or a missing grouping"),
 )

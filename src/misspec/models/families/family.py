@@ -40,7 +40,9 @@ class Traits:
     build: Callable[..., Family] | None = None
     """Makes the family for given options of `fit`, which are its parameters. `levels` is always given."""
     limits: Mapping[str, Family] = field(default_factory=dict)
-    """What is left when an auxiliary parameter, or the predictor with a prefix, goes to minus infinity."""
+    """What is left when an auxiliary parameter, or the predictor with a prefix, goes to `limits_at`."""
+    limits_at: float = -np.inf
+    """Minus infinity for the log of what vanishes, and infinity for that of a precision."""
     censored_at: Mapping[str, float | str] = field(default_factory=dict)
     """The options that fix where the response is censored, with their values or columns."""
     levels: tuple[str, ...] = ()

@@ -35,6 +35,14 @@ def log(x: Array) -> Iterator[Array]:
 
 
 @smooth
+def log1p(x: Array) -> Iterator[Array]:
+    yield np.log1p(x)
+    yield (inverse := 1 / (1 + x))
+    yield (second := -inverse * inverse)
+    yield -2 * second * inverse
+
+
+@smooth
 def exp_remainder(x: Array) -> Iterator[Array]:
     """exp(x) - 1 - x."""
     slope = np.expm1(x)

@@ -36,8 +36,8 @@ FEWEST_RESPONSES = 2**14
 """With fewer in a block, Python's own work would outweigh the arithmetic."""
 START_ROWS = 5000
 """The start comes from about this many rows, and 50 more for each parameter."""
-VANISHED_PREDICTOR = -12.0
-"""A log or a log-odds below this is as good as minus infinity."""
+ENDLESS_PREDICTOR = 12.0
+"""A log or a log-odds of this size is as good as infinite."""
 LARGEST_AUXILIARY_STEP = 3.0
 """Auxiliary parameters are mostly logs, so a longer step can overflow."""
 
@@ -273,29 +273,32 @@ class Regression(Model):
         return list(dict.fromkeys(cells))
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
+        end = self.family.traits.limits_at
+        at = f"on its boundary at {'0' if end < 0 else 'infinity'}"
         for name in self.family.traits.limits:
             rest = replace(self, family=(limit := self.family.limit(name)))
             where = f"where the {self.family.name} model is the {limit.name} model. This is that reduced fit"
-            if name in self.family.auxiliary and moving.get(name, 0) < 0:
+            if name in self.family.auxiliary and moving.get(name) == np.sign(end):
                 note = (
-                    f"The estimate of {name.removeprefix('log_')} is on its boundary at 0, {where}, "
+                    f"The estimate of {name.removeprefix('log_')} is {at}, {where}, "
                     f"so {name} has no standard error or test."
                 )
-                return Reduced(rest, {name: -np.inf}, note)
+                return Reduced(rest, {name: end}, note)
             lost = [term for term in self.names if term not in rest.names]
             if name not in self.family.auxiliary and any(term in moving for term in lost):
                 note = (
-                    f"What the {name} terms describe is on its boundary at 0 in every row, "
+                    f"What the {name} terms describe is {at} in every row, "
                     f"{where}, so those terms have no estimates or tests."
                 )
-                boundary = dict.fromkeys(lost[:1] if lost[0] == f"{name}Intercept" else lost, -np.inf)
-                return Reduced(rest, boundary, note, functools.partial(self._has_vanished, name, theta))
+                boundary = dict.fromkeys(lost[:1] if lost[0] == f"{name}Intercept" else lost, end)
+                return Reduced(rest, boundary, note, functools.partial(self._is_at_limit, name, theta))
         return None
 
-    def _has_vanished(self, prefix: str, theta: Array, sample: Sample) -> bool:
-        """Whether the predictor with this prefix is as good as minus infinity in every row."""
+    def _is_at_limit(self, prefix: str, theta: Array, sample: Sample) -> bool:
+        """Whether the predictor with this prefix is as good as infinite in every row."""
         j = [start for start, _ in self.family.parts].index(prefix)
+        sign = np.sign(self.family.traits.limits_at)
         return not sample.total(
-            lambda block: np.count_nonzero(self.predictors(theta[None], block)[j] > VANISHED_PREDICTOR),
+            lambda block: np.count_nonzero(sign * self.predictors(theta[None], block)[j] < ENDLESS_PREDICTOR),
             self.hints.block_rows,
         )
