@@ -78,6 +78,11 @@ def _binomial(rng, eta, data):
     return rng.binomial(data["trials"], expit(eta))
 
 
+def _betabinomial(rng, eta, data):
+    data["trials"] = rng.integers(5, 31, len(eta))
+    return rng.binomial(data["trials"], rng.beta(8 * expit(eta), 8 * expit(-eta)))
+
+
 def _poisson(rng, eta, data=None):
     return rng.poisson(np.exp(1.2 + eta))
 
@@ -142,6 +147,7 @@ RESPONSES = {
     "lognormal": lambda rng, eta, data: _followed_up(rng, rng.lognormal(eta - 0.3, 0.7), data),
     "loglogistic": lambda rng, eta, data: _followed_up(rng, np.exp(rng.logistic(eta - 0.3, 0.4)), data),
     "student_t": lambda rng, eta, data: 1 + eta + 0.7 * rng.standard_t(3, len(eta)),
+    "betabinomial": _betabinomial,
 }
 FAMILIES = (*RESPONSES, *(name for name in REGISTRY if name not in RESPONSES))
 OPTIONS = {"tobit": {"left": 0.0}}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.special
 import scipy.stats
 from jax.nn import log_sigmoid, log_softmax, sigmoid
 from jax.scipy import stats
@@ -21,6 +22,7 @@ from misspec.models.families.jets import Jet
 
 SETTINGS = {
     "binomial": {"trials": "n"},
+    "betabinomial": {"trials": "n"},
     "multinomial": {"levels": tuple("abcd")},
     "ordered_logit": {"levels": tuple("abcd")},
     "ordered_probit": {"levels": tuple("abcd")},
@@ -61,6 +63,13 @@ def student_t(y, centre, log_sigma, log_df):
     df, z = jnp.exp(log_df), (y - centre) / jnp.exp(log_sigma)
     constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(df * jnp.pi) / 2
     return constant - log_sigma - (df + 1) / 2 * jnp.log1p(z * z / df)
+
+
+def betabinomial(y, eta, log_precision, trials):
+    a, b = sigmoid(eta) * jnp.exp(log_precision), sigmoid(-eta) * jnp.exp(log_precision)
+    ways = gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
+    rising = gammaln(jnp.stack([a + y, b + trials - y, a + b, a, b, a + b + trials]))
+    return ways + rising[:3].sum() - rising[3:].sum()
 
 
 def bernoulli(chance):
@@ -109,6 +118,7 @@ TEXTBOOK = {
     "probit": bernoulli(stats.norm.cdf),
     "cloglog": bernoulli(lambda eta: 1 - jnp.exp(-jnp.exp(eta))),
     "binomial": lambda y, eta, trials: stats.binom.logpmf(y, trials, sigmoid(eta)),
+    "betabinomial": betabinomial,
     "poisson": poisson,
     "negbin": negbin,
     "zip": inflated(poisson),
@@ -257,6 +267,16 @@ def test_the_negbins_distribution_function_tends_to_the_poissons():
     expected = scipy.stats.poisson.cdf(y, 3.5)
     np.testing.assert_allclose(built_in("poisson").cdf(y, eta), expected, rtol=1e-12)
     np.testing.assert_allclose(built_in("negbin").cdf(y, eta, -30.0), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("eta", "log_precision"), [(0.3, -1.0), (-2.0, 3.0), (1.0, 6.5), (-1.0, 11.0)])
+def test_the_betabinomials_distribution_function_in_many_trials(eta, log_precision):
+    a, b = np.exp(log_precision) * scipy.special.expit([eta, -eta])
+    expected = scipy.stats.betabinom.pmf(np.arange(3001), 3000, a, b).cumsum()
+    y = np.arange(20, 3000, 90)
+    np.testing.assert_allclose(
+        built_in("betabinomial").cdf(y, eta, log_precision, 3000.0), expected[y], atol=1e-8
+    )
 
 
 @each_family

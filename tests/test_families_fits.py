@@ -550,3 +550,26 @@ def test_a_t_is_hardly_moved_by_a_wild_value_and_has_the_gaussian_on_its_boundar
     assert abs(wild.params["x1"] - fit.params["x1"]) < fit.se["x1"]
     comparison = ms.compare(ms.fit("y ~ x1", data, "gaussian"), fit, n_simulations=39)
     assert (comparison.relation, comparison.preferred) == ("boundary", 1)
+
+
+@pytest.mark.parametrize("options", [{"trials": 4}, {"trials": "n", "dispersion": "x3"}], ids=str)
+def test_a_betabinomial_without_overdispersion_is_the_binomial(options):
+    data = underdispersed().assign(n=4, y=lambda data: data.y.clip(1, 3))
+    fit, expected = (
+        ms.fit("y ~ x1", data, "betabinomial", **options),
+        ms.fit("y ~ x1", data, "binomial", trials=4),
+    )
+    assert list(fit.boundary.values()) == [np.inf]
+    np.testing.assert_allclose([fit.params[~fit.is_held], fit.se.dropna()], [expected.params, expected.se])
+
+
+def test_the_binomial_is_on_the_betabinomials_boundary():
+    fits = [ms.fit("y ~ x1", table("betabinomial"), f, trials="trials") for f in ("binomial", "betabinomial")]
+    comparison = ms.compare(*fits, n_simulations=39)
+    assert (comparison.relation, comparison.preferred) == ("boundary", 1)
+
+
+def test_a_betabinomial_of_very_many_trials_is_the_beta():
+    data = table("beta")
+    fit = ms.fit("y ~ x1", data.assign(y=np.round(data.y * 1e12)), "betabinomial", trials=1e12)
+    np.testing.assert_allclose(fit.params, ms.fit("y ~ x1", data, "beta").params, rtol=1e-6)

@@ -6,12 +6,9 @@ import pytest
 from conftest import HERE, public_data, reference
 
 import misspec as ms
-from misspec.models.families import FAMILIES
 
 
-@pytest.mark.parametrize(
-    "entry", [e for e in reference("families") if e["family"] in FAMILIES], ids=lambda entry: entry["family"]
-)
+@pytest.mark.parametrize("entry", reference("families"), ids=lambda entry: entry["family"])
 def test_reference_values(entry):
     data = public_data(entry["package"], entry["item"])
     fit = ms.fit(entry["formula"], data, entry["family"], **entry["options"])

@@ -12,6 +12,7 @@ from scipy.special import betaincc, expit, ndtr
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
 from misspec.errors import LimitError, SpecificationError
+from misspec.models.families import built_in
 from misspec.models.families.columns import is_count
 from misspec.models.families.counts import LARGE_COUNT, count_faults, log_factorial, poisson_logpdf
 from misspec.models.families.diagnostics import Faults, NullMoments
@@ -100,10 +101,10 @@ def _guess_log_odds(y: Array, trials: Array) -> list[Array]:
     return [np.clip(log_odds, mixed.min(initial=0) - 3, mixed.max(initial=0) + 3)]
 
 
-def _simulate_binomial(rng: np.random.Generator, eta: Array, trials: Array) -> Array:
+def draw_binomial(rng: np.random.Generator, chance: Array, trials: Array) -> Array:
     if np.max(trials) > MOST_TRIALS:
         raise LimitError(f"At most {MOST_TRIALS:g} trials can be simulated. Resample the rows instead.")
-    return rng.binomial(trials.astype(np.int64), expit(eta))
+    return rng.binomial(trials.astype(np.int64), chance)
 
 
 def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float, **traits: Any) -> Family:
@@ -131,35 +132,34 @@ PROBIT = _binary("probit", probit_logpdf, ndtr, -1.3, 1.3)
 CLOGLOG = _binary("cloglog", cloglog_logpdf, lambda eta: -np.expm1(-np.exp(eta)), -1.8, 1)
 
 
-def binomial(trials: Any = None) -> Family:
+def with_trials(name: str, trials: Any = None) -> Family:
     """`trials` is a column or expression, or the number in every row."""
     if trials is None:
         raise SpecificationError(
-            "The binomial family needs trials, the column with each row's number of trials. "
+            f"The {name} family needs trials, the column with each row's number of trials. "
             "For one trial per row, use the logit family."
         )
+    family: Family = built_in(name)
     if not isinstance(trials, numbers.Real):
-        return BINOMIAL
+        return family
     if not (float(trials) >= 1 and float(trials).is_integer()):
         raise SpecificationError(f"trials must be a column, or a whole number from 1 up, not {trials:g}.")
-    fixed: dict[str, Any] = {"trials": np.float64(trials)}
-    functions: dict[str, Any] = {
-        name: functools.partial(getattr(BINOMIAL, name), **fixed)
-        for name in ("logpdf", "simulate", "mean", "cdf", "guess", "valid")
-    }
-    traits = replace(
-        BINOMIAL.traits,
-        derivatives=functools.partial(binomial_derivatives, **fixed),
-        null_moments=functools.partial(_binomial_moments, **fixed),
-    )
-    return replace(BINOMIAL, columns=(), traits=traits, **functions)
+
+    def fixed(owner: Any, *roles: str) -> dict[str, Any]:
+        functions = {role: function for role in roles if (function := getattr(owner, role))}
+        return {role: functools.partial(each, trials=np.float64(trials)) for role, each in functions.items()}
+
+    limits = {parameter: with_trials(limit.name, trials) for parameter, limit in family.traits.limits.items()}
+    traits = replace(family.traits, limits=limits, **fixed(family.traits, "derivatives", "null_moments"))
+    functions = fixed(family, "logpdf", "simulate", "mean", "cdf", "guess", "guess_auxiliary", "valid")
+    return replace(family, columns=(), traits=traits, **functions)
 
 
 BINOMIAL = Family(
     "binomial",
     binomial_logpdf,
     columns=("trials",),
-    simulate=_simulate_binomial,
+    simulate=lambda rng, eta, trials: draw_binomial(rng, expit(eta), trials),
     mean=lambda eta, trials: trials * expit(eta),
     cdf=_binomial_cdf,
     guess=_guess_log_odds,
@@ -168,9 +168,9 @@ BINOMIAL = Family(
     discrete=True,
     traits=Traits(
         summary="Log-odds eta in each trial",
-        build=binomial,
+        build=functools.partial(with_trials, "binomial"),
         derivatives=binomial_derivatives,
         null_moments=_binomial_moments,
-        faults=count_faults("more covariates, or a beta-binomial likelihood"),
+        faults=count_faults("more covariates, or the betabinomial family"),
     ),
 )

@@ -84,10 +84,10 @@ def _gamma_cdf(y: Array, eta: Array, log_shape: Array) -> Array:
 
 
 def _beta_cdf(y: Array, eta: Array, log_precision: Array) -> Array:
-    return betainc(*_beta_shapes(eta, log_precision), np.clip(y, 0, 1))
+    return betainc(*beta_shapes(eta, log_precision), np.clip(y, 0, 1))
 
 
-def _beta_shapes(eta: Array, log_precision: Array) -> tuple[Array, Array]:
+def beta_shapes(eta: Array, log_precision: Array) -> tuple[Array, Array]:
     precision = np.exp(log_precision)
     return np.maximum(expit(eta) * precision, TINY), np.maximum(expit(-eta) * precision, TINY)
 
@@ -98,7 +98,7 @@ def _simulate_gamma(rng: np.random.Generator, eta: Array, log_shape: Array) -> A
 
 def _simulate_beta(rng: np.random.Generator, eta: Array, log_precision: Array) -> Array:
     """Draws that would round to 0 or 1 are kept just inside."""
-    return np.clip(rng.beta(*_beta_shapes(eta, log_precision)), TINY, np.nextafter(1, 0))
+    return np.clip(rng.beta(*beta_shapes(eta, log_precision)), TINY, np.nextafter(1, 0))
 
 
 def guess_log_sigma(y: Array, mean: Array) -> list[float]:
