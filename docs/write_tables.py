@@ -9,6 +9,8 @@ from misspec.models.families import FAMILIES, built_in
 
 def family_row(family):
     response = "two values" if family.response == "binary" else family.support or "a number"
+    if family.traits.for_shares:
+        response += ", or a share from 0 to 1"
     if family.traits.censored_at:
         response = "a number, with censored values recorded as the limit"
     further = [f"`{prefix}` terms" for prefix, _ in family.parts if prefix]

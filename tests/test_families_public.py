@@ -62,3 +62,46 @@ def test_limits_by_row_are_those_of_survreg():
 def test_values_that_miss_their_own_limits_by_rounding_are_refused():
     with pytest.raises(ms.DataError, match="very near its limit"):
         ms.fit("y ~ x", LIMITS, "tobit", left="limit * (1 - 1e-9)")
+
+
+SHARES = HERE / "cases" / "r44_fractional_response.csv"
+
+
+def test_shares_with_zeros_and_ones_are_those_of_quasibinomial():
+    fit = ms.fit("p ~ x", SHARES, "logit")
+    assert fit.params["x"] == pytest.approx(1.100013, rel=1e-5)
+    assert "a share, so this is a quasi-likelihood" in " ".join(fit.notes)
+    with pytest.raises(ms.InferenceError, match="quasi-likelihood"):
+        ms.compare(fit, ms.fit("p ~ x", SHARES, "probit"))
+    with pytest.raises(ms.MisspecError, match="not whole"):
+        ms.bootstrap(fit, method="model")
+
+
+@pytest.mark.parametrize("family", ["logit", "probit", "cloglog"])
+def test_a_share_is_an_event_and_a_miss_with_those_weights(family):
+    data = pd.read_csv(SHARES).reset_index(names="id")
+    both = pd.concat([data.assign(y=1, w=data.p), data.assign(y=0, w=1 - data.p)])
+    expected = ms.fit("y ~ x", both, family, weights="w", cluster="id", cov="sandwich")
+    fit = ms.fit("p ~ x", data, family, cluster="id", cov="sandwich")
+    np.testing.assert_allclose([fit.params, fit.se], [expected.params, expected.se], rtol=1e-6)
+
+
+def test_shares_are_streamed_however_many_values_they_have(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=101_000), "p": rng.random(101_000)})
+    data[:10].assign(p=1.0).to_parquet(tmp_path / "0.parquet")
+    data[10:].to_parquet(tmp_path / "1.parquet")
+    fits = (
+        ms.fit("p ~ x", rows, "logit") for rows in (tmp_path, data.assign(p=data.p.mask(data.index < 10, 1)))
+    )
+    np.testing.assert_allclose(*(fit.params for fit in fits), rtol=1e-6)
+
+
+def test_miscoded_outcomes_are_not_shares():
+    data = pd.read_csv(SHARES).assign(y=lambda data: 1.0 * (data.p > 0.5))
+    expected = ms.fit("y ~ x", data, "logit")
+    for coding in ("y + 1", "y / 2", "(y + 1) / 2"):
+        assert ms.fit(f"I({coding}) ~ x", data, "logit").loglik == pytest.approx(expected.loglik)
+    for coding in ("p + 1", "100 * p", "p - 0.01", "y + (x > 1)"):
+        with pytest.raises(ms.DataError, match=r"has more, such as .* must be from 0 to 1"):
+            ms.fit(f"I({coding}) ~ x", data, "logit")

@@ -1,7 +1,7 @@
 """A few rows that show all there is to learn about a table's columns, but for counts and sums.
 
-They hold every level of each column of labels, and for each column of numbers its extremes and a value that
-is not whole. So a design can be learnt from them in place of all the rows of a stream.
+They hold every level of each column of labels, and for each column of numbers its extremes, a value
+between them and one that is not whole. So a design can be learnt from them in place of a stream's rows.
 """
 
 from collections.abc import Collection, Sequence
@@ -53,6 +53,9 @@ def _first_of_each(name: str, values: Any) -> Array:
 def _extremes(values: Array) -> Array:
     flat = values.reshape(-1)
     places = [flat.argmin(), flat.argmax()]
+    low, high = flat[places]
+    if not low < flat[0] < high:
+        places.append(np.argmax((low < flat) & (flat < high)))
     if flat.dtype.kind == "f" and is_whole(flat[:1]):
         places += [np.argmax(flat != np.round(flat)), np.argmin(is_whole(flat))]
     return np.array([0, *places]) // (flat.size // len(values))

@@ -112,7 +112,7 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
     link = Cause("a wrong link or mislabelled outcomes", "another link")
     faults = Faults(link=link, more_spread=link, less_spread=link, changing_spread=None)
     traits.setdefault("null_moments", functools.partial(_binary_moments, logpdf))
-    return Family(
+    family = Family(
         name,
         logpdf,
         response="binary",
@@ -123,6 +123,21 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
         discrete=True,
         traits=Traits(summary=f"The {name} of the chance of the event is eta", faults=faults, **traits),
     )
+    return replace(family, traits=replace(family.traits, for_shares=_for_shares(family)))
+
+
+def _for_shares(family: Family) -> Family:
+    """The quasi-likelihood of Papke and Wooldridge (1996): each row is an event for its share of the time."""
+
+    def logpdf(y: Array, eta: Any) -> Any:
+        return y * family.logpdf(np.ones((1, 1)), eta) + (1 - y) * family.logpdf(np.zeros((1, 1)), eta)
+
+    steady = Cause(
+        "shares that vary less than events do, which the robust errors allow for",
+        "the beta family if no share is 0 or 1, or betabinomial if they come from known trials",
+    )
+    faults = Faults(less_spread=steady, changing_spread=None)
+    return replace(family, logpdf=logpdf, traits=Traits(faults=faults))
 
 
 LOGIT = _binary(

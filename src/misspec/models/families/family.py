@@ -43,6 +43,8 @@ class Traits:
     """What is left when an auxiliary parameter, or the predictor with a prefix, goes to `limits_at`."""
     limits_at: float = -np.inf
     """Minus infinity for the log of what vanishes, and infinity for that of a precision."""
+    for_shares: Family | None = None
+    """What takes this binary family's place if the response is a share."""
     censored_at: Mapping[str, float | str] = field(default_factory=dict)
     """The options that fix where the response is censored, with their values or columns."""
     levels: tuple[str, ...] = ()

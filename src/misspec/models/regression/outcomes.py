@@ -41,6 +41,15 @@ def read_outcomes(
     return (labels.categories, found.get_indexer(meant).astype(float)), []
 
 
+def are_shares(values: Column) -> bool:
+    """Numbers from 0 to 1. Any two values are the two outcomes, however they are coded."""
+    if isinstance(values, pd.Categorical) or values.dtype.kind != "f":
+        return False
+    numbers = values if np.abs(values).max() < 0.5 else as_counts(values)  # small shares are not zeros
+    low, high = numbers.min(), numbers.max()
+    return bool(low >= 0 and high <= 1 and ((low < numbers) & (numbers < high)).any())
+
+
 def level_names(outcomes: Outcomes) -> tuple[str, ...]:
     """In the order of their numbers."""
     levels, numbers = outcomes
@@ -91,14 +100,16 @@ def binary_outcomes(name: str, values: Column, success: Any) -> tuple[Outcomes |
     levels = pd.Categorical(values).categories
     shown = listing(map(repr, levels.tolist()))
     if len(levels) != 2:
-        remedy = (
-            f"Choose another family, or name the event as in I({name} == {levels.tolist()[-1]!r})."
-            if len(levels) > 2
-            else "There is nothing to explain unless both outcomes occur."
-        )
-        raise DataError(
-            f"A binary response has two values, but {name} has {len(levels):,}: {shown}. {remedy}"
-        )
+        if len(levels) < 2:
+            problem = f"only {shown}. There is nothing to explain unless both outcomes occur."
+        else:
+            problem = (
+                f"more, such as {shown}. Choose another family, or name the event as in "
+                f"I({name} == {levels.tolist()[-1]!r})."
+            )
+            if levels.dtype.kind in "iuf":
+                problem += " A share must be from 0 to 1, and takes no success."
+        raise DataError(f"A binary response has two values, but {name} has {problem}")
     words = [as_typed(level) for level in levels]
     if success is None:
         plain = [pair for pair in PLAIN_PAIRS if set(pair) == {word.casefold() for word in words}]

@@ -31,7 +31,7 @@ from misspec.models.regression.censoring import censoring_notes
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, configured, with_auxiliary_formulas
-from misspec.models.regression.outcomes import level_names, read_outcomes
+from misspec.models.regression.outcomes import are_shares, level_names, read_outcomes
 from misspec.models.regression.standardise import NullSpace, learn_standardiser
 from misspec.models.specification import Bound
 
@@ -61,7 +61,7 @@ class FormulaModel:
         as_labels = formula.categories | set(formula.response.variables if has_labels else ())
         expressions = {"y": formula.response, **expressions}
         factors = [*expressions.values(), *formula.factors[1:]]
-        labelled = [formula.response] * has_labels
+        labelled = [formula.response] if family.response in ("nominal", "ordinal") else []
         names = list(dict.fromkeys([*formula.variables, *others]))
         rows = scan_rows(table, names, sampling, as_labels, factors, labelled)
         dates = read_as_days(names, rows.notes)
@@ -71,10 +71,13 @@ class FormulaModel:
         _check_dates(formula, rows.columns)
         row_dependent = _row_dependent(factors, rows)
 
-        outcomes, notes = None, list[str]()
+        outcomes, notes, is_share = None, list[str](), False
         if has_labels:
             response = evaluate_column(formula.response, rows.columns, rows.positions, rows.state)
-            outcomes, notes = read_outcomes(family.response, formula.response.expr, response, given)
+            if family.traits.for_shares and "success" not in given and are_shares(response):
+                family, is_share = family.traits.for_shares, True
+            else:
+                outcomes, notes = read_outcomes(family.response, formula.response.expr, response, given)
         if outcomes and family.traits.build and family.levels:
             family = family.traits.build(levels=level_names(outcomes))
         n_written = len(written.parts)
@@ -84,7 +87,7 @@ class FormulaModel:
         designs = tuple(
             Design.learn(part, rows.columns, rows.state, rows.sample.n_rows) for part in formula.parts
         )
-        is_quasi = family.discrete and not has_labels and _has_fractions(formula.response, rows)
+        is_quasi = is_share or (family.discrete and not has_labels and _has_fractions(formula.response, rows))
         counts = [name for name, rule in family.rules.items() if rule.is_count]
         encoder = Encoder(
             formula,
@@ -105,8 +108,9 @@ class FormulaModel:
         notes += (redundancy.note for redundancy in encoder.redundancies)
         notes += censoring_notes(family, formula.response.expr, sample)
         if is_quasi:
+            kind = "a share" if is_share else "not whole"
             notes.append(
-                "The response is not whole, so this is a quasi-likelihood: only its robust errors apply."
+                f"The response is {kind}, so this is a quasi-likelihood: only its robust errors apply."
             )
         model = Regression(family, encoder, is_quasi, sample.n_rows)
         return Bound(
