@@ -573,3 +573,15 @@ def test_a_betabinomial_of_very_many_trials_is_the_beta():
     data = table("beta")
     fit = ms.fit("y ~ x1", data.assign(y=np.round(data.y * 1e12)), "betabinomial", trials=1e12)
     np.testing.assert_allclose(fit.params, ms.fit("y ~ x1", data, "beta").params, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "source", "options", "message"),
+    [
+        ("betabinomial", "logit", {"trials": 1}, "flat in log_precision"),
+        ("student_t", "logit", {}, "many responses are tied"),
+    ],
+)
+def test_a_spread_that_the_data_cannot_give_is_explained(family, source, options, message):
+    with pytest.raises(ms.EstimationError, match=message):
+        ms.fit("I(y * x3) ~ x1", table(source, 60), family, **options)

@@ -36,7 +36,7 @@ class Traits:
     note: str = ""
     """How to read the parameters, shown with each fit."""
     advice: str = ""
-    """What to do when the likelihood has no maximum."""
+    """What to do when the likelihood has no maximum, or the search finds none."""
     build: Callable[..., Family] | None = None
     """Makes the family for given options of `fit`, which are its parameters. `levels` is always given."""
     limits: Mapping[str, Family] = field(default_factory=dict)

@@ -26,6 +26,8 @@ def betabinomial_logpdf(y: Array, eta: Any, log_precision: Any, trials: Array) -
     """Two negbin counts, given their sum. This form tends smoothly to the binomial as the precision grows."""
     trials = np.atleast_2d(trials)
     log_trials = np.log(trials)
+    if trials.max() == 1:  # single trials say nothing of the precision, and rounding must not seem to
+        log_precision = 0 * log_precision
 
     def count(observed: Array, log_share: Any) -> Any:
         return negbin_logpdf(observed, log_share + log_trials, -(log_precision + log_share))

@@ -68,8 +68,8 @@ STUDENT_T = Family(
         summary="Eta plus sigma times a t variable",
         aliases=("t", "student"),
         note="Sigma is the scale of the t law, and is less than the standard deviation.",
-        advice="If log_sigma falls, many rows are fitted exactly, as tied responses are. Choose a family "
-        "that allows for the ties, such as tobit or one for counts.",
+        advice="Sigma goes to 0 if many responses are tied, as at zero. Choose a family that allows for "
+        "the ties, such as tobit or one for counts.",
         limits={"log_df": GAUSSIAN},
         limits_at=np.inf,
         require_mean=_require_mean,

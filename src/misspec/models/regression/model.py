@@ -107,7 +107,7 @@ class Regression(Model):
             has_exact_start=family.traits.least_squares,
             has_cheap_gradient=not family.traits.uses_jax,
             loglik_units=self._loglik_units,
-            advice={"no maximum": family.traits.advice},
+            advice=dict.fromkeys(("no maximum", "convergence"), family.traits.advice),
         )
 
     @property
