@@ -89,6 +89,8 @@ def assert_same(printed, expected):
         ("y ~ x", "-f negbin --dispersion z", {"family": "negbin", "dispersion": "z"}),
         ("t ~ x", "-f gamma --option log_shape=z", {"family": "gamma", "log_shape": "z"}),
         ("t ~ x", "-f weibull --event died", {"family": "weibull", "event": "died"}),
+        ("t ~ x", "-f lognormal --entry t/2", {"family": "lognormal", "entry": "t/2"}),
+        ("t ~ x", "-f tobit --left t*died", {"family": "tobit", "left": "t*died"}),
         ("score ~ x", "-f tobit --left -1 --right 2", {"family": "tobit", "left": -1, "right": 2}),
         (
             "grade ~ x",
