@@ -18,6 +18,17 @@ DESIGNS = [
     for family in ("gaussian", "poisson", "logit")
     for n, count in [(50, None), (300, 15), (600, 30)]
 ]
+DISPERSIONS = {
+    "n = 50, k = 11": (50, 10, None),
+    "n = 200, k = 21": (200, 20, None),
+    "40 clusters of 4, with dummies": (160, 1, 40),
+}
+TWO_WAY = {
+    "10 by 10, independent rows": (10, 10, 0),
+    "10 by 10, weak effects": (10, 10, 0.4),
+    "10 by 10, strong effects": (10, 10, 1),
+    "30 by 10, strong effects": (30, 10, 1),
+}
 WRONG = {"gaussian": "heteroskedastic", "poisson": "overdispersed", "logit": "wrong link, square omitted"}
 
 
@@ -82,6 +93,35 @@ def bootstrap(family, n, clusters, rng):
     }
 
 
+def dispersion(n, n_slopes, clusters, rng):
+    """A right normal model, with a dummy for each cluster if there are any."""
+    data = {f"x{j}": rng.standard_normal(n) for j in range(n_slopes)}
+    formula = f"y ~ {' + '.join(data)}" + (" + C(id)" if clusters else "")
+    data |= {"y": data["x0"] + rng.standard_normal(n), "id": np.arange(n) % (clusters or n)}
+    fit = ms.fit(formula, data, "gaussian", cluster="id" if clusters else None)
+    fits = {"default": fit, "sandwich": fit.with_cov("sandwich")}
+    return {name: np.prod(each.conf_int().loc["log_sigma"]) < 0 for name, each in fits.items()}
+
+
+def two_way(first, second, effects, rng):
+    """One row in each cell. Covariates and errors share effects of this size along both ways."""
+    a, b = np.divmod(np.arange(first * second), second)
+    shared = rng.standard_normal((3, first))[:, a] + rng.standard_normal((3, second))[:, b]
+    y, x1, x2 = rng.standard_normal((3, len(a))) + effects * shared
+    fit = ms.fit("y ~ x1 + x2", {"y": y, "x1": x1, "x2": x2, "a": a, "b": b}, "gaussian", cluster=["a", "b"])
+    pvalue = ms.wald(fit, "x1 = x2 = 0").pvalue
+    return {"one slope": fit.pvalues.x1 < 0.05, "both": np.nan if pvalue is None else pvalue < 0.05}
+
+
+def small_table(title, function, designs, given):
+    rows = []
+    for name, design in designs.items() if given.only in title else ():
+        found = simulate(functools.partial(function, *design), f"{title} {name}", given.runs, given.jobs)
+        rows.append({"design": name} | {column: percent(found[column]) for column in found})
+    if rows:
+        show(f"{title} ({given.runs:,} runs)", rows)
+
+
 def table(title, function, designs, runs, given):
     rows = []
     for design in designs if given.only in title else ():
@@ -104,3 +144,5 @@ if __name__ == "__main__":
     table("Between two groups", between_groups, [(f, (100, 400), None) for f in WRONG], 2 * given.runs, given)
     table("Between six groups", between_groups, [(f, (150,) * 6, 15) for f in WRONG], given.runs // 4, given)
     table("Bootstrap intervals", bootstrap, [d for d in DESIGNS if d[1] < 600], given.runs // 4, given)
+    small_table("Dispersions", dispersion, DISPERSIONS, given)
+    small_table("Two-way clusters", two_way, TWO_WAY, given)

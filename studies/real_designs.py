@@ -88,7 +88,7 @@ TUNING = [
     Design("lme4/VerbAgg", "logit", "r2 ~ Anger + mode + situ", ("id",)),
     Design("COUNT/rwm5yr", "negbin", "docvis ~ age + female + hhninc", ("id",)),
     Design("lme4/VerbAgg", "logit", "r2 ~ Anger + mode + situ", ("id", "item")),
-    Design("sandwich/PetersenCL", "gaussian", "y ~ x + I(x**2)", ("firm", "year")),
+    Design("plm/Produc", "gaussian", "log(gsp) ~ log(pc) + log(emp) + unemp", ("state", "year")),
 ]
 REPORTING = [
     Design("carData/SLID", "gaussian", "log(wages) ~ education + age + sex"),
