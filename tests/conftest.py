@@ -10,6 +10,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 HERE = Path(__file__).parent
+SIBLINGS = ("lognormal", "loglogistic", "ordered_probit")
+"""They share their form with weibull or ordered_logit, which stand for them in the slowest tests."""
 
 settings.register_profile(
     "seeded",

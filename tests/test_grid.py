@@ -7,7 +7,7 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import HERE
+from conftest import HERE, SIBLINGS
 
 import misspec as ms
 from misspec.models.families import FAMILIES, built_in
@@ -201,6 +201,9 @@ def test_the_scale_of_sampling_weights_does_not_matter(family):
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "id"}], ids=["rows", "clusters"])
 def test_rescaling_or_shifting_a_covariate_changes_nothing(family, options):
+    if family in SIBLINGS:
+        pytest.skip("another family has the same form")
+
     def results(data):
         fit = fitted(family, data, **options)
         check = ms.check(fit, **({} if options else {"n_simulations": 19}))

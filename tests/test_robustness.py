@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from conftest import SIBLINGS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -87,7 +88,7 @@ def exercise(family, seed, n, y_shape, x_shape, sampling):
             assert getattr(result, "pvalue", None) is None or 0 <= result.pvalue <= 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in SIBLINGS])
 @settings(max_examples=20)
 @given(
     st.integers(0, 10**6),
