@@ -298,6 +298,22 @@ def test_overfitting_is_not_taken_for_underdispersion():
     assert np.median([gaic_pvalue(seed) for seed in range(7)]) > 0.5
 
 
+def test_very_unequal_weights_are_not_taken_for_a_fault():
+    def is_rejected(seed):
+        rng = np.random.default_rng(seed)
+        data = dict(zip("xzy", rng.standard_normal((3, 400)), strict=True))
+        return ms.check(ms.fit(FORMULA, data, "gaussian", weights=rng.lognormal(0, 2, 400))).rejected
+
+    assert sum(map(is_rejected, range(50))) <= 4
+
+
+def test_multipliers_draw_alike_for_repeated_rows_and_their_counts():
+    data = table(overdispersed, 300).assign(id=np.arange(300) % 20, count=np.arange(300) % 3 + 1)
+    counted = ms.fit(FORMULA, data, "poisson", cluster="id", freq_weights="count")
+    repeated = ms.fit(FORMULA, data.loc[data.index.repeat(data["count"])], "poisson", cluster="id")
+    assert_allclose(ms.check(counted).directions, ms.check(repeated).directions, rtol=1e-6)
+
+
 def test_ten_clusters_can_show_a_large_fault():
     data = table(overdispersed, 300).assign(id=np.arange(300) // 30)
     assert ms.check(ms.fit(FORMULA, data, "poisson", cluster="id")).pvalue < 0.001

@@ -144,10 +144,10 @@ MULTIPLIER_DRAWS = 20_000
 """About how many responses are drawn for the moments of a row under the model. A convention."""
 MULTIPLIER_DRAWS_WORK = 50_000
 """The most work, counted as for `check`, at which they are drawn. They double the time. A convention."""
-NEGLIGIBLE_OVERFITTING = 0.2
-"""Overfitting lowers tr(A^-1 B) by about k^2 / n. Below this, that is under a third of a standard error."""
+FEWEST_EFFECTIVE_ROWS_PER_PARAMETER = 3
+"""Nor are they drawn if weights leave fewer rows, by Kish's count. The fit then follows its heaviest rows."""
 LEVERAGE_FACTOR = 1.5
-"""Rows of high leverage also count most in B, so it shrinks by this many times the mean leverage."""
+"""Rows of high leverage also count most in B, so fitting shrinks it by this many times the mean leverage."""
 UNSEEN_UNIT_FACTOR = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE_FACTOR = 2.0

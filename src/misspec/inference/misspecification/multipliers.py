@@ -124,8 +124,6 @@ class _Powers(NamedTuple):
 
 def _less_overfitting(departure: Array, levels: Array, k: int, nobs: int) -> Array:
     """Fitting shrinks each squared score by its leverage, so a deficit of that size is excused."""
-    if k**2 / nobs < calibration.NEGLIGIBLE_OVERFITTING:
-        return departure
     shrinkage = calibration.LEVERAGE_FACTOR * k / nobs * levels
     return departure - np.clip(departure, np.minimum(-shrinkage, 0), np.maximum(-shrinkage, 0))
 

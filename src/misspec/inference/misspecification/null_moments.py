@@ -3,6 +3,7 @@
 They are moments of one row at a time, so they hold under the null whatever the dependence between rows.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,12 +16,14 @@ from misspec.core.blocks import Block
 from misspec.core.matrices import pseudo_inverse
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.resampling import seed_sequence
+from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
 from misspec.core.terms import weighted
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import simulated
 from misspec.inference import calibration
 from misspec.inference.misspecification import simulation
+from misspec.inference.misspecification.effective_size import effective_size
 from misspec.inference.misspecification.information import rows_per_block
 
 
@@ -32,8 +35,10 @@ class NullMoments(NamedTuple):
 
 
 def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> NullMoments | None:
-    """None if the model cannot simulate these rows, or they are too many to be worth it."""
+    """None if the model cannot simulate these rows, if they are too many, or if a few have all the weight."""
     if simulation.work(estimate) > calibration.MULTIPLIER_DRAWS_WORK:
+        return None
+    if effective_size(estimate) < calibration.FEWEST_EFFECTIVE_ROWS_PER_PARAMETER * len(estimate.theta):
         return None
     rows = _as_separate_rows(estimate)
     if simulation.obstacle(rows):
@@ -42,22 +47,40 @@ def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> 
     draws = simulated(rows, np.random.default_rng(seed_sequence(rng)), count)
     block_rows = rows_per_block(estimate.model, count, sum(map(len, tested)))
 
-    def products(block: Block) -> tuple[Array, Array, Array]:
-        """Sums of m^2, m g' and g g', where m is a row's tr(L (g g' - H))."""
+    def products(power: int, block: Block) -> _Products:
         terms = estimate.model.evaluate(estimate.theta[None], block)
         own = np.concatenate([terms.contraction(matrices) for matrices in tested], axis=1)
-        heavy = weighted(own, block.multiplier)
-        each = np.vecdot(heavy, own), heavy @ terms.scores.swapaxes(1, 2), terms.outer(block.multiplier)
-        return each[0].sum(axis=0), each[1].sum(axis=0), each[2].sum(axis=0)
+        weights = None if block.weights is None else block.weights**power
+        heavy = weighted(own, weights)
+        each = np.vecdot(heavy, own), heavy @ terms.scores.swapaxes(1, 2), terms.outer(weights)
+        return _Products(*(values.sum(axis=0) for values in each))
 
-    def squares(mm: Array, mg: Array, gg: Array) -> Array:
-        return np.maximum(mm + np.vecdot(pull, 2 * mg + pull @ gg), 0)
+    def total(sample: Sample, power: int) -> _Products:
+        return _Products(*sample.total(functools.partial(products, power), block_rows))
 
-    drawn, observed = draws.total(products, block_rows), rows.sample.total(products, block_rows)
-    pull = -drawn[1] @ pseudo_inverse(drawn[2])
-    # Under the null the data are one more draw. Counting them bounds the excess where large terms are rare.
-    expected = (squares(*drawn) + squares(*observed)) / (count + 1)
-    return NullMoments(pull, squares(*observed) / expected)
+    def excess(drawn: _Products, power: int) -> Array:
+        """Under the null the data are one more draw. Counting them bounds this where large terms are rare."""
+        observed = total(rows.sample, power).squares(pull)
+        return observed * (count + 1) / (drawn.squares(pull) + observed)
+
+    drawn = total(draws, 1)
+    pull = -drawn.mg @ pseudo_inverse(drawn.gg)
+    if not estimate.sample.sampling.weights:
+        return NullMoments(pull, excess(drawn, 1))
+    # A variance has the weights squared, but only their first power is fair if they depend on the response.
+    return NullMoments(pull, np.minimum(excess(drawn, 1), excess(total(draws, 2), 2)))
+
+
+class _Products(NamedTuple):
+    """Sums of m^2, m g' and g g', where m is a row's tr(L (g g' - H))."""
+
+    mm: Array
+    mg: Array
+    gg: Array
+
+    def squares(self, pull: Array) -> Array:
+        """Of m + pull g."""
+        return np.maximum(self.mm + np.vecdot(pull, 2 * self.mg + pull @ self.gg), 0)
 
 
 def _as_separate_rows(estimate: Estimate) -> Estimate:
