@@ -209,14 +209,23 @@ def main():
         show("Rejections at 5% with real clusters and covariates", rows)
     if rows := [row(name) for name in SAMPLINGS if settings.only in name]:
         show("Rejections at 5%", rows)
-    others = {f"cubic logit, n = {n}": CUBIC.at(n).fit for n in (200, 1000, 4000)} | {
-        f"{family}, n = 300{label}": functools.partial(make, family, 300)
-        for label, make in (("", family_fit), (", no simulator", without_simulator))
-        for family in designs.FAMILIES
+    # A family that is built from its options would get its simulator back.
+    plain = [name for name in designs.FAMILIES if not built_in(name).traits.build]
+    groups = {
+        "cubic logit": {f"cubic logit, n = {n}": CUBIC.at(n).fit for n in (200, 1000, 4000)},
+        "families": {
+            f"{name}, n = 300": functools.partial(family_fit, name, 300) for name in designs.FAMILIES
+        },
+        "families with no simulator": {
+            f"{name}, n = 300, no simulator": functools.partial(without_simulator, name, 300)
+            for name in plain
+        },
     }
-    names = [name for name in others if settings.only in f"other designs: {name}"]
-    if rows := [{"design": name, "level": rate_of(others[name], name, settings.runs // 2)} for name in names]:
-        show("Level at 5% on independent rows", rows)
+    for group, makers in groups.items():
+        if settings.only in f"other designs: {group}":
+            runs = {name: rejections(make, name, settings.runs // 2) for name, make in makers.items()}
+            runs["all"] = np.concatenate([*runs.values()])
+            show(f"Level at 5%: {group}", [{"design": name, "level": percent(runs[name])} for name in runs])
 
 
 if __name__ == "__main__":
