@@ -86,7 +86,7 @@ def test_the_combination_treats_all_data_sets_alike():
             "gamma",
         ),
         ("gaussian", lambda d, rng: d.x + rng.gamma(12, size=len(d)), "skewness", "transformed"),
-        ("gaussian", lambda d, rng: d.x + rng.laplace(size=len(d)), "heavy tails", "Student t"),
+        ("gaussian", lambda d, rng: d.x + rng.laplace(size=len(d)), "heavy tails", "student_t"),
         ("gaussian", lambda d, rng: d.x + rng.random(len(d)), "light tails", "beta"),
         (
             "logit",
