@@ -118,18 +118,21 @@ def panel_intervals(rng, draw):
     }
 
 
-def other_procedures(rng, draw):
+def checks(rng, draw):
     """The model is right, and in the non-nested comparison each rival has one of two equal effects."""
     data = as_data(draw(rng))
     fit = ms.fit(FORMULA, data, "gaussian", cov="hac")
     both = data | {"y": data["y"] + (data["x1"] + data["x2"]) / 2}
     rivals = [ms.fit(f"y ~ {name}", both, "gaussian", cov="hac") for name in SLOPES[:2]]
-    found = {
+    return {
         "check rejects": rejects(ms.check(fit)),
         "gimt rejects": rejects(ms.gimt(fit, "log_gaic")),
         "non-nested compare rejects": rejects(ms.compare(*rivals)),
-        "effects cover": covers(ms.marginal_effects(fit).conf_int()).mean(),
     }
+
+
+def bootstraps(rng, draw):
+    fit, found = ms.fit(FORMULA, as_data(draw(rng)), "gaussian", cov="hac"), {}
     for name, each in {"blocks": fit, "4 lags": fit.with_cov(ms.HAC(4))}.items():
         boot = ms.bootstrap(each, 400, rng=rng)
         is_blessed = "sample is large enough" in boot.verdict
@@ -153,12 +156,14 @@ def real(pool):
 
 def main():
     args = options(__doc__, runs=1000)
+    short_and_long = simulated((100, 300), (0, 0.9)) | simulated([2000], (0, 0.7))
     parts = {
         "Simulated series": (intervals_and_tests, simulated((100, 300), (0, 0.7, 0.9))),
         "Real series, for tuning": (intervals_and_tests, real(TUNING)),
         "Real series, for reporting": (intervals_and_tests, real(REPORTING)),
         "Panels of n periods": (panel_intervals, simulated((20, 50), (0, 0.7), panel)),
-        "Other procedures": (other_procedures, simulated((100, 300), (0, 0.9)) | simulated([2000], (0, 0.7))),
+        "Checks": (checks, short_and_long),
+        "Bootstraps": (bootstraps, short_and_long),
     }
     for title, (trial, designs) in parts.items():
         rows = []
