@@ -155,7 +155,8 @@ def main():
                 rows.append(
                     {"Population": name, "Design": design, **rates, "Refused": found.attrs["refused"]}
                 )
-        show(f"{title}: percent of 95% intervals that cover, and of 5% tests that reject", rows)
+        if rows:
+            show(f"{title}: percent of 95% intervals that cover, and of 5% tests that reject", rows)
 
 
 if __name__ == "__main__":
