@@ -63,8 +63,9 @@ def common_hac(fits: Sequence[Fit]) -> HAC | None:
     timelines = [fit.sampling.timeline for fit in fits if fit.sampling.timeline is not None]
     if not timelines:
         return None
-    time = next((each.time for each in timelines if each.time is not None), None)
-    if not all(each.time is None or np.array_equal(each.time, time) for each in timelines):
+    times = [each.time for each in timelines if each.time is not None]
+    time = times[0] if times else None
+    if not all(np.array_equal(each, times[0]) for each in times):
         raise InferenceError("The fits have different columns as their time. Give both the same HAC.")
     lags = [each.lags for each in timelines if each.lags is not None]
     return HAC(max(lags) if len(lags) == len(timelines) else None, time=time)

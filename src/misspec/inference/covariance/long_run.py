@@ -78,8 +78,9 @@ def _centred_sums(sample: Sample, timeline: Timeline, series: Series, count: int
         return np.vstack([series(block), np.ones(len(block))])
 
     sums = _sums_by(sample, lambda block: timeline.codes(block, count), with_ones, block_rows)[1]
-    totals = sums.sum(axis=1)
-    return sums[:-1] - np.outer(totals[:-1], sums[-1] / totals[-1])
+    totals: Array = sums.sum(axis=1)
+    shares: Array = sums[-1] / totals[-1]
+    return sums[:-1] - np.outer(totals[:-1], shares)
 
 
 def _sums_by(sample: Sample, label: Series, series: Series, block_rows: int) -> tuple[Array, Array]:
@@ -121,7 +122,8 @@ def _ends(periods: Array, values: Array, lags: int) -> tuple[Array, Array]:
 
 def _bartlett(periods: Array, values: Array, lags: int) -> Array:
     """Two periods j apart share lags + 1 - j windows of length lags + 1, so one product does every lag."""
-    places = np.cumsum(np.minimum(np.diff(periods, prepend=periods[0]), lags + 1))  # longer gaps are the same
+    gaps: Array = np.diff(periods, prepend=periods[0])
+    places = gaps.clip(max=lags + 1).cumsum()  # longer gaps are the same
     padded = np.zeros((len(values), places[-1] + 2 * lags + 2))
     padded[:, places + lags + 1] = values
     running = np.cumsum(padded, axis=1)

@@ -8,7 +8,7 @@ two are uncorrelated only if the mean is right.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,14 +58,15 @@ def averages(
     choose = None if population is None or population.subset is None else population.chosen
     is_sampled = not fixed_rows and (population is None or population.n_given is None)
 
-    def of_block(block: Block) -> tuple[Array, float] | None:
+    def of_block(block: Block) -> Any:
         chosen = block if choose is None else block.take(choose(block))
         return (quantities.totals(chosen), chosen.row_weights.sum()) if len(chosen) else None
 
     totals, weight = sample.total(of_block, quantities.block_rows)
     if not (np.abs(totals / weight) < 1e100).all():  # their variances have to be finite too
         raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
-    values, gradients = totals[:, 0] / weight, totals[:, 1:] / weight
+    values: Array = totals[:, 0] / weight
+    gradients: Array = totals[:, 1:] / weight
 
     def deviations(block: Block) -> Array:
         if choose is None:
@@ -147,7 +148,8 @@ def _dfs_with_rows(fit: Fitted, dfs: Array, df_of_rows: float, of_estimates: Arr
     if math.isinf(nominal):
         return dfs
     with np.errstate(divide="ignore", invalid="ignore"):
-        share = np.nan_to_num(own / (own + np.abs(of_rows.diagonal())), nan=1.0)
+        total: Array = own + np.abs(of_rows.diagonal())
+        share = np.nan_to_num(own / total, nan=1.0)
         excess = share**2 * (1 / dfs - 1 / nominal) + (1 - share) ** 2 * (1 / df_of_rows - 1 / nominal)
     return nominal / (1 + nominal * excess)
 

@@ -164,7 +164,8 @@ class _Largest:
         """With the repeats written out."""
         repeats = np.rint(np.minimum(self.counts, self.most)).astype(int)
         each = map(np.repeat, self.values, repeats, strict=True)
-        return np.array([np.sort(values)[::-1][: self.most] for values in each])
+        largest: list[Array] = [np.sort(values)[::-1][: self.most] for values in each]
+        return np.array(largest)
 
 
 @dataclass(frozen=True, eq=False)

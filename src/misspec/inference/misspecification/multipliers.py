@@ -139,9 +139,11 @@ def _with_model_variance(departure: Array, powers: _Powers, excess: Array, has_g
 
 def _with_unseen_unit(departure: Array, levels: Array, powers: _Powers) -> Array:
     """The size of z, from the data alone."""
-    sign, largest = np.sign(departure), np.max(powers.extremes, axis=0)
+    sign: Array = np.sign(departure)
+    largest: Array = np.max(powers.extremes, axis=0)
     is_deficit = sign * levels < -calibration.DEFICIT_TRACE
-    opposed = np.maximum(np.where(sign > 0, largest[1], largest[0]), 0)
+    opposed: Array = np.where(sign > 0, largest[1], largest[0])
+    opposed = opposed.clip(0)
     unseen = np.where(
         is_deficit,
         calibration.UNSEEN_SCORE_FACTOR * largest.max(axis=0),

@@ -133,7 +133,8 @@ def quadratic_form(values: Array, variances: Array) -> Array:
     is_finite = np.isfinite(values.sum(axis=1) + variances.sum(axis=(1, 2)))
     variances = np.where(is_finite[:, None, None], variances, 0.0)
     scale = unit_scale(variances)
-    sizes, axes = np.linalg.eigh(variances * scale[:, :, None] * scale[:, None])
+    correlations: Array = variances * scale[:, :, None] * scale[:, None]
+    sizes, axes = np.linalg.eigh(correlations)
     along = ((values * scale)[:, None] @ axes)[:, 0]
     forms = np.sum(along**2 / np.where(sizes > NULL_EIGENVALUE, sizes, np.inf), axis=1)
     return np.where(is_finite, forms, np.nan)
