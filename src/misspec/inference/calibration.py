@@ -173,6 +173,8 @@ SHI_CRITICAL_MARGIN = 0.1
 """How far the critical value may be above the normal one. A convention."""
 SHI_SKEW_FACTOR = 2.0
 """A sample that misses the tail also understates the skewness, so that is multiplied by this."""
+SHI_INFLATION_POWER = 1.5
+"""One step understates what the jackknife of clusters adds to the variance, so its factor gets this power."""
 MOST_WEIGHT_DF = 100_000
 """Past these degrees of freedom, the noise in a nested test's weights is ignored. A convention."""
 MOST_LONE_PARAMETERS = 2

@@ -8,7 +8,13 @@ from scipy.special import ndtri
 lazy from scipy.stats.qmc import Sobol
 
 from misspec.core.arrays import Array
-from misspec.inference.calibration import SHI_CRITICAL_MARGIN, SHI_DIMENSIONS, SHI_DRAWS, SHI_SIGMAS
+from misspec.inference.calibration import (
+    SHI_CRITICAL_MARGIN,
+    SHI_DIMENSIONS,
+    SHI_DRAWS,
+    SHI_INFLATION_POWER,
+    SHI_SIGMAS,
+)
 from misspec.inference.comparison.moments import Moments
 from misspec.inference.comparison.results import ShiTest
 from misspec.inference.covariance.degrees_of_freedom import shi_df
@@ -31,7 +37,8 @@ def shi_test(moments: Moments, overfitting: float, alpha: float) -> ShiTest:
     # Shi's law covers fits that nearly coincide, and the t law few or skewed units. Both must reject.
     sign = math.copysign(1, lead)
     jackknifed_lead = max(sign * (moments.lr - overfitting), 0.0)
-    t = jackknifed_lead / math.sqrt(moments.variance * moments.inflation + c * size**2)
+    inflation = moments.inflation**SHI_INFLATION_POWER
+    t = jackknifed_lead / math.sqrt(moments.variance * inflation + c * size**2)
     adverse_skew = max(-sign * skew for skew in (0.0, *moments.skews))
     df = shi_df(moments.df, adverse_skew)
     pvalue = max(asymptotic, float(two_sided_pvalue(t, df)))
