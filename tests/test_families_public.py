@@ -97,6 +97,17 @@ def test_shares_are_streamed_however_many_values_they_have(tmp_path):
     np.testing.assert_allclose(*(fit.params for fit in fits), rtol=1e-6)
 
 
+def test_stray_and_imputed_outcomes_are_not_shares(tmp_path):
+    data = pd.read_csv(SHARES).assign(y=lambda data: 1.0 * (data.p > 0.5))
+    imputed = data.assign(y=data.y.mask(data.index % 5 == 0, 0.43))
+    imputed[:100].to_parquet(tmp_path / "0.parquet")
+    imputed[100:].to_parquet(tmp_path / "1.parquet")
+    data.loc[[3, 7], "y"] = 0.1, 0.5
+    for rows, count in (data, 2), (imputed, 40), (tmp_path, 40):
+        with pytest.raises(ms.DataError, match=f"0 or 1 in all but {count} of the rows"):
+            ms.fit("y ~ x", rows, "logit")
+
+
 def test_miscoded_outcomes_are_not_shares():
     data = pd.read_csv(SHARES).assign(y=lambda data: 1.0 * (data.p > 0.5))
     expected = ms.fit("y ~ x", data, "logit")

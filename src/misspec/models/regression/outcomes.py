@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.core.counts import as_counts
+from misspec.core.sample import Sample
 from misspec.errors import DataError, SpecificationError, listing
 from misspec.io.columns.levels import UnplacedLabel
 from misspec.io.table import Column
@@ -17,6 +19,8 @@ PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("failu
 """Binary labels, each with the event second."""
 LEVEL_DIGITS = 12
 """Fractions that agree to this many digits are one level."""
+STRAY_RATIO = 20
+"""Values between 0 and 1 are strays if the zeros and the ones each outnumber them so many times."""
 
 Outcomes = tuple[pd.Index, Array]
 """The levels of a response, and the number that stands for each."""
@@ -48,6 +52,25 @@ def are_shares(values: Column) -> bool:
     numbers = values if np.abs(values).max() < 0.5 else as_counts(values)  # small shares are not zeros
     low, high = numbers.min(), numbers.max()
     return bool(low >= 0 and high <= 1 and ((low < numbers) & (numbers < high)).any())
+
+
+def refuse_stray_shares(name: str, sample: Sample) -> None:
+    """Beside 0 and 1, one other value or a few rows of them are codes, imputed means or slips."""
+
+    def tally(block: Block) -> tuple[Array, list[float]]:
+        y = block.columns["y"]
+        kinds = (y > 0).astype(int) + (y >= 1)
+        between = y[kinds == 1]
+        ends = [between.min(), between.max()] if len(between) else []
+        return np.bincount(kinds, block.counts, minlength=3), ends
+
+    (zeros, others, ones), ends = sample.total(tally, 2**16)
+    if min(ends) == max(ends) or STRAY_RATIO * others <= min(zeros, ones):
+        raise DataError(
+            f"{name} is 0 or 1 in all but {others:,.0f} of the rows, where it has a value such as "
+            f"{ends[0]:.6g}. That looks like a miscoded or imputed outcome, and not a share. Correct or remove "
+            "those rows. For successes out of a known number, use the binomial family with trials."
+        )
 
 
 def level_names(outcomes: Outcomes) -> tuple[str, ...]:

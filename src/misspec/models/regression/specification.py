@@ -31,7 +31,7 @@ from misspec.models.regression.censoring import censoring_notes
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression, rows_per_block
 from misspec.models.regression.options import check_rows, configured, with_auxiliary_formulas
-from misspec.models.regression.outcomes import are_shares, level_names, read_outcomes
+from misspec.models.regression.outcomes import are_shares, level_names, read_outcomes, refuse_stray_shares
 from misspec.models.regression.standardise import NullSpace, learn_standardiser
 from misspec.models.specification import Bound
 
@@ -105,6 +105,8 @@ class FormulaModel:
             _check_count(family, encoder, rows.sample.nobs)
         encoder, sample = _encoded(rows, family, encoder)
         _check_count(family, encoder, rows.sample.nobs)
+        if is_share:
+            refuse_stray_shares(formula.response.expr, sample)
         notes += (redundancy.note for redundancy in encoder.redundancies)
         notes += censoring_notes(family, formula.response.expr, sample)
         if is_quasi:
