@@ -31,6 +31,7 @@ lazy from misspec.inference.hypotheses.wald import wald
 lazy from misspec.inference.influence.pulls import influence
 lazy from misspec.inference.misspecification.generalized import gimt
 lazy from misspec.inference.misspecification.omnibus import check
+lazy from misspec.inference.residuals.quantile import residuals
 lazy from misspec.inference.stack import Stack, stack
 lazy from misspec.inference.study import study
 lazy from misspec.models.families.family import Family
@@ -84,6 +85,7 @@ __all__ = [
     "rank",
     "replication_size",
     "report",
+    "residuals",
     "same_digraph",
     "score_test",
     "stack",

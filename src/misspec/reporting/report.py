@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from misspec.errors import InferenceError, SpecificationError
+from misspec.errors import InferenceError, LimitError, SpecificationError
+from misspec.inference.fit import Fit
 from misspec.inference.hypotheses.wald import wald as wald_test
+from misspec.inference.influence.pulls import influence
+from misspec.inference.residuals.quantile import residuals
 from misspec.reporting import fit as fit_view
 from misspec.reporting.analysis import (
     Analysis,
@@ -17,6 +20,7 @@ from misspec.reporting.analysis import (
     attempt,
     checked,
     compared,
+    each_group,
     labelled,
     resampled,
     summaries,
@@ -34,6 +38,8 @@ RESAMPLES, FEWER_RESAMPLES, MANY_ROWS = 1000, 200, 100_000
 """The bootstrap's default size, and the smaller one that it has above so many rows."""
 MOST_IN_FIGURE = 24
 """A figure of more parameters would not fit on a page."""
+MOST_PULLS = 2_000_000
+"""With more units times parameters, the influential units are left to `influence`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,9 @@ class Section:
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Analysis, Result):
     """An analysis, written up."""
+
+    residuals: Any = None
+    influence: Any = None
 
     exported = ("title", "answers", "fits", "wald", "check", "comparison", "bootstrap", "methods", "seed")
 
@@ -100,6 +109,8 @@ class Report(Analysis, Result):
             )
         ]
         shown = [sections[place] for place in (0, 1, 3, 2) if sections[place].details]
+        if pictures := list(_residuals_and_influence(self)):
+            shown.insert(2, Section("residuals", "", (), "Residuals and influential units", pictures))
         model = fit_view.title(self.fit)
         return render(
             "report.html",
@@ -146,7 +157,7 @@ def report(
     wald
         Hypotheses to test, each by itself.
     check
-        Whether to test for misspecification.
+        Whether to test for misspecification, and show the residuals and the influential units.
     common_rows
         Compare rivals on the rows that they share, if missing values leave them with different ones.
     n_resamples
@@ -187,6 +198,8 @@ def report(
         int(rng),
         tests,
         subtitle,
+        each_group(fit, "plot of residuals", lambda one: residuals(one, rng=rng)) if check else None,
+        each_group(fit, "search for influential units", _influence) if check else None,
     )
     if target is not None:
         result.save(target)
@@ -204,6 +217,12 @@ def html_path(path: str | os.PathLike[str]) -> Path:
         )
     require_writable(target)
     return target
+
+
+def _influence(fit: Fit) -> Result:
+    if min(fit.sample.n_units, fit.sample.n_rows) * len(fit.names) > MOST_PULLS:
+        raise LimitError("It would slow the report of so large a fit. Use ms.influence.")
+    return influence(fit)
 
 
 def _verdicts(results: Any, otherwise: str) -> list[str]:
@@ -232,6 +251,12 @@ _RANKING_FIGURE = (
     "A lower TIC means a model estimated to be closer to the truth.",
 )
 """For three or more."""
+_RESIDUAL_FIGURE = (
+    "Plots of the quantile residuals",
+    "If the model were right, the QQ plot would stay in its 95% band, and the residuals' local mean and "
+    "standard deviation (red) would follow the lines at 0 and ±1.",
+)
+"""For the residuals."""
 
 
 def _estimates(result: Report) -> Iterator[Summary | Figure]:
@@ -251,6 +276,16 @@ def _estimates(result: Report) -> Iterator[Summary | Figure]:
 def _check(result: Report) -> Iterator[Summary | Figure]:
     height = fit_view.plot_height(min(len(result.fit.parts[0].names), MOST_IN_FIGURE))
     return _evidence(result.check, *_CHECK_FIGURE, height)
+
+
+def _residuals_and_influence(result: Report) -> Iterator[Summary | Figure]:
+    alternative, caption = _RESIDUAL_FIGURE
+    for (prefix, found), summary in zip(labelled(result.residuals), summaries(result.residuals), strict=True):
+        if not isinstance(found, Refusal):
+            yield Figure(svg_source(found.plot, 5.4), alternative, prefix + caption)
+        yield summary
+    for summary in summaries(result.influence):
+        yield replace(summary, notes=())  # they stand under the estimates
 
 
 def _comparison(result: Report) -> Iterator[Summary | Figure]:

@@ -13,5 +13,10 @@ def unit_labels(estimate: Estimate, units: Array) -> pd.Index:
         labels = pd.Index(sampling.cluster_labels[units], name=sampling.clusters[0])
         are_positions = sampling.strata is not None and not sampling.strata.has_clusters
         return labels + 1 if are_positions and sample.index is None else labels
-    labels = pd.Index(units + 1) if sample.index is None else sample.index[units].to_flat_index()
+    return row_labels(estimate, units)
+
+
+def row_labels(estimate: Estimate, rows: Array) -> pd.Index:
+    index = estimate.sample.index
+    labels = pd.Index(rows + 1) if index is None else index[rows].to_flat_index()
     return labels.rename(labels.name or estimate.model.observations.removesuffix("s"))

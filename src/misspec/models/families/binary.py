@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincc, expit, ndtr
+from scipy.special import betainc, betaincc, expit, ndtr
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -77,6 +77,11 @@ def _binomial_cdf(y: Array, eta: Array, trials: Array) -> Array:
     return np.select([hits < 0, hits < trials], [0.0, betaincc(hits + 1, trials - hits, expit(eta))], 1.0)
 
 
+def _binomial_sf(y: Array, eta: Array, trials: Array) -> Array:
+    hits = np.floor(y)
+    return np.select([hits < 0, hits < trials], [1.0, betainc(hits + 1, trials - hits, expit(eta))], 0.0)
+
+
 def _binomial_moments(eta: Array, trials: Array | float = 1.0) -> NullMoments:
     hit, miss = 1 / (1 + np.exp(-eta)), 1 / (1 + np.exp(eta))
     variance, skew = trials * hit * miss, miss - hit
@@ -118,7 +123,8 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
         response="binary",
         simulate=lambda rng, eta: rng.random(eta.shape) < chance(eta),
         mean=chance,
-        cdf=lambda y, eta: np.select([y < 0, y < 1], [0.0, 1 - chance(eta)], 1.0),
+        cdf=lambda y, eta: np.select([y < 0, y < 1], [0.0, np.exp(logpdf(np.zeros(1), eta))], 1.0),
+        sf=lambda y, eta: np.select([y < 0, y < 1], [1.0, chance(eta)], 0.0),
         guess=lambda y: [failure + (success - failure) * y],
         discrete=True,
         traits=Traits(summary=f"The {name} of the chance of the event is eta", faults=faults, **traits),
@@ -166,7 +172,7 @@ def with_trials(name: str, trials: Any = None) -> Family:
 
     limits = {parameter: with_trials(limit.name, trials) for parameter, limit in family.traits.limits.items()}
     traits = replace(family.traits, limits=limits, **fixed(family.traits, "derivatives", "null_moments"))
-    functions = fixed(family, "logpdf", "simulate", "mean", "cdf", "guess", "guess_auxiliary", "valid")
+    functions = fixed(family, "logpdf", "simulate", "mean", "cdf", "sf", "guess", "guess_auxiliary", "valid")
     return replace(family, columns=(), traits=traits, **functions)
 
 
@@ -177,6 +183,7 @@ BINOMIAL = Family(
     simulate=lambda rng, eta, trials: draw_binomial(rng, expit(eta), trials),
     mean=lambda eta, trials: trials * expit(eta),
     cdf=_binomial_cdf,
+    sf=_binomial_sf,
     guess=_guess_log_odds,
     valid=lambda y, trials: is_count(y) & (y <= trials),
     support="a whole number of successes, from 0 to the number of trials",

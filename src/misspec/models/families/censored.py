@@ -12,7 +12,13 @@ from scipy.special import ndtr
 from misspec.core.arrays import Array
 from misspec.errors import SpecificationError
 from misspec.models.families.columns import ColumnRule
-from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, gaussian_cdf, guess_log_sigma
+from misspec.models.families.continuous import (
+    GAUSSIAN,
+    NORMAL_FAULTS,
+    gaussian_cdf,
+    gaussian_sf,
+    guess_log_sigma,
+)
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
@@ -80,6 +86,10 @@ def tobit(left: Limit = None, right: Limit = None) -> Family:
         low, high = ends(by_row)
         return np.select([y < low, y < high], [0.0, gaussian_cdf(y, mean, log_sigma)], 1.0)
 
+    def sf(y: Array, mean: Array, log_sigma: Array, **by_row: Array) -> Array:
+        low, high = ends(by_row)
+        return np.select([y < low, y < high], [1.0, gaussian_sf(y, mean, log_sigma)], 0.0)
+
     places = " and ".join(f"{side} at {shown[side]}" for side in limits) or "nowhere"
     return Family(
         "tobit",
@@ -89,6 +99,7 @@ def tobit(left: Limit = None, right: Limit = None) -> Family:
         simulate=simulate,
         mean=expected,
         cdf=cdf,
+        sf=sf,
         guess=lambda y, **by_row: [y],
         guess_auxiliary=lambda y, mean, **by_row: guess_log_sigma(y, mean),
         censoring=censoring,

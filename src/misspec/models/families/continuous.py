@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, expit, gammainc, logit, ndtr
+from scipy.special import betainc, betaincc, expit, gammainc, gammaincc, logit, ndtr
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -79,12 +79,24 @@ def gaussian_cdf(y: Array, mean: Array, log_sigma: Array) -> Array:
     return ndtr((y - mean) * np.exp(-log_sigma))
 
 
+def gaussian_sf(y: Array, mean: Array, log_sigma: Array) -> Array:
+    return gaussian_cdf(-y, -mean, log_sigma)
+
+
+def _gamma_sf(y: Array, eta: Array, log_shape: Array) -> Array:
+    return gammaincc(np.exp(log_shape), np.maximum(y, 0) * np.exp(log_shape - eta))
+
+
 def _gamma_cdf(y: Array, eta: Array, log_shape: Array) -> Array:
     return gammainc(np.exp(log_shape), np.maximum(y, 0) * np.exp(log_shape - eta))
 
 
 def _beta_cdf(y: Array, eta: Array, log_precision: Array) -> Array:
     return betainc(*beta_shapes(eta, log_precision), np.clip(y, 0, 1))
+
+
+def _beta_sf(y: Array, eta: Array, log_precision: Array) -> Array:
+    return betaincc(*beta_shapes(eta, log_precision), np.clip(y, 0, 1))
 
 
 def beta_shapes(eta: Array, log_precision: Array) -> tuple[Array, Array]:
@@ -117,6 +129,7 @@ GAUSSIAN = Family(
     simulate=lambda rng, mean, log_sigma: mean + np.exp(log_sigma) * rng.standard_normal(mean.shape),
     mean=lambda mean, log_sigma: mean,
     cdf=gaussian_cdf,
+    sf=gaussian_sf,
     guess=lambda y: [y],
     guess_auxiliary=guess_log_sigma,
     traits=Traits(
@@ -136,6 +149,7 @@ GAMMA = Family(
     simulate=_simulate_gamma,
     mean=lambda eta, log_shape: np.exp(eta),
     cdf=_gamma_cdf,
+    sf=_gamma_sf,
     guess=lambda y: [np.log(y) + min(np.var(np.log(y)) / 4, np.log(y.mean()) - np.log(y).mean())],
     guess_auxiliary=lambda y, eta: [-np.log(2 * np.mean(exp_remainder(np.log(y) - eta)) or 1.0)],
     valid=lambda y: y > 0,
@@ -150,6 +164,7 @@ BETA = Family(
     simulate=_simulate_beta,
     mean=lambda eta, log_precision: expit(eta),
     cdf=_beta_cdf,
+    sf=_beta_sf,
     guess=lambda y: [logit(y + 0.1 * (y.mean() - y))],
     guess_auxiliary=_guess_log_precision,
     valid=lambda y: (y > 0) & (y < 1),

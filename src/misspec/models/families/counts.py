@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincc, expit, gammaln, pdtr
+from scipy.special import betainc, betaincc, expit, gammaln, pdtr, pdtrc
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
@@ -109,6 +109,14 @@ def _poisson_cdf(y: Array, eta: Array) -> Array:
     return np.where(y < 0, 0.0, pdtr(y, np.exp(eta)))
 
 
+def _poisson_sf(y: Array, eta: Array) -> Array:
+    return np.where(y < 0, 1.0, pdtrc(y, np.exp(eta)))
+
+
+def _negbin_sf(y: Array, eta: Array, log_alpha: Array) -> Array:
+    return np.where(y < 0, 1.0, betainc(np.floor(y) + 1, np.exp(-log_alpha), expit(eta + log_alpha)))
+
+
 def _negbin_cdf(y: Array, eta: Array, log_alpha: Array) -> Array:
     """As an upper tail, it keeps its digits while alpha goes to 0."""
     return np.where(y < 0, 0.0, betaincc(np.floor(y) + 1, np.exp(-log_alpha), expit(eta + log_alpha)))
@@ -154,6 +162,7 @@ POISSON = Family(
     simulate=lambda rng, eta: draw_poisson(rng, np.exp(eta)),
     mean=np.exp,
     cdf=_poisson_cdf,
+    sf=_poisson_sf,
     guess=_guess_log_mean,
     valid=lambda y: y >= 0,
     support="zero or more",
@@ -173,6 +182,7 @@ NEGBIN = Family(
     simulate=simulate_negbin,
     mean=lambda eta, log_alpha: np.exp(eta),
     cdf=_negbin_cdf,
+    sf=_negbin_sf,
     guess=_guess_log_mean,
     guess_auxiliary=_guess_log_alpha,
     valid=is_count,

@@ -96,6 +96,8 @@ class Family:
         `mean(*predictors)` is the expected response.
     cdf
         `cdf(y, *predictors)` is the chance of a response of at most y.
+    sf
+        `sf(y, *predictors)` is the chance of more than y. It keeps the digits that 1 - `cdf` loses far out.
     guess
         `guess(y)` lists a rough value of each linear predictor in each row. Regressing it gives the start.
     guess_auxiliary
@@ -131,6 +133,7 @@ class Family:
     simulate: Callable[..., Array] | None = None
     mean: Callable[..., Array] | None = None
     cdf: Callable[..., Array] | None = None
+    sf: Callable[..., Array] | None = None
     guess: Callable[..., Sequence[Array]] | None = None
     guess_auxiliary: Callable[..., Sequence[float]] | None = None
     valid: Callable[..., Array] | None = None
@@ -206,7 +209,7 @@ class Family:
         expected = {
             "simulate": ["rng", *linear, *self.auxiliary],
             "mean": [*linear, *self.auxiliary],
-            "cdf": ["y", *linear, *self.auxiliary],
+            **{role: ["y", *linear, *self.auxiliary] for role in ("cdf", "sf")},
             "guess_auxiliary": ["y", *linear],
             **{role: ["y"] for role in ("guess", "valid", "censoring")},
         }

@@ -102,7 +102,8 @@ def multinomial(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
         response="nominal",
         simulate=functools.partial(_draw_level, multinomial_probabilities),
         mean=multinomial_probabilities,
-        cdf=functools.partial(_level_cdf, multinomial_probabilities),
+        cdf=functools.partial(_level_tail, np.less_equal, multinomial_probabilities),
+        sf=functools.partial(_level_tail, np.greater, multinomial_probabilities),
         guess=guess,
         discrete=True,
         support=f"one of up to {MOST_NOMINAL_LEVELS} levels",
@@ -131,7 +132,8 @@ def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
         response="ordinal",
         simulate=functools.partial(_draw_level, probabilities),
         mean=probabilities,
-        cdf=functools.partial(_level_cdf, probabilities),
+        cdf=functools.partial(_level_tail, np.less_equal, probabilities),
+        sf=functools.partial(_level_tail, np.greater, probabilities),
         guess=lambda y: [np.full(len(y), -cuts(y)[0])],
         guess_auxiliary=lambda y, eta: list(cuts(y)[1:] - cuts(y)[0]),
         discrete=True,
@@ -152,10 +154,12 @@ def _shares(y: Array, count: int) -> Array:
     return (np.bincount(y.astype(np.intp), minlength=count) + 0.5) / (len(y) + 0.5 * count)
 
 
-def _level_cdf(probabilities: Callable[..., Array], y: Array, *predictors: Array) -> Array:
+def _level_tail(
+    is_within: np.ufunc, probabilities: Callable[..., Array], y: Array, *predictors: Array
+) -> Array:
     """The levels count from 0, in their order."""
     each = probabilities(*predictors)
-    return np.vecdot(each, np.arange(each.shape[-1]) <= np.expand_dims(y, -1))
+    return np.vecdot(each, is_within(np.arange(each.shape[-1]), np.expand_dims(y, -1)))
 
 
 def _draw_level(probabilities: Callable[..., Array], rng: np.random.Generator, *predictors: Array) -> Array:

@@ -36,9 +36,9 @@ def betabinomial_logpdf(y: Array, eta: Any, log_precision: Any, trials: Array) -
 
 
 def _cdf(y: Array, eta: Array, log_precision: Array, trials: Array) -> Array:
-    """From the shorter tail. Counting misses in place of hits turns the upper one into a lower one."""
+    """From the tail that lies away from the mean. Counting misses turns an upper tail into a lower one."""
     hits, eta, log_precision, trials = np.broadcast_arrays(np.floor(y), eta, log_precision, trials)
-    is_upper = 2 * hits >= trials
+    is_upper = hits + 0.5 > trials * expit(eta)
     last, eta = np.where(is_upper, trials - hits - 1, hits), np.where(is_upper, -eta, eta)
     tail, is_long = np.zeros(last.shape), last >= LONGEST_SUM
     for count in range(int(last[~is_long].max(initial=-1)) + 1):
@@ -84,6 +84,7 @@ BETABINOMIAL = replace(
     simulate=_simulate,
     mean=lambda eta, log_precision, trials: trials * expit(eta),
     cdf=_cdf,
+    sf=lambda y, eta, log_precision, trials: _cdf(trials - np.floor(y) - 1, -eta, log_precision, trials),
     guess_auxiliary=_guess_log_precision,
     traits=Traits(
         summary="The chance in a row's trials is beta, with mean expit(eta)",

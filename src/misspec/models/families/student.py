@@ -62,6 +62,7 @@ STUDENT_T = Family(
     simulate=_simulate,
     mean=lambda centre, log_sigma, log_df: np.where(log_df > 0, centre, np.nan),
     cdf=lambda y, centre, log_sigma, log_df: stdtr(np.exp(log_df), (y - centre) * np.exp(-log_sigma)),
+    sf=lambda y, centre, log_sigma, log_df: stdtr(np.exp(log_df), (centre - y) * np.exp(-log_sigma)),
     guess=_guess_centre,
     guess_auxiliary=_guess_spread,
     traits=Traits(

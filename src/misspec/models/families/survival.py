@@ -63,10 +63,16 @@ class Lifetime:
         z = (np.log(np.where(time > 0, time, 1.0)) - eta) * exp(self.sign * spread)
         return where(time > 0, self.loglik(z, 0.0), 0.0)
 
-    def cdf(self, y: Array, eta: Array, spread: Array, event: Any = None, entry: Any = None) -> Array:
+    def logsf(self, y: Array, eta: Array, spread: Array, event: Any = None, entry: Any = None) -> Array:
         """Of the time to failure, before any censoring."""
         so_far = 0.0 if entry is None else self._log_survival(entry, eta, spread)
-        return -np.expm1(np.minimum(self._log_survival(y, eta, spread) - so_far, 0))
+        return np.minimum(self._log_survival(y, eta, spread) - so_far, 0)
+
+    def cdf(self, y: Array, eta: Array, spread: Array, **columns: Array) -> Array:
+        return -np.expm1(self.logsf(y, eta, spread, **columns))
+
+    def sf(self, y: Array, eta: Array, spread: Array, **columns: Array) -> Array:
+        return np.exp(self.logsf(y, eta, spread, **columns))
 
     def simulate(
         self, rng: np.random.Generator, eta: Array, spread: Array, event: Any = None, entry: Any = None
@@ -107,6 +113,7 @@ def survival(law: Lifetime, event: str | None = None, entry: str | None = None) 
         simulate=law.simulate,
         mean=law.mean,
         cdf=law.cdf,
+        sf=law.sf,
         guess=law.guess,
         guess_auxiliary=law.guess_spread,
         valid=lambda y, event=None, entry=0.0: y > entry,

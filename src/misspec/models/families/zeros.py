@@ -38,12 +38,17 @@ def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
         assert count.cdf
         return expit(zero) * (y >= 0) + expit(-zero) * count.cdf(y, eta, *auxiliary)
 
+    def sf(y: Array, eta: Array, zero: Array, *auxiliary: Array) -> Array:
+        assert count.sf
+        return expit(zero) * (y < 0) + expit(-zero) * count.sf(y, eta, *auxiliary)
+
     return replace(
         _two_part(name, count, lambda y: np.full(len(y), logit(np.clip(0.6 * np.mean(y == 0), 0.05, 0.9)))),
         logpdf=logpdf,
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: np.exp(eta) * expit(-zero),
         cdf=cdf,
+        sf=sf,
         traits=Traits(
             summary=f"A {count.name} count, or else an excess zero",
             note=f"The {PREFIX} terms are the log-odds of an excess zero.",
@@ -79,9 +84,17 @@ def hurdle(
         return simulate_positive(rng, eta, *auxiliary) * (rng.random(eta.shape) < chance(zero))
 
     def cdf(y: Array, eta: Array, zero: Array, *auxiliary: Array) -> Array:
-        assert count.cdf
-        beyond = (1 - count.cdf(y, eta, *auxiliary)) / np.exp(log_positive(eta, *auxiliary))
-        return np.select([y < 0, y < 1], [0.0, 1 - chance(zero)], 1 - chance(zero) * beyond)
+        assert gate.cdf and count.cdf
+        at_zero = gate.cdf(np.minimum(y, 0), zero)
+        within = count.cdf(np.maximum(y, 0), eta, *auxiliary) - count.cdf(0 * y, eta, *auxiliary)
+        direct = at_zero + chance(zero) * within / np.exp(log_positive(eta, *auxiliary))
+        above = sf(y, eta, zero, *auxiliary)
+        return np.where(above < 0.5, 1 - above, direct)
+
+    def sf(y: Array, eta: Array, zero: Array, *auxiliary: Array) -> Array:
+        assert count.sf
+        beyond = count.sf(y, eta, *auxiliary) / np.exp(log_positive(eta, *auxiliary))
+        return np.select([y < 0, y < 1], [1.0, chance(zero)], chance(zero) * beyond)
 
     return replace(
         _two_part(name, count, lambda y: guess(np.sign(y))[0]),
@@ -89,6 +102,7 @@ def hurdle(
         simulate=simulate,
         mean=lambda eta, zero, *auxiliary: chance(zero) * np.exp(eta - log_positive(eta, *auxiliary)),
         cdf=cdf,
+        sf=sf,
         traits=Traits(
             summary=f"Zero, or else a {count.name} count without its zeros",
             note=f"The {PREFIX} terms are the {scale} of a count above zero.",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
@@ -222,6 +223,15 @@ class UserModel(Model):
             return None
         name, is_discrete = self.declared
         return Response(name, block.columns[name], is_discrete, (name,), column=name)
+
+    def variables(self, block: Block) -> dict[str, Any]:
+        found = {}
+        for name, kind in self.program.columns.items():
+            if (values := block.columns[name]).ndim == 1 and name not in (self.declared or ())[:1]:
+                found[name] = (
+                    values if kind.levels is None else pd.Categorical.from_codes(values, kind.levels)
+                )
+        return found
 
 
 def _draw(

@@ -68,8 +68,8 @@ def refuse_stray_shares(name: str, sample: Sample) -> None:
     if min(ends) == max(ends) or STRAY_RATIO * others <= min(zeros, ones):
         raise DataError(
             f"{name} is 0 or 1 in all but {others:,.0f} of the rows, where it has a value such as "
-            f"{ends[0]:.6g}. That looks like a miscoded or imputed outcome, and not a share. Correct or remove "
-            "those rows. For successes out of a known number, use the binomial family with trials."
+            f"{ends[0]:.6g}. That looks like a miscoded or imputed outcome, and not a share. Correct or "
+            "remove those rows. For successes out of a known number, use the binomial family with trials."
         )
 
 

@@ -1,0 +1,1 @@
+"""Quantile residuals, and the patterns in them."""
