@@ -114,7 +114,7 @@ def test_names_stay_text_in_the_page_and_its_figures(written):
     page = written[1].read_text(encoding="utf-8")
     assert "<img src=x" not in page
     figures = [ElementTree.fromstring(base64.b64decode(text)) for text in re.findall(r'base64,([^"]+)', page)]
-    assert len(figures) == 4
+    assert len(figures) == 5
     assert "onerror=alert(1)>$^$年" in "".join(map(str.strip, figures[0].itertext()))
 
 
@@ -194,7 +194,7 @@ def test_the_command_reports_on_groups(tmp_path, monkeypatch):
     printed = misspec(*arguments, "--json").json
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert list(printed["check"]) == ["a", "b", "c"]
-    assert page.count("<figure>") == 4
+    assert page.count("<figure>") == 7
     assert "Data: data.csv" in page
     assert str(tmp_path) not in page
 
@@ -223,7 +223,7 @@ def test_on_a_phone_nothing_is_fetched_and_only_tables_scroll_sideways(written, 
     assert page.title() == page.inner_text("h1") == SCRIPT
     assert page.locator("h2").all_inner_texts()[:4] == list(written[0].answers)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && i.width > 300)") == [True] * 4
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && i.width > 300)") == [True] * 5
     last_column = page.get_by_role("columnheader", name="95% high").first
     last_column.scroll_into_view_if_needed()
     assert last_column.bounding_box()["x"] < 320
