@@ -164,3 +164,18 @@ def test_a_few_events_leave_one_degree_of_freedom_less_than_their_number(family)
     assert ms.fit("y ~ x", data, family).dfs.x == pytest.approx(4, abs=0.02)
     assert ms.fit("y ~ x", data, family, cluster="g").dfs.x == pytest.approx(3, abs=0.05)
     assert ms.fit("y ~ x", data.assign(y=1 * (data.z > 2)), family).dfs.x > 7000
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options"),
+    [
+        ("I(100 - 7 * y) ~ x", "gaussian", {}),
+        ("I(n - y) ~ x", "binomial", {"trials": "n"}),
+        ("I(5 + y * n) ~ x", "tobit", {"left": 5}),
+        ("exp(z) ~ x", "weibull", {"event": "y"}),
+        ("y ~ x", "logit", {"strata": "n"}),
+    ],
+)
+def test_rare_events_count_however_they_are_recorded(formula, family, options):
+    data = panel(5, 400).assign(y=lambda d: 1 * (d.index % 399 == 0), n=lambda d: 2 + d.index % 3)
+    assert ms.fit(formula, data, family, **options).covariance.df.most == pytest.approx(4.05, abs=0.01)

@@ -95,6 +95,8 @@ class Response:
     """The block column that holds it."""
     censoring: Array | None = None
     """-1 or 1 where the row says only that the response is below or above its value, and else 0."""
+    trials: Array | None = None
+    """How many trials each value is the successes of."""
     given: str = ""
     """What the likelihood conditions on and a rival might not, such as "their lengths"."""
     is_quasi: bool = False

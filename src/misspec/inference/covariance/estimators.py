@@ -183,7 +183,10 @@ def _clustered(estimate: Estimate, result: Covariance) -> Covariance:
 def _of_survey(estimate: Estimate, name: str, matrix: Array) -> Covariance:
     sampling, df = estimate.sample.sampling, residual_df(estimate.sample, len(matrix))
     assert sampling.strata is not None
-    corrections = [DesignSatterthwaite(estimate, sampling.strata, df)] if name == "jackknife" else []
+    dfs = DegreesOfFreedom(df)
+    if name == "jackknife":
+        corrections = [DesignSatterthwaite(estimate, sampling.strata, df)]
+        dfs = DegreesOfFreedom(df, corrections, rare_event_df(estimate, df))
     count, design = estimate.sample.n_units, sampling.strata.describe(sampling.clusters[0])
     if sampling.strata.has_clusters and count < sampling.strata.sizes.sum():
         design += f" ({count:,} PSUs have fitted rows)"
@@ -192,7 +195,7 @@ def _of_survey(estimate: Estimate, name: str, matrix: Array) -> Covariance:
         _with_lone_directions(estimate, name, matrix),
         description=f"{name}, {design}",
         notes=(note,) if count < FEW_CLUSTERS else (),
-        df=DegreesOfFreedom(df, corrections),
+        df=dfs,
         most_restrictions=df,
         is_small_sample=name == "jackknife",
     )

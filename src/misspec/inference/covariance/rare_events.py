@@ -5,13 +5,12 @@ Satterthwaite's rule takes the scores as normal. An event of chance p = 1 - q ha
 freedom. So m rare events leave about m - 1 of them, and events in a fifth of the units cost none.
 """
 
-import math
-
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import HasResponse
+from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.core.units import Units, total_over_units
@@ -23,10 +22,15 @@ SCREENED_ROWS = 5000
 
 
 def rare_event_df(estimate: Estimate, nominal: float) -> float:
-    """An event is a response other than 0 or, if that is rarer, other than 1."""
-    sample = estimate.sample
-    for rows in (sample.thinned(SCREENED_ROWS), sample):
-        noise = _added_noise(_count_eventful(estimate, rows), sample.n_units)
+    """An event is any outcome but the commonest, so labels and units do not matter."""
+    model, sample = estimate.model, estimate.sample
+    screened = sample.thinned(SCREENED_ROWS)
+    if (outcomes := _outcomes(model, screened.table)) is None:
+        return nominal
+    values, places = np.unique(outcomes, return_inverse=True)
+    commonest = values[np.bincount(places, screened.table.counts).argmax()]
+    for rows in (screened, sample):
+        noise = _added_noise(_count_eventful(model, rows, commonest), sample.n_units)
         if noise <= NEGLIGIBLE_DF_NOISE:
             return nominal
     return max(1 / (1 / nominal + noise), FEWEST_DF)
@@ -38,18 +42,26 @@ def _added_noise(n_eventful: float, n_units: int) -> float:
     return 1.5 * kurtosis_over_n / SATTERTHWAITE_DF_FACTOR
 
 
-def _count_eventful(estimate: Estimate, sample: Sample) -> float:
-    """The units that hold an event. All do, if the response is unnamed or is more than a number."""
-    model = estimate.model
-    if not isinstance(model, HasResponse):
-        return math.inf
+def _outcomes(model: Model, block: Block) -> Array | None:
+    """Rows censored on one side are alike, and so are rows whose trials all succeed."""
+    response = model.response(block) if isinstance(model, HasResponse) else None
+    if response is None or response.values.ndim > 1:
+        return None
+    outcomes = response.values
+    if response.trials is not None:
+        outcomes = np.where(outcomes == response.trials, np.inf, outcomes)
+    if response.censoring is not None:
+        outcomes = np.where(response.censoring, np.copysign(np.inf, response.censoring), outcomes)
+    return outcomes
+
+
+def _count_eventful(model: Model, sample: Sample, commonest: float) -> float:
+    """The units that hold an event."""
 
     def events(block: Block, units: Units) -> tuple[Array]:
-        if (response := model.response(block)) is None or response.values.ndim > 1:
-            return (units.sum(np.ones((2, len(block)))),)
-        return (units.sum(1.0 * (response.values != np.array([[0], [1]]))),)
+        return (units.sum(1.0 * (_outcomes(model, block) != commonest)),)
 
-    def count(events: Array, counts: Array | None) -> Array:
-        return weighted(events > 0, counts).sum(axis=-1)
+    def count(events: Array, counts: Array | None) -> float:
+        return float(weighted(events > 0, counts).sum())
 
-    return float(total_over_units(sample, events, count, model.hints.block_rows).min())
+    return total_over_units(sample, events, count, model.hints.block_rows)

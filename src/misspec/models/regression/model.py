@@ -247,6 +247,7 @@ class Regression(Model):
             family.discrete,
             formula.response.variables,
             censoring=family.censoring(y, **extras) if family.censoring else None,
+            trials=extras.get("trials"),
             given=f"survival until {entry.expr}" if entry else "",
             is_quasi=self.is_quasi,
         )
