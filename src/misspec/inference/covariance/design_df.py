@@ -19,6 +19,7 @@ from misspec.core.units import Units, total_over_coded_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import HIGH_LEVERAGE, NEGLIGIBLE_DF_NOISE
 from misspec.inference.covariance.jackknife import cluster_block_rows
+from misspec.inference.covariance.observed_noise import dispersion_noise, joint_noise
 
 MOST_PART_CELLS = 2**24
 """How many numbers to hold for the heavy PSUs. In a very wide model, only the heaviest count."""
@@ -45,10 +46,13 @@ class DesignSatterthwaite:
     def each(self, rows: Array) -> Array:
         """The degrees of freedom of each contrast's t test."""
         total, parts, factors = self._shares
+        if not len(parts):
+            return np.full(len(rows), self.nominal)
         noise = np.zeros(len(rows))
         for part, factor in zip(parts, factors, strict=True):
             noise += factor * np.vecdot(rows @ part, rows) ** 2
-        return self._df(noise / np.maximum(np.vecdot(rows @ total, rows) ** 2, LEAST_DIVISOR), 1)
+        noise /= np.maximum(np.vecdot(rows @ total, rows) ** 2, LEAST_DIVISOR)
+        return self._df(np.maximum(noise, dispersion_noise(self.estimate, rows)), 1)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
@@ -62,8 +66,10 @@ class DesignSatterthwaite:
         return float(self._df(factors @ squares / (q * (q + 1)), q))
 
     def observed(self, rows: Array) -> float:
-        """A few PSUs in each stratum say too little of their own tails to lower the degrees of freedom."""
-        return self.nominal
+        """The same from the PSUs' own pulls. Long tails make it low."""
+        if not len(self._shares.parts):
+            return self.nominal
+        return float(self._df(*joint_noise(self.estimate, rows))[0])
 
     def _df(self, noise: Array, restrictions: int) -> Array:
         matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE

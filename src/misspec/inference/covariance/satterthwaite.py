@@ -27,8 +27,8 @@ from misspec.inference.calibration import (
     NEGLIGIBLE_DF_NOISE,
     SATTERTHWAITE_DF_FACTOR,
 )
-from misspec.inference.covariance.dispersions import dispersions_of
 from misspec.inference.covariance.jackknife import UNIT_HESSIAN_CELLS, cluster_block_rows, gains
+from misspec.inference.covariance.observed_noise import dispersion_noise, joint_noise
 
 
 class _Leverages(NamedTuple):
@@ -47,10 +47,7 @@ class Satterthwaite:
     nominal: float
 
     def each(self, rows: Array) -> Array:
-        """The degrees of freedom of each contrast's t test.
-
-        A dispersion is a mean of squares, whose long tail leverages do not show, so its own pulls count too.
-        """
+        """The degrees of freedom of each contrast's t test."""
         if (heavy := self._high_leverage) is None:
             return np.full(len(rows), self.nominal)
         whitened = rows @ self.estimate.inverse_root
@@ -60,13 +57,7 @@ class Satterthwaite:
             whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
         )
         noise = np.concatenate([_noise(heavy, spans) for spans in chunks]) / SATTERTHWAITE_DF_FACTOR
-        is_dispersion = rows.any(axis=1) & ~rows[:, ~dispersions_of(self.estimate)].any(axis=1)
-        if is_dispersion.any():
-            pulls = rows[is_dispersion] @ self.estimate.inverse_hessian
-            squares: Array = np.vecdot(pulls @ self.estimate.outer, pulls)
-            pulls /= squares.clip(LEAST_DIVISOR)[:, None] ** 0.5
-            noise[is_dispersion] = np.maximum(noise[is_dispersion], self._observed_noise(pulls[:, None]))
-        return self._df(noise, 1)
+        return self._df(np.maximum(noise, dispersion_noise(self.estimate, rows)), 1)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
@@ -80,27 +71,7 @@ class Satterthwaite:
 
     def observed(self, rows: Array) -> float:
         """Satterthwaite's rule on the units' own pulls on several contrasts. Long tails make it low."""
-        estimate = self.estimate
-        pull = rows @ estimate.inverse_hessian
-        values, vectors = np.linalg.eigh(pull @ estimate.outer @ pull.T)
-        kept = values > RANK_TOLERANCE * values[-1]
-        if (q := int(kept.sum())) < 2:
-            return self.nominal
-        whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ pull
-        return float(self._df(self._observed_noise(whitened[None]), q)[0])
-
-    def _observed_noise(self, whitened: Array) -> Array:
-        """One over the df, for m sets of q whitened weights on the scores: shape (m, q, k)."""
-        estimate, model, q = self.estimate, self.estimate.model, whitened.shape[1]
-
-        def pulls(block: Block, units: Units) -> tuple[Array]:
-            return (units.sum(whitened @ model.evaluate(estimate.theta[None], block, 1).scores[0]),)
-
-        def fourth_powers(pulls: Array, counts: Array | None) -> Array:
-            return weighted(np.sum(pulls**2, axis=1) ** 2, counts).sum(axis=-1)
-
-        total = total_over_units(estimate.sample, pulls, fourth_powers, model.hints.block_rows)
-        return (total - q / estimate.sample.n_units) / (q * (q + 1))
+        return float(self._df(*joint_noise(self.estimate, rows))[0])
 
     def _df(self, noise: Array, restrictions: int) -> Array:
         matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
