@@ -288,6 +288,10 @@ def test_an_index_of_dates_can_be_the_time_and_must_otherwise_be_in_order():
         fit_to(shuffled, "hac")
     stacked = pd.concat([data.assign(firm="a"), data.assign(firm="b")])
     assert_allclose(ms.fit("y ~ x", stacked, "gaussian", by="firm", cov=ms.HAC(3)).se, [*expected] * 2)
+    panel = stacked.set_index("firm", append=True).swaplevel()
+    with pytest.raises(ms.DataError, match=r"time=data.index.get_level_values\(1\)"):
+        fit_to(panel, "hac")
+    assert_allclose(fit_to(panel, ms.HAC(3, time=panel.index.get_level_values(1))).se, expected)
 
 
 @pytest.mark.parametrize("lags", [None, 3])

@@ -151,14 +151,20 @@ def _mark_rows(sample: Sample) -> tuple[Array, int]:
 
 def _require_time_order(sample: Sample) -> None:
     """Rows are taken as they come, which is surely a mistake if their index has dates in another order."""
-    if not isinstance(sample.index, pd.DatetimeIndex | pd.PeriodIndex):
+    if (index := sample.index) is None:
+        return
+    for level in range(index.nlevels):
+        if isinstance(dated := index.get_level_values(level), pd.DatetimeIndex | pd.PeriodIndex):
+            break
+    else:
         return
     table = sample.table.take(np.argsort(sample.table.rows))
-    dates = pd.Series(sample.index[table.rows]).groupby(table.columns.get(GROUP, 0 * table.rows))
+    dates = pd.Series(dated[table.rows]).groupby(table.columns.get(GROUP, 0 * table.rows))
     if not (dates.is_monotonic_increasing | dates.is_monotonic_decreasing).all():
+        time = "data.index" if index.nlevels == 1 else f"data.index.get_level_values({level})"
         raise DataError(
             "HAC takes each row as the next period, but the dates in the index are out of order. Pass "
-            "cov=ms.HAC(time=data.index), or sort the rows."
+            f"cov=ms.HAC(time={time}), or sort the rows by date."
         )
 
 
