@@ -236,7 +236,9 @@ class Search:
         """The last row, if it adds up one column. Its other cells may be rates or weighted means."""
         row, others = self.values[kept[-1]], kept[:-1]
         # Only a number that outweighs the searched rows is worth a scan of all.
-        is_large = (row > 0) & (row > 0.99 * np.nansum(abs(self.values[others]), axis=0))
+        sizes = np.nan_to_num(abs(self.values[others]))
+        is_large = row > 0.99 * sizes.sum(axis=0)
+        is_large &= row > sizes.max(axis=0, initial=0)  # else it may repeat a lone amount among zeros
         if len(kept) < _FEWEST_ROWS or not is_large.any():
             return None
         evidence = evidence_of_total(np.where(is_large, row, np.nan), self._moments(others))
