@@ -380,3 +380,14 @@ def test_bad_designs_are_refused(options, message):
 def test_a_streamed_subset_cannot_depend_on_other_rows(tmp_path):
     with pytest.raises(ms.SpecificationError, match="depends on other rows"):
         ms.fit("y ~ z", in_files(large_survey(), tmp_path), "poisson", subset="age > age.mean()")
+
+
+def test_one_wild_psu_lowers_the_degrees_of_freedom_of_a_dispersion_and_of_a_joint_test():
+    data = large_survey()
+    is_wild = (data.stratum == "s0") & (data.psu == 1)
+    calm, wild = (
+        ms.fit("y ~ x + z", data.assign(y=data.age + shift * is_wild * data.z), "gaussian", **DESIGN)
+        for shift in (0, 200)
+    )
+    assert wild.dfs.log_sigma < 3 < 10 < calm.dfs.log_sigma
+    assert ms.wald(wild, "x = z = 0").df_denominator < ms.wald(calm, "x = z = 0").df_denominator / 2
