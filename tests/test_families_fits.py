@@ -495,8 +495,12 @@ def test_delayed_entry_recovers_the_law_and_is_simulated_as_it_was_seen():
         (data.y.mean(), data.event.mean()), rel=0.04
     )
     assert ms.check(fit, n_simulations=39).pvalue > 0.05
-    with pytest.raises(ms.InferenceError, match="survival until t0 as given"):
+    with pytest.raises(ms.InferenceError, match="survival until entry as given"):
         ms.compare(fit, naive)
+    renamed = ms.fit("y ~ x1", data.assign(start=data.t0), "loglogistic", event="event", entry="start")
+    assert 0 <= ms.compare(fit, renamed).pvalue <= 1
+    with pytest.raises(ms.InferenceError, match="different times of entry"):
+        ms.compare(fit, ms.fit("y ~ x1", data.assign(t0=data.t0 / 2), "weibull", event="event", entry="t0"))
 
 
 @pytest.mark.parametrize(("entry", "message"), [("y", "later than its entry, y"), ("-t0", "zero or more")])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeGuard, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
@@ -101,12 +101,20 @@ class Response:
     """What the likelihood conditions on and a rival might not, such as "their lengths"."""
     is_quasi: bool = False
     """Whether some values cannot come from the model's distribution."""
+    entry: Array | None = None
+    """The value that each row's response had to pass for the row to be seen."""
 
 
 @runtime_checkable
 class HasResponse(Protocol):
     def response(self, block: Block) -> Response | None:
         """None leaves it among the block's columns, unnamed."""
+
+
+@runtime_checkable
+class HasVariables(Protocol):
+    def variables(self, block: Block) -> dict[str, Any]:
+        """The user's columns, other than the response, that have one number or label in each row."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,13 @@ def _reconciled(rivals: Rivals, sample: Sample, first: Response, second: Respons
     def responses(block: Block) -> list[Response]:
         return [rival.known_response(block) for rival in rivals]
 
+    if first.entry is not None and second.entry is not None:
+        rows = _rows_where(sample, lambda b: _unequal(*(each.entry for each in responses(b))))
+        if len(rows):
+            raise InferenceError(
+                f"The models have different times of entry in {row_listing(rows)}, so their likelihoods are "
+                "of different things. Give both the same entry."
+            )
     is_censored = first.censoring is not None or second.censoring is not None
     if is_censored and not any(rival.assumed for rival in rivals):
         rows = _rows_where(sample, lambda b: _unequal(*(_censoring(each) for each in responses(b))))

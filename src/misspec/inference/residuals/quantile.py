@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from scipy.special import ndtri
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block, join
-from misspec.core.capabilities import Response
+from misspec.core.capabilities import HasVariables, Response
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.stream import STRETCH, rank
@@ -37,12 +36,6 @@ MOST_SHOWN = 10_000
 """With more observations, the pictures are of about this many."""
 MOST_CURVES = 7
 """A response of more levels has no calibration curves."""
-
-
-@runtime_checkable
-class HasVariables(Protocol):
-    def variables(self, block: Block) -> dict[str, Column]:
-        """The user's columns, other than the response, that have one number or label in each row."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

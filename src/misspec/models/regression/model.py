@@ -185,6 +185,7 @@ class Regression(Model):
             (family.simulate, [np.random.default_rng(0), *np.broadcast_arrays(*predictors)]),
             (family.mean, predictors),
             (family.cdf, [block.column("y"), *predictors]),
+            (family.sf, [block.column("y"), *predictors]),
             (family.censoring, [block.column("y")]),
         ):
             if isinstance(function, Frozen):
@@ -240,7 +241,6 @@ class Regression(Model):
     def response(self, block: Block) -> Response:
         formula, family, y = self.encoder.formula, self.family, block.columns["y"]
         extras = {name: block.columns[name] for name in family.columns}
-        entry = self.encoder.expressions.get("entry")
         return Response(
             formula.response.expr,
             y,
@@ -248,8 +248,9 @@ class Regression(Model):
             formula.response.variables,
             censoring=family.censoring(y, **extras) if family.censoring else None,
             trials=extras.get("trials"),
-            given=f"survival until {entry.expr}" if entry else "",
+            given="survival until entry" if "entry" in extras else "",
             is_quasi=self.is_quasi,
+            entry=extras.get("entry"),
         )
 
     def linear_form(self, block: Block) -> LinearForm:
