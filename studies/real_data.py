@@ -56,7 +56,7 @@ def trial(half, place, size, rng):
         return {}
     outcome = {}
     for key, (estimate, lower, upper, is_marked) in intervals(fit, design.population[:1]).items():
-        if not np.isnan(lower):
+        if key in truth and not np.isnan(lower):  # a count that was only 0 or 1 has another effect
             outcome["covers", *key] = lower <= truth[key] <= upper
             outcome["error", *key] = abs(estimate - truth[key])
             outcome["margin", *key] = (upper - lower) / 2

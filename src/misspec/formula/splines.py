@@ -165,7 +165,8 @@ def _within(total: Total, low: float | None, high: float | None) -> Total:
 def _breaks(placed: Array, knots: Sequence[float] | None, low: float | None, high: float | None) -> Array:
     """The bounds with the inner knots between them. Those that were not given are taken from `placed`."""
     low, high = placed[0] if low is None else low, placed[-1] if high is None else high
-    breaks = np.array([low, *(placed[1:-1] if knots is None else np.sort(np.ravel(knots))), high], float)
+    inner: Array = placed[1:-1] if knots is None else np.sort(knots, axis=None)
+    breaks = np.array([low, *inner, high], float)
     if not low < high:
         raise ValueError("a spline needs values that differ")
     if not (np.diff(breaks) >= 0).all():

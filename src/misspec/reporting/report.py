@@ -281,9 +281,9 @@ def _check(result: Report) -> Iterator[Summary | Figure]:
 def _residuals_and_influence(result: Report) -> Iterator[Summary | Figure]:
     alternative, caption = _RESIDUAL_FIGURE
     for (prefix, found), summary in zip(labelled(result.residuals), summaries(result.residuals), strict=True):
-        if not isinstance(found, Refusal):
+        if not isinstance(found, Refusal):  # some models have none, and no answer rests on them
             yield Figure(svg_source(found.plot, 5.4), alternative, prefix + caption)
-        yield summary
+            yield summary
     for summary in summaries(result.influence):
         yield replace(summary, notes=())  # they stand under the estimates
 

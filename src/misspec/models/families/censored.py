@@ -53,7 +53,7 @@ def tobit(left: Limit = None, right: Limit = None) -> Family:
     given = NO_LIMITS | _limits(left, right)
     limits = {side: at for side, at in given.items() if at != NO_LIMITS[side]}
     columns = tuple(side for side, at in limits.items() if isinstance(at, str))
-    shown = {side: at if side in columns else f"{at:.15g}" for side, at in given.items()}
+    shown = {side: str(at) if side in columns else f"{at:.15g}" for side, at in given.items()}
 
     def ends(by_row: Mapping[str, Array]) -> tuple[Any, Any]:
         return by_row.get("left", given["left"]), by_row.get("right", given["right"])
