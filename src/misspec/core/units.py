@@ -83,7 +83,8 @@ def total_over_coded_units[Sum](
         arrays = (*arrays, weighted(share, units.counts))  # the parts of a cluster add up to its count
         if (whole := share == 1).all():
             return summarise(codes, *arrays), None
-        done = summarise(*(_pick(values, whole) for values in (codes, *arrays))) if whole.any() else None
+        chosen = _as_slice(np.flatnonzero(whole))
+        done = summarise(*(_pick(values, chosen) for values in (codes, *arrays))) if whole.any() else None
         return done, PartialSums([(codes[~whole], *(_pick(values, ~whole) for values in arrays))])
 
     def cells(block: Block) -> int:
@@ -176,6 +177,12 @@ class PartialSums:
         return codes, *(np.moveaxis(total, 0, -1) for total in sums)
 
 
-def _pick(values: Array, units: Array) -> Array:
+def _as_slice(places: Array) -> Array | slice:
+    """Mostly only a block's first and last clusters are cut, and a slice of the rest needs no copy."""
+    is_run = len(places) and places[-1] - places[0] + 1 == len(places)
+    return slice(places[0], places[-1] + 1) if is_run else places
+
+
+def _pick(values: Array, units: Array | slice) -> Array:
     """`values[..., units]`, keeping each unit's entries together in memory if they were."""
     return np.moveaxis(np.moveaxis(values, -1, 0)[units], 0, -1)

@@ -106,12 +106,15 @@ class IndexTerms(Designs, Terms):
         second = {key: np.broadcast_to(value, (1, n))[0] for key, value in self._curvature(weights).items()}
         sums = np.zeros((len(starts), k, k))
         sizes = ends - starts
-        for size in np.unique(sizes):  # runs of one length are a single stacked matrix product
+        lengths = np.unique(sizes)
+        # Scattered rows are gathered quickest where each row's values lie together.
+        designs = [x.T if len(lengths) == 1 else np.ascontiguousarray(x.T) for x in self.designs]
+        for size in lengths:  # runs of one length are a single stacked matrix product
             runs = np.flatnonzero(sizes == size)
             rows = starts[runs, None] + np.arange(size)
-            stacks = [_gather(x, rows).swapaxes(0, 1) for x in self.designs]
+            stacks = [_gather(x, rows) for x in designs]
             for (j, m), curvature in second.items():
-                product = (stacks[j] * _gather(curvature, rows)[:, None]) @ stacks[m].swapaxes(1, 2)
+                product = (stacks[j] * _gather(curvature, rows)[..., None]).mT @ stacks[m]
                 sums[runs, self.slices[j], self.slices[m]] = product
                 if j != m:
                     sums[runs, self.slices[m], self.slices[j]] = product.swapaxes(1, 2)
@@ -205,7 +208,7 @@ def _symmetric_times(matrix: Partials, vector: Sequence[Array]) -> list[Array]:
 
 
 def _gather(values: Array, rows: Array) -> Array:
-    """values[..., rows], without a copy where the rows are consecutive."""
+    """values[rows], without a copy where the rows are consecutive."""
     if rows[-1, -1] - rows[0, 0] + 1 == rows.size:
-        return values[..., rows[0, 0] : rows[-1, -1] + 1].reshape(*values.shape[:-1], *rows.shape)
-    return values.take(rows, axis=-1)
+        return values[rows[0, 0] : rows[-1, -1] + 1].reshape(*rows.shape, *values.shape[1:])
+    return values.take(rows, axis=0)

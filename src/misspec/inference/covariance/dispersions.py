@@ -64,7 +64,9 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
 
     for _ in range(MOST_STEPS):
         step = scaled_inverse(hessian) @ (gradient + adjustment)
-        if step @ hessian @ step < NEGLIGIBLE_DISPERSION_BIAS**2:
+        # A dispersion is a log, so a step falls short by about its own size, in proportion.
+        shortfall = np.sqrt(step @ hessian @ step) * min(2 * np.abs(step[is_dispersion]).max(), 1.0)
+        if shortfall < NEGLIGIBLE_DISPERSION_BIAS / 2:
             point = point + step
             break
         gradient, hessian = derivatives(point + step)

@@ -14,7 +14,7 @@ from misspec.core.matrices import has_cancelled
 from misspec.core.products import gram
 from misspec.core.terms import inflate, leverages_of
 from misspec.core.tolerances import FULL_LEVERAGE
-from misspec.core.units import Units, total_over_units
+from misspec.core.units import Units, total_over_coded_units
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.leave_out import leave_out
 from misspec.inference import calibration
@@ -102,27 +102,24 @@ def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
             solved, alone = solve_steps(block.rows[rows], counts, scores, root, *leverages)
         return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
 
-    def measure(block: Block, units: Units) -> tuple[Array, ...]:
-        assert block.clusters is not None
+    def measure(block: Block, units: Units) -> tuple[Array, Array]:
         terms = estimate.leave_out_terms(block)
         hessians = np.moveaxis(terms.hessians(units.weights, units.starts, units.ends), 0, -1)
-        sizes = units.ends - units.starts  # parts of a cluster are added up, so its code goes as a ratio
-        return units.sum(terms.scores[0]), hessians, sizes * block.clusters[units.starts, 0], sizes
+        return units.sum(terms.scores[0]), hessians
 
     def of_clusters(
-        scores: Array, hessians: Array, summed_codes: Array, sizes: Array, _: Array | None
+        codes: Array, scores: Array, hessians: Array, _: Array | None
     ) -> tuple[Array, list[Steps], Array, int]:
         hessians = np.moveaxis(hessians, -1, 0)
         light, leverage = inflate(scores, hessians, inverse, None)
         solved, alone = list[Steps](), nothing
         if len(units := np.flatnonzero(np.isinf(leverage) | one_by_one)):
-            codes = np.rint(summed_codes / sizes).astype(int)[units]
             leverages = leverages_of(hessians[units], root)
-            solved, alone = solve_steps(codes, np.ones(len(units)), scores[:, units], root, *leverages)
+            solved, alone = solve_steps(codes[units], np.ones(len(units)), scores[:, units], root, *leverages)
         return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
 
     if sample.sampling.clusters:
-        found = _Pass(*total_over_units(sample, measure, of_clusters, cluster_block_rows(estimate)))
+        found = _Pass(*total_over_coded_units(sample, measure, of_clusters, cluster_block_rows(estimate)))
     else:
         found = _Pass(*sample.total(of_rows, model.hints.block_rows))
     return found._replace(light=nothing) if one_by_one else found
