@@ -1,7 +1,6 @@
 """A family with its designs: the model behind every formula."""
 
 import functools
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,10 +29,6 @@ RESPONSES_PER_BATCH = 2**16
 """Rows times data sets in a block that is refitted."""
 DERIVATIVES_PER_BLOCK = 2**21
 """The same, times the derivatives that each of those holds."""
-BLOCKS_PER_BATCH = 8
-"""For each predictor. A block's arrays are then small beside the draws, and their memory is reused."""
-FEWEST_RESPONSES = 2**14
-"""With fewer in a block, Python's own work would outweigh the arithmetic."""
 START_ROWS = 5000
 """The start comes from about this many rows, and 50 more for each parameter."""
 ENDLESS_PREDICTOR = 12.0
@@ -56,8 +51,6 @@ class Regression(Model):
     encoder: Encoder
     is_quasi: bool = False
     """Whether the responses are outside the family's distribution, as a Poisson's fractions are."""
-    n_rows: int = sys.maxsize
-    """The size of the sample, if it is known, which decides the size of a batch's blocks."""
 
     @property
     def description(self) -> str:
@@ -128,9 +121,6 @@ class Regression(Model):
         """Each pair of linear predictors has a derivative in every cell, and so has each triple."""
         cells = max(DERIVATIVES_PER_BLOCK // (len(self.slices) ** 2 + 10 * len(self.family.auxiliary)), 1024)
         most = rows_per_block(self.encoder, len(self.names))
-        if batch > 1:
-            share = self.n_rows // (BLOCKS_PER_BATCH * (len(self.slices) + len(self.family.auxiliary)))
-            most = min(most, max(share + 1, FEWEST_RESPONSES // batch))
         return min(most, max(RESPONSES_PER_BATCH // batch, 256), max(cells // batch, 16))
 
     def stored(self, block: Block) -> list[Stored]:

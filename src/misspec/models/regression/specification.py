@@ -114,7 +114,7 @@ class FormulaModel:
             notes.append(
                 f"The response is {kind}, so this is a quasi-likelihood: only its robust errors apply."
             )
-        model = Regression(family, encoder, is_quasi, sample.n_rows)
+        model = Regression(family, encoder, is_quasi)
         return Bound(
             model, sample, (*rows.notes, *notes, *_how_columns_were_read(family, encoder, rows)), rows.groups
         )
