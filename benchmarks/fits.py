@@ -1,13 +1,14 @@
 """Fits with sandwich errors, from a formula and a DataFrame, beside each peer that has the model."""
 
 import functools
+import importlib.util
 
 import numpy as np
 import pyfixest
 import statsmodels.formula.api as smf
-from glum import GeneralizedLinearRegressor
 from harness import Case, Contenders, peak_megabytes, run
 from inputs import regression
+lazy from glum import GeneralizedLinearRegressor
 
 import misspec as ms
 
@@ -49,6 +50,8 @@ def fits(family, n, k, clusters=None, levels=None):
 
     x = data.filter(regex="^x").assign(one=1.0).to_numpy()
     peers = {"statsmodels": statsmodels, "glum": glum, "pyfixest": fixest}
+    if not importlib.util.find_spec("glum"):  # it has no wheels for Python 3.15
+        del peers["glum"]
     yardsticks = {"the default covariance": lambda: ours("jackknife")} | (
         {} if levels else {"X'X": lambda: x.T @ x}
     )
