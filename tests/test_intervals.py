@@ -1,11 +1,14 @@
 """Intervals of dispersions and of bounded parameters, and joint tests in small samples."""
 
+import runpy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from conftest import HERE
 from jax.scipy.stats import norm
 
 import misspec as ms
@@ -179,3 +182,12 @@ def test_a_few_events_leave_one_degree_of_freedom_less_than_their_number(family)
 def test_rare_events_count_however_they_are_recorded(formula, family, options):
     data = panel(5, 400).assign(y=lambda d: 1 * (d.index % 399 == 0), n=lambda d: 2 + d.index % 3)
     assert ms.fit(formula, data, family, **options).covariance.df.most == pytest.approx(4.05, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [32, 49])
+def test_a_dispersion_with_no_adjusted_maximum_keeps_an_interval_near_its_estimate(seed):
+    simulate = runpy.run_path(str(HERE.parent / "studies" / "designs.py"))["simulate"]
+    formula, data, options = simulate("hurdle_negbin", np.random.default_rng(seed), 50, "spread")
+    fit = ms.fit(formula, data, **options)
+    lower, upper = fit.conf_int().loc["log_alpha"]
+    assert lower < fit.params.log_alpha < upper

@@ -140,7 +140,7 @@ def test_shis_test_allows_for_a_long_tail_only_if_it_opposes_the_lead():
     skews = np.array([np.sign(c.statistic) * stats.skew(c.contributions) / np.sqrt(60) for c in results])
     assert skews.min() < 0 < skews.max()
     for c, skew in zip(results, skews, strict=True):
-        df = 1 / (2 * skew) ** 2 if skew < 0 else np.inf
+        df = max(1 / (2 * skew) ** 2, 4) if skew < 0 else np.inf
         assert c.shi.variance_df == pytest.approx(df)
         assert c.pvalue == pytest.approx(max(c.shi.asymptotic_pvalue, 2 * stats.t.sf(abs(c.statistic), df)))
 

@@ -173,6 +173,8 @@ SHI_CRITICAL_MARGIN = 0.1
 """How far the critical value may be above the normal one. A convention."""
 SHI_SKEW_FACTOR = 2.0
 """A sample that misses the tail also understates the skewness, so that is multiplied by this."""
+FEWEST_SKEW_DF = 4
+"""A sample that shows more skewness has caught the tail, which has then swollen its variance already."""
 SHI_INFLATION_POWER = 1.5
 """One step understates what the jackknife of clusters adds to the variance, so its factor gets this power."""
 MOST_WEIGHT_DF = 100_000

@@ -67,7 +67,7 @@ def _reconciled(rivals: Rivals, sample: Sample, first: Response, second: Respons
         return [rival.known_response(block) for rival in rivals]
 
     if first.entry is not None and second.entry is not None:
-        rows = _rows_where(sample, lambda b: _unequal(*(each.entry for each in responses(b))))
+        rows = _rows_where(sample, lambda b: _unequal(*(np.asarray(each.entry) for each in responses(b))))
         if len(rows):
             raise InferenceError(
                 f"The models have different times of entry in {row_listing(rows)}, so their likelihoods are "

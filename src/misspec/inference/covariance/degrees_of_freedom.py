@@ -9,7 +9,12 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.sample import Sample
 from misspec.core.timeline import Timeline
-from misspec.inference.calibration import BARTLETT_DF_FACTOR, SHI_SKEW_FACTOR, WELCH_MANY_GROUPS_FACTOR
+from misspec.inference.calibration import (
+    BARTLETT_DF_FACTOR,
+    FEWEST_SKEW_DF,
+    SHI_SKEW_FACTOR,
+    WELCH_MANY_GROUPS_FACTOR,
+)
 from misspec.inference.covariance.design_df import DesignSatterthwaite
 from misspec.inference.covariance.satterthwaite import Satterthwaite
 
@@ -65,7 +70,7 @@ def shi_df(nominal: float, adverse_skew: float) -> float:
     A long tail on the leader's side swells the variance along with the lead, and needs no allowance. One on
     the other side is often missed. In Edgeworth's expansion, it acts like 1 / skewness^2 degrees of freedom.
     """
-    noise = (SHI_SKEW_FACTOR * adverse_skew) ** 2
+    noise = min((SHI_SKEW_FACTOR * adverse_skew) ** 2, 1 / FEWEST_SKEW_DF)
     return min(nominal, 1 / noise) if noise > 0 else nominal
 
 

@@ -4,12 +4,14 @@ Its tests and intervals are centred on the maximum of l - log det(H) / 2, where 
 (Cox and Reid 1987). For a normal regression, that puts n - k in place of n.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import HasLinearPredictors
-from misspec.core.matrices import is_definite, scaled_inverse
+from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.sample import Sample
 from misspec.core.tolerances import CURVATURE_STEP
 from misspec.estimation.bounds import coordinates_of
@@ -18,7 +20,7 @@ from misspec.estimation.sums import loglik_sums
 from misspec.inference.calibration import NEGLIGIBLE_DISPERSION_BIAS
 from misspec.inference.covariance.totals import covariance_of_totals
 
-MOST_STEPS = 6
+MOST_STEPS = 8
 """Newton steps towards the adjusted maximum. They fall short, and four reach it with half the rows spent."""
 
 
@@ -45,7 +47,7 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
     coordinates = coordinates_of(model)  # so that sigma gets what log sigma would
     point = coordinates.from_theta(theta)
     slope = coordinates.slope(point)
-    gradient, hessian = np.zeros_like(theta), estimate.hessian * np.outer(slope, slope)
+    hessian = estimate.hessian * np.outer(slope, slope)
 
     def derivatives(point: Array) -> tuple[Array, Array]:
         found = coordinates.derivatives(
@@ -62,18 +64,31 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
         there = np.linalg.slogdet(derivatives(point + move)[1][coefficients])[1]
         adjustment[j] = design_effect * (here - there) / (2 * length)
 
+    moved = _climb(derivatives, point, hessian, np.nan_to_num(adjustment, posinf=0, neginf=0), is_dispersion)
+    return np.where(is_dispersion, theta - coordinates.to_theta(moved), 0.0)
+
+
+def _climb(
+    derivatives: Callable[[Array], tuple[Array, Array]],
+    point: Array,
+    hessian: Array,
+    adjustment: Array,
+    is_dispersion: Array,
+) -> Array:
+    """The adjusted maximum by Newton's method, or just the first step if there is none."""
+    step = scaled_inverse(hessian) @ adjustment
+    first = point + step
     for _ in range(MOST_STEPS):
-        step = scaled_inverse(hessian) @ (gradient + adjustment)
+        point = point + step
         # A dispersion is a log, so a step falls short by about its own size, in proportion.
         shortfall = np.sqrt(step @ hessian @ step) * min(2 * np.abs(step[is_dispersion]).max(), 1.0)
         if shortfall < NEGLIGIBLE_DISPERSION_BIAS / 2:
-            point = point + step
+            return point
+        gradient, hessian = derivatives(point)
+        if not is_invertible(hessian):
             break
-        gradient, hessian = derivatives(point + step)
-        if not is_definite(hessian):
-            break
-        point = point + step
-    return np.where(is_dispersion, theta - coordinates.to_theta(point), 0.0)
+        step = scaled_inverse(hessian) @ (gradient + adjustment)
+    return first
 
 
 def _design_effect(estimate: Estimate, sample: Sample, is_coefficient: Array) -> float:

@@ -59,7 +59,7 @@ def _count_eventful(model: Model, sample: Sample, commonest: float) -> float:
     """The units that hold an event."""
 
     def events(block: Block, units: Units) -> tuple[Array]:
-        return (units.sum(1.0 * (_outcomes(model, block) != commonest)),)
+        return (units.sum(np.where(_outcomes(model, block) == commonest, 0.0, 1.0)),)
 
     def count(events: Array, counts: Array | None) -> float:
         return float(weighted(events > 0, counts).sum())
