@@ -20,7 +20,11 @@ def small_sample_factor(fit: Estimates, contrasts: Array, distances: Array) -> f
     jackknife = np.sum(fit.covariances(contrasts), axis=0)
     sandwich = sum(rows @ plain_sandwich(part.estimate) @ rows.T for part, rows in involved)
     factor = 2 / (1 + np.trace(np.linalg.solve(jackknife, sandwich)) / len(contrasts))
-    return float(factor * (_fall_over_quadratic(*involved[0], distances) if len(involved) == 1 else 1.0))
+    if len(involved) == 1:
+        factor *= _fall_over_quadratic(*involved[0], distances)
+    # Both steps trust the likelihood's curvature, so they fade as the scores vary more than it foretells.
+    trust = 1 / max(np.linalg.eigvalsh(np.asarray(sandwich))[-1], 1.0)
+    return float(factor**trust)
 
 
 def _is_small(fit: Fitted) -> bool:
