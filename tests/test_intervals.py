@@ -117,7 +117,7 @@ def test_a_joint_test_in_a_small_logit_follows_the_likelihood_ratio():
     hotelling = test.df_denominator / (test.df_denominator + 1) / 2
     assert test.chi2 == pytest.approx(fit.params[1:] @ np.linalg.solve(jackknife, fit.params[1:]))
     design_effects = np.linalg.eigvals(np.linalg.solve(peer.cov_params().iloc[1:, 1:], sandwich)).real
-    trust = design_effects.mean() / design_effects.max()
+    trust = design_effects.min() / design_effects.max()
     assert test.statistic == pytest.approx(test.chi2 * (unbiased * curvature) ** trust * hotelling, rel=1e-5)
     assert unbiased * curvature > 1.3
 

@@ -22,9 +22,9 @@ def small_sample_factor(fit: Estimates, contrasts: Array, distances: Array) -> f
     factor = 2 / (1 + np.trace(np.linalg.solve(jackknife, sandwich)) / len(contrasts))
     if len(involved) == 1:
         factor *= _fall_over_quadratic(*involved[0], distances)
-    # Both steps trust the likelihood's curvature up to a constant, so they fade as one direction stands out.
+    # Both steps trust the likelihood's curvature up to a constant, so they fade as the design effects spread.
     design_effects = np.linalg.eigvalsh(np.asarray(sandwich))
-    trust = design_effects.mean() / design_effects[-1]
+    trust = design_effects[0] / design_effects[-1]
     return float(factor**trust)
 
 
