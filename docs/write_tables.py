@@ -5,13 +5,14 @@ from pathlib import Path
 
 from misspec.inference.misspecification import TESTS
 from misspec.models.families import FAMILIES, built_in
+from misspec.models.families.censored import Limits
 
 
 def family_row(family):
     response = "two values" if family.response == "binary" else family.support or "a number"
-    if family.traits.for_shares:
+    if family.response == "binary":
         response += ", or a share from 0 to 1"
-    if family.traits.censored_at:
+    if isinstance(family.censoring, Limits):
         response = "a number, with censored values recorded as the limit"
     further = [f"`{prefix}` terms" for prefix, _ in family.parts if prefix]
     further += [f"`{name}`" for name in family.auxiliary]

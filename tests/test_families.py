@@ -16,7 +16,7 @@ from jax.scipy import stats
 from jax.scipy.special import gammaln
 
 from misspec.models.autodiff.compiling import run_jax
-from misspec.models.families import FAMILIES, built_in, special
+from misspec.models.families import FAMILIES, OPTIONS, built_in, special
 from misspec.models.families.follow_up import followed_up
 from misspec.models.families.jets import Jet
 
@@ -223,7 +223,7 @@ def test_the_density_the_mean_and_the_simulator_describe_one_law(name):
             last = len(family.levels) - 1 if family.levels else 1 if family.response == "binary" else 2000
             values = np.arange(np.ravel(extras.get("trials", last))[0] + 1.0)
             return density(values) @ function(values)
-        limits = list(family.traits.censored_at.values())
+        limits = list(family.censoring.sides.values()) if family.name == "tobit" else []
         valid = family.valid(np.array([-1.0, 2.0]), **extras).ravel() if family.valid else (True, True)
         low, high = limits or (-np.inf if valid[0] else 0, np.inf if valid[1] else 1)
         inside = sum(
@@ -282,6 +282,11 @@ def test_the_betabinomials_distribution_function_in_many_trials(eta, log_precisi
 @each_family
 def test_a_family_is_registered_under_its_own_name(name):
     assert (built_in(name).name, bool(built_in(name).traits.summary)) == (name, True)
+
+
+def test_the_declared_options_are_those_that_the_families_take():
+    taken = {name for family in map(built_in, FAMILIES) for name in {*family.options} - {*family.auxiliary}}
+    assert taken - {"offset", "dispersion", "levels"} == OPTIONS.keys()
 
 
 def exact_log_normal_cdf(z):
@@ -354,7 +359,8 @@ def test_far_predictors_leave_everything_finite(name, far):
 def test_the_last_parameter_at_its_end_gives_the_limit(name):
     family, rng = built(name), np.random.default_rng(4)
     (*others, _), extras = arguments(family, rng, 1, 200)
-    limit, end = family.traits.limits[family.auxiliary[-1]], 35 * np.sign(family.traits.limits_at)
+    limit, at = family.traits.limits[family.auxiliary[-1]]
+    end = 35 * np.sign(at)
     y = draw(limit, rng, others, extras)
     loglik, partials = expansion(family, y, [*others, np.full((1, 1), end)], extras)
     limit_loglik, limit_partials = expansion(limit, y, others, extras)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from cyclopts import Group, Parameter, validators
 
 import misspec as ms
 from misspec.inference.choices import COVARIANCES
-from misspec.models.families import FAMILIES
+from misspec.models.families import FAMILIES, OPTIONS
 lazy from misspec.core.executors import connected
 
 type Format = Literal["text", "markdown", "latex", "csv", "html", "json"]
@@ -51,6 +51,16 @@ def _group(title: str, place: int) -> Parameter:
     return Parameter(name="*", group=Group(title, sort_key=place))
 
 
+def _with_family_flags[T](flags: type[T]) -> type[T]:
+    """With a further flag for each option that a family declares."""
+    fields = [
+        (name, Annotated[str | None, Parameter(help=meaning, allow_leading_hyphen=True)], None)
+        for name, meaning in OPTIONS.items()
+    ]
+    about = {"__doc__": flags.__doc__}
+    return make_dataclass(flags.__name__, fields, bases=(flags,), namespace=about, frozen=True, kw_only=True)
+
+
 @_group("Reading the file", 0)
 @dataclass(frozen=True, kw_only=True)
 class Reading:
@@ -68,6 +78,7 @@ class Reading:
 
 
 @_group("Model", 1)
+@_with_family_flags
 @dataclass(frozen=True, kw_only=True)
 class Modelling:
     """
@@ -81,23 +92,11 @@ class Modelling:
         A column or expression, such as "log(t)", added to the linear predictor.
     dispersion
         Terms such as "x + C(g)" on which the family's dispersion parameter depends.
-    success
-        The value of a binary response that is the event.
-    trials
-        The column with the number of trials.
-    event
-        The column that is 1 for a failure and 0 for a censored time.
-    entry
-        The column with the time at which each row came under observation, for delayed entry.
-    left
-        The limit at which the response is censored from below: a number, or a column.
-    right
-        The limit at which the response is censored from above: a number, or a column.
     levels
         The order of a multinomial or ordered response: low,middle,high. If a level has a comma in it,
         repeat the flag for each level.
     option
-        NAME=VALUE, for any other option of the family, such as a further column.
+        NAME=VALUE, for any other option of the family, such as log_sigma=x.
     starts
         Search from this many starting points and keep the highest maximum.
     """
@@ -106,12 +105,6 @@ class Modelling:
     model: tuple[str, ...] = ()
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     dispersion: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
-    success: str | None = None
-    trials: str | None = None
-    event: str | None = None
-    entry: str | None = None
-    left: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
-    right: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     levels: tuple[str, ...] = ()
     option: tuple[str, ...] = ()
     starts: Count = None

@@ -1,27 +1,29 @@
 """The registry of built-in families. It loads no numerical library, so the command's help can use it.
 
 A module of this folder declares a family by listing it in `__all__`: the constant NEGBIN is "negbin".
+Its `OPTIONS` describe the keywords of `fit` that it brings, each of which is then a flag of the command.
 """
 
 import ast
 import importlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 
-def _declared(source: str) -> list[str]:
-    """The `__all__` of a module, read without running it."""
-    found = re.search(r"^__all__ = (\[.*?\])", source, re.MULTILINE | re.DOTALL)
-    return ast.literal_eval(found[1]) if found else []
+def _declared(name: str) -> Iterator[tuple[str, Any]]:
+    """Each module that sets this name to a list or dict, and the value, read without running the module."""
+    for file in sorted(Path(__file__).parent.glob("[!_]*.py")):
+        source = file.read_text(encoding="utf-8")
+        if found := re.search(rf"^{name} = ([\[{{].*?[\]}}])$", source, re.MULTILINE | re.DOTALL):
+            yield f"{__name__}.{file.stem}", ast.literal_eval(found[1])
 
 
-FAMILIES = {
-    constant.lower(): f"{__name__}.{file.stem}"
-    for file in sorted(Path(__file__).parent.glob("*.py"))
-    for constant in _declared(file.read_text(encoding="utf-8"))
-}
+FAMILIES = {constant.lower(): module for module, constants in _declared("__all__") for constant in constants}
 """The module of each family, by the family's name."""
+OPTIONS = {name: meaning for _, options in _declared("OPTIONS") for name, meaning in options.items()}
+"""The meaning of each option that names a column or gives one value."""
 
 
 def built_in(name: str) -> Any:

@@ -16,12 +16,16 @@ from misspec.models.families import built_in
 from misspec.models.families.columns import is_count
 from misspec.models.families.counts import LARGE_COUNT, count_faults, log_factorial, poisson_logpdf
 from misspec.models.families.diagnostics import Faults, NullMoments
-from misspec.models.families.family import Family, Traits
+from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.jets import Jet, where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
 from misspec.models.index_terms import Partials
 
 __all__ = ["BINOMIAL", "CLOGLOG", "LOGIT", "PROBIT"]
+OPTIONS = {
+    "success": "The value of a binary response that is the event.",
+    "trials": "The column with the number of trials.",
+}
 
 MOST_TRIALS = 1e18
 """Simulation needs them as 64-bit integers."""
@@ -117,7 +121,7 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
     link = Cause("a wrong link or mislabelled outcomes", "another link")
     faults = Faults(link=link, more_spread=link, less_spread=link, changing_spread=None)
     traits.setdefault("null_moments", functools.partial(_binary_moments, logpdf))
-    family = Family(
+    return Family(
         name,
         logpdf,
         response="binary",
@@ -129,10 +133,9 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
         discrete=True,
         traits=Traits(summary=f"The {name} of the chance of the event is eta", faults=faults, **traits),
     )
-    return replace(family, traits=replace(family.traits, for_shares=_for_shares(family)))
 
 
-def _for_shares(family: Family) -> Family:
+def for_shares(family: Family) -> Family:
     """The quasi-likelihood of Papke and Wooldridge (1996): each row is an event for its share of the time."""
 
     def logpdf(y: Array, eta: Any) -> Any:
@@ -170,7 +173,10 @@ def with_trials(name: str, trials: Any = None) -> Family:
         functions = {role: function for role in roles if (function := getattr(owner, role))}
         return {role: functools.partial(each, trials=np.float64(trials)) for role, each in functions.items()}
 
-    limits = {parameter: with_trials(limit.name, trials) for parameter, limit in family.traits.limits.items()}
+    limits = {
+        parameter: Boundary(with_trials(limit.name, trials), at)
+        for parameter, (limit, at) in family.traits.limits.items()
+    }
     traits = replace(family.traits, limits=limits, **fixed(family.traits, "derivatives", "null_moments"))
     functions = fixed(family, "logpdf", "simulate", "mean", "cdf", "sf", "guess", "guess_auxiliary", "valid")
     return replace(family, columns=(), traits=traits, **functions)

@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,10 @@ from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log_normal_cdf
 
 __all__ = ["TOBIT"]
+OPTIONS = {
+    "left": "The limit at which the response is censored from below: a number, or a column.",
+    "right": "The limit at which the response is censored from above: a number, or a column.",
+}
 
 ALL_CENSORED = "Look for a group whose rows are all censored, and remove its term or merge it with another."
 """The advice where there is no maximum."""
@@ -31,6 +36,22 @@ NO_LIMITS: dict[str, float | str] = {"left": -math.inf, "right": math.inf}
 
 type Limit = float | str | None
 """One number for all rows, or a column or expression."""
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """The `censoring` of a response that is recorded as a known limit whenever it passes one."""
+
+    sides: Mapping[str, float | str]
+    """Each of "left" and "right" that has a limit, with its number or column."""
+
+    def ends(self, by_row: Mapping[str, Array]) -> tuple[Any, Any]:
+        ends = {**NO_LIMITS, **self.sides, **by_row}
+        return ends["left"], ends["right"]
+
+    def __call__(self, y: Array, **by_row: Array) -> Array:
+        low, high = self.ends(by_row)
+        return (y >= high) * 1.0 - (y <= low)
 
 
 def _limits(left: Limit, right: Limit) -> dict[str, float | str]:
@@ -55,15 +76,10 @@ def tobit(left: Limit = None, right: Limit = None) -> Family:
     columns = tuple(side for side, at in limits.items() if isinstance(at, str))
     shown = {side: str(at) if side in columns else f"{at:.15g}" for side, at in given.items()}
 
-    def ends(by_row: Mapping[str, Array]) -> tuple[Any, Any]:
-        return by_row.get("left", given["left"]), by_row.get("right", given["right"])
-
+    censoring = Limits(limits)
+    ends = censoring.ends
     if not columns and not operator.lt(*ends({})):
         raise SpecificationError(f"left must be below right, but they are {' and '.join(shown.values())}.")
-
-    def censoring(y: Array, **by_row: Array) -> Array:
-        low, high = ends(by_row)
-        return (y >= high) * 1.0 - (y <= low)
 
     def valid(y: Array, **by_row: Array) -> Array:
         low, high = ends(by_row)
@@ -112,7 +128,6 @@ def tobit(left: Limit = None, right: Limit = None) -> Family:
             advice=ALL_CENSORED,
             build=tobit,
             faults=NORMAL_FAULTS,
-            censored_at=limits,
         ),
     )
 

@@ -134,7 +134,6 @@ GAUSSIAN = Family(
     guess_auxiliary=guess_log_sigma,
     traits=Traits(
         summary="Mean eta",
-        aliases=("normal", "linear", "ols"),
         derivatives=gaussian_derivatives,
         null_moments=_gaussian_moments,
         faults=replace(NORMAL_FAULTS, changing_spread="a logged response or the gamma family"),

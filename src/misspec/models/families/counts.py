@@ -10,7 +10,7 @@ from misspec.core.arrays import Array
 from misspec.core.capabilities import Cause
 from misspec.models.families.columns import is_count
 from misspec.models.families.diagnostics import Faults, NullMoments
-from misspec.models.families.family import Family, Traits
+from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.jets import Jet, value_of, where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index_terms import Partials
@@ -190,8 +190,7 @@ NEGBIN = Family(
     discrete=True,
     traits=Traits(
         summary="Mean exp(eta), variance mean + alpha mean²",
-        aliases=("negative_binomial",),
-        limits={"log_alpha": POISSON},
+        limits={"log_alpha": Boundary(POISSON)},
         faults=Faults(
             shape=Cause(
                 "the shape of the counts, such as extra zeros or a long tail", "zinb or hurdle_negbin"

@@ -5,7 +5,7 @@ import itertools
 import pickle
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,24 @@ lazy from misspec.models.families.density import LogDensity
 
 ZERO = np.zeros((1, 1))
 """A derivative that vanishes in every row."""
+OTHER_NAMES = {
+    "normal": "gaussian",
+    "linear": "gaussian",
+    "ols": "gaussian",
+    "t": "student_t",
+    "student": "student_t",
+    "negative_binomial": "negbin",
+    "beta_binomial": "betabinomial",
+}
+"""What other programs call a family. An error suggests ours."""
+
+
+class Boundary(NamedTuple):
+    """The simpler family that is left when a parameter goes to one end of its range."""
+
+    family: Family
+    at: float = -np.inf
+    """Minus infinity for the log of what vanishes, and infinity for that of a precision."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,26 +49,16 @@ class Traits:
 
     summary: str = ""
     """The model in the linear predictor eta, for the manual's table."""
-    aliases: tuple[str, ...] = ()
-    """What other programs call it."""
     note: str = ""
     """How to read the parameters, shown with each fit."""
     advice: str = ""
     """What to do when the likelihood has no maximum, or the search finds none."""
     build: Callable[..., Family] | None = None
     """Makes the family for given options of `fit`, which are its parameters. `levels` is always given."""
-    limits: Mapping[str, Family] = field(default_factory=dict)
-    """What is left when an auxiliary parameter, or the predictor with a prefix, goes to `limits_at`."""
-    limits_at: float = -np.inf
-    """Minus infinity for the log of what vanishes, and infinity for that of a precision."""
-    for_shares: Family | None = None
-    """What takes this binary family's place if the response is a share."""
-    censored_at: Mapping[str, float | str] = field(default_factory=dict)
-    """The options that fix where the response is censored, with their values or columns."""
+    limits: Mapping[str, Boundary] = field(default_factory=dict)
+    """By the name of the auxiliary parameter, or the prefix of the predictor, that goes to infinity."""
     levels: tuple[str, ...] = ()
     """For a response of several levels, their names. They reach `logpdf` as 0, 1, 2 and so on."""
-    cutpoint: str | None = None
-    """A name for minus the intercept. The auxiliary parameters are then later cutpoints, less this one."""
     varying: tuple[str, ...] = ()
     """The auxiliary parameters that were given formulas, and so became the last linear predictors."""
     uses_jax: bool = False
@@ -160,7 +168,11 @@ class Family:
 
     @property
     def cutpoint(self) -> str | None:
-        return self.traits.cutpoint
+        """In an ordered model, the name of minus the intercept.
+
+        The auxiliary parameters are the later cutpoints, less this one.
+        """
+        return "|".join(self.levels[:2]) if self.response == "ordinal" else None
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -182,7 +194,7 @@ class Family:
     @property
     def limiting(self) -> frozenset[str]:
         """The names of all the families on this one's boundary."""
-        limits = self.traits.limits.values()
+        limits = [boundary.family for boundary in self.traits.limits.values()]
         return frozenset(name for family in limits for name in (family.name, *family.limiting))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -245,7 +257,7 @@ class Family:
 
     def limit(self, name: str) -> Family:
         """One of its limits, with each predictor on the part of the formula that it has here."""
-        limit, own = self.traits.limits[name], dict(self.parts)
+        limit, own = self.traits.limits[name].family, dict(self.parts)
         limit = limit.with_formulas([own[f"{each}:"] for each in limit.auxiliary if f"{each}:" in own])
         parts = tuple((prefix, own[prefix]) for prefix, _ in limit.parts)
         return limit if parts == limit.parts else replace(limit, parts=parts)
@@ -277,10 +289,8 @@ def find_family(family: str | Family | None) -> Family:
         return family
     if family is None:
         raise SpecificationError(f"A formula needs a family. The families are {listing(FAMILIES, most=30)}.")
-    if isinstance(family, str) and family not in FAMILIES:
-        for name in FAMILIES:
-            if family.lower() in built_in(name).traits.aliases:
-                raise SpecificationError(f"There is no family {family!r}. Did you mean {name!r}?")
+    if isinstance(family, str) and (name := OTHER_NAMES.get(family.lower())):
+        raise SpecificationError(f"There is no family {family!r}. Did you mean {name!r}?")
     require_choice("family", family, FAMILIES)
     return built_in(family)
 

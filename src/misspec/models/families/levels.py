@@ -119,7 +119,7 @@ def multinomial(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
 def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
     name, probabilities = f"ordered_{link.name}", functools.partial(ordered_probabilities, link)
     _check_count(name, levels, MOST_ORDINAL_LEVELS)
-    first, *later = (f"{a}|{b}" for a, b in itertools.pairwise(levels))
+    later = [f"{a}|{b}" for a, b in itertools.pairwise(levels[1:])]
 
     def cuts(y: Array) -> Array:
         return link.quantile(np.cumsum(_shares(y, len(levels)))[:-1])
@@ -143,7 +143,6 @@ def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
             note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
             build=functools.partial(ordered, link),
             levels=levels,
-            cutpoint=first,
             faults=Faults(skew=uneven, heavy_tails=uneven, light_tails=uneven, changing_spread=None),
         ),
     )

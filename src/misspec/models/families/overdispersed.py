@@ -11,7 +11,7 @@ from misspec.core.arrays import Array
 from misspec.models.families.binary import BINOMIAL, draw_binomial, with_trials
 from misspec.models.families.continuous import beta_shapes
 from misspec.models.families.counts import negbin_logpdf
-from misspec.models.families.family import Traits
+from misspec.models.families.family import Boundary, Traits
 from misspec.models.families.special import log1p_exp
 
 __all__ = ["BETABINOMIAL"]
@@ -88,11 +88,9 @@ BETABINOMIAL = replace(
     guess_auxiliary=_guess_log_precision,
     traits=Traits(
         summary="The chance in a row's trials is beta, with mean expit(eta)",
-        aliases=("beta_binomial",),
         note="Two trials of a row have the correlation 1 / (1 + precision).",
         advice="If log_precision falls, each row's trials are all alike. Fit the rows with the logit family.",
         build=functools.partial(with_trials, "betabinomial"),
-        limits={"log_precision": BINOMIAL},
-        limits_at=np.inf,
+        limits={"log_precision": Boundary(BINOMIAL, at=np.inf)},
     ),
 )

@@ -10,7 +10,7 @@ from misspec.core.capabilities import Cause
 from misspec.errors import InferenceError
 from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, TINY
 from misspec.models.families.diagnostics import Faults
-from misspec.models.families.family import Family, Traits
+from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log1p, log1p_exp, stirling_error
 
 __all__ = ["STUDENT_T"]
@@ -67,12 +67,10 @@ STUDENT_T = Family(
     guess_auxiliary=_guess_spread,
     traits=Traits(
         summary="Eta plus sigma times a t variable",
-        aliases=("t", "student"),
         note="Sigma is the scale of the t law, and is less than the standard deviation.",
         advice="Sigma goes to 0 if many responses are tied, as at zero. Choose a family that allows for "
         "the ties, such as tobit or one for counts.",
-        limits={"log_df": GAUSSIAN},
-        limits_at=np.inf,
+        limits={"log_df": Boundary(GAUSSIAN, at=np.inf)},
         require_mean=_require_mean,
         faults=Faults(
             skew=NORMAL_FAULTS.skew, shape=Cause("the shape of the errors", "a transformed response")

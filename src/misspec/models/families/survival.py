@@ -23,6 +23,10 @@ from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log1m_exp, log1p_exp, log_normal_cdf
 
 __all__ = ["LOGLOGISTIC", "LOGNORMAL", "WEIBULL"]
+OPTIONS = {
+    "event": "The column that is 1 for a failure and 0 for a censored time.",
+    "entry": "The column with the time at which each row came under observation, for delayed entry.",
+}
 
 LONGEST = np.finfo(float).max
 """Stands in for a draw that overflows."""

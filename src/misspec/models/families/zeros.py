@@ -13,7 +13,7 @@ from misspec.models.families.binary import LOGIT
 from misspec.models.families.columns import is_count
 from misspec.models.families.counts import NEGBIN, POISSON
 from misspec.models.families.diagnostics import Faults
-from misspec.models.families.family import Family, Traits
+from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import log1m_exp, log1p_exp, log_add_exp
 
@@ -23,7 +23,7 @@ PREFIX = "zero:"
 """Of the names of the second part's terms."""
 
 
-def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
+def inflated(name: str, count: Family, limits: Mapping[str, Boundary]) -> Family:
     """With probability expit(zero) the response is 0, and otherwise it comes from `count`."""
 
     def logpdf(y: Array, eta: Any, zero: Any, *auxiliary: Any) -> Any:
@@ -54,7 +54,7 @@ def inflated(name: str, count: Family, limits: Mapping[str, Family]) -> Family:
             note=f"The {PREFIX} terms are the log-odds of an excess zero.",
             advice=f"If a {PREFIX} term is named, some rows have no excess zeros. Simplify that part, as in "
             "y ~ x | 1, or use a hurdle family, which also allows too few zeros.",
-            limits={**limits, PREFIX: count},
+            limits={**limits, PREFIX: Boundary(count)},
             faults=Faults() if count.auxiliary else counts.count_faults("the zinb family"),
         ),
     )
@@ -66,7 +66,7 @@ def hurdle(
     count: Family,
     log_zero: Callable[..., Any],
     simulate_positive: Callable[..., Array],
-    limits: Mapping[str, Family],
+    limits: Mapping[str, Boundary],
 ) -> Family:
     """On the event of the binary `gate` the response comes from `count` without its zeros. Else it is 0."""
     chance, guess = gate.mean, gate.guess
@@ -127,7 +127,7 @@ def hurdles(gate: Family) -> tuple[Family, Family]:
         NEGBIN,
         counts.negbin_log_zero,
         counts.positive_negbin,
-        {"log_alpha": plain},
+        {"log_alpha": Boundary(plain)},
     )
 
 
@@ -153,5 +153,5 @@ def _two_part(name: str, count: Family, guess_zero: Callable[[Array], Array]) ->
 
 
 ZIP = inflated("zip", POISSON, {})
-ZINB = inflated("zinb", NEGBIN, {"log_alpha": ZIP})
+ZINB = inflated("zinb", NEGBIN, {"log_alpha": Boundary(ZIP)})
 HURDLE_POISSON, HURDLE_NEGBIN = hurdles(LOGIT)

@@ -7,6 +7,7 @@ from misspec.core.blocks import Block
 from misspec.core.sample import Sample
 from misspec.core.tolerances import LIMIT_ROUNDING
 from misspec.errors import DataError
+from misspec.models.families.censored import Limits
 from misspec.models.families.family import Family
 
 HEAP_SEARCH_ROWS = 100_000
@@ -24,9 +25,9 @@ HEAP_RATIO = 4
 def censoring_notes(family: Family, response: str, sample: Sample) -> list[str]:
     if (censoring := family.censoring) is None:
         return []
-    if limits := family.traits.censored_at:
+    if isinstance(censoring, Limits):
         block = sample.thinned(HEAP_SEARCH_ROWS).table
-        for side, limit in limits.items():
+        for side, limit in censoring.sides.items():
             _refuse_missed_limit(response, block, side, limit)
 
     def count(block: Block) -> Array:

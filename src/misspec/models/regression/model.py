@@ -265,9 +265,8 @@ class Regression(Model):
         return list(dict.fromkeys(cells))
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
-        end = self.family.traits.limits_at
-        at = f"on its boundary at {'0' if end < 0 else 'infinity'}"
-        for name in self.family.traits.limits:
+        for name, (_, end) in self.family.traits.limits.items():
+            at = f"on its boundary at {'0' if end < 0 else 'infinity'}"
             rest = replace(self, family=(limit := self.family.limit(name)))
             where = f"where the {self.family.name} model is the {limit.name} model. This is that reduced fit"
             if name in self.family.auxiliary and moving.get(name) == np.sign(end):
@@ -289,7 +288,7 @@ class Regression(Model):
     def _is_at_limit(self, prefix: str, theta: Array, sample: Sample) -> bool:
         """Whether the predictor with this prefix is as good as infinite in every row."""
         j = [start for start, _ in self.family.parts].index(prefix)
-        sign = np.sign(self.family.traits.limits_at)
+        sign = np.sign(self.family.traits.limits[prefix].at)
         return not sample.total(
             lambda block: np.count_nonzero(sign * self.predictors(theta[None], block)[j] < ENDLESS_PREDICTOR),
             self.hints.block_rows,

@@ -25,6 +25,7 @@ from misspec.io.columns.levels import numbers_behind
 from misspec.io.data import as_table
 from misspec.io.rows import Rows, SamplingColumns
 from misspec.io.table import Columns
+from misspec.models.families.binary import for_shares
 from misspec.models.families.family import Family, find_family
 from misspec.models.regression.aliasing import without_redundant_columns
 from misspec.models.regression.censoring import censoring_notes
@@ -74,8 +75,9 @@ class FormulaModel:
         outcomes, notes, is_share = None, list[str](), False
         if has_labels:
             response = evaluate_column(formula.response, rows.columns, rows.positions, rows.state)
-            if family.traits.for_shares and "success" not in given and are_shares(response):
-                family, is_share = family.traits.for_shares, True
+            takes_shares = family.response == "binary" and not family.traits.uses_jax
+            if takes_shares and "success" not in given and are_shares(response):
+                family, is_share = for_shares(family), True
             else:
                 outcomes, notes = read_outcomes(family.response, formula.response.expr, response, given)
         if outcomes and family.traits.build and family.levels:
