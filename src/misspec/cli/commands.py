@@ -22,6 +22,7 @@ from misspec.cli.options import (
     Running,
     Sampling,
     Simulations,
+    SkipFailed,
     at_least_one,
     at_least_zero,
 )
@@ -40,7 +41,8 @@ def fit(
     file: File,
     /,
     *formula: str,
-    by: By = None,
+    by: By = (),
+    skip_failed: SkipFailed = False,
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Resamples = None,
@@ -65,7 +67,7 @@ def fit(
     """
     job = Job.of(file, formula, reading, modelling, sampling).single()
     with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
-        (fitted,) = job.fit(by=by, executor=executor, rng=running.seed)
+        (fitted,) = job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed)
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)
 
 
@@ -136,7 +138,8 @@ def report(
     *formulas: str,
     output: Annotated[Path, Parameter(alias="-o")] = Path("report.html"),
     title: str | None = None,
-    by: By = None,
+    by: By = (),
+    skip_failed: SkipFailed = False,
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Annotated[int | None, Parameter(validator=at_least_zero)] = None,
@@ -175,7 +178,7 @@ def report(
             "The report and its JSON cannot both go to standard output. Name a file with -o."
         )
     with printing(Output(json=json), ()) as printer, running.workers() as executor:
-        fits = job.fit(by=by, executor=executor, rng=running.seed)
+        fits = job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed)
         result = ms.report(
             fits,
             path,
@@ -198,7 +201,8 @@ def table(
     file: File,
     /,
     *formulas: str,
-    by: By = None,
+    by: By = (),
+    skip_failed: SkipFailed = False,
     digits: Annotated[int, Parameter(validator=at_least_one)] = 4,
     stars: bool = False,
     reading: Reading = READING,
@@ -226,7 +230,11 @@ def table(
     job = Job.of(file, formulas, reading, modelling, sampling)
     with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
         printer.show(
-            ms.table(job.fit(by=by, executor=executor, rng=running.seed), digits=digits, stars=stars)
+            ms.table(
+                job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed),
+                digits=digits,
+                stars=stars,
+            )
         )
 
 

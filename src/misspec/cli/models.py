@@ -142,10 +142,10 @@ class Job:
             )
         return self
 
-    def fit(self, **others: Any) -> list[Any]:
+    def fit(self, by: Sequence[str] = (), **others: Any) -> list[Any]:
         """Fit each model. With several, an error says which one it is about."""
         data = table_of(self.files, self.reading)
-        shared = sampling_keywords(self.sampling, data.names) | others
+        shared = sampling_keywords(self.sampling, by, data.names) | others
         fits = []
         for model, own in zip(self.models, self.keywords, strict=True):
             try:
@@ -229,18 +229,23 @@ def _takes(family: Any, option: str) -> bool:
     return family in FAMILIES and option in built_in(family).options
 
 
-def sampling_keywords(sampling: Sampling, columns: Sequence[str]) -> dict[str, Any]:
+def sampling_keywords(sampling: Sampling, by: Sequence[str], columns: Sequence[str]) -> dict[str, Any]:
     for flag, value in ("--lags", sampling.lags), ("--time", sampling.time):
         if value is not None and sampling.cov != "hac":
             raise SpecificationError(f"{flag} is for time series. Add --cov hac, or remove it.")
-    ways = [way for text in sampling.cluster for way in ([text] if text in columns else _split(text))]
+    ways = _named_columns(sampling.cluster, columns)
     if len(ways) > 2:
         raise SpecificationError(f"--cluster takes one or two columns, not {listing(ways)}.")
     keywords = {name: value for name, value in vars(sampling).items() if name not in ("lags", "time")}
     if sampling.cov == "hac":
         keywords["cov"] = ms.HAC(sampling.lags, time=sampling.time)
     keywords["cluster"] = ways[0] if len(ways) == 1 else ways or None
+    keywords["by"] = _named_columns(by, columns) or None
     return keywords
+
+
+def _named_columns(texts: Sequence[str], columns: Sequence[str]) -> list[str]:
+    return [name for text in texts for name in ([text] if text in columns else _split(text))]
 
 
 def _split(text: str) -> list[str]:

@@ -26,9 +26,13 @@ at_least_zero, at_least_one = validators.Number(gte=0), validators.Number(gte=1)
 Words = Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)]
 Count = Annotated[int | None, Parameter(validator=at_least_one)]
 By = Annotated[
-    str | None,
-    Parameter(help="Fit each value of this column separately. Parameters are then named GROUP.NAME."),
+    tuple[str, ...],
+    Parameter(
+        help="Fit each value of this column separately, or each combination of several: subject,session. "
+        "Parameters are then named GROUP.NAME."
+    ),
 ]
+SkipFailed = Annotated[bool, Parameter(help="With --by, go on without the groups that have no fit.")]
 Hypotheses = Annotated[
     Words, Parameter(help='A hypothesis to test, such as "a = b = 0". Repeat the flag for separate tests.')
 ]

@@ -12,7 +12,18 @@ lazy import pandas as pd
 import misspec as ms
 from misspec.cli.commands import OUTPUT, READING, RUNNING, SAMPLING, show_fit
 from misspec.cli.models import number_or_word, sampling_keywords, table_of
-from misspec.cli.options import By, Check, Hypotheses, Output, Reading, Resamples, Running, Sampling, Words
+from misspec.cli.options import (
+    By,
+    Check,
+    Hypotheses,
+    Output,
+    Reading,
+    Resamples,
+    Running,
+    Sampling,
+    SkipFailed,
+    Words,
+)
 from misspec.cli.output import printing
 from misspec.errors import DataError, SpecificationError, listing, row_listing
 lazy from misspec.models.sequence.edges import edge_columns
@@ -88,7 +99,8 @@ def sequence(
     edges: Path | None = None,
     /,
     *,
-    by: By = None,
+    by: By = (),
+    skip_failed: SkipFailed = False,
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Resamples = None,
@@ -133,7 +145,11 @@ def sequence(
             model, data, edges, Reading(sheet=edges_sheet, encoding=edges_encoding)
         )
         fitted = ms.fit(
-            specification, data, by=by, executor=executor, **sampling_keywords(sampling, data.names)
+            specification,
+            data,
+            skip_failed=skip_failed,
+            executor=executor,
+            **sampling_keywords(sampling, by, data.names),
         )
         fitted = replace(fitted, data_notes=(*notes, *fitted.data_notes))
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)

@@ -63,6 +63,18 @@ class Reducible(Protocol):
 
 
 @runtime_checkable
+class Batchable(Protocol):
+    """A model that can take any of its columns as draws, so that different samples make one batch."""
+
+    @property
+    def column_names(self) -> Sequence[str]:
+        """Those that it reads from a block."""
+
+    def for_samples_of(self, n_rows: int) -> Model:
+        """The same model, set to work on many samples of about this size."""
+
+
+@runtime_checkable
 class HasCells(Protocol):
     def empty_cells(self, flat: Array) -> list[str]:
         """The combinations of levels that explain directions, shape (k, d), in which nothing changes."""

@@ -19,8 +19,8 @@ class Sampling:
     """The name of the sampling weights."""
     weight_scale: float = 1.0
     """The mean of the user's sampling weights, by which they were divided."""
-    by: str | None = None
-    """If the rows are one group of a table, the column that tells the groups apart."""
+    by: Any = None
+    """If the rows are one group of a table, the column or columns that tell the groups apart."""
     timeline: Timeline | None = None
     """If the rows are a time series, their periods."""
     strata: Strata | None = None

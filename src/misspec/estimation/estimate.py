@@ -15,7 +15,7 @@ from misspec.core.sample import Sample
 from misspec.core.terms import Terms
 from misspec.errors import IdentificationError
 from misspec.estimation.existence import diagnose
-from misspec.estimation.newton import search_from
+from misspec.estimation.newton import Ascent, search_from
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
 from misspec.estimation.sums import total_loglik
@@ -130,7 +130,11 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
         near = warm_start(model, sample, first)
-    ascent = search_from(model, sample, near)
+    return estimate_at(model, sample, first, search_from(model, sample, near))
+
+
+def estimate_at(model: Model, sample: Sample, first: Array, ascent: Ascent) -> Estimate:
+    """The estimate where a search that began at `first` has ended, if there is one."""
     if reduced := diagnose(model, sample, first, ascent):
         rest = estimate(reduced.model, sample)
         boundary = {**reduced.boundary, **rest.boundary}

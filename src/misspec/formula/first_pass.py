@@ -15,7 +15,7 @@ from misspec.formula.factors import plain_columns
 from misspec.formula.representatives import representatives
 from misspec.formula.transforms import is_stateful, learn_state
 from misspec.io.parts.tables import is_streamed
-from misspec.io.rows import Representatives, Rows, SamplingColumns, distinct_rows, select_rows
+from misspec.io.rows import Representatives, Rows, SamplingColumns, by_columns, distinct_rows, select_rows
 from misspec.io.table import Column, Table
 
 
@@ -32,7 +32,7 @@ def scan_rows(
     Its representatives show every level of the columns and of the formula's `factors`, and every value of the
     `distinct` factors.
     """
-    by = [Factor.of_column(sampling.by)] if isinstance(sampling.by, str) else []
+    by = [Factor.of_column(name) for name in by_columns(sampling.by) if isinstance(name, str)]
     stateless = [*map(Factor.of_column, names), *by, *(f for f in factors if not is_stateful(f))]
     represent = functools.partial(representatives, list(dict.fromkeys(stateless)), {*distinct, *by}, {})
     rows = select_rows(table, names, sampling, as_labels, represent)

@@ -1,32 +1,33 @@
 """`fit`: from a model and data to estimates with valid standard errors."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, overload
 
-import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Seed
 from misspec.core.capabilities import HasUserFunctions
 from misspec.core.executors import using
-from misspec.core.sample import Sample
 from misspec.core.threads import serial_blas
-from misspec.errors import InferenceError, MisspecError, SpecificationError, listing, require_choice, spelt
+from misspec.errors import SpecificationError, listing, require_choice, spelt
+from misspec.estimation.estimate import Estimate
 from misspec.estimation.multistart import Starts, from_starts
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.fit import Fit
-from misspec.inference.stack import Stack, require_separate_strata
+from misspec.inference.groups import fit_groups
+from misspec.inference.stack import Stack
 from misspec.io.read_options import with_options
-from misspec.io.rows import GROUP, SamplingColumns
+from misspec.io.rows import SamplingColumns
 from misspec.io.survey import missing_strata_notes, missing_weights_notes
 from misspec.io.table import Notes
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.family import Family
 from misspec.models.regression import FormulaModel
-from misspec.models.specification import Bound, Specification
+from misspec.models.specification import Specification
 
 WIDE_MODEL_PARAMETERS = 500
 """From this many parameters on, BLAS keeps its own threads."""
@@ -37,7 +38,9 @@ def fit(
     model: str | Specification, data: Any, family: Any = None, *, by: None = None, **options: Any
 ) -> Fit: ...
 @overload
-def fit(model: str | Specification, data: Any, family: Any = None, *, by: str, **options: Any) -> Stack: ...
+def fit(
+    model: str | Specification, data: Any, family: Any = None, *, by: str | Sequence[str], **options: Any
+) -> Stack: ...
 
 
 def fit(
@@ -52,7 +55,8 @@ def fit(
     strata: Any = None,
     fpc: Any = None,
     subset: Any = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
+    skip_failed: bool = False,
     offset: str | None = None,
     dispersion: str | None = None,
     sheet: str | int | None = None,
@@ -91,7 +95,9 @@ def fit(
         The rows to fit: a condition such as "age >= 18", or a boolean column or array. The other rows still
         count in a survey's design.
     by
-        Fit each value of this column separately, and return the `Stack` of those fits.
+        Fit each value of this column, or each combination of several, and return the `Stack` of those fits.
+    skip_failed
+        With `by`, go on without the groups that have no fit. The stack lists them in `failed`.
     offset
         A column or expression, such as "log(t)", that is added to the linear predictor.
     dispersion
@@ -127,6 +133,8 @@ def fit(
     ('Intercept', 'idp', 'log_alpha:Intercept', 'log_alpha:idp')
     """
     specification = _specification(model, family, {"offset": offset, "dispersion": dispersion, **options})
+    if skip_failed and by is None:
+        raise SpecificationError(f"{spelt('skip_failed')} is for groups. Add {spelt('by')}, or remove it.")
     data = with_options(data, sheet, encoding)
     with using(executor), serial_blas:
         columns = SamplingColumns(cluster, weights, freq_weights, by, strata=strata, fpc=fpc, subset=subset)
@@ -135,8 +143,8 @@ def fit(
     bound = replace(bound, sample=bound.sample.on(executor).with_sampling(by=by), notes=notes)
     choice = with_periods(cov, data, bound.model, bound.sample)
 
-    def fit_to(sample: Sample, notes: Notes = ()) -> Fit:
-        found, maxima = from_starts(bound.model, sample, starts, rng)
+    def finish(found: Estimate, maxima: pd.DataFrame | None, notes: Notes = ()) -> Fit:
+        sample = found.sample
         if isinstance(found.model, HasUserFunctions):
             found.model.probe_functions(found.theta, sample)
         fitted = Fit(found, covariance(found, choice), notes, data, maxima)
@@ -145,7 +153,9 @@ def fit(
 
     # Once woken, BLAS's own threads spin against ours. They pay only in factorising a wide model's matrices.
     with serial_blas if len(bound.model.names) < WIDE_MODEL_PARAMETERS else nullcontext():
-        return fit_to(bound.sample, bound.notes) if by is None else _fit_groups(bound, by, fit_to)
+        if by is not None:
+            return fit_groups(bound, finish, starts, rng, skip_failed)
+        return finish(*from_starts(bound.model, bound.sample, starts, rng), bound.notes)
 
 
 KEYWORDS = tuple(name for name in inspect.signature(fit).parameters if name != "options")
@@ -178,34 +188,3 @@ def _check_keywords(family: Any, options: dict[str, Any]) -> None:
         if name not in (*KEYWORDS, *own):
             others = [option for each in FAMILIES for option in built_in(each).options]
             require_choice("option", name, [*own, *others, *KEYWORDS])
-
-
-def _fit_groups(bound: Bound, by: str, fit_to: Callable[[Sample], Fit]) -> Stack:
-    """All groups share one design, so that levels and transforms mean the same in each."""
-    if len(bound.groups) < 2:
-        raise SpecificationError(
-            f"All rows have the same {by}, so there are no groups to compare. Remove by."
-        )
-
-    def sample_of(code: int) -> Sample:
-        return bound.sample.subset(lambda block: block.take(np.flatnonzero(block.columns[GROUP] == code)))
-
-    samples = [sample_of(code) for code in range(len(bound.groups))]
-    remedy = f"Fit one model with the terms interacted with C({by}), or one group with {spelt('subset')}."
-    require_separate_strata(samples, remedy)
-    fits, clusters_seen = dict[str, Fit](), 0
-    for group, sample in zip(bound.groups, samples, strict=True):
-        name = str(group).removesuffix(".0")
-        clusters_seen += sample.n_units
-        if sample.sampling.clusters and (
-            clusters_seen > bound.sample.n_units or len(sample.sampling.clusters) > 1
-        ):
-            raise InferenceError(
-                f"Clusters of {listing(sample.sampling.clusters)} span the groups of {by}, so the groups are "
-                f"not independent. Fit one model with the terms interacted with C({by})."
-            )
-        try:
-            fits[name] = fit_to(sample)
-        except MisspecError as error:
-            raise type(error)(f"In the group {by} = {name}: {error}") from error
-    return Stack(fits, bound.notes)

@@ -4,10 +4,11 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.sample import Sample
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
@@ -23,14 +24,21 @@ class Stack(Estimates):
 
     fits: Mapping[str, Fit]
     data_notes: tuple[str, ...] = ()
+    index: pd.Index | None = None
+    """The values of `by` for each fit."""
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """The groups that were skipped, each with the reason."""
 
     view = "fit"
-    exported = ("params", "se", "pvalues", "vcov", "nobs", "fits", "is_long_tailed", "notes")
+    exported = ("params", "se", "pvalues", "vcov", "nobs", "fits", "failed", "is_long_tailed", "notes")
 
     def __getitem__(self, group: Any) -> Fit:
-        if str(group) not in self.fits:
-            raise SpecificationError(f"There is no group {group!r}. {suggestion(str(group), self.fits)}")
-        return self.fits[str(group)]
+        name = str(group) if str(group) in self.fits else group_name(group)
+        if name in self.failed:
+            raise SpecificationError(f"The group {name} was skipped. {self.failed[name]}")
+        if name not in self.fits:
+            raise SpecificationError(f"There is no group {group!r}. {suggestion(name, self.fits)}")
+        return self.fits[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.fits)
@@ -39,7 +47,7 @@ class Stack(Estimates):
         first = self.parts[0]
         model, sample = first.estimate.model, first.estimate.sample
         choice: Any = cov
-        tables = {(id(fit.data), fit.sampling.by, fit.estimate.model.observations) for fit in self.parts}
+        tables = {(id(fit.data), id(fit.sampling.by), fit.estimate.model.observations) for fit in self.parts}
         if len(tables) == 1 and model.observations == "rows":  # so its periods are read once
             choice = with_periods(cov, first.data, model, sample)
         return replace(self, fits={group: fit.with_cov(choice) for group, fit in self.fits.items()})
@@ -53,6 +61,12 @@ class Stack(Estimates):
         return list(self.fits.values())
 
     @property
+    def by_group(self) -> pd.DataFrame:
+        """The estimates, with a row for each group and a column for each parameter."""
+        index = pd.Index(self.fits, name="group") if self.index is None else self.index.copy()
+        return pd.DataFrame([dict(zip(fit.names, fit.values, strict=True)) for fit in self.parts], index)
+
+    @property
     def nobs(self) -> int:
         return sum(fit.nobs for fit in self.parts)
 
@@ -62,7 +76,22 @@ class Stack(Estimates):
         each = {group: fit.notes for group, fit in self.fits.items()}
         shared = [note for note in next(iter(each.values())) if all(note in notes for notes in each.values())]
         own = [f"{group}: {note}" for group, notes in each.items() for note in notes if note not in shared]
-        return (*own, *shared, *self.data_notes)
+        return (*self.skipped_notes, *own, *shared, *self.data_notes)
+
+    @property
+    def skipped_notes(self) -> tuple[str, ...]:
+        if not self.failed:
+            return ()
+        count, names = len(self.failed), listing(self.failed, most=len(self.failed))
+        return (
+            f"Skipped {count:,} of {count + len(self.fits):,} groups, with no fit: {names}. The reasons are "
+            "in failed. Such groups tend to be extreme, so the others may not stand for them.",
+        )
+
+
+def group_name(key: Any) -> str:
+    """A group of several columns has their values joined by colons."""
+    return ":".join(str(value).removesuffix(".0") for value in (key if isinstance(key, tuple) else [key]))
 
 
 def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:

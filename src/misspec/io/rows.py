@@ -36,6 +36,12 @@ Encode = Callable[[Columns, Array], Mapping[str, Array]]
 """From any complete rows and their positions to new arrays that a model reads."""
 
 
+def by_columns(by: Any) -> list[Any]:
+    """A list of distinct texts names columns. Any other list has a label for each row."""
+    is_names = isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)
+    return list(by) if is_names and 0 < len(by) == len(set(by)) else [by]
+
+
 @dataclass(frozen=True, eq=False)
 class SamplingColumns:
     """Where to find how the rows were sampled: each a column's name, or an array with a value per row."""
@@ -50,11 +56,12 @@ class SamplingColumns:
     """It may also be a `Condition`."""
 
     def roles(self) -> dict[str, Any]:
-        """The entries that were given, with two-way clusters as "cluster" and "cluster 2"."""
+        """The entries that were given, with two-way clusters as "cluster" and "cluster 2", and so for by."""
         roles = {"cluster": self.cluster, "weights": self.weights, "freq_weights": self.freq_weights}
         if isinstance(self.cluster, list | tuple) and len(self.cluster) <= 2:
             roles |= dict(zip(("cluster", "cluster 2"), self.cluster or [None], strict=False))
-        roles |= {"by": self.by, "strata": self.strata, "fpc": self.fpc}
+        roles |= {"by" if i == 0 else f"by {i + 1}": source for i, source in enumerate(by_columns(self.by))}
+        roles |= {"strata": self.strata, "fpc": self.fpc}
         roles["subset"] = None if self.condition else self.subset
         return {role: source for role, source in roles.items() if source is not None}
 
@@ -88,7 +95,7 @@ class Rows:
     """All the rows, with their weights and clusters, and each column under its `source_key`."""
     notes: Notes
     groups: tuple[Any, ...]
-    """The levels of `by`."""
+    """The levels of `by`, which are tuples if it has several columns."""
     places: Places
     state: dict[Any, Any] = field(default_factory=dict)
     """What transforms have learnt from all the rows."""
@@ -136,6 +143,8 @@ def select_rows(
     if represent is not None and is_streamed(table, len(wanted)):
         roles = _named_roles(sampling)
         joined = table.joined(wanted, as_labels)
+        if "by 2" in roles:
+            represent = functools.partial(_with_every_group, roles, represent)
     else:
         roles, joined = _one_part(table, wanted, as_labels, sampling)
     if condition := sampling.condition:
@@ -175,7 +184,7 @@ def select_rows(
         census = survey.counted(census, totals[-1])
     sample = Sample(stream.map(coding), described, table.index, joined.workers, [census])
     columns = (coding(shown) if sample.is_streamed else sample.table).sources(names)
-    groups = () if coding.groups is None else tuple(labels_of(shown.columns[roles["by"]], coding.groups))
+    groups = () if coding.groups is None else _group_labels(roles, shown, coding.groups)
     return Rows(columns, shown.rows, sample, notes, groups, joined.places)
 
 
@@ -243,7 +252,7 @@ class _Coding:
             for name, levels in self.levels.items()
         }
         if self.groups is not None:
-            columns[GROUP] = places_in(self.groups, ids_of(given[self.roles["by"]]))
+            columns[GROUP] = places_in(self.groups, _group_ids(self.roles, block))
         codes = list(map(places_in, self.clusters[:2], _cluster_ids(self.roles, block), strict=True))
         if self.survey is not None:
             codes = [self.survey.codes(block)]
@@ -293,7 +302,7 @@ def _learn_coding(
         clusters, sizes = _numbered_clusters(ways, id_counts)
         labels = labels_of(shown.columns[ways[0]], clusters[0])
         census = replace(census, cluster_sizes=sizes, n_spanning=id_counts.runs - len(sizes))
-    groups = pd.Index(pd.unique(ids_of(shown.columns[roles["by"]]))).sort_values() if "by" in roles else None
+    groups = _group_ids(roles, shown).unique().sort_values() if "by" in roles else None
     levels = {name: _used_levels(shown.columns[name]) for name in names}
     sampling = Sampling(ways, labels, roles.get("weights"), scale, subset=roles.get("subset"))
     return _Coding(roles, levels, scale, clusters, groups), sampling, census
@@ -324,6 +333,25 @@ def _cluster_ids(roles: Mapping[str, str], block: Block) -> list[Array]:
     if is_survey(roles):
         return []
     return [ids_of(block.columns[name]) for role, name in roles.items() if role.startswith("cluster")]
+
+
+def _by_values(roles: Mapping[str, str], block: Block) -> list[Column]:
+    return [block.columns[name] for role, name in roles.items() if role.startswith("by")]
+
+
+def _group_ids(roles: Mapping[str, str], block: Block) -> pd.Index:
+    ids = [ids_of(values) for values in _by_values(roles, block)]
+    return pd.Index(ids[0]) if len(ids) == 1 else pd.MultiIndex.from_arrays(ids)
+
+
+def _group_labels(roles: Mapping[str, str], block: Block, ids: pd.Index) -> tuple[Any, ...]:
+    each = [labels_of(values, ids.get_level_values(i)) for i, values in enumerate(_by_values(roles, block))]
+    return tuple(each[0] if len(each) == 1 else zip(*each, strict=True))
+
+
+def _with_every_group(roles: Mapping[str, str], represent: Callable[[Block], Block], block: Block) -> Block:
+    firsts = np.flatnonzero(~_group_ids(roles, block).duplicated())
+    return distinct_rows([represent(block), block.take(firsts)])
 
 
 def _used_levels(values: Column) -> pd.CategoricalDtype | None:

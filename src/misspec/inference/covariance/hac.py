@@ -16,7 +16,7 @@ from misspec.core.timeline import Timeline
 from misspec.errors import DataError, InferenceError, SpecificationError
 from misspec.io.columns.periods import FEWEST_NEIGHBOURS, period_numbers
 from misspec.io.data import as_table
-from misspec.io.rows import GROUP, role_values
+from misspec.io.rows import GROUP, by_columns, role_values
 from misspec.io.table import Column, Table, unmasked
 
 MOST_MARKS = 2**16
@@ -94,7 +94,8 @@ def timeline_of(cov: HAC, data: Any, model: Model, sample: Sample) -> Timeline:
         return Timeline(cov.lags, cov.time, periods)
     _require_time_order(sample)
     if (by := sample.sampling.by) is not None:
-        return Timeline(cov.lags, period_of_row=_places_in_groups(_column(by, data, sample)))
+        groups = [_column(source, data, sample) for source in by_columns(by)]
+        return Timeline(cov.lags, period_of_row=_places_in_groups(*groups))
     return Timeline(cov.lags)
 
 
@@ -198,7 +199,7 @@ def _one_after_another(sample: Sample) -> Array:
     return periods
 
 
-def _places_in_groups(groups: Column) -> Array:
+def _places_in_groups(*groups: Column) -> Array:
     """Each group of `by` is a series of its own, whatever rows lie between its own."""
-    codes = pd.Series(pd.factorize(groups)[0])
-    return np.asarray(codes.groupby(codes).cumcount())
+    codes = [pd.factorize(values)[0] for values in groups]
+    return np.asarray(pd.Series(codes[0]).groupby(codes).cumcount())

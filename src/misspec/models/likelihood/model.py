@@ -95,6 +95,13 @@ class UserModel(Model):
     def _usual_length(self) -> int:
         return padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))
 
+    @property
+    def column_names(self) -> list[str]:
+        return list(self.program.columns)
+
+    def for_samples_of(self, n_rows: int) -> UserModel:
+        return replace(self, n_rows=n_rows)
+
     simulates_rows_alone = True
 
     @property

@@ -156,6 +156,8 @@ class SequenceModel:
             given["subset"] = condition
         if "cluster 2" in given:
             given["cluster"] = [given["cluster"], given.pop("cluster 2")]
+        if "by 2" in given:
+            given["by"] = [given.pop(role) for role in roles if role.startswith("by")]
         table = replace(as_table({"(sequence)": block.rows, **named}), index=sequences.index)
         rows = select_rows(table, ["(sequence)"], SamplingColumns(**given))
         kept = block if len(rows.positions) == len(block) else block.take(rows.positions)

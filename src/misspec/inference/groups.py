@@ -1,0 +1,110 @@
+"""`fit` with `by`: one fit for each group of a table."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.core.arrays import Seed
+from misspec.core.blocks import Block
+from misspec.core.capabilities import Batchable
+from misspec.core.progress import progress
+from misspec.core.sample import Sample
+from misspec.errors import (
+    DataError,
+    EstimationError,
+    InferenceError,
+    MisspecError,
+    SpecificationError,
+    listing,
+    spelt,
+)
+from misspec.estimation.estimate import Estimate, estimate_at
+from misspec.estimation.many_samples import ascents
+from misspec.estimation.multistart import Starts, from_starts
+from misspec.inference.fit import Fit
+from misspec.inference.stack import Stack, group_name, require_separate_strata
+from misspec.io.rows import GROUP, by_columns
+from misspec.models.specification import Bound
+
+type Finish = Callable[[Estimate, pd.DataFrame | None], Fit]
+"""From an estimate and its table of maxima to the fit."""
+
+
+def fit_groups(bound: Bound, finish: Finish, starts: Starts | None, rng: Seed, skip_failed: bool) -> Stack:
+    """All groups share one design, so that levels and transforms mean the same in each."""
+    by = [source if isinstance(source, str) else "group" for source in by_columns(bound.sample.sampling.by)]
+    index = _index(bound.groups, by)
+    samples = _split(bound.sample, len(index))
+    _require_independent(bound.sample, samples, by)
+
+    model, climbed = bound.model, {}
+    if isinstance(bound.model, Batchable):
+        sizes = [sample.n_rows for sample in samples]
+        model = bound.model.for_samples_of(min(max(sizes), 2 * int(np.median(sizes))))
+        if starts is None and not bound.sample.is_streamed:
+            start = model.start(bound.sample)
+            climbed = ascents(model, bound.model.column_names, samples, start)
+
+    fits, failed = dict[str, Fit](), dict[str, MisspecError]()
+    names = [group_name(key) for key in index]
+    for place in progress(range(len(names)), len(names), "Groups"):
+        try:
+            if place in climbed:
+                fits[names[place]] = finish(estimate_at(model, samples[place], start, climbed[place]), None)
+            else:
+                fits[names[place]] = finish(*from_starts(model, samples[place], starts, rng))
+        except (DataError, EstimationError, InferenceError) as error:
+            failed[names[place]] = error
+    if failed and (not skip_failed or len(fits) < 2):
+        raise _failure(failed, len(fits), ":".join(by)) from next(iter(failed.values()))
+    reasons = {name: str(error) for name, error in failed.items()}
+    return Stack(fits, bound.notes, index[[name in fits for name in names]], reasons)
+
+
+def _index(groups: tuple[Any, ...], by: list[str]) -> pd.Index:
+    if len(groups) < 2:
+        raise SpecificationError(
+            f"All rows have the same {listing(by)}, so there are no groups to compare. Remove by."
+        )
+    if len(set(map(group_name, groups))) < len(groups):
+        raise DataError(f"Two groups of {listing(by)} would have the same name. Relabel one of them.")
+    return pd.Index(groups, name=by[0]) if len(by) == 1 else pd.MultiIndex.from_tuples(groups, names=by)
+
+
+def _split(sample: Sample, count: int) -> list[Sample]:
+    """A table in memory is sorted once. A stream picks each group's rows as it is read."""
+
+    def own_rows(code: int, block: Block) -> Block:
+        return block.take(np.flatnonzero(block.columns[GROUP] == code))
+
+    if sample.is_streamed:
+        return [sample.subset(functools.partial(own_rows, code)) for code in range(count)]
+    codes = sample.table.columns[GROUP]
+    rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1])
+    return [sample.subset(functools.partial(Block.take, rows=own)) for own in rows]
+
+
+def _require_independent(whole: Sample, samples: list[Sample], by: list[str]) -> None:
+    terms = listing(f"C({name})" for name in by)
+    remedy = f"Fit one model with the terms interacted with {terms}, or one group with {spelt('subset')}."
+    require_separate_strata(samples, remedy)
+    clusters = whole.sampling.clusters
+    if len(clusters) > 1 or (clusters and sum(sample.n_units for sample in samples) > whole.n_units):
+        raise InferenceError(
+            f"Clusters of {listing(clusters)} span the groups of {listing(by)}, so the groups are not "
+            f"independent. {remedy}"
+        )
+
+
+def _failure(failed: Mapping[str, MisspecError], n_fitted: int, by: str) -> MisspecError:
+    name, error = next(iter(failed.items()))
+    message = f"In the group {by} = {name}: {error}"
+    if len(failed) > 1:
+        every = listing(failed, most=len(failed))
+        message = f"{len(failed):,} of the {len(failed) + n_fitted:,} groups have no fit: {every}. {message}"
+    if n_fitted > 1:
+        message += f" To go on with the other {n_fitted:,} groups, set {spelt('skip_failed', True)}."
+    return type(error)(message)
