@@ -102,8 +102,8 @@ class Sample:
         """The number of independent units: clusters if there are any, else observations."""
         return self.nobs if self.cluster_sizes is None else int(np.count_nonzero(self.cluster_sizes))
 
-    def total[Sum](self, function: Callable[[Block], Sum], block_rows: int) -> Sum:
-        """`add_up` a function over blocks of at most `block_rows` rows, in a fixed order."""
+    def total[Sum](self, function: Callable[[Block], Sum | None], block_rows: int) -> Sum:
+        """`add_up` a function over blocks of at most `block_rows` rows, in order. None adds nothing."""
         total: Sum | None = self.stream.total(function, self.workers, block_rows, _without_rows)
         if total is None:
             raise InferenceError("No rows are left. Check the columns that choose them.")

@@ -99,6 +99,18 @@ def total_over_coded_units[Sum](
     return total
 
 
+def count_units(sample: Sample, is_marked: Callable[[Block], Array], block_rows: int) -> float:
+    """How many units hold a row that `is_marked`."""
+
+    def marks(block: Block, units: Units) -> tuple[Array]:
+        return (units.sum(is_marked(block).astype(float)),)
+
+    def count(marks: Array, counts: Array | None) -> float:
+        return float(weighted(marks > 0, counts).sum())
+
+    return total_over_units(sample, marks, count, block_rows)
+
+
 def total_over_deviations[Sum](
     sample: Sample, measure: Measure, summarise: Callable[..., Sum], block_rows: int
 ) -> Sum:

@@ -41,9 +41,8 @@ def scan_rows(
     def total(function: Callable[[Any, Array | None], Any]) -> Any:
         return sample.stream.total(lambda block: function(block.sources(names), block.counts), sample.workers)
 
-    is_every_row = not (sample.is_streamed or sample.has_counts)
-    rows = replace(rows, state=learn_state(factors, total, rows.columns, is_every_row))
-    return _with_learnt_labels(rows, factors, distinct) if sample.is_streamed else rows
+    rows = replace(rows, state=learn_state(factors, total, rows.columns, rows.has_every_observation))
+    return rows if len(rows.positions) == sample.n_rows else _with_learnt_labels(rows, factors, distinct)
 
 
 def preview(table: Table, name: str) -> Column:

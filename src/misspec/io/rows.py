@@ -100,6 +100,11 @@ class Rows:
     state: dict[Any, Any] = field(default_factory=dict)
     """What transforms have learnt from all the rows."""
 
+    @property
+    def has_every_observation(self) -> bool:
+        """Whether a statistic of `columns` is sure to be that of the sample."""
+        return not (self.sample.is_streamed or self.sample.has_counts)
+
     def encoded(self, encode: Encode) -> Sample:
         """The finished sample, with the arrays that the model reads in place of the user's columns."""
         encode, stream = functools.partial(self.places.run, encode), self.sample.stream

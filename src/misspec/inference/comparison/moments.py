@@ -16,6 +16,7 @@ from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Rivals, differences_and_scores, rows_for
 from misspec.inference.covariance.degrees_of_freedom import long_run_df, residual_df
 from misspec.inference.covariance.long_run import long_run_sum
+from misspec.inference.covariance.two_way import two_way_variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ def moments_of(pair: Pair, lr: float) -> Moments:
         each, skews, inflations = zip(*(_unit_products(way, rivals, lr, roots) for way in ways), strict=True)
         (first, second, crossed), inflation = each, max(inflations)
         products, df = first + second - crossed, min(residual_df(way, 1) for way in ways)
-        products[0, 0] = max(products[0, 0], min(first[0, 0], second[0, 0]))  # a difference can be negative
+        products[0, 0] = two_way_variance(first[0, 0], second[0, 0], crossed[0, 0])
     else:
         products, skew, inflation = _unit_products(sample, rivals, lr, roots)
         skews = (skew,)

@@ -17,9 +17,9 @@ from misspec.core.strata import Strata
 from misspec.core.tolerances import LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_coded_units
 from misspec.estimation.estimate import Estimate
-from misspec.inference.calibration import HIGH_LEVERAGE, NEGLIGIBLE_DF_NOISE
+from misspec.inference.calibration import HIGH_LEVERAGE
 from misspec.inference.covariance.jackknife import cluster_block_rows
-from misspec.inference.covariance.observed_noise import dispersion_noise, joint_noise
+from misspec.inference.covariance.observed_noise import df_of_noise, dispersion_noise, joint_noise
 
 MOST_PART_CELLS = 2**24
 """How many numbers to hold for the heavy PSUs. In a very wide model, only the heaviest count."""
@@ -52,7 +52,7 @@ class DesignSatterthwaite:
         for part, factor in zip(parts, factors, strict=True):
             noise += factor * np.vecdot(rows @ part, rows) ** 2
         noise /= np.maximum(np.vecdot(rows @ total, rows) ** 2, LEAST_DIVISOR)
-        return self._df(np.maximum(noise, dispersion_noise(self.estimate, rows)), 1)
+        return df_of_noise(np.maximum(noise, dispersion_noise(self.estimate, rows)), 1, self.nominal)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
@@ -63,17 +63,14 @@ class DesignSatterthwaite:
         whitened = (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
         shares = whitened @ parts @ whitened.T
         squares = np.sum(shares**2, axis=(1, 2)) + np.trace(shares, axis1=1, axis2=2) ** 2
-        return float(self._df(factors @ squares / (q * (q + 1)), q))
+        return float(df_of_noise(factors @ squares / (q * (q + 1)), q, self.nominal, fewest=q))
 
     def observed(self, rows: Array) -> float:
         """The same from the PSUs' own pulls. Long tails make it low."""
         if not len(self._shares.parts):
             return self.nominal
-        return float(self._df(*joint_noise(self.estimate, rows))[0])
-
-    def _df(self, noise: Array, restrictions: int) -> Array:
-        matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
-        return np.where(matters, 1 / np.clip(noise, LEAST_DIVISOR, 1 / restrictions), self.nominal)
+        noise, q = joint_noise(self.estimate, rows)
+        return float(df_of_noise(noise, q, self.nominal, fewest=q)[0])
 
     @functools.cached_property
     def _shares(self) -> _Shares:

@@ -11,7 +11,14 @@ from misspec.core.terms import weighted
 from misspec.core.tolerances import LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_deviations
 from misspec.estimation.estimate import Estimate
+from misspec.inference.calibration import FEWEST_DF, NEGLIGIBLE_DF_NOISE
 from misspec.inference.covariance.dispersions import dispersions_of
+
+
+def df_of_noise(noise: Array, restrictions: int, nominal: float, fewest: float = FEWEST_DF) -> Array:
+    """The nominal degrees of freedom stand, unless the noise is enough to matter to the test."""
+    matters = restrictions * (noise - 1 / nominal) > NEGLIGIBLE_DF_NOISE
+    return np.where(matters, 1 / np.clip(noise, LEAST_DIVISOR, 1 / fewest), nominal)
 
 
 def dispersion_noise(estimate: Estimate, rows: Array) -> Array:

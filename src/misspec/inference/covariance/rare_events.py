@@ -11,9 +11,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import HasResponse
 from misspec.core.model import Model
-from misspec.core.sample import Sample
-from misspec.core.terms import weighted
-from misspec.core.units import Units, total_over_units
+from misspec.core.units import count_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import FEWEST_DF, NEGLIGIBLE_DF_NOISE, SATTERTHWAITE_DF_FACTOR
 
@@ -29,8 +27,12 @@ def rare_event_df(estimate: Estimate, nominal: float) -> float:
         return nominal
     values, places = np.unique(outcomes, return_inverse=True)
     commonest = values[np.bincount(places, screened.table.counts).argmax()]
+
+    def is_event(block: Block) -> Array:
+        return np.asarray(_outcomes(model, block) != commonest)
+
     for rows in (screened, sample):
-        noise = _added_noise(_count_eventful(model, rows, commonest), sample.n_units)
+        noise = _added_noise(count_units(rows, is_event, model.hints.block_rows), sample.n_units)
         if noise <= NEGLIGIBLE_DF_NOISE:
             return nominal
     return max(1 / (1 / nominal + noise), FEWEST_DF)
@@ -53,15 +55,3 @@ def _outcomes(model: Model, block: Block) -> Array | None:
     if response.censoring is not None:
         outcomes = np.where(response.censoring, np.copysign(np.inf, response.censoring), outcomes)
     return outcomes
-
-
-def _count_eventful(model: Model, sample: Sample, commonest: float) -> float:
-    """The units that hold an event."""
-
-    def events(block: Block, units: Units) -> tuple[Array]:
-        return (units.sum(np.where(_outcomes(model, block) == commonest, 0.0, 1.0)),)
-
-    def count(events: Array, counts: Array | None) -> float:
-        return float(weighted(events > 0, counts).sum())
-
-    return total_over_units(sample, events, count, model.hints.block_rows)

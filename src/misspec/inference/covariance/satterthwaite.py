@@ -20,15 +20,13 @@ from misspec.core.tolerances import FULL_LEVERAGE, LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_units
 from misspec.estimation.estimate import Estimate
 from misspec.inference.calibration import (
-    FEWEST_DF,
     HIGH_LEVERAGE,
     MOST_COVARYING_UNITS,
     MOST_NONCONCAVE_LEVERAGE,
-    NEGLIGIBLE_DF_NOISE,
     SATTERTHWAITE_DF_FACTOR,
 )
 from misspec.inference.covariance.jackknife import UNIT_HESSIAN_CELLS, cluster_block_rows, gains
-from misspec.inference.covariance.observed_noise import dispersion_noise, joint_noise
+from misspec.inference.covariance.observed_noise import df_of_noise, dispersion_noise, joint_noise
 
 
 class _Leverages(NamedTuple):
@@ -57,7 +55,7 @@ class Satterthwaite:
             whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
         )
         noise = np.concatenate([_noise(heavy, spans) for spans in chunks]) / SATTERTHWAITE_DF_FACTOR
-        return self._df(np.maximum(noise, dispersion_noise(self.estimate, rows)), 1)
+        return df_of_noise(np.maximum(noise, dispersion_noise(self.estimate, rows)), 1, self.nominal)
 
     def joint(self, rows: Array) -> float:
         """The same for the joint test of all the contrasts."""
@@ -65,17 +63,12 @@ class Satterthwaite:
             return self.nominal
         span, sizes, _ = np.linalg.svd((rows @ self.estimate.inverse_root).T, full_matrices=False)
         span = span[:, sizes > RANK_TOLERANCE * sizes[0]]
-        return float(
-            self._df(_noise(self._high_leverage, span[None]) / SATTERTHWAITE_DF_FACTOR, span.shape[1])[0]
-        )
+        noise = _noise(self._high_leverage, span[None]) / SATTERTHWAITE_DF_FACTOR
+        return float(df_of_noise(noise, span.shape[1], self.nominal)[0])
 
     def observed(self, rows: Array) -> float:
         """Satterthwaite's rule on the units' own pulls on several contrasts. Long tails make it low."""
-        return float(self._df(*joint_noise(self.estimate, rows))[0])
-
-    def _df(self, noise: Array, restrictions: int) -> Array:
-        matters = restrictions * (noise - 1 / self.nominal) > NEGLIGIBLE_DF_NOISE
-        return np.where(matters, 1 / np.clip(noise, LEAST_DIVISOR, 1 / FEWEST_DF), self.nominal)
+        return float(df_of_noise(*joint_noise(self.estimate, rows), self.nominal)[0])
 
     @functools.cached_property
     def _high_leverage(self) -> _Leverages | None:

@@ -14,18 +14,21 @@ from misspec.core.products import gram
 from misspec.core.tolerances import FLAT_EIGENVALUE
 
 
+def two_way_variance(first: Array, second: Array, both: Array, repairs_only_negative: bool = False) -> Array:
+    """The floor is the smaller one-way variance, since the other way's dependence should only add to it."""
+    total, floor = first + second - both, np.minimum(first, second)
+    return np.where(total > (0 if repairs_only_negative else floor), total, floor)
+
+
 @dataclass(frozen=True, eq=False)
 class TwoWay:
-    """The floor is the smaller one-way variance, since the other way's dependence should only add to it."""
-
     matrices: Array
     """Clustered by the first way, by the second, and by both: shape (3, k, k)."""
     repairs_only_negative: bool
 
     def variances(self, rows: Array) -> Array:
         first, second, both = (np.vecdot(rows @ matrix, rows) for matrix in self.matrices)
-        total, floor = first + second - both, np.minimum(first, second)
-        return np.where(total > (0 if self.repairs_only_negative else floor), total, floor)
+        return two_way_variance(first, second, both, self.repairs_only_negative)
 
     def of(self, rows: Array) -> Array:
         """The covariance of the contrasts, which in no direction is below the floor."""

@@ -8,15 +8,14 @@ two are uncorrelated only if the mean is right.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
-from misspec.core.terms import weighted
-from misspec.core.units import Units, total_over_units
+from misspec.core.units import count_units
 from misspec.errors import InferenceError
 from misspec.inference.calibration import MOST_LONE_SHARE
 from misspec.inference.choices import CLASSICAL_COVARIANCES
@@ -58,9 +57,9 @@ def averages(
     choose = None if population is None or population.subset is None else population.chosen
     is_sampled = not fixed_rows and (population is None or population.n_given is None)
 
-    def of_block(block: Block) -> Any:
+    def of_block(block: Block) -> tuple[Array, float] | None:
         chosen = block if choose is None else block.take(choose(block))
-        return (quantities.totals(chosen), chosen.row_weights.sum()) if len(chosen) else None
+        return (quantities.totals(chosen), float(chosen.row_weights.sum())) if len(chosen) else None
 
     totals, weight = sample.total(of_block, quantities.block_rows)
     if not (np.abs(totals / weight) < 1e100).all():  # their variances have to be finite too
@@ -95,8 +94,13 @@ def _df_of_rows(fit: Fitted, sample: Sample, choose: Choice | None, block_rows: 
     """The degrees of freedom of the units' deviations. A subset may hold few of the units."""
     if choose is None and not fit.sampling.clusters:
         return fit.covariance.df.nominal
+
+    def is_chosen(block: Block) -> Array:
+        assert choose is not None
+        return np.bincount(choose(block), minlength=len(block)) > 0
+
     ways = [sample.clustered_by(way) for way in range(2)] if sample.sampling.is_two_way else [sample]
-    count = min(way.n_units if choose is None else _count_units(way, choose, block_rows) for way in ways)
+    count = min(way.n_units if choose is None else count_units(way, is_chosen, block_rows) for way in ways)
     if count < 2:
         unit = fit.sampling.unit if fit.sampling.clusters else "row"
         raise InferenceError(
@@ -104,20 +108,6 @@ def _df_of_rows(fit: Fitted, sample: Sample, choose: Choice | None, block_rows: 
             "fixed_rows=True for the average in these very rows."
         )
     return min(fit.covariance.df.nominal, count - 1)
-
-
-def _count_units(sample: Sample, choose: Choice, block_rows: int) -> float:
-    """Those that have a chosen row."""
-
-    def chosen_weights(block: Block, units: Units) -> tuple[Array]:
-        is_chosen = np.zeros(len(block))
-        is_chosen[choose(block)] = 1.0
-        return (units.sum(is_chosen),)
-
-    def count(weights: Array, counts: Array | None) -> float:
-        return float(weighted(weights > 0, counts).sum())
-
-    return total_over_units(sample, chosen_weights, count, block_rows)
 
 
 def _sampling_covariances(

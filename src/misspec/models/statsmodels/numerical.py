@@ -78,12 +78,10 @@ class NumericalModel(Model):
     def _axis_scales(self, rows: Block) -> Array:
         """Such that a unit step changes a typical row by about 1, and no row by very much more."""
         at, theta = self._on(rows), self.start(None)
-        centre, scales = at(theta), []
-        for axis in np.eye(len(self.names)):
-            up, down = (at(theta + sign * DIFFERENCE_STEP * axis) for sign in (1, -1))
-            effect = ((up - down) / (2 * DIFFERENCE_STEP)) ** 2 + np.abs(
-                up + down - 2 * centre
-            ) / DIFFERENCE_STEP**2
+        moved, scales = _moved(at, theta), []
+        slopes = central_difference(moved, DIFFERENCE_STEP, order=2)
+        bends = (moved(1) + moved(-1) - 2 * at(theta)) / DIFFERENCE_STEP**2
+        for effect in slopes**2 + np.abs(bends):
             size = max(effect.mean(), effect.max() / 100)
             scales.append(1e-3 if not np.isfinite(size) else 1e6 if size < 1e-12 else size**-0.5)
         return np.array(scales)
@@ -140,7 +138,7 @@ class NumericalModel(Model):
         centre, steps = at(theta), DIFFERENCE_STEP * np.eye(len(theta))
         if order == 0:
             return [centre]
-        moved = functools.cache(lambda n: np.stack([at(theta + n * step) for step in steps]))
+        moved = _moved(at, theta)
         scores = central_difference(moved, DIFFERENCE_STEP)
         if order == 1:
             return [centre, scores]
@@ -161,3 +159,9 @@ class NumericalModel(Model):
             )
 
         return np.stack([along(step) for step in THIRD_DIFFERENCE_STEP * np.eye(theta.shape[1])], axis=-1)
+
+
+def _moved(at: Callable[[Array], Array], theta: Array) -> Callable[[int], Array]:
+    """The rows' log-likelihoods at so many steps along each axis, shape (k, n)."""
+    steps = DIFFERENCE_STEP * np.eye(len(theta))
+    return functools.cache(lambda count: np.stack([at(theta + count * step) for step in steps]))
