@@ -101,8 +101,8 @@ def test_a_term_that_reads_other_rows_is_not_applied_to_new_ones(term):
 
 
 def test_two_models_of_the_same_rows_are_not_independent(source):
-    with pytest.raises(ms.InferenceError, match="same observations"):
-        ms.stack([ms.fit(formula, source, "gaussian") for formula in ("y ~ x", "y ~ x + w")])
+    both = ms.stack([ms.fit(formula, source, "gaussian") for formula in ("y ~ x", "y ~ x + w")])
+    assert both.corr.loc["g1.x", "g2.x"] > 0.5
 
 
 def test_results_can_be_stored_and_bad_arguments_are_explained():

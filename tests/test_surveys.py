@@ -297,18 +297,16 @@ def test_a_comparison_has_the_variance_of_the_design():
         ms.compare(first, ms.fit("y ~ age", data, "poisson", **DESIGN))
 
 
-def test_groups_must_lie_in_strata_of_their_own():
+def test_groups_that_share_strata_get_their_joint_covariance():
     data = large_survey().assign(half=lambda d: np.where(d.stratum < "s2", "a", "b"))
     fit = functools.partial(ms.fit, "y ~ z", data, "poisson", **DESIGN)
     assert_allclose(fit(by="half")["b"].conf_int(), fit(subset="half == 'b'").conf_int())
-    with pytest.raises(ms.InferenceError, match=r"share PSUs.*C\(sex\)"):
-        fit(by="sex")
-    with pytest.raises(ms.InferenceError, match="share strata"):
-        fit(by="psu")
-    with pytest.raises(ms.InferenceError, match="share PSUs"):
-        ms.stack([fit(subset="sex == 'f'"), fit(subset="sex == 'm'")])
-    with pytest.raises(ms.InferenceError, match="share PSUs"):
-        ms.stack([ms.fit("y ~ z", data.copy(), "poisson", subset=f"sex == '{s}'", **DESIGN) for s in "fm"])
+    assert not fit(by="half").sharing
+    expected = ms.fit("y ~ z * sex", data, "poisson", cov="sandwich", **DESIGN).se["z:sex[T.m]"]
+    copies = {s: ms.fit("y ~ z", data.copy(), "poisson", subset=f"sex == '{s}'", **DESIGN) for s in "fm"}
+    for both in fit(by="sex"), ms.stack(copies):
+        assert ms.delta(both.with_cov("sandwich"), "m.z - f.z").se.item() == pytest.approx(expected)
+    assert ms.bootstrap(both, 400).of("m.z - f.z").se.item() == pytest.approx(expected, rel=0.15)
 
 
 def test_a_subset_in_few_psus_says_so():

@@ -11,6 +11,7 @@ from misspec.core.blocks import Block
 from misspec.core.executors import run_tasks, using
 from misspec.core.poisson_weights import poisson_resampled
 from misspec.core.sample import Sample
+from misspec.core.shared_units import OwnUnits
 from misspec.errors import InferenceError, SpecificationError
 
 PICKS_AT_ONCE = 2**14
@@ -89,6 +90,20 @@ def resampled(sample: Sample, rng: np.random.Generator, size: int) -> Sample:
         if block.counts is not None:
             return replace(block, counts=rng.multinomial(sample.nobs, block.counts / sample.nobs, size) * 1.0)
         return replace(block, counts=_draw_counts(rng, size, len(block)))
+
+    return sample.redrawn(draw)
+
+
+def resampled_among(
+    sample: Sample, units: OwnUnits, count: int, rng: np.random.Generator, size: int
+) -> Sample:
+    """Draw from `count` units, of which the sample has some. The same `rng` gives others the same draws."""
+    counts = _draw_counts(rng, size, count)
+
+    def draw(block: Block) -> Block:
+        if block.clusters is None:
+            return replace(block, counts=counts.take(units.places_of(block.rows), axis=1))
+        return replace(block, cluster_counts=counts.take(units.places_of(block.clusters[:, 0]), axis=1))
 
     return sample.redrawn(draw)
 

@@ -13,6 +13,7 @@ from misspec.core.arrays import Array
 from misspec.core.matrices import unit_scale
 from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
+from misspec.core.shared_units import SharedUnits
 from misspec.core.tolerances import NO_VARIATION
 from misspec.errors import InferenceError, SpecificationError
 from misspec.estimation.estimate import Estimate
@@ -36,7 +37,7 @@ class Estimates(Plottable, ABC):
     @property
     @abstractmethod
     def parts(self) -> Sequence[Fitted]:
-        """The independent fits whose parameters these are, in order."""
+        """The fits whose parameters these are, in order."""
 
     @functools.cached_property
     def values(self) -> Array:
@@ -119,9 +120,18 @@ class Estimates(Plottable, ABC):
             if rows[:, ~fit.is_held].any():
                 yield fit, rows @ fit.estimate.basis
 
+    @property
+    def sharing(self) -> Sequence[SharedUnits]:
+        """The sets of parts that have units in common."""
+        return ()
+
+    def independent(self, contrasts: Array) -> list[tuple[Covariance, Array]]:
+        """The covariance of each independent piece that the contrasts involve, with their weights on it."""
+        return [(fit.covariance, rows) for fit, rows in self.on_theta(contrasts)]
+
     def covariances(self, contrasts: Array) -> list[Array]:
-        """What each fit that is involved adds to the covariance of the contrasts."""
-        return [fit.covariance.of(rows) for fit, rows in self.on_theta(contrasts)]
+        """What each of those pieces adds to the covariance of the contrasts."""
+        return [covariance.of(rows) for covariance, rows in self.independent(contrasts)]
 
     def covariance_of(self, contrasts: Array, errors: Array) -> Array:
         """The covariance of contrasts with these errors. It is NaN wherever they are."""
@@ -131,8 +141,9 @@ class Estimates(Plottable, ABC):
     def errors(self, contrasts: Array) -> Array:
         """Each contrast's standard error, or NaN if it has none."""
         variance, classical, alone = np.zeros((3, len(contrasts)))
+        for covariance, rows in self.independent(contrasts):
+            variance += covariance.variances(rows)
         for fit, rows in self.on_theta(contrasts):
-            variance += fit.covariance.variances(rows)
             classical += variances(rows, fit.estimate.inverse_hessian) * fit.inflation
             if fit.covariance.alone is not None:
                 used = rows.any(axis=1)
@@ -142,10 +153,10 @@ class Estimates(Plottable, ABC):
 
     def errors_and_dfs(self, contrasts: Array) -> tuple[Array, Array]:
         """With each error, the degrees of freedom of its t test. Across fits they follow Welch's rule."""
-        errors, involved = self.errors(contrasts), list(self.on_theta(contrasts))
+        errors, involved = self.errors(contrasts), self.independent(contrasts)
         with np.errstate(divide="ignore", invalid="ignore"):
-            shares = [fit.covariance.variances(rows) / errors**2 for fit, rows in involved]
-            dfs = welch_df(shares, [fit.covariance.dfs(rows) for fit, rows in involved])
+            shares = [covariance.variances(rows) / errors**2 for covariance, rows in involved]
+            dfs = welch_df(shares, [covariance.dfs(rows) for covariance, rows in involved])
         return errors, np.broadcast_to(dfs, errors.shape)
 
     @functools.cached_property

@@ -25,7 +25,7 @@ from misspec.estimation.estimate import Estimate, estimate_at
 from misspec.estimation.many_samples import ascents
 from misspec.estimation.multistart import Starts, from_starts
 from misspec.inference.fit import Fit
-from misspec.inference.stack import Stack, group_name, require_separate_strata
+from misspec.inference.stack import Stack, group_name
 from misspec.io.rows import GROUP, by_columns
 from misspec.models.specification import Bound
 
@@ -38,7 +38,11 @@ def fit_groups(bound: Bound, finish: Finish, starts: Starts | None, rng: Seed, s
     by = [source if isinstance(source, str) else "group" for source in by_columns(bound.sample.sampling.by)]
     index = _index(bound.groups, by)
     samples = _split(bound.sample, len(index))
-    _require_independent(bound.sample, samples, by)
+    if (sampling := bound.sample.sampling).is_two_way:
+        raise InferenceError(
+            f"Clusters of {listing(sampling.clusters)} may span the groups, and a stack's joint covariance "
+            f"takes one kind. Fit one model with the terms interacted with C({by[0]})."
+        )
 
     model, climbed = bound.model, {}
     if isinstance(bound.model, Batchable):
@@ -85,18 +89,6 @@ def _split(sample: Sample, count: int) -> list[Sample]:
     codes = sample.table.columns[GROUP]
     rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1])
     return [sample.subset(functools.partial(Block.take, rows=own)) for own in rows]
-
-
-def _require_independent(whole: Sample, samples: list[Sample], by: list[str]) -> None:
-    terms = listing(f"C({name})" for name in by)
-    remedy = f"Fit one model with the terms interacted with {terms}, or one group with {spelt('subset')}."
-    require_separate_strata(samples, remedy)
-    clusters = whole.sampling.clusters
-    if len(clusters) > 1 or (clusters and sum(sample.n_units for sample in samples) > whole.n_units):
-        raise InferenceError(
-            f"Clusters of {listing(clusters)} span the groups of {listing(by)}, so the groups are not "
-            f"independent. {remedy}"
-        )
 
 
 def _failure(failed: Mapping[str, MisspecError], n_fitted: int, by: str) -> MisspecError:

@@ -1,18 +1,23 @@
-"""Independent fits side by side, for tests between groups (Golden 1995, eq. 21)."""
+"""Fits side by side, for tests between groups (Golden 1995, eq. 21)."""
 
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from misspec.core.arrays import Array
 from misspec.core.sample import Sample
+from misspec.core.shared_units import SharedUnits, shared_units
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
+from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.hac import HAC, with_periods
+from misspec.inference.covariance.joint import joint_covariance
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
 from misspec.io.read_options import Files
@@ -20,7 +25,7 @@ from misspec.io.read_options import Files
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stack(Estimates):
-    """Parameters are named "group.parameter". Each group keeps its own covariance, C_g / n_g."""
+    """Parameters are named "group.parameter". Each group keeps its own covariance as its block, C_g / n_g."""
 
     fits: Mapping[str, Fit]
     data_notes: tuple[str, ...] = ()
@@ -47,6 +52,8 @@ class Stack(Estimates):
         first = self.parts[0]
         model, sample = first.estimate.model, first.estimate.sample
         choice: Any = cov
+        if self.sharing and (isinstance(cov, HAC) or cov == "hac"):
+            raise InferenceError("The fits share units, and their joint covariance takes no HAC.")
         tables = {(id(fit.data), id(fit.sampling.by), fit.estimate.model.observations) for fit in self.parts}
         if len(tables) == 1 and model.observations == "rows":  # so its periods are read once
             choice = with_periods(cov, first.data, model, sample)
@@ -59,6 +66,44 @@ class Stack(Estimates):
     @property
     def parts(self) -> Sequence[Fit]:
         return list(self.fits.values())
+
+    @functools.cached_property
+    def sharing(self) -> Sequence[SharedUnits]:
+        if self.index is not None and not self.parts[0].sampling.clusters:  # no row is in two groups
+            return ()
+        kinds = defaultdict[Hashable, dict[int, Sample]](dict)
+        for place, fit in enumerate(self.parts):
+            kinds[_kind_of_unit(fit)][place] = fit.estimate.sample
+        return [shared for samples in kinds.values() if len(samples) > 1 for shared in shared_units(samples)]
+
+    @functools.cached_property
+    def _joint(self) -> list[Covariance]:
+        """One for each of `sharing`."""
+        parts = self.parts
+        return [
+            joint_covariance(
+                shared,
+                [parts[i].estimate for i in shared.members],
+                [parts[i].covariance for i in shared.members],
+            )
+            for shared in self.sharing
+        ]
+
+    def independent(self, contrasts: Array) -> list[tuple[Covariance, Array]]:
+        parts, pieces = self.parts, []
+        ends = np.cumsum([len(fit.names) for fit in parts])
+        split = np.split(contrasts, ends[:-1], axis=1)
+        rows = [own @ fit.estimate.basis for own, fit in zip(split, parts, strict=True)]
+        left = {place for place, own in enumerate(rows) if own.any()}
+        for j, shared in enumerate(self.sharing):
+            if len(left & set(shared.members)) > 1:
+                pieces.append((self._joint[j], np.hstack([rows[place] for place in shared.members])))
+                left -= set(shared.members)
+        return pieces + [(parts[place].covariance, rows[place]) for place in sorted(left)]
+
+    @functools.cached_property
+    def _errors(self) -> Array:
+        return np.concatenate([fit._errors for fit in self.parts])
 
     @property
     def by_group(self) -> pd.DataFrame:
@@ -76,6 +121,10 @@ class Stack(Estimates):
         each = {group: fit.notes for group, fit in self.fits.items()}
         shared = [note for note in next(iter(each.values())) if all(note in notes for notes in each.values())]
         own = [f"{group}: {note}" for group, notes in each.items() for note in notes if note not in shared]
+        if self.sharing:
+            sampling = self.parts[next(iter(self.sharing[0].members))].sampling
+            units = f"{sampling.unit}s" + "".join(f" of {name}" for name in sampling.clusters)
+            shared.append(f"Some groups share {units}, so tests between them use their joint covariance.")
         return (*self.skipped_notes, *own, *shared, *self.data_notes)
 
     @property
@@ -95,7 +144,10 @@ def group_name(key: Any) -> str:
 
 
 def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
-    """Join fits to independent samples, so that `wald` can compare their parameters.
+    """Join fits, so that `wald` can compare their parameters.
+
+    Fits that share units get their joint covariance. Those are clusters with the same label in a column of
+    the same name, a survey's PSUs, or without clusters, rows of the same table.
 
     Parameters
     ----------
@@ -124,46 +176,41 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
             'stack takes two or more fits with distinct names, as in {"young": a, "old": b}.'
         )
     for (first, a), (second, b) in itertools.combinations(named.items(), 2):
-        if _same_observations(a, b):
-            raise InferenceError(
-                f"The fits {listing([first, second])} are to the same observations, so they are not "
-                "independent. Fit one model with an interaction, or use compare."
-            )
-        if _same_source(a, b) or _are_subpopulations(a, b):
-            remedy = "Fit one model to both subsets, with an interaction."
-            require_separate_strata([a.estimate.sample, b.estimate.sample], remedy)
+        if reason := _unmatchable(a, b):
+            raise InferenceError(f"The fits {listing([first, second])} are not independent, and {reason}")
     return Stack(named)
 
 
-def require_separate_strata(samples: Sequence[Sample], remedy: str) -> None:
-    """Subpopulations of one survey are independent if they share no PSU, and each lies in strata of its own.
+def _kind_of_unit(fit: Fit) -> Hashable:
+    """Fits can share units only if they are of one kind. Matching units that are unrelated does no harm."""
+    sampling = fit.sampling
+    source = str(fit.data) if isinstance(fit.data, str | os.PathLike | Files) else id(fit.data)
+    if (strata := sampling.strata) is not None:  # strata tell a survey, though its table was copied
+        return "PSUs", strata.of_psu.tobytes(), source if len(strata.sizes) == 1 else None
+    if sampling.clusters:
+        return "clusters", sampling.clusters[0]
+    return fit.estimate.model.observations, source
 
-    Where the design has a single stratum, each one's scores have mean zero in it, so they may share that.
-    """
-    designs = [sample.sampling.strata for sample in samples]
-    strata = designs[0]
-    if strata is None or not all(
-        each is not None and np.array_equal(each.of_psu, strata.of_psu) for each in designs
-    ):
-        return
-    used = np.concatenate([np.flatnonzero(np.asarray(sample.cluster_sizes)) for sample in samples])
-    in_strata = sum(strata.occupied(np.asarray(sample.cluster_sizes)) > 0 for sample in samples)
-    shares_psus = np.bincount(used).max() > 1
-    if shares_psus or (len(strata.sizes) > 1 and np.max(in_strata) > 1):
-        raise InferenceError(
-            f"The groups share {'PSUs' if shares_psus else 'strata'} of the survey, so their estimates are "
-            f"not independent. {remedy}"
-        )
+
+def _unmatchable(a: Fit, b: Fit) -> str | None:
+    """Why two fits that depend on each other have no joint covariance, if that is so."""
+    samples = a.estimate.sample, b.estimate.sample
+    if _kind_of_unit(a) != _kind_of_unit(b):
+        if _same_observations(a, b):
+            return "their units cannot be matched. Fit both to one table, with the same cluster."
+        return None
+    has_repeats = not a.sampling.clusters and any(sample.has_counts for sample in samples)
+    is_plain = not has_repeats and not any(f.sampling.is_two_way or f.sampling.is_serial for f in (a, b))
+    if is_plain or not shared_units(dict(enumerate(samples))):
+        return None
+    return (
+        "their joint covariance takes no two-way clusters, HAC, or frequency weights without clusters. "
+        "Fit one model with an interaction, or use compare."
+    )
 
 
 def _same_source(a: Fit, b: Fit) -> bool:
     return a.data is b.data or (isinstance(a.data, str | os.PathLike | Files) and str(a.data) == str(b.data))
-
-
-def _are_subpopulations(a: Fit, b: Fit) -> bool:
-    """Different subsets of one stratified design are from one survey, though its table was copied."""
-    strata = a.sampling.strata
-    return strata is not None and len(strata.sizes) > 1 and a.sampling.subset != b.sampling.subset
 
 
 def _same_observations(a: Fit, b: Fit) -> bool:

@@ -41,7 +41,8 @@ def summarise(result: Fit | Stack) -> Summary:
 
 def title(result: Estimates) -> str:
     models = " and ".join(dict.fromkeys(fit.model for fit in result.parts))
-    return models if len(result.parts) == 1 else f"{len(result.parts)} independent fits of {models}"
+    kind = "fits" if result.sharing else "independent fits"
+    return models if len(result.parts) == 1 else f"{len(result.parts)} {kind} of {models}"
 
 
 def size(fit: Fit) -> str:

@@ -14,7 +14,7 @@ from misspec.core.arrays import Array, Seed
 from misspec.core.resampling import seed_sequence
 from misspec.errors import InferenceError, LimitError, SpecificationError, require_choice, spelt
 from misspec.inference.bootstrap import intervals
-from misspec.inference.bootstrap.resampling import Resampling
+from misspec.inference.bootstrap.resampling import Resampling, in_step
 from misspec.inference.bootstrap.validity import Validity, validity
 from misspec.inference.calibration import MOST_FAILED_RESAMPLE_SHARE
 from misspec.inference.covariance.estimators import variances
@@ -47,7 +47,7 @@ def bootstrap(
     Parameters
     ----------
     fit
-        A fit, or a stack, whose groups are each resampled on their own.
+        A fit, or a stack, whose groups are each resampled on their own unless they share units.
     n_resamples
         How many data sets to refit.
     method
@@ -95,6 +95,8 @@ def bootstrap(
         Resampling.of(part, method, block_length, int(n_resamples), seed)
         for part, seed in zip(fit.parts, seeds, strict=True)
     )
+    for shared in fit.sharing:
+        schemes = in_step(schemes, shared)
     refits = [scheme.refits(executor) for scheme in schemes]
     converged = np.array([found.converged for found in refits])
     thetas = tuple(found.theta[converged.all(axis=0)] for found in refits)
@@ -193,6 +195,13 @@ class Bootstrap(Plottable):
 
     def correlations(self, confidence_level: float = 0.95) -> pd.DataFrame:
         """The sandwich correlation of each pair of estimates, with its percentile interval."""
+        if len(self.fit.independent(self.target.contrasts)) < len(
+            list(self.fit.on_theta(self.target.contrasts))
+        ):
+            raise InferenceError(
+                "These groups share units, and a resample has no joint sandwich. Choose one group's "
+                "estimates with `of`, or use the stack's own corr."
+            )
         tail, labels = self._tail(confidence_level), np.array(self.target.labels, dtype=object)
         first, second = np.triu_indices(len(labels), 1)
         if not 0 < len(first) * self.n_resamples <= MOST_DRAWN_VALUES / 4:

@@ -1,8 +1,8 @@
 """The resamples of one fit. They are remade from the seed when needed again, so none is kept."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from misspec.core.blocks import Block
 from misspec.core.capabilities import cannot_simulate
 from misspec.core.matrices import scaled_inverse
 from misspec.core.progress import progress
-from misspec.core.resampling import over_batches, resampled, resampling_scheme
+from misspec.core.resampling import over_batches, resampled, resampled_among, resampling_scheme
 from misspec.core.sample import Sample
+from misspec.core.shared_units import OwnUnits, SharedUnits
 from misspec.core.terms import weighted_sum
 from misspec.core.timeline import Timeline
 from misspec.core.units import Units, total_over_deviations
@@ -44,6 +45,10 @@ class Resampling:
     seed: np.random.SeedSequence
     persistence: Persistence | None = None
     """Of the scores, if blocks of time are resampled. They are the clusters of `estimate`."""
+    among: tuple[OwnUnits, int] | None = None
+    """If other fits draw the same units: this one's, and how many there are in all."""
+    batch: int | None = None
+    """The size of batch that those fits have agreed on."""
 
     @classmethod
     def of(
@@ -74,7 +79,7 @@ class Resampling:
         sample = self.estimate.sample
         if self.method == "model":
             return "data sets simulated from the model"
-        kind = resampling_scheme(sample).name
+        kind = resampling_scheme(sample).name if self.among is None else "joint resamples"
         if (timeline := sample.sampling.timeline) is not None:
             return f"{kind} of {timeline.describe_blocks(timeline.n_blocks)}"
         if (strata := sample.sampling.strata) is not None:
@@ -151,7 +156,7 @@ class Resampling:
             batch = self._batch(rng, size)
             return function(batch, refit(self.estimate, batch, size))
 
-        most = batch_size(self.estimate)
+        most = self.batch or batch_size(self.estimate)
         batches = over_batches(run, self.count, most, self.seed, self.estimate.sample, executor)
         return progress(batches, -(-self.count // most), "Bootstrap")
 
@@ -160,7 +165,25 @@ class Resampling:
             return simulated(self.estimate, rng, size)
         if (strata := self.estimate.sample.sampling.strata) is not None:
             return rao_wu_resampled(self.estimate.sample, strata, rng, size)
+        if self.among is not None:
+            return resampled_among(self.estimate.sample, *self.among, rng, size)
         return resampled(self.estimate.sample, rng, size)
+
+
+def in_step(schemes: Sequence[Resampling], shared: SharedUnits) -> tuple[Resampling, ...]:
+    """The schemes, with the fits that share units drawing the same ones: one seed, and one size of batch."""
+    linked = [schemes[place] for place in shared.members]
+    if any(scheme.method != "units" for scheme in linked):
+        raise InferenceError(
+            "The groups share units, so they must be resampled together, by the method 'units'."
+        )
+    seed, batch = linked[0].seed, min(batch_size(scheme.estimate) for scheme in linked)
+    return tuple(
+        replace(scheme, seed=seed, among=(shared.members[place], shared.count), batch=batch)
+        if place in shared.members
+        else scheme
+        for place, scheme in enumerate(schemes)
+    )
 
 
 def _rows_as_periods(fit: Fitted) -> Timeline:

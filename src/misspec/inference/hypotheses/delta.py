@@ -107,13 +107,13 @@ def delta(fit: Estimates, quantity: Any) -> Delta:
     found = quantities(fit, quantity)
     contrasts = np.where(np.c_[found.on_bound], 0.0, found.contrasts)
     errors, dfs = fit.errors_and_dfs(contrasts)
-    involved = [part for part, _ in fit.on_theta(contrasts)] or fit.parts
+    involved = [each for each, _ in fit.independent(contrasts)] or [part.covariance for part in fit.parts]
     return Delta(
         pd.Series(found.values, found.labels, name="estimate"),
         pd.Series(errors, found.labels, name="se"),
         pd.Series(dfs, found.labels, name="df"),
         pd.DataFrame(fit.covariance_of(contrasts, errors), found.labels, found.labels),
-        " and ".join(dict.fromkeys(part.covariance.description for part in involved)),
+        " and ".join(dict.fromkeys(covariance.description for covariance in involved)),
         curves=curves_of(fit, replace(found, contrasts=contrasts)),
         held=found.held,
         biases=contrasts @ fit.biases,

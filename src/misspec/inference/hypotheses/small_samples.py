@@ -16,6 +16,8 @@ def small_sample_factor(fit: Estimates, contrasts: Array, distances: Array) -> f
     involved = list(fit.on_theta(contrasts))
     if len(contrasts) < 2 or not all(_is_small(part) for part, _ in involved):
         return 1.0
+    if len(fit.independent(contrasts)) < len(involved):  # the fits share rows
+        return 1.0
     # The jackknife errs high by as much as the sandwich errs low, and the F law assumes neither.
     jackknife = np.sum(fit.covariances(contrasts), axis=0)
     sandwich = sum(rows @ plain_sandwich(part.estimate) @ rows.T for part, rows in involved)

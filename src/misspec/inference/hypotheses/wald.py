@@ -155,7 +155,8 @@ def joint_test(
     """Refer d' V^-1 d to its law, where V is the covariance of `independent_rows`."""
     q = len(contrasts)
     involved = list(fit.on_theta(contrasts))
-    covariances = [part.covariance for part, _ in involved]
+    independent = fit.independent(contrasts)
+    covariances = [covariance for covariance, _ in independent]
     pieces = fit.covariances(contrasts)
     total = np.sum(pieces, axis=0)
     described = listing(
@@ -181,7 +182,7 @@ def joint_test(
         )
 
     chi2 = float(distances @ np.linalg.solve(total, distances))
-    df = joint_welch_df(pieces, [part.covariance.df.wald(rows) for part, rows in involved])
+    df = joint_welch_df(pieces, [covariance.df.wald(rows) for covariance, rows in independent])
     if math.isinf(df):
         return result(chi2=chi2, statistic=chi2, pvalue=chi2_pvalue(chi2, q))
     is_hotelling = any(part.cov in ("jackknife", "hac") or part.sampling.strata for part, _ in involved)

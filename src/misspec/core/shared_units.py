@@ -1,0 +1,92 @@
+"""Samples that have units in common, as the conditions of a within-subject design have their people."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+lazy from scipy.sparse.csgraph import connected_components
+
+from misspec.core.arrays import Array
+from misspec.core.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class OwnUnits:
+    """Those of one sample, among all that it shares."""
+
+    codes: Array
+    """Its own cluster codes, or else its rows' positions, in rising order."""
+    places: Array
+    """Where each is among all the units."""
+
+    def places_of(self, codes: Array) -> Array:
+        return self.places[np.searchsorted(self.codes, codes)]
+
+
+@dataclass(frozen=True, eq=False)
+class SharedUnits:
+    """Some samples of a stack, linked by the units that they share, and independent of all the others."""
+
+    members: Mapping[int, OwnUnits]
+    """By their places in the stack."""
+    count: int
+
+    @functools.cached_property
+    def overlap(self) -> Array:
+        """For each pair, the units in both over the geometric mean of their numbers."""
+        has_unit = _incidence([units.places for units in self.members.values()], self.count)
+        both = (has_unit @ has_unit.T).toarray()
+        sizes = np.sqrt(both.diagonal())
+        return np.asarray(both / np.outer(sizes, sizes))
+
+
+def shared_units(samples: Mapping[int, Sample]) -> list[SharedUnits]:
+    """The linked sets among samples whose units are of one kind. Clusters are known by their labels."""
+    codes = [_codes(sample) for sample in samples.values()]
+    labels = [_labels(sample, own) for sample, own in zip(samples.values(), codes, strict=True)]
+    if len({each.dtype.kind in "iuf" for each in labels}) > 1:  # one table's ids were read as text
+        labels = [np.array([str(label).removesuffix(".0") for label in each], object) for each in labels]
+    numbers, count = _numbered(labels)
+    has_unit = _incidence(numbers, count)
+    component = connected_components(has_unit @ has_unit.T)[1]
+
+    found, keys = [], list(samples)
+    for linked in np.flatnonzero(np.bincount(component) > 1):
+        members = np.flatnonzero(component == linked)
+        places, count = _numbered([numbers[i] for i in members])
+        units = {keys[i]: OwnUnits(codes[i], own) for i, own in zip(members, places, strict=True)}
+        found.append(SharedUnits(units, count))
+    return found
+
+
+def _codes(sample: Sample) -> Array:
+    """In a survey every PSU of a stratum counts, since one with no rows still deviates from their mean.
+
+    Where the design has a single stratum, that mean is zero.
+    """
+    if (sizes := sample.cluster_sizes) is None:
+        return np.sort(np.concatenate(sample.total(lambda block: [block.rows], 2**18)))
+    if (strata := sample.sampling.strata) is not None and len(strata.sizes) > 1:
+        return np.flatnonzero(strata.occupied(sizes)[strata.of_psu])
+    return np.flatnonzero(sizes)
+
+
+def _labels(sample: Sample, codes: Array) -> Array:
+    sampling = sample.sampling
+    if sampling.cluster_labels is None or sampling.strata is not None:
+        return codes
+    return np.asarray(sampling.cluster_labels)[codes]
+
+
+def _numbered(labels: list[Array]) -> tuple[list[Array], int]:
+    numbers, distinct = pd.factorize(np.concatenate(labels))
+    return np.split(numbers, np.cumsum([len(each) for each in labels])[:-1]), len(distinct)
+
+
+def _incidence(places: list[Array], count: int) -> sparse.csr_array:
+    """A row for each sample, with a 1 for each of its units."""
+    ends = np.cumsum([0, *map(len, places)])
+    return sparse.csr_array((np.ones(ends[-1]), np.concatenate(places), ends), (len(places), count))
