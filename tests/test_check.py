@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import misspec as ms
 from misspec.inference.misspecification import simulation
@@ -72,62 +72,6 @@ def test_the_combination_treats_all_data_sets_alike():
     statistics = np.random.default_rng(0).chisquare(3, (200, 4))
     order = np.random.default_rng(1).permutation(200)
     assert_allclose(simulation.combined(statistics[order]), simulation.combined(statistics)[order])
-
-
-@pytest.mark.parametrize(
-    ("family", "respond", "cause", "remedy"),
-    [
-        ("poisson", overdispersed, "overdispersion", "negbin"),
-        ("poisson", lambda d, rng: rng.binomial(4, special.expit(0.3 * d.x)), "underdispersion", "binomial"),
-        (
-            "gaussian",
-            lambda d, rng: rng.normal(d.x, np.exp(0.2 * d.z)),
-            "variance that changes with z",
-            "gamma",
-        ),
-        ("gaussian", lambda d, rng: d.x + rng.gamma(12, size=len(d)), "skewness", "transformed"),
-        ("gaussian", lambda d, rng: d.x + rng.laplace(size=len(d)), "heavy tails", "student_t"),
-        ("gaussian", lambda d, rng: d.x + rng.random(len(d)), "light tails", "beta"),
-        (
-            "logit",
-            lambda d, rng: rng.logistic(d.x + d.z + d.x * d.z) > 0,
-            "interaction of x and z",
-            "product",
-        ),
-        (
-            "logit",
-            lambda d, rng: (rng.logistic(4 * d.x + 3 * d.z) > 0) ^ (rng.random(len(d)) < 0.05),
-            "mislabelled",
-            "link",
-        ),
-        (
-            "poisson",
-            lambda d, rng: rng.poisson(np.exp(1 + 0.3 * d.x * d.z)),
-            "interaction of x and z",
-            "product",
-        ),
-        ("gaussian", lambda d, rng: rng.normal(d.x**2), "a missing curve in x", "power"),
-        ("logit", lambda d, rng: rng.logistic(d.z + 0.6 * d.z**2 - 1) > 0, "curve in z", "spline in z"),
-    ],
-)
-def test_the_likely_cause_is_named(family, respond, cause, remedy):
-    result = ms.check(ms.fit(FORMULA, table(respond, 2000), family))
-    assert result.rejected
-    assert cause in result.cause
-    assert remedy in result.remedy
-    assert result.cause in result.verdict
-    assert result.directions.pvalue.iloc[0] <= 0.05
-
-
-def test_a_product_of_terms_in_one_variable_is_a_curve():
-    data = table(lambda d, rng: rng.normal(d.x**3), 500)
-    assert ms.check(ms.fit("y ~ z + x + I(x**2)", data, "gaussian")).cause == "a missing curve in x"
-
-
-def test_a_slight_fault_in_the_mean_does_not_hide_gross_overdispersion():
-    data = table(lambda d, rng: rng.poisson(rng.gamma(0.5, np.exp(2 + 0.07 * d.x * d.z))), 20_000)
-    assert ms.fit("y ~ x * z", data, "poisson").pvalues["x:z"] < 1e-4
-    assert ms.check(ms.fit(FORMULA, data, "poisson")).cause == "overdispersion"
 
 
 def test_a_model_that_is_not_rejected_is_not_called_correct():

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 import misspec as ms
 from misspec.cli.commands import MODELLING, OUTPUT, READING, RUNNING, SAMPLING, given
 from misspec.cli.models import Job
-from misspec.cli.options import File, Modelling, Output, Reading, Running, Sampling, Simulations
+from misspec.cli.options import By, File, Modelling, Output, Reading, Running, Sampling, Simulations
 from misspec.cli.output import printing
 from misspec.errors import SpecificationError
 from misspec.inference.misspecification import METHODS, TESTS, VARIANCES
@@ -23,7 +23,7 @@ def check(
     variance: Annotated[str | None, Parameter(choices=VARIANCES)] = None,
     method: Annotated[str | None, Parameter(choices=METHODS)] = None,
     simulations: Simulations = None,
-    by: str | None = None,
+    by: By = (),
     reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,

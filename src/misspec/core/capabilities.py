@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
@@ -180,36 +180,3 @@ class HasNullMoments(Protocol):
 
 def has_null_moments(model: Model) -> TypeGuard[HasNullMoments]:
     return isinstance(model, HasNullMoments) and model.has_null_moments
-
-
-class Cause(NamedTuple):
-    name: str
-    remedy: str
-
-
-class Extensions(Protocol):
-    """Some m terms that a fitted model may lack, and its other usual faults."""
-
-    def __len__(self) -> int: ...
-
-    @property
-    def axis_names(self) -> tuple[str, ...]:
-        """The name of each entry of theta."""
-
-    def scores(self, block: Block) -> tuple[Array, Array]:
-        """Each row's scores for the terms, shape (m, n), and for theta, shape (k, n)."""
-
-    def curvatures(self, block: Block) -> tuple[Array, Array]:
-        """The gradients of the terms' summed scores in theta, shape (m, k), and in their own coefficients."""
-
-    def missing_term(self, strengths: Array) -> Cause:
-        """The one to name, given the size of each one's z."""
-
-    def usual_cause(self, first: int, second: int, is_excess: bool) -> Cause | None:
-        """Why B would be above A (or below it) for two entries of theta, with `first` <= `second`."""
-
-
-@runtime_checkable
-class ProposesExtensions(Protocol):
-    def extensions(self, theta: Array, left: Array, right: Array) -> Extensions:
-        """Those that pairs of entries of theta suggest, with `left` <= `right`."""

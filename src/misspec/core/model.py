@@ -72,6 +72,11 @@ class Model(ABC):
         """Of the user's parameters."""
 
     @property
+    def axis_names(self) -> tuple[str, ...]:
+        """For each entry of `theta`, the parameter that it adds to those before it."""
+        return self.names
+
+    @property
     @abstractmethod
     def basis(self) -> Array:
         """Takes `theta` to the user's parameters: shape (k, k)."""

@@ -182,11 +182,19 @@ MOST_WEIGHT_DF = 100_000
 MOST_LONE_PARAMETERS = 2
 """Each parameter that rests on one cluster overfits it unpenalised. So few cannot make a test reject."""
 
-# The cause that check names. These are conventions.
+# The advice after a rejection. These are conventions, whose results studies/repair.py measures.
 
-SIMPLER_CAUSE_SHARE = 0.7
-"""A simpler explanation is preferred if its z is at least this share of the largest."""
-MISSING_TERM_LEVEL = 0.02
-"""Of the score tests, taken together, that look for a missing term."""
-MINOR_GAIN_SHARE = 0.05
-"""A missing term is not the cause if it would gain less than this share of what the right spread would."""
+LEAST_GAIN = 2.0
+"""A change must lower BIC by this much, which is where Kass and Raftery's "positive" evidence begins."""
+REFITTED_TERMS = 5
+"""How many of the screened terms are refitted."""
+MOST_BLAMED_ROWS, MOST_BLAMED_SHARE = 5, 0.02
+"""At most so many rows are "a few", and past the first, at most this share of all."""
+BLAMED_SIZE = 0.25
+"""A row stands out if it adds this much to the noise in B, relative to all the ordinary rows together."""
+BLAMED_PVALUE_RISE = 10
+"""Without the rows the p-value must be this many times as large, and not just over the line."""
+PLAIN_DEPARTURE = 5
+"""If the squared size of B - A is still this many times its noise, the rows were not to blame."""
+SLIGHT_ERROR_CHANGE = 0.1
+"""Robust errors that are all within this share of the classical ones have hardly moved."""

@@ -15,6 +15,7 @@ from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.covariance.long_run import long_run_meat
 from misspec.inference.estimates import Fitted
+from misspec.models.call import Call
 lazy from misspec.inference.effects.marginal import predict
 
 
@@ -24,6 +25,8 @@ class Fit(Fitted):
 
     maxima: pd.DataFrame | None = None
     """With `starts`, each distinct local maximum that was found, the highest first."""
+    call: Call | None = None
+    """For a formula, the arguments that give this fit of `data`."""
 
     view = "fit"
     exported = (
@@ -34,7 +37,8 @@ class Fit(Fitted):
     def with_cov(self, cov: str | HAC) -> Self:
         """The same fit with another covariance. Nothing is refitted, and a HAC keeps the fit's `time`."""
         choice = with_periods(cov, self.data, self.estimate.model, self.sample)
-        return replace(self, covariance=covariance(self.estimate, choice))
+        call = self.call and self.call.with_keywords(cov=cov)
+        return replace(self, covariance=covariance(self.estimate, choice), call=call)
 
     def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
         """The expected response with robust intervals. See `misspec.predict`."""

@@ -24,6 +24,7 @@ from misspec.io.read_options import with_options
 from misspec.io.rows import SamplingColumns
 from misspec.io.survey import missing_strata_notes, missing_weights_notes
 from misspec.io.table import Notes
+from misspec.models.call import Call
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.family import Family
 from misspec.models.regression import FormulaModel
@@ -132,6 +133,7 @@ def fit(
     >>> fit.names
     ('Intercept', 'idp', 'log_alpha:Intercept', 'log_alpha:idp')
     """
+    call = _call(locals())
     specification = _specification(model, family, {"offset": offset, "dispersion": dispersion, **options})
     if skip_failed and by is None:
         raise SpecificationError(f"{spelt('skip_failed')} is for groups. Add {spelt('by')}, or remove it.")
@@ -143,23 +145,36 @@ def fit(
     bound = replace(bound, sample=bound.sample.on(executor).with_sampling(by=by), notes=notes)
     choice = with_periods(cov, data, bound.model, bound.sample)
 
-    def finish(found: Estimate, maxima: pd.DataFrame | None, notes: Notes = ()) -> Fit:
+    def finish(found: Estimate, maxima: pd.DataFrame | None, call: Call | None, notes: Notes = ()) -> Fit:
         sample = found.sample
         if isinstance(found.model, HasUserFunctions):
             found.model.probe_functions(found.theta, sample)
-        fitted = Fit(found, covariance(found, choice), notes, data, maxima)
+        fitted = Fit(found, covariance(found, choice), notes, data, maxima, call)
         sample.while_readable(lambda: (fitted.tic, fitted.pvalues, fitted.notes))  # what printing needs
         return fitted
 
     # Once woken, BLAS's own threads spin against ours. They pay only in factorising a wide model's matrices.
     with serial_blas if len(bound.model.names) < WIDE_MODEL_PARAMETERS else nullcontext():
         if by is not None:
-            return fit_groups(bound, finish, starts, rng, skip_failed)
-        return finish(*from_starts(bound.model, bound.sample, starts, rng), bound.notes)
+            return fit_groups(bound, call, finish, starts, rng, skip_failed)
+        return finish(*from_starts(bound.model, bound.sample, starts, rng), call, bound.notes)
 
 
 KEYWORDS = tuple(name for name in inspect.signature(fit).parameters if name != "options")
 """Those of `fit` that belong to no family."""
+
+
+def _call(arguments: dict[str, Any]) -> Call | None:
+    """It has every keyword that was given, but for those that the fit's data and sample keep."""
+    if not isinstance(arguments["model"], str):
+        return None
+    given = {
+        name: arguments[name]
+        for name, default in (fit.__kwdefaults__ or {}).items()
+        if name not in ("sheet", "encoding", "executor")
+        and not (type(arguments[name]) is type(default) and arguments[name] == default)
+    }
+    return Call(arguments["model"], arguments["family"], given).with_keywords(**arguments["options"])
 
 
 def _specification(model: Any, family: Any, options: dict[str, Any]) -> Specification:

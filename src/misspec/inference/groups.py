@@ -24,16 +24,20 @@ from misspec.errors import (
 from misspec.estimation.estimate import Estimate, estimate_at
 from misspec.estimation.many_samples import ascents
 from misspec.estimation.multistart import Starts, from_starts
+from misspec.formula.expression import quoted
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack, group_name
 from misspec.io.rows import GROUP, by_columns
+from misspec.models.call import Call
 from misspec.models.specification import Bound
 
-type Finish = Callable[[Estimate, pd.DataFrame | None], Fit]
-"""From an estimate and its table of maxima to the fit."""
+type Finish = Callable[[Estimate, pd.DataFrame | None, Call | None], Fit]
+"""From an estimate, its table of maxima and its call to the fit."""
 
 
-def fit_groups(bound: Bound, finish: Finish, starts: Starts | None, rng: Seed, skip_failed: bool) -> Stack:
+def fit_groups(
+    bound: Bound, call: Call | None, finish: Finish, starts: Starts | None, rng: Seed, skip_failed: bool
+) -> Stack:
     """All groups share one design, so that levels and transforms mean the same in each."""
     by = [source if isinstance(source, str) else "group" for source in by_columns(bound.sample.sampling.by)]
     index = _index(bound.groups, by)
@@ -55,17 +59,31 @@ def fit_groups(bound: Bound, finish: Finish, starts: Starts | None, rng: Seed, s
     fits, failed = dict[str, Fit](), dict[str, MisspecError]()
     names = [group_name(key) for key in index]
     for place in progress(range(len(names)), len(names), "Groups"):
+        own = call and _of_group(call, index[place])
         try:
             if place in climbed:
-                fits[names[place]] = finish(estimate_at(model, samples[place], start, climbed[place]), None)
+                fits[names[place]] = finish(
+                    estimate_at(model, samples[place], start, climbed[place]), None, own
+                )
             else:
-                fits[names[place]] = finish(*from_starts(model, samples[place], starts, rng))
+                fits[names[place]] = finish(*from_starts(model, samples[place], starts, rng), own)
         except (DataError, EstimationError, InferenceError) as error:
             failed[names[place]] = error
     if failed and (not skip_failed or len(fits) < 2):
         raise _failure(failed, len(fits), ":".join(by)) from next(iter(failed.values()))
     reasons = {name: str(error) for name, error in failed.items()}
     return Stack(fits, bound.notes, index[[name in fits for name in names]], reasons)
+
+
+def _of_group(call: Call, key: Any) -> Call | None:
+    """The call that fits one group, where a condition can choose its rows."""
+    columns, subset = by_columns(call.keywords["by"]), call.keywords.get("subset", "")
+    if not all(isinstance(each, str) for each in (*columns, subset)):
+        return None
+    values = [np.asarray(value).item() for value in (key if len(columns) > 1 else [key])]
+    conditions = [f"{quoted(name)} == {value!r}" for name, value in zip(columns, values, strict=True)]
+    chosen = " and ".join([f"({subset})", *conditions] if subset else conditions)
+    return call.with_keywords(by=None, skip_failed=None, subset=chosen)
 
 
 def _index(groups: tuple[Any, ...], by: list[str]) -> pd.Index:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.stream import ranked_below
 from misspec.errors import DataError, listing, suggestion
 from misspec.io.columns.conversion import EXACT_INTEGERS
 from misspec.io.memory import typed, unwrapped
@@ -58,6 +60,27 @@ class Table:
             lengths = listing(f"{name!r} has {len(values):,}" for name, values in columns.items())
             raise DataError(f"The columns must have the same number of rows, but {lengths}.")
         return columns, tuple(dict.fromkeys(notes))
+
+    def held(self, share: float = 1.0) -> Table:
+        """About this share of the rows, for many fits. What they read is kept in memory, once converted."""
+        known: dict[tuple[str, bool], Any] = {}
+        notes: list[str] = []
+
+        def fetch(names: Sequence[str], as_labels: Collection[str]) -> tuple[dict[str, Any], Notes]:
+            if not all((name, name in as_labels) in known for name in names):
+                columns, how = self._read_share(names, as_labels, share)
+                known.update({(name, name in as_labels): values for name, values in columns.items()})
+                notes.extend(how)
+            return {name: known[name, name in as_labels] for name in names}, tuple(notes)
+
+        return Table(self.names, fetch, self.index if share == 1 else None)
+
+    def _read_share(
+        self, names: Sequence[str], as_labels: Collection[str], share: float
+    ) -> tuple[Mapping[str, Any], Notes]:
+        columns, notes = self.read_masked(names, as_labels)
+        every = Block(columns, np.arange(len(columns[names[0]])))
+        return ranked_below(share, every).columns, notes
 
 
 def as_column(values: Any, name: str, as_labels: bool = False) -> Column:

@@ -1,12 +1,16 @@
 """The misspecification check: the verdict, then where the model is wrong."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from misspec.errors import listing
+from misspec.inference.calibration import SLIGHT_ERROR_CHANGE
 from misspec.inference.misspecification.results import LEVEL, NOT_TESTABLE, Check, MisspecificationTest
 from misspec.reporting.figures import BLUE, GREY, RED, axes, tick_label
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
+lazy from misspec.inference.repair.advice import Advice
 
 PARAMETERS_SHOWN = 25
 """The most rows in the table of parameters, and in the plot."""
@@ -16,10 +20,19 @@ DIRECTIONS_SHOWN = 6
 
 def summarise(result: Check) -> Summary:
     verdict = outcome(result)
+    if blame := result.advice and result.advice.blame:
+        are_several = len(blame.rows) > 1
+        verdict += (
+            f" {'A few rows carry' if are_several else 'One row carries'} the rejection: without "
+            f"{blame.rows.name}{'s' * are_several} {listing(blame.rows)}, the model is not rejected "
+            f"({p_equals(blame.pvalue)}). Look there first for a mistake in the data."
+        )
     if result.cause:
         verdict += f" The likely cause is {result.cause}. Try {result.remedy}."
     body: list[str | Table] = [verdict]
     notes = [*result.notes]
+    if result.advice:
+        body += _advice(result, result.advice)
     if result.pvalue is not None:
         shown = _shown(result)
         rows = [[name, number(row.ratio, 3), pvalue(row.pvalue)] for name, row in shown.iterrows()]
@@ -37,6 +50,22 @@ def summarise(result: Check) -> Summary:
                 "These ratios show only what the model's shape does to errors, not the sampling design."
             )
     return Summary(f"Misspecification check of {result.model}", body, notes)
+
+
+def _advice(result: Check, advice: Advice) -> Iterator[str | Table]:
+    if result.hardly_moves_errors:
+        yield (
+            "The misfit hardly moves the errors: for every effect, the ratio below is within "
+            f"{SLIGHT_ERROR_CHANGE:.0%} of 1. It can still bias effects and predictions."
+        )
+    if len(found := result.suggestions):
+        rows = [[f"{place}. {row.change}", row.cause, f"{row.gain:,.1f}"] for place, row in found.iterrows()]
+        yield Table(["Suggestion", "points to", "gain in BIC"], rows, text_columns=2)
+        yield Table(
+            ["", "The call that fits it"], [[f"{place}.", call] for place, call in found.call.items()], 2
+        )
+    if advice.remark:
+        yield advice.remark
 
 
 def outcome(result: MisspecificationTest) -> str:

@@ -12,6 +12,7 @@ from misspec.errors import InferenceError, LimitError, SpecificationError
 from misspec.inference.fit import Fit
 from misspec.inference.hypotheses.wald import wald as wald_test
 from misspec.inference.influence.pulls import influence
+from misspec.inference.misspecification.results import Check
 from misspec.inference.residuals.quantile import residuals
 from misspec.reporting import fit as fit_view
 from misspec.reporting.analysis import (
@@ -275,7 +276,18 @@ def _estimates(result: Report) -> Iterator[Summary | Figure]:
 
 def _check(result: Report) -> Iterator[Summary | Figure]:
     height = fit_view.plot_height(min(len(result.fit.parts[0].names), MOST_IN_FIGURE))
-    return _evidence(result.check, *_CHECK_FIGURE, height)
+    checks = result.check
+    unnamed = (
+        {group: _without_paths(each) for group, each in checks.items()}
+        if isinstance(checks, Mapping)
+        else _without_paths(checks)
+    )
+    return _evidence(unnamed, *_CHECK_FIGURE, height)
+
+
+def _without_paths(check: Any) -> Any:
+    """The suggested calls should not show the sender's folders."""
+    return replace(check, data=None) if isinstance(check, Check) else check
 
 
 def _residuals_and_influence(result: Report) -> Iterator[Summary | Figure]:

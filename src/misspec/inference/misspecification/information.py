@@ -12,7 +12,6 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import Extensions, ProposesExtensions
 from misspec.core.model import Model
 from misspec.core.quadratic_forms import Matrices, Pairs, Symmetric
 from misspec.core.sample import Sample
@@ -81,15 +80,6 @@ class Indicators:
             return left, right
         kept = (left == 0) | (left == right)
         return left[kept], right[kept]
-
-    @functools.cached_property
-    def extensions(self) -> Extensions | None:
-        model = self.estimate.model
-        return (
-            model.extensions(self.estimate.theta, *self.pairs)
-            if isinstance(model, ProposesExtensions)
-            else None
-        )
 
     @property
     def entries(self) -> slice:

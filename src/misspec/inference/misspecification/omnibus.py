@@ -1,8 +1,9 @@
 """`check`: the recommended misspecification test."""
 
 import contextlib
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.capabilities import HasLinearPredictors
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.tolerances import SATURATED
@@ -28,13 +30,13 @@ from misspec.inference.misspecification.information import (
 from misspec.inference.misspecification.location import Findings
 from misspec.inference.misspecification.results import (
     DISTRIBUTION_NULL,
-    LEVEL,
     NOT_TESTABLE,
     Check,
     equality_null,
     tested_estimate,
 )
 from misspec.inference.monte_carlo import rank_pvalue
+lazy from misspec.inference.repair.advice import Advice
 
 Component = tuple[float, float, float]
 """A statistic, its degrees of freedom (NaN if it has none) and its own p-value."""
@@ -78,7 +80,8 @@ def check(
     Returns
     -------
     Check
-        The `pvalue` and `verdict`, the likely `cause`, and the `parameters` whose errors are affected.
+        The `pvalue` and `verdict`, the `parameters` whose errors are affected, and after a rejection the
+        `suggestions`, of which the first gives the likely `cause` and its `remedy`.
 
     References
     ----------
@@ -106,7 +109,14 @@ def check(
     with np.errstate(all="ignore"):
         sums = fitted_information(estimate)
         checker = _Checker(Indicators(estimate), sums, seed_sequence(rng))
-        return checker.result(fit, checker.outcome(method, n_simulations))
+        result = checker.result(fit, checker.outcome(method, n_simulations))
+    if result.pvalue is None or not result.rejected:
+        return result
+    same_check = functools.partial(check, method=method, n_simulations=n_simulations, rng=checker.seed)
+    on_workers = replace(fit.estimate, sample=fit.estimate.sample.on(executor))
+    advice = Advice(replace(fit, estimate=on_workers), same_check, result.pvalue)
+    fit.sample.while_readable(lambda: (advice.suggestions, advice.blame))
+    return replace(result, advice=advice, data=fit.data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,9 +258,8 @@ class _Checker:
         values = self.indicators.read(difference, turn)[0]
         rows = np.reshape(list(outcome.components.values()), (-1, 3))
         strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
-        is_rejected = outcome.pvalue is not None and outcome.pvalue <= LEVEL
-        spectrum = 1 + np.linalg.eigvalsh(difference[0])
-        cause = location.cause_of(self.indicators, outcome.entries, spectrum) if is_rejected else None
+        model = self.estimate.model
+        is_effect = model.is_effect if isinstance(model, HasLinearPredictors) else None
         return Check(
             model=fit.model,
             statistic=None if strongest is None else float(strongest[0]),
@@ -263,7 +272,6 @@ class _Checker:
             components=pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
             parameters=location.parameter_table(self.indicators, values, outcome.parameters),
             directions=location.direction_table(self.indicators, values, outcome.entries),
-            spectrum=spectrum,
-            cause=cause.name if cause else None,
-            remedy=cause.remedy if cause else None,
+            spectrum=1 + np.linalg.eigvalsh(difference[0]),
+            effects=tuple(filter(is_effect, model.names)),
         )

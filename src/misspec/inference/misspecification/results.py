@@ -9,10 +9,14 @@ from misspec.core.arrays import Array
 from misspec.core.sampling import Sampling
 from misspec.errors import SpecificationError
 from misspec.estimation.estimate import Estimate
+from misspec.inference.calibration import SLIGHT_ERROR_CHANGE
 from misspec.inference.fit import Fit
 from misspec.inference.misspecification.effective_size import require_effective_size
 from misspec.inference.misspecification.independent_units import with_independent_units
 from misspec.result import Plottable, Result
+lazy from misspec.inference.repair.advice import Advice
+lazy from misspec.inference.repair.spelling import spelt_call
+lazy from misspec.inference.repair.suggestions import Suggestion
 
 LEVEL = 0.05
 """Of the verdict, and of the limits for each parameter."""
@@ -64,11 +68,55 @@ class Check(MisspecificationTest, Plottable):
     """For pairs of parameters, strongest first: the `departure` of B from A, `z` and an adjusted `pvalue`."""
     spectrum: Array
     """The eigenvalues of A^-1 B, which are near 1 in a correct model."""
-    cause: str | None = None
-    remedy: str | None = None
+    effects: tuple[str, ...]
+    """The parameters that are neither intercepts nor dispersions."""
+    advice: Advice | None = None
+    """After a rejection."""
+    data: Any = None
+    """What the suggested calls name as their data."""
 
     view = "check"
-    exported = (*_SHARED, "cause", "remedy", "components", "parameters", "directions", "spectrum", "notes")
+    exported = (
+        *(*_SHARED, "cause", "remedy", "suggestions", "blamed_rows", "hardly_moves_errors"),
+        *("components", "parameters", "directions", "spectrum", "notes"),
+    )
+
+    @property
+    def _suggested(self) -> list[Suggestion]:
+        return self.advice.suggestions if self.advice else []
+
+    @property
+    def suggestions(self) -> pd.DataFrame:
+        """After a rejection, the refitted changes that help, the best first.
+
+        Each has the `change`, the `cause` that it points to, its `gain` in BIC and the `call` that fits it.
+        """
+        rows = [
+            (change.remedy, change.cause, gain, spelt_call(change.call, self.data))
+            for change, gain in self._suggested
+        ]
+        return pd.DataFrame(rows, range(1, len(rows) + 1), ["change", "cause", "gain", "call"])
+
+    @property
+    def cause(self) -> str | None:
+        """What the first suggestion says is wrong."""
+        return next((change.cause for change, _ in self._suggested), None)
+
+    @property
+    def remedy(self) -> str | None:
+        """The first suggestion, in words."""
+        return next((change.remedy for change, _ in self._suggested), None)
+
+    @property
+    def blamed_rows(self) -> list[Any]:
+        """The labels of a few rows without which the model is not rejected, if there are such."""
+        return list(self.advice.blame.rows) if self.advice and self.advice.blame else []
+
+    @property
+    def hardly_moves_errors(self) -> bool:
+        """Whether the robust error of every effect is near its classical one."""
+        ratios = self.parameters.ratio[list(self.effects)]
+        return len(ratios) > 0 and bool(((ratios - 1).abs() <= SLIGHT_ERROR_CHANGE).all())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

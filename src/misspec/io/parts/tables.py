@@ -1,15 +1,16 @@
 """Tables that come in parts. They can be streamed, or read whole like any other."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 from misspec.core.executors import Workers
+from misspec.core.stream import ranked_below
 from misspec.io.parts.dask import join_partitions
 from misspec.io.parts.joining import Joined, join_parts
 from misspec.io.read_options import Files, ReadOptions
-from misspec.io.table import Table
+from misspec.io.table import Notes, Table
 lazy from misspec.io.files import open_file
 lazy from misspec.io.parts.folder import Folder, is_too_large
 lazy from misspec.io.parts.paths import names_several_files
@@ -22,21 +23,31 @@ class DividedTable(Table):
     join: Join
     is_large: Callable[[int], bool] = lambda n_columns: True
     """Whether so many of its columns should be streamed and not held in memory."""
+    files: Files | None = None
+    """Where it is read from, as the user named them."""
 
     def joined(self, names: Sequence[str], as_labels: Collection[str]) -> Joined:
         self.require(names)
         return self.join(names, as_labels)
 
+    def _read_share(
+        self, names: Sequence[str], as_labels: Collection[str], share: float
+    ) -> tuple[Mapping[str, Any], Notes]:
+        if not self.is_large(len(names)):
+            return super()._read_share(names, as_labels, share)
+        joined = self.joined(names, as_labels)
+        return replace(joined, stream=joined.stream.map(functools.partial(ranked_below, share))).whole()
+
 
 def divided_table(data: Any) -> Table:
     """Files, or a Dask DataFrame."""
     if isinstance(data, Files):
-        return _of_files(data.paths, data.options)
+        return replace(_of_files(data.paths, data.options), files=data)
     join = functools.partial(join_partitions, data)
     return DividedTable(tuple(map(str, data.columns)), lambda *request: join(*request).whole(), join=join)
 
 
-def _of_files(data: Any, options: ReadOptions) -> Table:
+def _of_files(data: Any, options: ReadOptions) -> DividedTable:
     def join_files(files: Folder, names: Sequence[str], as_labels: Collection[str]) -> Joined:
         joined = join_parts(files.spooled(), names, as_labels, Workers(Workers().current()))
         return replace(joined, notes=(*files.notes, *joined.notes))

@@ -10,12 +10,11 @@ import numpy as np
 from scipy.special import betainc, betaincc, expit, ndtr
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import Cause
 from misspec.errors import LimitError, SpecificationError
 from misspec.models.families import built_in
 from misspec.models.families.columns import is_count
-from misspec.models.families.counts import LARGE_COUNT, count_faults, log_factorial, poisson_logpdf
-from misspec.models.families.diagnostics import Faults, NullMoments
+from misspec.models.families.counts import LARGE_COUNT, log_factorial, poisson_logpdf
+from misspec.models.families.diagnostics import NullMoments
 from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.jets import Jet, where
 from misspec.models.families.special import exp, log1p_exp, log_gumbel_cdf, log_normal_cdf
@@ -118,8 +117,7 @@ def draw_binomial(rng: np.random.Generator, chance: Array, trials: Array) -> Arr
 
 def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float, **traits: Any) -> Family:
     """`failure` and `success` are the predictors to guess for each outcome."""
-    link = Cause("a wrong link or mislabelled outcomes", "another link")
-    faults = Faults(link=link, more_spread=link, less_spread=link, changing_spread=None)
+    traits["neighbours"] = {link: "a wrong link" for link in ("logit", "probit", "cloglog") if link != name}
     traits.setdefault("null_moments", functools.partial(_binary_moments, logpdf))
     return Family(
         name,
@@ -131,7 +129,7 @@ def _binary(name: str, logpdf: Any, chance: Any, failure: float, success: float,
         sf=lambda y, eta: np.select([y < 0, y < 1], [1.0, chance(eta)], 0.0),
         guess=lambda y: [failure + (success - failure) * y],
         discrete=True,
-        traits=Traits(summary=f"The {name} of the chance of the event is eta", faults=faults, **traits),
+        traits=Traits(summary=f"The {name} of the chance of the event is eta", **traits),
     )
 
 
@@ -141,12 +139,7 @@ def for_shares(family: Family) -> Family:
     def logpdf(y: Array, eta: Any) -> Any:
         return y * family.logpdf(np.ones((1, 1)), eta) + (1 - y) * family.logpdf(np.zeros((1, 1)), eta)
 
-    steady = Cause(
-        "shares that vary less than events do, which the robust errors allow for",
-        "the beta family if no share is 0 or 1, or betabinomial if they come from known trials",
-    )
-    faults = Faults(less_spread=steady, changing_spread=None)
-    return replace(family, logpdf=logpdf, traits=Traits(faults=faults))
+    return replace(family, logpdf=logpdf, traits=Traits())
 
 
 LOGIT = _binary(
@@ -199,6 +192,6 @@ BINOMIAL = Family(
         build=functools.partial(with_trials, "binomial"),
         derivatives=binomial_derivatives,
         null_moments=_binomial_moments,
-        faults=count_faults("more covariates, or the betabinomial family"),
+        neighbours={"betabinomial": "overdispersion"},
     ),
 )

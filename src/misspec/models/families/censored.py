@@ -15,7 +15,6 @@ from misspec.errors import SpecificationError
 from misspec.models.families.columns import ColumnRule
 from misspec.models.families.continuous import (
     GAUSSIAN,
-    NORMAL_FAULTS,
     gaussian_cdf,
     gaussian_sf,
     guess_log_sigma,
@@ -127,7 +126,6 @@ def tobit(left: Limit = None, right: Limit = None) -> Family:
             note=f"Censored {places}. Coefficients are for the uncensored response.",
             advice=ALL_CENSORED,
             build=tobit,
-            faults=NORMAL_FAULTS,
         ),
     )
 

@@ -1,15 +1,13 @@
 """Families for a response on a continuous scale."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import betainc, betaincc, expit, gammainc, gammaincc, logit, ndtr
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import Cause
-from misspec.models.families.diagnostics import Faults, NullMoments
+from misspec.models.families.diagnostics import NullMoments
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
 from misspec.models.index_terms import Partials
@@ -18,14 +16,6 @@ __all__ = ["BETA", "GAMMA", "GAUSSIAN"]
 
 TINY = np.finfo(float).tiny
 """Stands in for a draw that underflows to zero."""
-NORMAL_FAULTS = Faults(
-    skew=Cause("skewness of the errors", "a transformed response, or the gamma family"),
-    heavy_tails=Cause(
-        "heavy tails or outliers", "the student_t family, after a look at the largest residuals"
-    ),
-    light_tails=Cause("light tails", "the beta family if the response is bounded, or a missing grouping"),
-)
-"""Those of any family with normal errors."""
 
 
 def gaussian_logpdf(y: Array, mean: Any, log_sigma: Any) -> Any:
@@ -136,7 +126,12 @@ GAUSSIAN = Family(
         summary="Mean eta",
         derivatives=gaussian_derivatives,
         null_moments=_gaussian_moments,
-        faults=replace(NORMAL_FAULTS, changing_spread="a logged response or the gamma family"),
+        neighbours={
+            "student_t": "heavy tails or outliers",
+            **dict.fromkeys(("lognormal", "gamma"), "skewness, with a spread that grows with the mean"),
+            "beta": "a response that is held between 0 and 1",
+            "negbin": "a response that is a count",
+        },
         least_squares=True,
     ),
 )
@@ -153,7 +148,12 @@ GAMMA = Family(
     guess_auxiliary=lambda y, eta: [-np.log(2 * np.mean(exp_remainder(np.log(y) - eta)) or 1.0)],
     valid=lambda y: y > 0,
     support="above zero (the poisson family also fits a log link, and allows zeros)",
-    traits=Traits(summary="Mean exp(eta), variance mean² / shape"),
+    traits=Traits(
+        summary="Mean exp(eta), variance mean² / shape",
+        neighbours=dict.fromkeys(
+            ("lognormal", "weibull", "loglogistic", "gaussian"), "the shape of the distribution"
+        ),
+    ),
 )
 
 BETA = Family(

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import betainc, betaincc, expit, gammaln, pdtr, pdtrc
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import Cause
 from misspec.models.families.columns import is_count
-from misspec.models.families.diagnostics import Faults, NullMoments
+from misspec.models.families.diagnostics import NullMoments
 from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.jets import Jet, value_of, where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, exp_remainder, log1p_exp, stirling_error
@@ -45,14 +44,6 @@ def poisson_derivatives(y: Array, eta: Array) -> Iterator[Partials]:
 def _poisson_moments(eta: Array) -> NullMoments:
     mean = np.exp(eta)
     return NullMoments.of_one_predictor(mean + 2 * mean**2, mean, mean)
-
-
-def count_faults(if_overdispersed: str) -> Faults:
-    """For a count whose mean fixes its variance."""
-    return Faults(
-        more_spread=Cause("overdispersion", if_overdispersed),
-        less_spread=Cause("underdispersion", "a hurdle family, or the binomial if the count has a ceiling"),
-    )
 
 
 def poisson_log_zero(eta: Any) -> Any:
@@ -171,7 +162,12 @@ POISSON = Family(
         summary="Mean exp(eta)",
         derivatives=poisson_derivatives,
         null_moments=_poisson_moments,
-        faults=count_faults("the negbin family, or zip if there are many zeros"),
+        neighbours={
+            "negbin": "overdispersion",
+            "zip": "extra zeros",
+            "hurdle_poisson": "too many or too few zeros",
+            "binomial": "underdispersion",
+        },
     ),
 )
 
@@ -191,10 +187,6 @@ NEGBIN = Family(
     traits=Traits(
         summary="Mean exp(eta), variance mean + alpha mean²",
         limits={"log_alpha": Boundary(POISSON)},
-        faults=Faults(
-            shape=Cause(
-                "the shape of the counts, such as extra zeros or a long tail", "zinb or hurdle_negbin"
-            )
-        ),
+        neighbours={"zinb": "extra zeros", "hurdle_negbin": "too many or too few zeros"},
     ),
 )

@@ -16,7 +16,7 @@ from misspec.core.products import Stored
 from misspec.errors import SpecificationError, listing, require_choice
 from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.columns import ColumnRule, column_rule
-from misspec.models.families.diagnostics import Faults, NullMoments
+from misspec.models.families.diagnostics import NullMoments
 from misspec.models.families.jets import ORDERS, Jet
 from misspec.models.index_terms import IndexTerms, Partials
 lazy from misspec.models.families.density import LogDensity
@@ -67,8 +67,8 @@ class Traits:
     """A shortcut that yields all the derivatives, order by order, without the log-density."""
     null_moments: Callable[..., NullMoments] | None = None
     """`null_moments(*predictors)`, where they have a closed form. They make `check` more powerful."""
-    faults: Faults = field(default_factory=Faults)
-    """The causes that `check` names, with the families to try next."""
+    neighbours: Mapping[str, str] = field(default_factory=dict)
+    """The families to try in its place, each with what is wrong with this one if that fits better."""
     require_mean: Callable[..., None] | None = None
     """`require_mean(*predictors)` raises where the law has no mean."""
     least_squares: bool = False

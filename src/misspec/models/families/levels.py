@@ -9,9 +9,7 @@ import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import Cause
 from misspec.errors import LimitError
-from misspec.models.families.diagnostics import Faults
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import total, value_of, where
 from misspec.models.families.special import exp, log, log1m_exp, log1p_exp, log_normal_cdf
@@ -124,7 +122,6 @@ def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
     def cuts(y: Array) -> Array:
         return link.quantile(np.cumsum(_shares(y, len(levels)))[:-1])
 
-    uneven = Cause("effects that differ from one cutpoint to the next", "the multinomial family")
     return Family(
         name,
         functools.partial(ordered_logpdf, link),
@@ -143,7 +140,10 @@ def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
             note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
             build=functools.partial(ordered, link),
             levels=levels,
-            faults=Faults(skew=uneven, heavy_tails=uneven, light_tails=uneven, changing_spread=None),
+            neighbours={
+                "ordered_probit" if link.name == "logit" else "ordered_logit": "a wrong link",
+                "multinomial": "effects that differ from one cutpoint to the next",
+            },
         ),
     )
 

@@ -6,10 +6,8 @@ import numpy as np
 from scipy.special import stdtr
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import Cause
 from misspec.errors import InferenceError
-from misspec.models.families.continuous import GAUSSIAN, NORMAL_FAULTS, TINY
-from misspec.models.families.diagnostics import Faults
+from misspec.models.families.continuous import GAUSSIAN, TINY
 from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log1p, log1p_exp, stirling_error
 
@@ -72,8 +70,6 @@ STUDENT_T = Family(
         "the ties, such as tobit or one for counts.",
         limits={"log_df": Boundary(GAUSSIAN, at=np.inf)},
         require_mean=_require_mean,
-        faults=Faults(
-            skew=NORMAL_FAULTS.skew, shape=Cause("the shape of the errors", "a transformed response")
-        ),
+        neighbours=dict.fromkeys(("lognormal", "loglogistic"), "skewness"),
     ),
 )

@@ -12,12 +12,10 @@ import numpy as np
 from scipy.special import gamma, ndtri_exp
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import Cause
 from misspec.errors import InferenceError
 from misspec.models.families.censored import ALL_CENSORED
 from misspec.models.families.columns import USUAL_RULES
 from misspec.models.families.continuous import TINY
-from misspec.models.families.diagnostics import Faults
 from misspec.models.families.family import Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import LOG_ROOT_2PI, exp, log1m_exp, log1p_exp, log_normal_cdf
@@ -106,7 +104,6 @@ def survival(law: Lifetime, event: str | None = None, entry: str | None = None) 
         note += "No time is censored; set event if some are."
     else:
         note += f"Times are censored where {event} is 0 or false."
-    shape = Cause("the shape of the hazard", "another of weibull, lognormal and loglogistic")
     return Family(
         law.name,
         law.logpdf,
@@ -128,7 +125,11 @@ def survival(law: Lifetime, event: str | None = None, entry: str | None = None) 
             advice=ALL_CENSORED if entry is None else f"{ALL_CENSORED} {LATE_ENTRY}",
             build=functools.partial(survival, law),
             require_mean=law.require_mean,
-            faults=Faults(shape=shape),
+            neighbours={
+                name: "the shape of the distribution"
+                for name in ("weibull", "lognormal", "loglogistic", "gamma")
+                if name != law.name
+            },
         ),
     )
 

@@ -12,7 +12,6 @@ from misspec.models.families import counts
 from misspec.models.families.binary import LOGIT
 from misspec.models.families.columns import is_count
 from misspec.models.families.counts import NEGBIN, POISSON
-from misspec.models.families.diagnostics import Faults
 from misspec.models.families.family import Boundary, Family, Traits
 from misspec.models.families.jets import where
 from misspec.models.families.special import log1m_exp, log1p_exp, log_add_exp
@@ -55,7 +54,8 @@ def inflated(name: str, count: Family, limits: Mapping[str, Boundary]) -> Family
             advice=f"If a {PREFIX} term is named, some rows have no excess zeros. Simplify that part, as in "
             "y ~ x | 1, or use a hurdle family, which also allows too few zeros.",
             limits={**limits, PREFIX: Boundary(count)},
-            faults=Faults() if count.auxiliary else counts.count_faults("the zinb family"),
+            neighbours={f"hurdle_{count.name}": "zeros that follow a law of their own"}
+            | ({} if count.auxiliary else dict.fromkeys(("zinb", "hurdle_negbin"), "overdispersion")),
         ),
     )
 
@@ -110,7 +110,9 @@ def hurdle(
             "positive counts are all 1 in some group, or have too long a tail. Remove the term, or choose "
             "another family.",
             limits=limits,
-            faults=Faults() if count.auxiliary else counts.count_faults("the hurdle_negbin family"),
+            neighbours={"zinb": "zeros of two kinds"}
+            if count.auxiliary
+            else {"zip": "zeros of two kinds", "hurdle_negbin": "overdispersion", "zinb": "overdispersion"},
         ),
     )
 

@@ -1,7 +1,7 @@
 """A family with its designs: the model behind every formula."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,13 +15,14 @@ from misspec.core.products import Stored
 from misspec.core.quadratic_forms import Designs, Symmetric
 from misspec.core.sample import Sample
 from misspec.errors import DataError, listing
+from misspec.models.call import Call, Change
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
-from misspec.models.regression.extensions import RegressionExtensions
 from misspec.models.regression.null_moments import summed_moments
 from misspec.models.regression.start_values import guessed_start, least_squares
+lazy from misspec.models.regression.changes import regression_changes
 
 DESIGN_CELLS_PER_BLOCK = 2**19
 """Rows times parameters in a block."""
@@ -63,6 +64,12 @@ class Regression(Model):
         if self.family.cutpoint:
             coefficients = [*coefficients[1:], self.family.cutpoint]
         return (*coefficients, *self.family.auxiliary)
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:
+        """An ordered model holds its first cutpoint as an intercept."""
+        family = self.family
+        return (*self.encoder.designs[0].names, *family.auxiliary) if family.cutpoint else self.names
 
     @functools.cached_property
     def slices(self) -> list[slice]:
@@ -194,12 +201,8 @@ class Regression(Model):
         moments = self.family.traits.null_moments(*self.predictors(theta, block), **self.extras(block))
         return summed_moments(moments, Designs(self._all_designs(block)), matrices, block.counts)
 
-    def extensions(self, theta: Array, left: Array, right: Array) -> RegressionExtensions:
-        design = self.encoder.designs[0]
-        kept = (left >= design.has_intercept) & (right < len(design.names))
-        return RegressionExtensions(
-            self.family, design, self.names, self.evaluate, theta, left[kept], right[kept]
-        )
+    def changes(self, call: Call, rows: Block) -> Iterator[Change]:
+        return regression_changes(self, call, rows)
 
     def start(self, sample: Sample) -> Array:
         block = sample.thinned(START_ROWS + 50 * len(self.names)).table

@@ -1,0 +1,92 @@
+"""The changes that help a fit most, each with its gain on refitting."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from misspec.core.tolerances import SAME_ENCODING
+from misspec.errors import DataError, InferenceError, MisspecError
+from misspec.inference import calibration
+from misspec.inference.effects.population import Population
+from misspec.inference.fit import Fit
+from misspec.inference.fitting import fit as fit_model
+from misspec.inference.repair.gains import gain
+from misspec.inference.repair.screening import screened_gains
+from misspec.io.data import as_table
+from misspec.models.call import Call, Change, ProposesChanges
+from misspec.models.regression.means import HasMean
+from misspec.models.regression.variables import Variables
+
+MOST_SEARCHED_ROWS = 30_000
+"""Of a larger sample, about so many rows are refitted."""
+MOST_SUGGESTIONS = 5
+"""How many are listed."""
+
+
+class Suggestion(NamedTuple):
+    change: Change
+    gain: float
+
+
+class Search(NamedTuple):
+    suggestions: list[Suggestion]
+    """Those that gain enough, the best first."""
+    n_rows: int
+    """How many rows the gains rest on."""
+
+
+def refit(fit: Fit, call: Call) -> Fit:
+    """The same data, fitted by another call."""
+    executor = fit.sample.workers.executor if fit.sample.is_streamed else None
+    found: Fit = fit_model(call.formula, fit.data, call.family, executor=executor, **call.keywords)
+    return found
+
+
+def call_of(fit: Fit) -> Call:
+    if fit.call is None or not isinstance(fit.estimate.model, ProposesChanges):
+        raise InferenceError(
+            "Changes are proposed only for the fit of a formula. Fit rivals of your own, and compare them."
+        )
+    return fit.call
+
+
+def suggest(fit: Fit) -> Search:
+    base, found = _baseline(fit), []
+    with np.errstate(all="ignore"):
+        for change in _worth_refitting(base):
+            with contextlib.suppress(MisspecError):  # a model with no estimate is no remedy
+                if (changed := refit(base, change.call)).nobs == base.nobs:
+                    found.append(Suggestion(change, gain(base, changed)))
+    helpful = [each for each in found if each.gain >= calibration.LEAST_GAIN]
+    return Search(sorted(helpful, key=lambda each: -each.gain)[:MOST_SUGGESTIONS], base.sample.n_rows)
+
+
+def _baseline(fit: Fit) -> Fit:
+    """The same model, fitted to the rows that are to be searched."""
+    call, table = call_of(fit), as_table(fit.data)
+    if (share := MOST_SEARCHED_ROWS / fit.sample.n_rows) < 1:
+        with contextlib.suppress(MisspecError):  # as when a rare level is lost, or weights are an array
+            return refit(replace(fit, data=table.held(share)), call)
+    again = refit(replace(fit, data=table if share < 1 and fit.sample.is_streamed else table.held()), call)
+    if again.nobs != fit.nobs or not math.isclose(again.loglik, fit.loglik, rel_tol=SAME_ENCODING):
+        raise DataError("The data have changed since the fit. Fit again.")
+    return again
+
+
+def _worth_refitting(fit: Fit) -> Iterator[Change]:
+    model = fit.estimate.model
+    assert isinstance(model, ProposesChanges)
+    assert isinstance(model, HasMean)
+    population = Population.fitted(fit, Variables(model), {})
+    typical = population.sample.thinned(MOST_SEARCHED_ROWS).table
+    changes = list(model.changes(call_of(fit), typical))
+    yield from (change for change in changes if change.addition is None)
+
+    additions = {change: change.addition for change in changes if change.addition}
+    gains = screened_gains(fit.estimate, population, typical, [*additions.values()])
+    promising = {change: value for change, value in zip(additions, gains, strict=True) if value > 0}
+    yield from sorted(promising, key=lambda change: -promising[change])[: calibration.REFITTED_TERMS]
