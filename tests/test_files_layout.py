@@ -109,10 +109,9 @@ def test_summaries_are_skipped_with_a_note(form, write):
 
 @pytest.mark.parametrize("statistics", [["mean"], ["sum"], ["count", "mean", "std", "min", "median", "max"]])
 @pytest.mark.parametrize("order", ["id", "x"])
-def test_summaries_are_skipped_in_a_large_file(monkeypatch, statistics, order):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 50_000)
-    monkeypatch.setattr(delimited, "ENCODING_BYTES", 50_000)
+def test_summaries_are_skipped_in_a_large_file(statistics, order):
     large = simulated(10_000).sort_values(order, ignore_index=True)
+    large["g"] *= delimited.BLOCK_BYTES // 9000  # so that the file is more than one block
     text = csv(large) + summary(large, *statistics) + "Source: a simulation\n"
     path = save(text) if order == "id" else save(gzip.compress(text.encode(), 1), "d.CSV.GZ")
     assert_holds(path, large)

@@ -314,9 +314,10 @@ def test_two_spellings(save):
     assert save("x,g\n1,AA\n2,Aa\n").read(["g"], ["g"])[0]["g"].tolist() == ["AA", "Aa"]
 
 
-def test_bytes_that_cannot_be_decoded_do_not_become_labels(save, monkeypatch):
-    monkeypatch.setattr(delimited, "ENCODING_BYTES", 100)
-    file = save(("y,g\n" + "1,a\n" * 40 + "2,é\n").encode("cp1252"))
+def test_bytes_that_cannot_be_decoded_do_not_become_labels(save):
+    """They come after the start of the file, from which its encoding is judged."""
+    long = "z" * (delimited.ENCODING_BYTES // 40)
+    file = save(("y,g,text\n" + f"1,a,{long}\n" * 40 + "2,é,z\n").encode("cp1252"))
     assert len(file.read(["y"])[0]) == 41
     with pytest.raises(DataError, match=r"line 42, column 'g'.*Save the file as UTF-8"):
         file.read(["g"])

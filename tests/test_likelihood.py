@@ -18,7 +18,6 @@ from misspec.core.resampling import resampled
 from misspec.estimation.estimate import estimate
 from misspec.estimation.refit import refit
 from misspec.estimation.replicates import simulated
-from misspec.models.likelihood import model as user_model
 
 N = 240
 
@@ -70,12 +69,16 @@ def test_it_equals_the_built_in_family(data, cov, options):
     assert_same_fit(ms.fit(COUNTS, data, cov=cov, **options), theirs)
 
 
-@pytest.mark.parametrize("block_rows", [64, 256])
-def test_summed_kernels_and_small_blocks_give_the_same_fit(data, monkeypatch, block_rows):
-    whole = ms.fit(COUNTS, data, cluster="site", weights="w")
-    monkeypatch.setattr(user_model, "CHEAP_HESSIAN_CELLS", 0)
-    monkeypatch.setattr(user_model.UserModel, "block_rows", block_rows)
-    assert_same_fit(ms.fit(COUNTS, data, cluster="site", weights="w"), whole, rtol=1e-10)
+def test_a_wide_model_that_is_summed_in_blocks_gives_the_same_fit():
+    rng, n, k = np.random.default_rng(0), 5201, 20
+    x = rng.normal(size=(n, k))
+    data = {"x": x, "y": rng.poisson(np.exp(x.mean(axis=1))), "site": rng.integers(50, size=n)}
+    data["w"] = rng.uniform(0.5, 2, n)
+    wide = ms.Likelihood(lambda p, row: poisson(row["y"], row["x"] @ p["b"]), {"b": np.zeros(k)})
+    fit = ms.fit(wide, data, cluster="site", weights="w")
+    assert fit.estimate.model.hints.has_cheap_gradient
+    assert fit.estimate.model.hints.block_rows < n / 2
+    assert_same_fit(fit, ms.fit("y ~ 0 + x", data, "poisson", cluster="site", weights="w"), rtol=1e-10)
 
 
 @pytest.mark.parametrize("kind", ["one", "resampled", "simulated"])

@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 import runpy
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -17,11 +18,10 @@ from hypothesis import strategies as st
 from scipy import special
 
 import misspec as ms
-from misspec.core import cluster_sizes, sample
+from misspec.core import cluster_sizes
 from misspec.core.resampling import resampled
-from misspec.formula import representatives
 from misspec.io import rows as row_selection
-from misspec.io.parts import disk_cache, folder
+from misspec.io.parts import folder
 from misspec.io.parts import joining as parts
 from misspec.models.families import FAMILIES
 
@@ -205,10 +205,12 @@ def test_results_can_be_pickled(tmp_path):
     assert str(pickle.loads(pickle.dumps(comparison))) == str(comparison)
 
 
-def test_clusters_too_many_to_hold_take_several_passes(files, monkeypatch):
-    monkeypatch.setattr(sample, "MOST_OPEN_CELLS", 400)
-    fit, _ = assert_same_fit(FORMULA, files, visits(), cluster="site")
-    assert len(fit.estimate.sample.by_whole_clusters(lambda block: 30)) == 3
+def test_clusters_too_many_to_hold_take_several_passes():
+    """Each site is in both parts, and has a Hessian of some 3,000 entries."""
+    data = visits(6000).assign(site=np.arange(6000) % 3000)
+    table = stored(divided(data, [3000]), None, "dask")
+    fit, _ = assert_same_fit("y ~ z + g + C(repeats) + C(month) * I(z > 1)", table, data, cluster="site")
+    assert len(fit.estimate.sample.by_whole_clusters(lambda block: len(fit.names) ** 2)) == 3
 
 
 # The first pass
@@ -283,10 +285,9 @@ def weights_of(batch):
 
 
 @pytest.mark.parametrize("sampling", ["rows", "weighted clusters", "repeats", "series"])
-def test_the_bootstrap_does_not_depend_on_the_partitioning(sampling, files, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "FEWEST_TASK_ROWS", 1)
-    one_file = saved([visits()], tmp_path / "one")
-    fits = [ms.fit("y ~ x + g", data, "poisson", **SAMPLINGS[sampling]) for data in (one_file, files)]
+def test_the_bootstrap_does_not_depend_on_the_partitioning(sampling, tmp_path):
+    one_file, table = saved([visits()], tmp_path), stored(divided(visits(), [150, 360]), None, "dask")
+    fits = [ms.fit("y ~ x + g", data, "poisson", **SAMPLINGS[sampling]) for data in (one_file, table)]
     whole, in_parts = (ms.bootstrap(fit, 20) for fit in fits)
     assert_same(in_parts.draws, whole.draws)
     assert "Poisson-weight" in in_parts.method
@@ -361,7 +362,8 @@ def test_one_large_file_is_streamed(name, tmp_path, monkeypatch):
 
 
 def test_text_is_parsed_again_when_the_disk_is_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "FREE_BYTES", 10**30)
+    full = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: full)
     assert_same_fit(FORMULA, saved(divided(visits(), [99]), tmp_path, "csv"), visits())
 
 
@@ -508,16 +510,22 @@ def test_frequency_weights_whose_sum_overflows_are_refused(tmp_path):
             ms.fit("y ~ z", each, "poisson", freq_weights="repeats")
 
 
-def test_bad_names_and_limits(files, monkeypatch):
+def test_bad_names(files):
     with pytest.raises(ms.DataError, match="no data files"):
         ms.fit(FORMULA, files / "*.csv", "poisson")
     with pytest.raises(ms.DataError, match="count twice"):
         ms.fit(FORMULA, [files, files / "part-0.parquet"], "poisson")
     with pytest.raises(ms.SpecificationError, match="name of a column"):
         ms.fit(FORMULA, files, "poisson", weights=np.ones(N))
+
+
+def test_too_many_clusters_are_refused(files, monkeypatch):
     monkeypatch.setattr(cluster_sizes, "MOST_CLUSTERS", 39)
     with pytest.raises(ms.LimitError, match="39 clusters"):
         ms.fit(FORMULA, files, "poisson", cluster="site")
-    monkeypatch.setattr(representatives, "MOST_STREAMED_LEVELS", 30)
-    with pytest.raises(ms.LimitError, match="30 different values"):
-        ms.fit("y ~ C(site)", files, "poisson")
+
+
+def test_a_category_with_too_many_levels_is_refused(tmp_path):
+    data = pd.DataFrame({"y": np.arange(100_001) % 3, "site": np.arange(100_001)})
+    with pytest.raises(ms.LimitError, match="100,000 different values"):
+        ms.fit("y ~ C(site)", saved([data], tmp_path), "poisson")

@@ -47,9 +47,17 @@ def processes():
         yield pool
 
 
+class CountingPool(ThreadPoolExecutor):
+    n_tasks = 0
+
+    def submit(self, *task):
+        self.n_tasks += 1
+        return super().submit(*task)
+
+
 @pytest.fixture
 def threads():
-    with ThreadPoolExecutor(3) as pool:
+    with CountingPool(3) as pool:
         yield pool
 
 
@@ -119,9 +127,7 @@ def test_the_cluster_is_two_processes_on_loopback_and_both_work(client):
     assert (tasks_run(client) > before).all()
 
 
-def test_each_procedure_uses_the_executor(threads, files, monkeypatch):
-    submit, tasks = threads.submit, []
-    monkeypatch.setattr(threads, "submit", lambda *task: tasks.extend(task[1:]) or submit(*task))
+def test_each_procedure_uses_the_executor(threads, files):
     in_memory, streamed = (ms.fit("y ~ z", data, "poisson") for data in (visits(), files))
     remembers = ms.fit("y ~ z", visits(), "poisson", executor=threads)
     for work in (
@@ -134,9 +140,9 @@ def test_each_procedure_uses_the_executor(threads, files, monkeypatch):
         lambda: ms.gimt(streamed, n_simulations=0, executor=threads),
         lambda: study(threads),
     ):
-        tasks.clear()
+        before = threads.n_tasks
         work()
-        assert tasks
+        assert threads.n_tasks > before
 
 
 def test_a_dask_table_stays_on_the_workers(client):
@@ -168,7 +174,7 @@ def test_every_procedure_on_a_dask_table(client, files):
     assert_same(results(table, client), results(files))
 
 
-def test_a_users_likelihood_runs_in_float64_on_the_workers(client, tmp_path, monkeypatch):
+def test_a_users_likelihood_runs_in_float64_on_the_workers(client):
     import jax
     import jax.numpy as jnp
 
@@ -178,11 +184,10 @@ def test_a_users_likelihood_runs_in_float64_on_the_workers(client, tmp_path, mon
     def normal(p, row):
         return -jnp.log(p["sd"]) - 0.5 * ((row["far"] - origin - p["mean"]) / p["sd"]) ** 2
 
-    monkeypatch.setattr(parts, "FEWEST_TASK_ROWS", 1)
     data = visits().assign(far=visits().z + 1e8)  # in float32, these are all one number
     model = ms.Likelihood(normal, {"mean": 1.0, "sd": ms.positive(1.0)})
     before = tasks_run(client).sum()
-    fit = ms.fit(model, saved(divided(data, [200]), tmp_path), cov="sandwich", executor=client)
+    fit = ms.fit(model, dask.dataframe.from_pandas(data, npartitions=2), cov="sandwich", executor=client)
     assert tasks_run(client).sum() > before
     assert_same(fit.params, [(data.far - 1e8).mean() - 0.5, (data.far - 1e8).std(ddof=0)])
     assert_same(fit.se["mean"], fit.params["sd"] / np.sqrt(len(data)))
