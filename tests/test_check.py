@@ -139,8 +139,10 @@ def test_the_range_for_a_correct_model_ignores_how_wrong_this_one_is():
 def test_a_row_whose_outcome_is_certain_changes_nothing():
     data = table(RIGHT["logit"], 200)
     tables = data, pd.concat([data, pd.DataFrame({"x": [1e4], "z": 0.0, "y": 1.0})])
-    without, beside = (ms.check(ms.fit(FORMULA, each, "cloglog")).components for each in tables)
-    assert_allclose(without.statistic, beside.statistic, rtol=1e-4)
+    fits = [ms.fit(FORMULA, each, "cloglog") for each in tables]
+    without, beside = (ms.check(fit, n_simulations=999).components.statistic for fit in fits)
+    assert_allclose(without[:"trend"], beside[:"trend"], rtol=1e-4)
+    assert_allclose(without["link":] ** 0.5, beside["link":] ** 0.5, atol=0.15)  # scaled by the draws
 
 
 def test_failed_refits_are_replaced_and_reported():
@@ -192,9 +194,8 @@ def test_dependence_within_clusters_is_not_misspecification():
         return rng.standard_normal(30)[d.id] + 0.3 * rng.standard_normal(300)
 
     def rejections(**options):
-        fits = (
-            ms.fit(FORMULA, table(respond, 300, s), "gaussian", cov="sandwich", **options) for s in range(60)
-        )
+        tables = (table(respond, 300, s).assign(z=lambda d: d.z.to_numpy()[d.id]) for s in range(60))
+        fits = (ms.fit(FORMULA, each, "gaussian", cov="sandwich", **options) for each in tables)
         return np.mean([ms.check(fit).rejected for fit in fits])
 
     assert rejections(cluster="id") <= 0.1
@@ -217,7 +218,7 @@ def test_a_likelihood_with_no_simulator_gets_the_multipliers_of_its_family():
     fit = ms.fit(ms.Likelihood(poisson, dict.fromkeys("abc", 0.0)), data)
     ours, family = ms.check(fit), ms.check(ms.fit(FORMULA, data, replace(built_in("poisson"), simulate=None)))
     assert ours.rejected
-    assert_allclose(ours.components, family.components, rtol=1e-5)
+    assert_allclose(ours.components, family.components.loc[["entry", "gaic"]], rtol=1e-5)
     with pytest.raises(ms.InferenceError, match="simulat"):
         ms.check(fit, method="simulation")
 

@@ -11,6 +11,7 @@ from misspec.core.blocks import Block
 from misspec.core.model import Model
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.sample import Sample
+from misspec.core.terms import Terms
 from misspec.errors import InferenceError
 
 
@@ -180,3 +181,23 @@ class HasNullMoments(Protocol):
 
 def has_null_moments(model: Model) -> TypeGuard[HasNullMoments]:
     return isinstance(model, HasNullMoments) and model.has_null_moments
+
+
+class AddedTerms(Protocol):
+    """Some m terms that a fitted model may lack, each with a score that is a column times a residual."""
+
+    @property
+    def kinds(self) -> Sequence[str]:
+        """Of each: "link", "curve", "wave", "product", "dispersion" or "zeros"."""
+
+    def scores(self, theta: Array, block: Block, terms: Terms) -> list[tuple[Array, Array]]:
+        """Some columns of about unit size, shape (., n), with the residuals that they share, shape (R, n)."""
+
+    def gradients(self, block: Block, terms: Terms) -> Array:
+        """Those in theta of the weighted sums of the scores, from the terms at the fit: shape (m, k)."""
+
+
+@runtime_checkable
+class ProposesTerms(Protocol):
+    def added_terms(self, theta: Array, sample: Sample) -> AddedTerms:
+        """Those that `check` tests."""

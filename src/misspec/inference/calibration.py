@@ -88,9 +88,13 @@ LONG_TAIL_INDEX = 0.56
 WORK_PER_SQUARED_PARAMETER = 1 / 1000
 """The work of a refit is n (1 + this k^2)."""
 CHECK_SIMULATION_WORK = 10_000
-"""The most work for which `check` simulates by default."""
+"""The most work for which `check` simulates at once."""
+DOUBTFUL_SIMULATION_WORK = 100_000
+"""The most for which it does so if the multipliers, which have less power, leave the verdict in doubt."""
+DOUBTFUL_PVALUES = (0.001, 0.5)
+"""They do between these p-values. The first is the most that their rejections can add to the level."""
 GIMT_SIMULATION_WORK = 200_000
-"""The same for `gimt`."""
+"""The most work for which `gimt` simulates by default."""
 WIDE_ROWS_PER_PARAMETER = 25
 """With fewer observations for each parameter, simulation is worth any work."""
 MOST_STUDENTISED_PARAMETERS = 12
@@ -108,6 +112,14 @@ ALL_PAIRS_PARAMETERS = 16
 ALL_PAIRS_CELLS = 20_000_000
 """The same if the observations times the entries of B - A pass this."""
 
+# How `check` shares its level among its components. Any weights keep the level. These were chosen for power,
+# on the tuning half of studies/misspecification_means.py and the first twelve of studies/misspecification.py.
+
+INFORMATION_WEIGHT = 4.0
+"""Of the measures of B - A together, in equal parts."""
+SCORE_TEST_WEIGHTS = {"link": 8.0, "curve": 1.0, "wave": 0.5, "product": 1.0, "dispersion": 0.5, "zeros": 0.5}
+"""The link needs half of the level to match RESET, which spends all of its own there."""
+
 # Simulated p-values. These are conventions, and any values keep the level exact.
 # studies/misspecification.py measures the power, and studies/selection.py the test on a boundary.
 
@@ -123,8 +135,10 @@ STOPPING_PVALUE = 0.1
 """It stops if the p-value is above this by (1 - this) / sqrt(data sets)."""
 MOST_ATTEMPTS_PER_DRAW = 5
 """Where refits fail, how many data sets are tried for each one that was asked for."""
-TAIL_STATISTICS = 8
-"""How many of the largest simulated statistics give the scale of their tail."""
+TAIL_SHARE = 0.1
+"""This share of the simulated statistics, the largest, are taken to have an exponential tail."""
+FEWEST_TAIL_STATISTICS = 8
+"""And at least so many."""
 MODEL_VARIANCE_DRAWS = 40_000
 """About how many responses are drawn to find the model's variance, where it has no closed form."""
 MOST_BOUNDARY_ROWS = 25_000

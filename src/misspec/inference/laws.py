@@ -1,5 +1,7 @@
 """Tail areas and quantiles of the reference laws. Infinite degrees of freedom give the large-sample law."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -40,3 +42,10 @@ def adjust_pvalues(pvalues: Array, method: str = "holm") -> Array:
     adjusted = np.empty(len(pvalues))
     adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(pvalues), 0, -1))
     return np.minimum(adjusted, 1.0)
+
+
+def simes(pvalues: Sequence[float] | Array, weights: Array | None = None) -> float:
+    """Simes' p-value for the hypothesis that all the null hypotheses are true, with a weight for each."""
+    order = np.argsort(pvalues)
+    shares = np.cumsum(np.ones(len(order)) if weights is None else weights[order])
+    return float(np.min(np.asarray(pvalues)[order] * shares[-1] / shares))

@@ -15,7 +15,7 @@ from misspec.errors import InferenceError, SpecificationError, require_choice, s
 from misspec.inference import calibration
 from misspec.inference.covariance.degrees_of_freedom import hotelling_df
 from misspec.inference.fit import Fit
-from misspec.inference.laws import chi2_pvalue, f_pvalue
+from misspec.inference.laws import chi2_pvalue, f_pvalue, simes
 from misspec.inference.misspecification import TESTS, VARIANCES, multipliers, simulation
 from misspec.inference.misspecification.hypotheses import chosen_test
 from misspec.inference.misspecification.independent_units import count_units
@@ -212,4 +212,4 @@ def _by_multipliers(result: GIMT, statistic: Statistic, sums: Information, rng: 
     method = multipliers.describe(whole.estimate)
     if len(pvalues) > 1:
         method += ", for the strongest component"
-    return replace(result, pvalue=multipliers.simes(pvalues) if len(pvalues) else 1.0, method=method)
+    return replace(result, pvalue=simes(pvalues) if len(pvalues) else 1.0, method=method)

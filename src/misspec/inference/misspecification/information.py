@@ -87,7 +87,7 @@ class Indicators:
 
     @property
     def parameters(self) -> slice:
-        return slice(self.entries.stop, None)
+        return slice(self.entries.stop, self.entries.stop + len(self.estimate.theta))
 
     @functools.cached_property
     def _parameter_axes(self) -> Array:

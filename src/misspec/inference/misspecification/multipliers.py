@@ -11,10 +11,10 @@ over the model's it has g. So there is none if the variance is one part the data
 on the log scale. The data still say how much dependence and weights add to the variance of single rows.
 
 The first is better at finding a wrong mean, and the second a wrong spread. The larger z is taken. That is
-not adjusted for, as the first is cautious and so is the adjustment for many indicators.
+not adjusted for, as the first is cautious and so is the adjustment for many indicators. The score of an added
+term is less skewed, so that neither is cautious, and it takes the second alone where there is one.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from misspec.core.blocks import Block
 from misspec.core.poisson_weights import hashes
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.stream import add_up
-from misspec.core.terms import weighted
+from misspec.core.terms import Terms, weighted
 from misspec.core.tolerances import ZERO_STATISTIC
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
@@ -34,6 +34,7 @@ from misspec.inference import calibration
 from misspec.inference.misspecification.independent_units import count_units, unit_total
 from misspec.inference.misspecification.information import Information, rows_per_block
 from misspec.inference.misspecification.null_moments import null_moments
+from misspec.inference.misspecification.score_tests import ScoreTests
 
 
 class Evidence(NamedTuple):
@@ -48,19 +49,18 @@ def describe(estimate: Estimate) -> str:
     return f"multipliers on the influence of {n_units:,} {units}"
 
 
-def simes(pvalues: Sequence[float] | Array) -> float:
-    """Simes' p-value for the hypothesis that all the null hypotheses are true."""
-    return float(np.min(np.sort(pvalues) * len(pvalues) / np.arange(1, len(pvalues) + 1)))
-
-
 def multiplier_tests(
     estimate: Estimate,
     tested: Sequence[Symmetric],
     read: Callable[[Information], Array],
     sums: Information,
     rng: Seed,
+    scores: ScoreTests | None = None,
 ) -> Evidence:
-    """Test, one at a time, that each tr(L D) has mean zero. `read` gives them all from A and B."""
+    """Test, one at a time, that each tr(L D) has mean zero, and then that each of the `scores` has.
+
+    `read` gives the former from A and B.
+    """
     model, theta = estimate.model, estimate.theta[None]
     n_units, units = count_units(estimate)
     if n_units < (fewest := calibration.FEWEST_MULTIPLIER_UNITS):
@@ -73,15 +73,19 @@ def multiplier_tests(
             f"There are {estimate.sample.nobs:,} {model.observations} for {theta.size:,} parameters, and a "
             f"test that does not simulate needs {each} for each. Simplify the model or add data."
         )
-    *ends, n_indicators = itertools.accumulate(map(len, tested))
+    n_entries = sum(map(len, tested))
+    n_indicators = n_entries + len(scores or ())
     rows = rows_per_block(model, 1, n_indicators)
+
+    def of_rows(block: Block, terms: Terms) -> Array:
+        each = [terms.contraction(matrices) for matrices in tested]
+        return np.concatenate([*each, scores.of_rows(block, terms)] if scores else each, axis=1)
 
     def powers(pull: Array) -> _Powers:
         def influence(block: Block) -> Array:
             terms = model.evaluate(theta, block)
             total = pull @ terms.scores[0]
-            for part, matrices in zip(np.split(total, ends), tested, strict=True):
-                part += terms.contraction(matrices)[0]
+            total += of_rows(block, terms)[0]
             return total
 
         found = _Powers(*unit_total(estimate.sample, influence, _Powers.of, rows))
@@ -93,10 +97,15 @@ def multiplier_tests(
 
     levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
     departure = _less_overfitting(read(sums)[0], levels, theta.size, estimate.sample.nobs)
-    observed = powers(_slopes(estimate, tested, rows) @ estimate.inverse_hessian)
+    slopes = _slopes(estimate, tested, rows)
+    if scores:
+        levels = np.append(levels, np.zeros(len(scores)))
+        departure, slopes = np.append(departure, scores.totals), np.vstack([slopes, scores.slopes])
+    observed = powers(slopes @ estimate.inverse_hessian)
     z = _with_unseen_unit(departure, levels, observed)
-    if null := null_moments(estimate, tested, rng):
+    if null := null_moments(estimate, of_rows, n_indicators, rng):
         has_groups = n_units < estimate.sample.nobs
+        z[n_entries:] = np.nan
         z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess, has_groups))
     is_live = observed.squares * estimate.sample.nobs > ZERO_STATISTIC
     z = np.where(is_live, np.sign(departure) * z, np.nan)

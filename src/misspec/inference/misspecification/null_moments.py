@@ -5,7 +5,7 @@ They are moments of one row at a time, so they hold under the null whatever the 
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,11 +14,10 @@ import numpy as np
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.core.matrices import pseudo_inverse
-from misspec.core.quadratic_forms import Symmetric
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.sampling import Sampling
-from misspec.core.terms import weighted
+from misspec.core.terms import Terms, weighted
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import simulated
 from misspec.inference import calibration
@@ -34,8 +33,13 @@ class NullMoments(NamedTuple):
     """The rows' squared influences, over their expectation under the model."""
 
 
-def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> NullMoments | None:
-    """None if the model cannot simulate these rows, if they are too many, or if a few have all the weight."""
+def null_moments(
+    estimate: Estimate, of_rows: Callable[[Block, Terms], Array], width: int, rng: Seed
+) -> NullMoments | None:
+    """`of_rows` gives each row's part in the indicators, shape (R, `width`, n).
+
+    None if the model cannot simulate these rows, if they are too many, or if a few have all the weight.
+    """
     if simulation.work(estimate) > calibration.MULTIPLIER_DRAWS_WORK:
         return None
     if effective_size(estimate) < calibration.FEWEST_EFFECTIVE_ROWS_PER_PARAMETER * len(estimate.theta):
@@ -45,11 +49,11 @@ def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> 
         return None
     count = math.ceil(calibration.MULTIPLIER_DRAWS / rows.sample.n_rows)
     draws = simulated(rows, np.random.default_rng(seed_sequence(rng)), count)
-    block_rows = rows_per_block(estimate.model, count, sum(map(len, tested)))
+    block_rows = rows_per_block(estimate.model, count, width)
 
     def products(power: int, block: Block) -> _Products:
         terms = estimate.model.evaluate(estimate.theta[None], block)
-        own = np.concatenate([terms.contraction(matrices) for matrices in tested], axis=1)
+        own = of_rows(block, terms)
         weights = None if block.weights is None else block.weights**power
         heavy = weighted(own, weights)
         each = np.vecdot(heavy, own), heavy @ terms.scores.swapaxes(1, 2), terms.outer(weights)
@@ -72,7 +76,7 @@ def null_moments(estimate: Estimate, tested: Sequence[Symmetric], rng: Seed) -> 
 
 
 class _Products(NamedTuple):
-    """Sums of m^2, m g' and g g', where m is a row's tr(L (g g' - H))."""
+    """Sums of m^2, m g' and g g', where m is a row's part in an indicator."""
 
     mm: Array
     mg: Array

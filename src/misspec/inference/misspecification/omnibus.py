@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,21 +12,24 @@ import pandas as pd
 from scipy import special
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.blocks import Block
 from misspec.core.capabilities import HasLinearPredictors
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
+from misspec.core.terms import Terms
 from misspec.core.tolerances import SATURATED
 from misspec.errors import InferenceError, SpecificationError, require_choice, spelt
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.sums import total_terms
 from misspec.inference import calibration
 from misspec.inference.fit import Fit
+from misspec.inference.laws import simes
 from misspec.inference.misspecification import METHODS, location, multipliers, simulation
 from misspec.inference.misspecification.components import Studentised, can_studentise
 from misspec.inference.misspecification.information import (
     Indicators,
     Information,
     fitted_information,
-    information,
 )
 from misspec.inference.misspecification.location import Findings
 from misspec.inference.misspecification.results import (
@@ -35,6 +39,7 @@ from misspec.inference.misspecification.results import (
     equality_null,
     tested_estimate,
 )
+from misspec.inference.misspecification.score_tests import ScoreTests
 from misspec.inference.monte_carlo import rank_pvalue
 lazy from misspec.inference.repair.advice import Advice
 
@@ -59,7 +64,8 @@ def check(
     """Test whether a model is misspecified, and say where.
 
     A correct model has A = B, where A is minus the mean Hessian and B the mean outer product of the scores.
-    The test combines several measures of B - A that do not depend on units.
+    The test combines several measures of B - A that do not depend on units. In a regression it adds score
+    tests of the link, of curves and products in the variables, of a changing dispersion and of extra zeros.
 
     Parameters
     ----------
@@ -119,6 +125,16 @@ def check(
     return replace(result, advice=advice, data=fit.data)
 
 
+def _weights(components: Collection[str]) -> Array:
+    known = calibration.SCORE_TEST_WEIGHTS
+    each = calibration.INFORMATION_WEIGHT / max(sum(name not in known for name in components), 1)
+    return np.array([known.get(name, each) for name in components])
+
+
+def _simes(components: dict[str, Component]) -> float:
+    return simes([p for *_, p in components.values()], _weights(components))
+
+
 @dataclass(frozen=True, eq=False)
 class _Checker:
     indicators: Indicators
@@ -128,6 +144,10 @@ class _Checker:
     @property
     def estimate(self) -> Estimate:
         return self.indicators.estimate
+
+    @functools.cached_property
+    def scores(self) -> ScoreTests | None:
+        return ScoreTests.of(self.estimate)
 
     def outcome(self, method: str, count: int | None) -> Outcome:
         if np.abs(self.indicators.whitened(self.sums)[0]).max() < SATURATED:
@@ -147,36 +167,52 @@ class _Checker:
             return self._by_simulation()
         if simulation.is_wide(self.estimate):
             return self._by_simulation(most=calibration.WIDE_SIMULATIONS)
-        return self._by_multipliers()
+        outcome = self._by_multipliers()
+        low, high = calibration.DOUBTFUL_PVALUES
+        is_in_doubt = outcome.pvalue is not None and low < outcome.pvalue < high
+        if is_in_doubt and simulation.work(self.estimate) <= calibration.DOUBTFUL_SIMULATION_WORK:
+            return self._by_simulation()
+        return outcome
 
     def _by_simulation(self, count: int | None = None, most: int = calibration.SIMULATIONS) -> Outcome:
-        estimate, indicators = simulation.written_out(self.estimate), self.indicators
+        estimate, indicators, scores = simulation.written_out(self.estimate), self.indicators, self.scores
         is_studentised = can_studentise(estimate)
 
-        def statistics(sample: Sample, theta: Array, sums: Information) -> tuple[dict[str, Array], Array]:
+        def statistics(sample: Sample, theta: Array) -> tuple[dict[str, Array], Array]:
+            def of_block(terms: Terms, block: Block) -> tuple[Array, ...]:
+                sums = Information.of(terms, block.multiplier)
+                return (*sums, scores.sums(theta, block, terms)) if scores else sums
+
+            a, b, gradient, *added = total_terms(estimate.model, sample, theta, of_block)
+            sums = Information(a, b, gradient)
             difference, turn = indicators.whitened(sums)
             values = indicators.read(difference, turn)
+            if scores:
+                values = np.hstack([values, scores.standardised(added[0], gradient)])
             if not is_studentised:
                 return {"spectrum": np.sum(difference**2, axis=(1, 2))}, values
             entries = Studentised.of(estimate, sample, theta, sums)
             return entries.statistics() | {"trend": entries.trend()}, values
 
         def measure(sample: Sample, theta: Array, _: np.random.Generator) -> Array:
-            own, values = statistics(sample, theta, information(estimate.model, sample, theta))
+            own, values = statistics(sample, theta)
             return np.column_stack([*own.values(), values])
 
-        own, values = statistics(estimate.sample, estimate.theta[None], self.sums)
+        own, values = statistics(estimate.sample, estimate.theta[None])
         width = len(own)
 
         def components(found: Array) -> dict[str, Array]:
             ranked = dict(zip(own, found[:, :width].T, strict=True))
-            if is_studentised:
-                return ranked
-            squares = location.pooled_z(found[:, width : width + 1 + len(estimate.theta)]) ** 2
-            return ranked | {"gaic": squares[:, 0], "trend": squares[:, 1:].max(axis=1)}
+            if not is_studentised:
+                squares = location.pooled_z(found[:, width : width + 1 + len(estimate.theta)]) ** 2
+                ranked |= {"gaic": squares[:, 0], "trend": squares[:, 1:].max(axis=1)}
+            if scores:
+                ranked |= scores.strongest(location.pooled_z(found[:, -len(scores) :]))
+            return ranked
 
         def pvalue(found: Array) -> float:
-            return rank_pvalue(simulation.combined(np.column_stack([*components(found).values()])))
+            ranked = components(found)
+            return rank_pvalue(simulation.combined(np.column_stack([*ranked.values()]), _weights(ranked)))
 
         observed = np.column_stack([*own.values(), values])
         draws = simulation.calibrate(
@@ -220,9 +256,13 @@ class _Checker:
             for name, value in entries.statistics().items()
             if df.get(name)
         }
-        return self._by_multipliers()._replace(
+        outcome = self._by_multipliers()
+        components |= {
+            name: each for name, each in outcome.components.items() if name not in ("entry", "gaic")
+        }
+        return outcome._replace(
             components=components,
-            pvalue=multipliers.simes([p for *_, p in components.values()]),
+            pvalue=_simes(components),
             method="chi-square laws, with the variance under the model",
             null=DISTRIBUTION_NULL.format(estimate.model.observations),
         )
@@ -230,7 +270,7 @@ class _Checker:
     def _by_multipliers(self) -> Outcome:
         indicators, estimate = self.indicators, self.estimate
         evidence = multipliers.multiplier_tests(
-            estimate, indicators.matrices(), indicators.values, self.sums, self.seed
+            estimate, indicators.matrices(), indicators.values, self.sums, self.seed, self.scores
         )
         entries = location.from_multipliers(evidence, indicators.entries)
         if np.isnan(entries.z).all():
@@ -238,12 +278,14 @@ class _Checker:
         components = {"entry": (np.nanmax(entries.z**2), np.nan, np.nanmin(entries.pvalues))}
         if not np.isnan(evidence.z[0]):
             components["gaic"] = (evidence.z[0] ** 2, 1, evidence.pvalues[0])
+        if scores := self.scores:
+            components |= scores.by_normal_law(evidence.z[-len(scores) :])
         return Outcome(
             components=components,
             entries=entries,
             parameters=location.from_multipliers(evidence, indicators.parameters),
             null=equality_null(estimate.sample.sampling),
-            pvalue=multipliers.simes([p for *_, p in components.values()]),
+            pvalue=_simes(components),
             method=multipliers.describe(estimate),
         )
 

@@ -127,13 +127,18 @@ def upper_shares(statistics: Array) -> Array:
     return 1 - np.column_stack(below) / len(statistics)
 
 
-def combined(statistics: Array) -> Array:
-    """For each data set, the sum over statistics of 1 / p.
+def combined(statistics: Array, weights: Array | float = 1.0) -> Array:
+    """For each data set, the log of the sum over statistics of weight / p.
 
-    The largest of a column counts for more the further it leads, as if the tail were exponential, so that one
-    overwhelming statistic wins. All data sets are treated alike, which keeps the ranking exact.
+    The largest of each column take p from an exponential tail, which is less noisy than their ranks and lets
+    one overwhelming statistic win. All data sets are treated alike, which keeps the ranking exact.
     """
-    top = np.sort(statistics, axis=0)[-calibration.TAIL_STATISTICS - 2 :]
-    spacing = top[1:-1].mean(axis=0) - top[0]
-    lead = np.maximum(statistics - top[-2], 0) / np.where(spacing > 0, spacing, np.inf)
-    return np.sum(np.maximum(lead, 1) / upper_shares(statistics), axis=1)
+    count = max(round(calibration.TAIL_SHARE * len(statistics)), calibration.FEWEST_TAIL_STATISTICS)
+    top = np.sort(statistics, axis=0)[-count - 1 :]
+    threshold = top[0]
+    scale = (top[1:-1] - threshold).sum(axis=0) + top[-2] - threshold  # the largest is censored at the next
+    scale = np.where(scale > TIED_STATISTICS * count * np.abs(threshold), scale / (count - 1), np.inf)
+    ranked = -np.log(upper_shares(statistics))
+    in_tail = np.log(len(statistics) / (count + 1)) + (statistics - threshold) / scale
+    surprise = np.where((statistics > threshold) & np.isfinite(scale), in_tail, ranked)
+    return np.logaddexp.reduce(surprise + np.log(weights), axis=1)

@@ -18,6 +18,7 @@ from misspec.errors import DataError, listing
 from misspec.models.call import Call, Change
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
+from misspec.models.regression.added_terms import RegressionTerms
 from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.null_moments import summed_moments
@@ -203,6 +204,9 @@ class Regression(Model):
 
     def changes(self, call: Call, rows: Block) -> Iterator[Change]:
         return regression_changes(self, call, rows)
+
+    def added_terms(self, theta: Array, sample: Sample) -> RegressionTerms:
+        return RegressionTerms.of(self, theta, sample, self.is_quasi)
 
     def start(self, sample: Sample) -> Array:
         block = sample.thinned(START_ROWS + 50 * len(self.names)).table
