@@ -199,6 +199,7 @@ def _model_keywords(models: Sequence[Model], modelling: Modelling) -> list[dict[
     levels = modelling.levels
     given = {name: value for name, value in vars(modelling).items() if not isinstance(value, tuple)}
     given |= map(_named_value, modelling.option)
+    given["absorb"] = modelling.absorb or None
     if levels:
         given["levels"] = _split(levels[0]) if len(levels) == 1 else list(levels)
     keywords: list[dict[str, Any]] = [{"family": m.family} if isinstance(m, Formula) else {} for m in models]

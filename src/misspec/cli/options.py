@@ -96,6 +96,10 @@ class Modelling:
         A column or expression, such as "log(t)", added to the linear predictor.
     dispersion
         Terms such as "x + C(g)" on which the family's dispersion parameter depends.
+    absorb
+        Factors whose fixed effects are fitted but not shown: firm,year or country:year or "state[year]".
+    correct_bias
+        Remove the bias that absorbed effects leave in dispersions and in the slopes of binary models.
     levels
         The order of a multinomial or ordered response: low,middle,high. If a level has a comma in it,
         repeat the flag for each level.
@@ -109,6 +113,8 @@ class Modelling:
     model: tuple[str, ...] = ()
     offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     dispersion: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    absorb: tuple[str, ...] = ()
+    correct_bias: Annotated[bool, Parameter(negative="--no-correct-bias")] = True
     levels: tuple[str, ...] = ()
     option: tuple[str, ...] = ()
     starts: Count = None

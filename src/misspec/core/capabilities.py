@@ -75,6 +75,41 @@ class Batchable(Protocol):
         """The same model, set to work on many samples of about this size."""
 
 
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A model at its estimate, with the rows that it kept."""
+
+    model: Model
+    sample: Sample
+    theta: Array
+    notes: tuple[str, ...]
+
+
+@runtime_checkable
+class AbsorbsEffects(Protocol):
+    """A model with many further parameters, which it holds at their best values for any theta."""
+
+    @property
+    def absorbed(self) -> Mapping[str, int]:
+        """The number of levels of each factor."""
+
+    @property
+    def n_effects(self) -> int:
+        """How many of the effects are free."""
+
+    def profile(self, sample: Sample) -> Profile:
+        """Search for theta and the effects together."""
+
+    def for_leaving_out(self, sample: Sample, inverse_hessian: Array) -> Sample:
+        """The sample with the leverage that the effects give its units, for `leave_out_terms`."""
+
+    def leave_out_terms(self, block: Block) -> Terms:
+        """Those whose sums over a unit are what leaving it out takes from the score and the Hessian."""
+
+    def in_groups(self, sample: Sample) -> Sample:
+        """Where rows are too few to stand without the rest of their level, the levels are the clusters."""
+
+
 @runtime_checkable
 class HasCells(Protocol):
     def empty_cells(self, flat: Array) -> list[str]:

@@ -121,6 +121,19 @@ BROKEN_RELATION = 1e-7
 LIMIT_ROUNDING = 1e-12
 """A value within this share of the limit was meant to be at it."""
 
+# Absorbed effects.
+
+ABSORBED_PIVOT = 1e-11
+"""A dummy is redundant if the others leave less than this share of its sum of squares."""
+ABSORBED_COLUMN = 1e-16
+"""The effects span a column of the design if they leave less than this share of its sum of squares."""
+ABSORBED_RESIDUAL = 1e-11
+"""Conjugate gradients stop at a residual this small beside the column that is regressed."""
+ABSORBED_DECREMENT = 1e-19
+"""The decrement per row at which the search for effects and slopes stops."""
+SEPARATING_STEP = 1e-6
+"""A step shows separation if it moves all other rows by less than this share of the furthest."""
+
 # Covariances and hypotheses.
 
 CANCELLED_SUM = 1e-9

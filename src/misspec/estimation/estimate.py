@@ -8,17 +8,18 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import HasRemarks
+from misspec.core.capabilities import AbsorbsEffects, HasRemarks
 from misspec.core.matrices import scaled_inverse, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
-from misspec.errors import IdentificationError
+from misspec.errors import IdentificationError, InferenceError
 from misspec.estimation.existence import diagnose
+from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Ascent, search_from
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
-from misspec.estimation.sums import total_loglik
+from misspec.estimation.sums import loglik_sums, total_loglik
 from misspec.estimation.warm_start import warm_start
 
 
@@ -101,9 +102,32 @@ class Estimate:
     def scales(self) -> list[int]:
         return scale_parameters(self.model, self.sample, self.theta, self.hessian)
 
+    @functools.cached_property
+    def absorbing(self) -> AbsorbsEffects | None:
+        """The model, if it has absorbed effects."""
+        return self.model if isinstance(self.model, AbsorbsEffects) else None
+
+    @property
+    def n_absorbed(self) -> int:
+        return self.absorbing.n_effects if self.absorbing else 0
+
+    def require_no_absorbed(self, procedure: str, remedy: str) -> None:
+        if self.absorbing:
+            raise InferenceError(f"{procedure} cannot allow for absorbed effects. {remedy}")
+
+    @functools.cached_property
+    def leave_out_sample(self) -> Sample:
+        """The sample whose blocks `leave_out_terms` takes."""
+        if self.absorbing:
+            return self.absorbing.for_leaving_out(self.sample, self.inverse_hessian)
+        return self.sample
+
     def leave_out_terms(self, block: Block) -> Terms:
         """The terms for a Newton step that leaves a unit out. A scale's step must not disturb the others'."""
-        terms = self.model.evaluate(self.theta[None], block)
+        if self.absorbing:
+            terms = self.absorbing.leave_out_terms(block)
+        else:
+            terms = self.model.evaluate(self.theta[None], block)
         return terms.uncoupled(self.scales) if self.scales else terms
 
     @property
@@ -124,6 +148,8 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
             f"The model has {len(model.names):,} parameters but only {sample.nobs:,} {model.observations}. "
             "Standard errors need more observations than parameters, so simplify the model or add data."
         )
+    if isinstance(model, AbsorbsEffects):
+        return _profiled(model, sample)
     if not model.names:  # all are held on their bounds
         loglik = float(total_loglik(model, sample, np.empty((1, 0)))[0])
         return Estimate(model, sample, np.empty(0), loglik, np.empty((0, 0)))
@@ -131,6 +157,14 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         first = model.start(sample) if start is None else start
         near = warm_start(model, sample, first)
     return estimate_at(model, sample, first, search_from(model, sample, near))
+
+
+def _profiled(absorbing: AbsorbsEffects, rows: Sample) -> Estimate:
+    found = absorbing.profile(rows)
+    model, sample, theta, notes = found.model, found.sample, found.theta, found.notes
+    sums = loglik_sums(model, sample, theta[None])
+    unit = float(LoglikUnits(model, sample).typical(sums.magnitude, sums.magnitude)[0])
+    return Estimate(model, sample, theta, float(sums.loglik[0]), sums.hessian[0], notes=notes, unit=unit)
 
 
 def estimate_at(model: Model, sample: Sample, first: Array, ascent: Ascent) -> Estimate:

@@ -70,11 +70,11 @@ class Fit(Fitted):
     @property
     def aic(self) -> float:
         """In this and the other criteria, parameters on a bound count, and weights are scaled to mean 1."""
-        return 2 * (len(self.names) - self.estimate.loglik)
+        return 2 * (len(self.names) + self.estimate.n_absorbed - self.estimate.loglik)
 
     @property
     def bic(self) -> float:
-        return len(self.names) * math.log(self.nobs) - 2 * self.estimate.loglik
+        return (len(self.names) + self.estimate.n_absorbed) * math.log(self.nobs) - 2 * self.estimate.loglik
 
     @functools.cached_property
     def tic(self) -> float:
@@ -83,7 +83,8 @@ class Fit(Fitted):
         penalty = (
             self.estimate.penalty if timeline is None else np.trace(long_run_meat(self.estimate, timeline))
         )
-        return 2 * (float(penalty) + int(self.is_held.sum()) - self.estimate.loglik)
+        n_others = int(self.is_held.sum()) + self.estimate.n_absorbed
+        return 2 * (float(penalty) + n_others - self.estimate.loglik)
 
     @property
     def boundary(self) -> Mapping[str, float]:

@@ -29,6 +29,7 @@ from misspec.models.families import FAMILIES, built_in
 from misspec.models.families.family import Family
 from misspec.models.regression import FormulaModel
 from misspec.models.specification import Specification
+lazy from misspec.models.absorbed.specification import AbsorbingModel
 
 WIDE_MODEL_PARAMETERS = 500
 """From this many parameters on, BLAS keeps its own threads."""
@@ -60,6 +61,8 @@ def fit(
     skip_failed: bool = False,
     offset: str | None = None,
     dispersion: str | None = None,
+    absorb: str | Sequence[str] | None = None,
+    correct_bias: bool = True,
     sheet: str | int | None = None,
     encoding: str | None = None,
     starts: Starts | None = None,
@@ -104,6 +107,12 @@ def fit(
     dispersion
         Terms such as "x + C(g)" on which the family's dispersion parameter depends. For `log_sigma`, their
         coefficients are named `log_sigma:Intercept`, `log_sigma:x` and so on.
+    absorb
+        Factors whose fixed effects are fitted but not shown, such as ["firm", "country:year"]. A term such as
+        "state[year]" gives each level a slope as well. There is no limit on levels.
+    correct_bias
+        Whether to remove the bias that absorbed effects leave in dispersions, and in the slopes of families
+        other than the gaussian and poisson.
     sheet
         In a workbook, the name of the sheet to read, or its number counting from 1.
     encoding
@@ -135,6 +144,8 @@ def fit(
     """
     call = _call(locals())
     specification = _specification(model, family, {"offset": offset, "dispersion": dispersion, **options})
+    if absorb is not None:
+        specification = AbsorbingModel(specification, absorb, correct_bias)
     if skip_failed and by is None:
         raise SpecificationError(f"{spelt('skip_failed')} is for groups. Add {spelt('by')}, or remove it.")
     data = with_options(data, sheet, encoding)

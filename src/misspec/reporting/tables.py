@@ -187,6 +187,7 @@ def _side_by_side(result: FitTable) -> Table:
         {
             "Observations": f"{fit.nobs:,}",
             "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
+            "Absorbed": ", ".join(absorbing.absorbed) if (absorbing := fit.estimate.absorbing) else "",
             "Strata": f"{len(strata.sizes):,}" if (strata := fit.sampling.strata) and strata.name else "",
             "Subset": fit.sampling.subset or "",
             "Covariance": fit.cov if fit.covariance.lags is None else f"hac({fit.covariance.lags})",

@@ -72,6 +72,8 @@ class Resampling:
             raise SpecificationError(f"block_length is for the method 'blocks', not {method!r}. Remove one.")
         if method == "model" and (reason := cannot_simulate(estimate.model)):
             raise InferenceError(f"{reason} Or resample, with the method 'units'.")
+        if method == "units" and estimate.absorbing:
+            estimate = replace(estimate, sample=estimate.absorbing.in_groups(estimate.sample))
         return cls(expanded(estimate) if method == "model" else estimate, method, count, seed)
 
     @property

@@ -47,6 +47,10 @@ class Pair:
 
 
 def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
+    for fit in (first, second):
+        fit.estimate.require_no_absorbed(
+            "A comparison", "Fit one model with the terms of both, and use wald."
+        )
     errors = []
     for numbering in numberings(first.estimate.sample, second.estimate.sample):
         try:

@@ -101,7 +101,7 @@ def _jackknife(estimate: Estimate) -> Covariance:
     if sample.sampling.strata is not None:
         return _of_survey(estimate, "jackknife", stratified_jackknife(estimate))
     matrix, alone, has_high_leverage = jackknife(estimate)
-    df = residual_df(sample, len(matrix))
+    df = max(residual_df(sample, len(matrix) + estimate.n_absorbed), 1)
     corrections = [Satterthwaite(estimate, df)] if has_high_leverage else []
     result = Covariance(
         "jackknife",
@@ -244,6 +244,8 @@ def _classical_notes(estimate: Estimate) -> tuple[str, ...]:
 def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
     """Each row's score is divided by (1 - h)^(power / 2), where h is its hat value."""
     model, sample = estimate.model, estimate.sample
+    if power:
+        estimate.require_no_absorbed(name, "Use 'jackknife', which does.")
     if sample.sampling.clusters:
         raise InferenceError(
             f"{name} treats rows as independent. With clusters use 'jackknife' or 'sandwich'."
@@ -275,7 +277,7 @@ def _hc(estimate: Estimate, name: str, power: int) -> Covariance:
             f"{terms or 'the fit'} rests alone. Use 'jackknife', which gives errors for the other "
             "parameters, or remove the term."
         )
-    df = residual_df(sample, n_coefficients)
+    df = residual_df(sample, n_coefficients + estimate.n_absorbed)
     matrix = total if power else total * sample.nobs / df
     return replace(_with_lone_directions(estimate, name, matrix), df=DegreesOfFreedom(df))
 

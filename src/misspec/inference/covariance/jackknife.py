@@ -87,7 +87,7 @@ def gains(leverages: Array) -> Array:
 
 
 def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
-    model, sample, inverse = estimate.model, estimate.sample, estimate.inverse_hessian
+    model, sample, inverse = estimate.model, estimate.leave_out_sample, estimate.inverse_hessian
     root, nothing = estimate.inverse_root, np.zeros_like(inverse)
     _ = estimate.scales  # found here, since a worker is not sent the rows
 

@@ -73,7 +73,7 @@ class Satterthwaite:
     @functools.cached_property
     def _high_leverage(self) -> _Leverages | None:
         estimate = self.estimate
-        model, sample = estimate.model, estimate.sample
+        model, sample = estimate.model, estimate.leave_out_sample
         inverse, root = estimate.inverse_hessian, estimate.inverse_root
 
         def of_rows(block: Block) -> list[_Leverages]:

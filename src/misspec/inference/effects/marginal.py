@@ -265,6 +265,7 @@ def _mean_of(fit: Fitted) -> Mean:
             f"The first argument must be one fit, not a {type(fit).__name__}. Of a stack, pass one of its "
             "fits."
         )
+    fit.estimate.require_no_absorbed("An expected response", "Write the factors into the formula with C().")
     return Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
 
 

@@ -55,6 +55,7 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
         raise SpecificationError(
             f"score_test takes one fit, not a {type(fit).__name__}. For a stack, use wald."
         )
+    fit.estimate.require_no_absorbed("The score test", "Use wald.")
     tested = restrictions(fit, hypothesis, values)
     if not tested.is_linear:
         raise SpecificationError("The score test takes linear restrictions, as text or a matrix. Use wald.")

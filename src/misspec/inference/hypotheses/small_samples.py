@@ -32,6 +32,8 @@ def small_sample_factor(fit: Estimates, contrasts: Array, distances: Array) -> f
 
 def _is_small(fit: Fitted) -> bool:
     most = SMALL_SAMPLE_ROWS_PER_PARAMETER * len(fit.estimate.theta)
+    if fit.estimate.n_absorbed:  # they shrink the sandwich however many rows there are
+        return False
     return fit.cov == "jackknife" and not fit.sampling.clusters and fit.sample.nobs <= most
 
 

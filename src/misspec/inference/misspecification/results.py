@@ -138,6 +138,7 @@ def tested_estimate(fit: object, executor: Any) -> Estimate:
         advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
         raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
     fit.require_free_parameter()
+    fit.estimate.require_no_absorbed("This test", "Write the factors into the formula with C().")
     require_effective_size(fit.estimate)
     return with_independent_units(replace(fit.estimate, sample=fit.sample.on(executor)))
 

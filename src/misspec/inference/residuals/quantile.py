@@ -138,6 +138,7 @@ def residuals(fit: Fit, *, rng: Seed = 0) -> Residuals:
         raise SpecificationError(
             f"residuals takes one fit, not a {type(fit).__name__}. Of a stack, pass one of its fits."
         )
+    fit.estimate.require_no_absorbed("Quantile residuals", "Use check.")
     model, theta = fit.estimate.model, fit.estimate.theta
     response_of(model, fit.estimate.sample.thinned(1).table)
     seed = int(seed_sequence(rng).generate_state(1)[0])

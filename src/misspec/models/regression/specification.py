@@ -12,7 +12,7 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.counts import is_whole
 from misspec.core.sample import Sample
-from misspec.errors import IdentificationError, SpecificationError, listing
+from misspec.errors import IdentificationError, SpecificationError, listing, spelt
 from misspec.formula.dates import labels_as_days, read_as_days, require_local_times
 from misspec.formula.design import Design
 from misspec.formula.expression import Factor, Lookup
@@ -44,7 +44,10 @@ class FormulaModel:
         self.formula, self.family = formula, find_family(family)
         self.given = {name: value for name, value in options.items() if value is not None}
 
-    def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
+    def bind(
+        self, data: Any, sampling: SamplingColumns, further: Sequence[str] = (), ids: Sequence[str] = ()
+    ) -> Bound:
+        """The encoder also makes a design of each of the `further` terms. Rows need all the `ids`."""
         table, given = as_table(data), self.given
         sampling = with_condition(sampling, table.names)
         family = configured(self.family, given, table.names)
@@ -54,16 +57,21 @@ class FormulaModel:
             if role in given
         }
         others = [name for factor in expressions.values() for name in factor.variables]
-        reserved = (*sampling.names(), *others)
+        reserved = (*sampling.names(), *others, *ids)
         written = parse_formula(self.formula, table.names, reserved)
         formula = with_auxiliary_formulas(written, family, given, table.names, reserved)
+        n_used = len(formula.parts)
+        for terms in further:
+            parsed = parse_formula(f"{self.formula.partition('~')[0]}~ {terms}", table.names, reserved)
+            formula = replace(formula, parts=formula.parts + parsed.parts)
 
         has_labels = family.response != "numbers"
         as_labels = formula.categories | set(formula.response.variables if has_labels else ())
         expressions = {"y": formula.response, **expressions}
         factors = [*expressions.values(), *formula.factors[1:]]
         labelled = [formula.response] if family.response in ("nominal", "ordinal") else []
-        names = list(dict.fromkeys([*formula.variables, *others]))
+        as_labels |= set(ids).difference(formula.variables, others)
+        names = list(dict.fromkeys([*formula.variables, *others, *ids]))
         rows = scan_rows(table, names, sampling, as_labels, factors, labelled)
         dates = read_as_days(names, rows.notes)
         require_local_times(factors, rows.columns, rows.notes)
@@ -84,7 +92,7 @@ class FormulaModel:
             family = family.traits.build(levels=level_names(outcomes))
         n_written = len(written.parts)
         _check_parts(formula, n_written, family)
-        family = family.on_parts(n_written).with_formulas(range(n_written, len(formula.parts)))
+        family = family.on_parts(n_written).with_formulas(range(n_written, n_used))
         notes += filter(None, [family.traits.note])
         designs = tuple(
             Design.learn(part, rows.columns, rows.state, rows.sample.n_rows) for part in formula.parts
@@ -184,7 +192,7 @@ def _check_parts(formula: Formula, n_written: int, family: Family) -> None:
     if n_written > allowed:
         raise SpecificationError(
             f"The formula has {n_written} parts separated by |, but the {family.name} family takes "
-            f"{allowed}. For groups of dependent rows, set cluster."
+            f"{allowed}. For fixed effects, set {spelt('absorb')}. For groups of dependent rows, set cluster."
         )
     if not all(formula.parts):
         raise SpecificationError(
@@ -234,7 +242,9 @@ def _how_columns_were_read(family: Family, encoder: Encoder, rows: Rows) -> Iter
             verb = "is" if role == "offset" else family.rules[role].label
             yield f"The {role} {verb} {factor.expr}."
     codings = {coding.factor.expr: coding for design in encoder.designs for coding in design.codings}
-    if numbers := [name for name, values in rows.columns.items() if not isinstance(values, pd.Categorical)]:
+    used = {*encoder.formula.variables, *(v for each in encoder.expressions.values() for v in each.variables)}
+    columns = {name: values for name, values in rows.columns.items() if name in used}
+    if numbers := [name for name, values in columns.items() if not isinstance(values, pd.Categorical)]:
         yield f"Read as numbers: {listing(numbers, most=30)}."
     for name, coding in codings.items():
         if coding.levels is not None and coding.contrasts is not None:

@@ -1,0 +1,1 @@
+"""Regressions whose fixed effects are profiled out, and never written as dummies."""
