@@ -111,6 +111,22 @@ class AbsorbsEffects(Protocol):
 
 
 @runtime_checkable
+class HasSearchForm(Protocol):
+    @property
+    def search_form(self) -> Any:
+        """The same model in parameters that have no bounds, of which the last two methods are called."""
+
+    def to_search(self, theta: Array) -> Array:
+        """The same point in those."""
+
+    def refined(self, theta: Array, sample: Sample, n_rows: int) -> Model:
+        """Itself if its likelihood is exact enough for so many rows like the sample's, or else one that is."""
+
+    def settled(self, theta: Array, hessian: Array) -> tuple[Model, Reduced | None, Array]:
+        """From its maximum: the model to report, what remains at any bound, and theta there."""
+
+
+@runtime_checkable
 class HasCells(Protocol):
     def empty_cells(self, flat: Array) -> list[str]:
         """The combinations of levels that explain directions, shape (k, d), in which nothing changes."""
@@ -178,6 +194,8 @@ class LinearForm:
     law: str
     limits: frozenset[str]
     """The laws that this one tends to as some parameters go to infinity."""
+    random: frozenset[str] = frozenset()
+    """The parameters of any random effects. The designs then have a column for each row of each group."""
 
 
 @runtime_checkable

@@ -199,3 +199,22 @@ THIRD_DIFFERENCE_STEP = 1e-2
 """The step for differences of Hessians, which have more rounding error."""
 FLAT_NUMERICAL_EIGENVALUE = 1e-14
 """The least eigenvalue of the scores' correlations that is more than the error of their differences."""
+
+# Random effects
+
+MODE_DECREMENT = 1e-3
+"""Where the search for a group's mode takes its last step. The mode only centres the nodes."""
+NEGLIGIBLE_NODE = 1e-9
+"""A node of a product rule with less weight is left out, unless the rule for one effect has a lighter one."""
+QUADRATURE_ERROR = 5e-5
+"""How far more nodes may still move the groups' log-likelihoods, with the sizes of all the moves added up."""
+QUADRATURE_ERROR_PER_GROUP = 2e-7
+"""The same for each group, where that allows more."""
+WORST_QUADRATURE_ERROR = 1e-2
+"""What is put up with once there can be no more nodes."""
+ROUGH_DECREMENT = 0.1
+"""Near enough to the maximum to choose the number of nodes."""
+NEGLIGIBLE_VARIANCE_GAIN = 1e-10
+"""An entry of the effects' triangular factor is zero if twice its gain in log-likelihood is less."""
+DEPENDENT_EFFECT = 1e-7
+"""An effect is a combination of others if less than this share of its standard deviation is its own."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import AbsorbsEffects, HasRemarks
+from misspec.core.capabilities import AbsorbsEffects, HasRemarks, HasSearchForm, Reduced
 from misspec.core.matrices import scaled_inverse, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
@@ -19,6 +19,7 @@ from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Ascent, search_from
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
+from misspec.estimation.search_form import located
 from misspec.estimation.sums import loglik_sums, total_loglik
 from misspec.estimation.warm_start import warm_start
 
@@ -68,8 +69,9 @@ class Estimate:
     def bounds(self) -> Array:
         """The lower and upper bounds of all the user's parameters, shape (2, k)."""
         bounds = np.repeat([[-np.inf], [np.inf]], len(self.names), axis=1)
-        if self.model.bounds is not None:  # then its basis only rescales
-            bounds[:, ~self.is_held] = np.stack(self.model.bounds) * self.model.basis.diagonal()
+        if self.model.bounds is not None:  # the basis only rescales a parameter that has one
+            own = np.stack(self.model.bounds)
+            bounds[:, ~self.is_held] = own * np.where(np.isfinite(own), self.model.basis.diagonal(), 1.0)
         return bounds
 
     def params_at(self, theta: Array) -> Array:
@@ -150,6 +152,21 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         )
     if isinstance(model, AbsorbsEffects):
         return _profiled(model, sample)
+    if not isinstance(model, HasSearchForm):
+        return _climbed(model, sample, start)
+    model, reduced, theta = located(model, sample, start)
+    if reduced is None:
+        return _climbed(model, sample, theta)
+    rest = estimate(reduced.model, sample) if theta is None else _climbed(reduced.model, sample, theta)
+    return _at_boundary(model, reduced, rest)
+
+
+def _at_boundary(model: Model, reduced: Reduced, rest: Estimate) -> Estimate:
+    boundary = {**reduced.boundary, **rest.boundary}
+    return replace(rest, boundary=boundary, notes=(reduced.note, *rest.notes), unreduced=model)
+
+
+def _climbed(model: Model, sample: Sample, start: Array | None) -> Estimate:
     if not model.names:  # all are held on their bounds
         loglik = float(total_loglik(model, sample, np.empty((1, 0)))[0])
         return Estimate(model, sample, np.empty(0), loglik, np.empty((0, 0)))
@@ -170,9 +187,7 @@ def _profiled(absorbing: AbsorbsEffects, rows: Sample) -> Estimate:
 def estimate_at(model: Model, sample: Sample, first: Array, ascent: Ascent) -> Estimate:
     """The estimate where a search that began at `first` has ended, if there is one."""
     if reduced := diagnose(model, sample, first, ascent):
-        rest = estimate(reduced.model, sample)
-        boundary = {**reduced.boundary, **rest.boundary}
-        return replace(rest, boundary=boundary, notes=(reduced.note, *rest.notes), unreduced=model)
+        return _at_boundary(model, reduced, estimate(reduced.model, sample))
     hessian = ascent.sums.hessian[0]
     notes = model.remarks(hessian, sample.nobs) if isinstance(model, HasRemarks) else ()
     loglik, unit = float(ascent.sums.loglik[0]), float(ascent.unit[0])

@@ -20,9 +20,9 @@ MOST_COLUMNS = 5000
 type Term = tuple[Factor, ...]
 """Factors to multiply. The intercept has none."""
 
-_TOKEN = re.compile(rf"%in%|\*\*|{STRING}|{QUOTED}|(?:{LETTER}|\.)+|.", re.DOTALL)
+TOKEN = re.compile(rf"%in%|\*\*|{STRING}|{QUOTED}|(?:{LETTER}|\.)+|.", re.DOTALL)
 """An operator of several characters, text in quotes, a name or number, or any other character."""
-_NO_RANDOM_EFFECTS = " There are no random effects such as (1 | g). For dependent rows, set cluster."
+_RANDOM_EFFECTS = " Random effects are added to the first part of the formula, as in y ~ x + (1 | g)."
 """For a bar inside brackets."""
 
 
@@ -60,7 +60,7 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
         raise SpecificationError(f"The formula {text!r} has no response. Write it as 'y ~ x1 + x2'.")
     known, pieces = set(names), list[Factor | str]()
     try:
-        pieces = _without_idle_brackets(_pieces(_TOKEN.findall(text), known))
+        pieces = _without_idle_brackets(_pieces(TOKEN.findall(text), known))
         match pieces:
             case [Factor() as response, "~", *right]:
                 used = {*reserved, *response.variables}
@@ -72,7 +72,7 @@ def parse_formula(text: str, names: tuple[str, ...], reserved: tuple[str, ...] =
                 )
     except (SyntaxError, ValueError, RecursionError) as error:
         has_inner_bar = re.search(r"\([^()]*\|", "".join(p for p in pieces if isinstance(p, str)))
-        hint = _quoting_hint(text, names) or (_NO_RANDOM_EFFECTS if has_inner_bar else "")
+        hint = _quoting_hint(text, names) or (_RANDOM_EFFECTS if has_inner_bar else "")
         raise SpecificationError(f"Cannot read the formula {text!r}: {first_line(error)}.{hint}") from error
     for name in (name for piece in pieces if isinstance(piece, Factor) for name in piece.variables):
         if name not in known:

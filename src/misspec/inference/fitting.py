@@ -15,6 +15,7 @@ from misspec.core.threads import serial_blas
 from misspec.errors import SpecificationError, listing, require_choice, spelt
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.multistart import Starts, from_starts
+from misspec.formula.random_terms import split_random_terms
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.fit import Fit
@@ -30,6 +31,7 @@ from misspec.models.families.family import Family
 from misspec.models.regression import FormulaModel
 from misspec.models.specification import Specification
 lazy from misspec.models.absorbed.specification import AbsorbingModel
+lazy from misspec.models.hierarchical.specification import HierarchicalFormula
 
 WIDE_MODEL_PARAMETERS = 500
 """From this many parameters on, BLAS keeps its own threads."""
@@ -75,7 +77,7 @@ def fit(
     Parameters
     ----------
     model
-        A formula such as "y ~ x + C(g)", a `Likelihood` or a `SequenceModel`.
+        A formula such as "y ~ x + C(g)" or "y ~ x + (1 | subject)", a `Likelihood` or a `SequenceModel`.
     data
         A pandas, polars, Arrow or Dask table, a dict of arrays, or a path. A folder, a pattern, a list of
         files or a very large file is streamed.
@@ -191,7 +193,8 @@ def _call(arguments: dict[str, Any]) -> Call | None:
 def _specification(model: Any, family: Any, options: dict[str, Any]) -> Specification:
     _check_keywords(family, options)
     if isinstance(model, str):
-        return FormulaModel(model, family, **options)
+        kind = HierarchicalFormula if split_random_terms(model)[1] else FormulaModel
+        return kind(model, family, **options)
     if not isinstance(model, Specification):
         raise SpecificationError(
             "The model must be a formula, a Likelihood or a SequenceModel, but it is a "

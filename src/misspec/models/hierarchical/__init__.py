@@ -1,0 +1,1 @@
+"""Regressions with normal random effects. The observation is the group."""

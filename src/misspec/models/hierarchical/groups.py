@@ -1,0 +1,109 @@
+"""Groups as observations. Each entry of a group's column is an array of its own rows, so nothing is padded."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.errors import DataError, row_listing
+from misspec.io.rows import GROUP
+
+PACKED, SIZE, CODE = "(rows)", "(size)", "(code)"
+"""A group's columns, beside "y": the rest of its rows' values, how many rows it has, and its code."""
+LEVELS = "(levels)"
+"""A row's column of codes for the groups that it is in, from the outermost."""
+MOST_PADDING = 1.25
+"""Groups are stacked together if the longest is at most this many times the shortest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """Where each column of the rows lies in a group's matrix, whose first column is their positions."""
+
+    places: Mapping[str, int | slice]
+    types: Mapping[str, np.dtype]
+
+    @classmethod
+    def of(cls, rows: Block) -> Self:
+        places, end = dict[str, int | slice](), 1
+        for name, values in rows.columns.items():
+            if name not in ("y", GROUP):
+                start, end = end, end + values[0].size
+                places[name] = start if values.ndim == 1 else slice(start, end)
+        return cls(places, {name: rows.columns[name].dtype for name in places})
+
+    def groups(self, rows: Block, name: str) -> Block:
+        """From rows in any order, with their `LEVELS`, to a block with an entry for each outermost group."""
+        rows = rows.sorted_by_row()
+        order = np.lexsort(rows.columns[LEVELS].T[::-1])
+        if (np.diff(order) < 0).any():
+            rows = rows.take(order)
+        codes = rows.columns[LEVELS][:, 0]
+        starts = run_starts(codes)
+        sizes = np.diff(starts, append=len(rows))
+        _require_constant(rows, starts, sizes, name)
+        packed = np.column_stack([rows.rows, *(rows.columns[name] for name in self.places)])
+        columns = {PACKED: cut(packed, sizes), "y": cut(rows.columns["y"], sizes), SIZE: sizes}
+        by = {GROUP: rows.columns[GROUP]} if GROUP in rows.columns else {}
+        groups = replace(rows, columns={CODE: codes, **by}).take(starts)
+        first_rows = np.minimum.reduceat(rows.rows, starts)
+        groups = replace(groups, columns=columns | dict(groups.columns), rows=first_rows)
+        return groups.sorted_by_row().sorted_by_cluster()
+
+    def rows(self, groups: Block) -> Block:
+        """The rows of some groups, one group after another, each with its group's weight and cluster."""
+        packed, sizes = np.concatenate(groups.columns[PACKED].tolist()), groups.columns[SIZE]
+        columns = {name: packed[:, at].astype(self.types[name], copy=False) for name, at in self.places.items()}
+        columns["y"] = np.concatenate(groups.columns["y"].tolist())
+        return Block(
+            columns,
+            packed[:, 0].astype(np.int64),
+            weights=None if groups.weights is None else np.repeat(groups.weights, sizes),
+            clusters=None if groups.clusters is None else np.repeat(groups.clusters, sizes, axis=0),
+            draws={
+                name: np.concatenate(values.ravel().tolist()).reshape(len(values), -1)
+                for name, values in groups.draws.items()
+            },
+        )
+
+
+def cut(values: Array, sizes: Array) -> Array:
+    """An array of arrays: the runs of these sizes along the first axis."""
+    ends = itertools.pairwise([0, *np.cumsum(sizes).tolist()])
+    return np.fromiter((values[start:stop] for start, stop in ends), dtype=object, count=len(sizes))
+
+
+def run_starts(codes: Array) -> Array:
+    return np.flatnonzero(np.diff(codes, prepend=-1))
+
+
+def stacks(sizes: Array, most_rows: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Runs of like length, to be worked on as one array of about `most_rows` rows at most.
+
+    Yields which U runs they are, the place in its run of each of their m rows, and which of those are real.
+    Padding repeats a run's last row, so that it is valid input.
+    """
+    order = np.argsort(sizes, kind="stable")
+    ordered, start = sizes[order], 0
+    while start < len(order):
+        alike = int(np.searchsorted(ordered, MOST_PADDING * ordered[start], side="right"))
+        stop = min(alike, start + max(most_rows // int(ordered[start]), 1))
+        own, places = ordered[start:stop, None], np.arange(ordered[stop - 1])
+        yield order[start:stop], np.minimum(places, own - 1), (places < own).astype(float)
+        start = stop
+
+
+def _require_constant(rows: Block, starts: Array, sizes: Array, name: str) -> None:
+    shared = {"weights": rows.weights, "cluster": rows.clusters, "by": rows.columns.get(GROUP)}
+    for role, values in shared.items():
+        if values is None:
+            continue
+        if len(odd := np.nonzero(values != np.repeat(values[starts], sizes, axis=0))[0]):
+            raise DataError(
+                f"Each group of {name} is one observation, so {role} must be the same in all its rows, but "
+                f"it changes in {row_listing(rows.rows[odd[:1]])}. Give a column that describes whole groups."
+            )
