@@ -127,6 +127,23 @@ class HasSearchForm(Protocol):
 
 
 @runtime_checkable
+class HasGroups(Protocol):
+    """A model whose observations are groups of a regression's rows."""
+
+    @property
+    def regression(self) -> Model: ...
+
+    def rows(self, block: Block) -> Block:
+        """Those of a block's groups, one group after another."""
+
+    def sum_by_group(self, values: Array, block: Block) -> Array:
+        """From a value for each of those rows."""
+
+    def label(self, block: Block) -> Any:
+        """What the user calls each of its groups, as an index."""
+
+
+@runtime_checkable
 class HasCells(Protocol):
     def empty_cells(self, flat: Array) -> list[str]:
         """The combinations of levels that explain directions, shape (k, d), in which nothing changes."""

@@ -27,6 +27,8 @@ class Sampling:
     """The design of a survey, whose primary sampling units are the clusters."""
     subset: str | None = None
     """The condition that chose the rows."""
+    group: str | None = None
+    """If each observation is a group of rows that share random effects, what tells the groups apart."""
 
     @property
     def is_two_way(self) -> bool:
@@ -50,4 +52,4 @@ class Sampling:
             return "period"
         if self.strata is not None:
             return "PSU"
-        return "cluster" if self.clusters else "observation"
+        return "cluster" if self.clusters else "group" if self.group else "observation"

@@ -206,12 +206,14 @@ MODE_DECREMENT = 1e-3
 """Where the search for a group's mode takes its last step. The mode only centres the nodes."""
 NEGLIGIBLE_NODE = 1e-9
 """A node of a product rule with less weight is left out, unless the rule for one effect has a lighter one."""
-QUADRATURE_ERROR = 5e-5
+QUADRATURE_ERROR = 3e-5
 """How far more nodes may still move the groups' log-likelihoods, with the sizes of all the moves added up."""
-QUADRATURE_ERROR_PER_GROUP = 2e-7
+QUADRATURE_ERROR_PER_GROUP = 6e-8
 """The same for each group, where that allows more."""
 WORST_QUADRATURE_ERROR = 1e-2
 """What is put up with once there can be no more nodes."""
+AVERAGED_MEAN_ERROR = 1e-8
+"""The relative error that is allowed in an expected response that is averaged over random effects."""
 ROUGH_DECREMENT = 0.1
 """Near enough to the maximum to choose the number of nodes."""
 NEGLIGIBLE_VARIANCE_GAIN = 1e-10

@@ -15,7 +15,9 @@ from misspec.estimation.newton import Status, maximise, search_from
 
 
 @np.errstate(all="ignore")
-def located(model: HasSearchForm, sample: Sample, start: Array | None) -> tuple[Model, Reduced | None, Array | None]:
+def located(
+    model: HasSearchForm, sample: Sample, start: Array | None
+) -> tuple[Model, Reduced | None, Array | None]:
     """The model to report, what remains of it at any bound, and the maximum of that if it is known."""
     form = model.search_form
     theta = first = form.start(sample) if start is None else model.to_search(start)

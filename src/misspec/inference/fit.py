@@ -17,6 +17,7 @@ from misspec.inference.covariance.long_run import long_run_meat
 from misspec.inference.estimates import Fitted
 from misspec.models.call import Call
 lazy from misspec.inference.effects.marginal import predict
+lazy from misspec.inference.hierarchical.group_effects import GroupEffects, group_effects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,11 @@ class Fit(Fitted):
     def predict(self, data: Any = None, **options: Any) -> pd.DataFrame:
         """The expected response with robust intervals. See `misspec.predict`."""
         return predict(self, data, **options)
+
+    @property
+    def group_effects(self) -> GroupEffects:
+        """With random effects, each group's own and their uncertainty: a `table`, and a caterpillar `plot`."""
+        return group_effects(self)
 
     @property
     def parts(self) -> Sequence[Fit]:

@@ -43,7 +43,7 @@ def side_by_side(first: Sample, second: Sample, numbering: Array | None) -> Samp
     try:
         return _with_same_sampling(first, second)
     except InferenceError:
-        _require_same_rows(*_rows_used(first, second))  # the likeliest cause, which takes a pass to describe
+        require_same_rows(*_rows_used(first, second))  # the likeliest cause, which takes a pass to describe
         raise
 
 
@@ -132,7 +132,7 @@ def _renumbered(sample: Sample, numbering: Array | None) -> Sample:
     return sample if numbering is None else sample.map(lambda b: replace(b, rows=numbering[b.rows]))
 
 
-def _require_same_rows(own: Array, other: Array) -> None:
+def require_same_rows(own: Array, other: Array) -> None:
     only_first, n_only_second = np.flatnonzero(own & ~other), np.count_nonzero(other & ~own)
     if len(only_first) or n_only_second:
         where = f" Only the first has {row_listing(only_first[:3])}." if len(only_first) else ""

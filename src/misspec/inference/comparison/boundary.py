@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from misspec.core.arrays import Array, Seed
-from misspec.core.capabilities import cannot_simulate, simulator_of
+from misspec.core.capabilities import HasSearchForm, cannot_simulate, simulator_of
 from misspec.core.sample import Sample
 from misspec.core.tolerances import RATIO_PRECISION
 from misspec.core.units import Units
@@ -47,22 +47,25 @@ def boundary_test(
     sample = _rows_to_simulate(pair.sample)
     responses = [rival.response(sample.table) for rival in (small, large)]
     renamed = {responses[0].column: responses[1].column} if responses[0] and responses[1] else {}
+    inside, beginning, around = small.model, small.theta, large.model
+    if isinstance(inside, HasSearchForm) and isinstance(around, HasSearchForm):
+        inside, beginning, around = inside.search_form, inside.to_search(beginning), around.search_form
 
     def statistics(generator: np.random.Generator, size: int) -> Array:
         draws = simulator_of(small.model).simulate(small.theta, small.own(sample.table), generator, size)
         inner = _batch(sample, small, draws)
         outer = _batch(sample, large, {renamed.get(name, name): values for name, values in draws.items()})
         members = np.arange(size)
-        low = maximise(small.model, inner, np.tile(small.theta, (size, 1)), members, enough=0.01 * enough)
-        start = large.model.start(outer.map(lambda block: block.as_drawn(0)))
-        high = maximise(large.model, outer, np.tile(start, (size, 1)), members, enough=enough)
+        low = maximise(inside, inner, np.tile(beginning, (size, 1)), members, enough=0.01 * enough)
+        start = around.start(outer.map(lambda block: block.as_drawn(0)))
+        high = maximise(around, outer, np.tile(start, (size, 1)), members, enough=enough)
         difference = high.sums.loglik - low.sums.loglik
         gain = np.where(np.isfinite(difference), np.maximum(difference, 0), np.nan)[:, None]
         if not is_studentised:
             return 2 * gain
         rows = outer.table
-        ratios = large.model.evaluate(high.theta, rows, 0).loglik
-        ratios = Units(rows).sum(ratios - small.model.evaluate(low.theta, inner.table, 0).loglik)
+        ratios = around.evaluate(high.theta, rows, 0).loglik
+        ratios = Units(rows).sum(ratios - inside.evaluate(low.theta, inner.table, 0).loglik)
         return np.where(gain == 0, 0, gain / np.sqrt(ratios.var(axis=1, keepdims=True) * ratios.shape[1]))
 
     batch_size = min(rival.model.hints.batch_size(sample.n_rows) for rival in pair.rivals)

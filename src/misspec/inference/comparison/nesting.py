@@ -104,14 +104,14 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
     )
 
     def proposals() -> Iterator[_Embedding]:
-        if spanned is not None:
-            yield spanned
+        if spanned is not None and inner is not None:
+            yield _with_same(spanned, inner.random, large, small)
         if set(small.model.names) <= set(large.model.names):
             yield _by_names(large, small)
 
     spanned = None
     if outer is not None and inner is not None and len(inner.designs) <= len(outer.designs):
-        if inner.law in outer.limits and not pair.has_jacobian:
+        if inner.law in outer.limits and inner.random <= outer.random and not pair.has_jacobian:
             shared = {*outer.prefixes, *inner.prefixes}
             outer_names, inner_names = (_form(rival, pair.subsample, shared).prefixes for rival in rivals)
             places = [outer_names.index(prefix) for prefix in inner_names if prefix in outer_names]
@@ -140,7 +140,7 @@ def _by_designs(
 
     def cross_products(block: Block) -> tuple[tuple[Array, Array, Array], ...]:
         outer, inner = (_form(rival, block, prefixes) for rival in rivals)
-        gap = np.zeros(len(block))
+        gap = np.zeros(inner.designs[0].shape[1])
         gap += (0 if inner.offset is None else inner.offset) - (0 if outer.offset is None else outer.offset)
         targets = [np.vstack([design, gap * (j == 0)]) for j, design in enumerate(inner.designs)]
         designs = [outer.designs[place] for place in places]
@@ -157,6 +157,14 @@ def _by_designs(
     if 0 < small - column <= large - row:  # what is left, such as a dispersion, should carry over
         matrix[row : row + small - column, column:] = np.eye(small - column)
     return _Embedding(matrix, shift)
+
+
+def _with_same(embedding: _Embedding, names: Collection[str], large: Rival, small: Rival) -> _Embedding:
+    """These parameters, which the basis leaves alone, carry over by name."""
+    matrix = embedding.matrix.copy()
+    for name in names:
+        matrix[:, small.model.names.index(name)] = [name == other for other in large.model.names]
+    return replace(embedding, matrix=matrix)
 
 
 def _by_names(large: Rival, small: Rival) -> _Embedding:
@@ -219,7 +227,7 @@ def _form(rival: Rival, block: Block, prefixes: Collection[str] = ()) -> LinearF
     assert isinstance(rival.model, HasLinearPredictors)
     form = rival.model.linear_form(rival.own(block))
     constants = [f"{name}:" for name in rival.model.dispersions if f"{name}:" in prefixes]
-    intercepts = [np.ones((1, len(block))) for _ in constants]
+    intercepts = [np.ones((1, form.designs[0].shape[1])) for _ in constants]
     return replace(form, designs=[*form.designs, *intercepts], prefixes=[*form.prefixes, *constants])
 
 

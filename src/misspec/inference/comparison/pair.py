@@ -16,6 +16,7 @@ from misspec.inference.comparison.rivals import PREFIXES, Rival, Rivals
 from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 from misspec.io.table import Notes
+lazy from misspec.inference.comparison.grouped import in_same_groups, on_one_scale_by_row
 
 TRIAL_ROWS = 1000
 """How many rows are tried before a check is made on them all."""
@@ -51,6 +52,9 @@ def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
         fit.estimate.require_no_absorbed(
             "A comparison", "Fit one model with the terms of both, and use wald."
         )
+    if first.sampling.group or second.sampling.group:
+        (first, second), notes = in_same_groups([first, second], common_rows)
+        return _checked((first, second), None, notes)
     errors = []
     for numbering in numberings(first.estimate.sample, second.estimate.sample):
         try:
@@ -101,5 +105,8 @@ def _checked(fits: tuple[Fit, Fit], numbering: Array | None, notes: Notes) -> Pa
     subsample = sample.thinned(TRIAL_ROWS + 2 * (len(first.theta) + len(second.theta))).table
     rivals = Rival(first.model, first.theta, PREFIXES[0]), Rival(second.model, second.theta, PREFIXES[1])
     with np.errstate(all="ignore"):
-        rivals, more = on_one_scale(rivals, sample, subsample)
+        if sample.sampling.group:
+            rivals, more = on_one_scale_by_row(rivals, sample)
+        else:
+            rivals, more = on_one_scale(rivals, sample, subsample)
     return Pair(fits, rivals, sample, subsample, (*notes, *more))

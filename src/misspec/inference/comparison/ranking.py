@@ -20,6 +20,7 @@ from misspec.inference.comparison.vuong import checked_level, compare, require_f
 from misspec.inference.fit import Fit
 from misspec.inference.laws import adjust_pvalues
 from misspec.result import Plottable
+lazy from misspec.inference.comparison.grouped import in_same_groups
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,9 +146,11 @@ def _named(fits: Mapping[str, Fit] | Iterable[Fit]) -> dict[str, Fit]:
 
 def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tuple[str, ...]]:
     """The fits on the same rows and with the same HAC, so that each has one TIC."""
-    hac = common_hac(list(named.values()))
-    fits = [with_hac(fit, hac) for fit in named.values()]
-    notes: tuple[str, ...] = ()
+    fits, notes = list(named.values()), tuple[str, ...]()
+    if any(fit.sampling.group for fit in fits):
+        fits, notes = in_same_groups(fits, common_rows)
+    hac = common_hac(fits)
+    fits = [with_hac(fit, hac) for fit in fits]
     if common_rows:
         shared = fits[0]
         for fit in fits[1:]:

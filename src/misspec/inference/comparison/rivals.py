@@ -6,7 +6,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import HasResponse, Response
+from misspec.core.capabilities import HasGroups, HasResponse, Response
 from misspec.core.model import Model
 from misspec.inference.comparison.jacobian import Transform
 
@@ -45,9 +45,18 @@ class Rival:
     def log_jacobian(self, block: Block) -> Array:
         if self.transform is None:
             return np.zeros(len(block))
-        response = self.known_response(block)
-        log_slope = self.transform.undo(response.values)[1]
-        return log_slope if response.censoring is None else np.where(response.censoring, 0.0, log_slope)
+        if not isinstance(model := self.model, HasGroups):
+            return _log_slopes(self.transform, self.known_response(block))
+        assert isinstance(model.regression, HasResponse)
+        groups = self.own(block)
+        response = model.regression.response(model.rows(groups))
+        assert response is not None
+        return model.sum_by_group(_log_slopes(self.transform, response), groups)
+
+
+def _log_slopes(transform: Transform, response: Response) -> Array:
+    log_slope = transform.undo(response.values)[1]
+    return log_slope if response.censoring is None else np.where(response.censoring, 0.0, log_slope)
 
 
 Rivals = tuple[Rival, Rival]

@@ -51,10 +51,10 @@ class DegreesOfFreedom:
 
 
 def residual_df(sample: Sample, n_coefficients: int) -> int:
-    """The PSUs less the strata, the clusters less one, or else the observations less the coefficients."""
+    """The PSUs less the strata, the clusters or groups less one, or else the rows less the coefficients."""
     if sample.sampling.strata is not None:
         return sample.sampling.strata.df(np.asarray(sample.cluster_sizes))
-    return sample.n_units - (1 if sample.sampling.clusters else n_coefficients)
+    return sample.n_units - (1 if sample.sampling.clusters or sample.sampling.group else n_coefficients)
 
 
 def long_run_df(timeline: Timeline) -> float:

@@ -112,9 +112,11 @@ def _jackknife(estimate: Estimate) -> Covariance:
         alone=alone,
         is_small_sample=True,
     )
-    if not sample.sampling.clusters:
-        return replace(result, notes=(_few_rows_note(estimate),)) if sample.nobs < FEW_CLUSTERS else result
-    return _clustered(estimate, replace(result, matrix=matrix * df / (df + 1)))
+    if sample.sampling.clusters or sample.sampling.group:
+        result = replace(result, matrix=matrix * df / (df + 1))
+    if sample.sampling.clusters:
+        return _clustered(estimate, result)
+    return replace(result, notes=(_few_rows_note(estimate),)) if sample.nobs < FEW_CLUSTERS else result
 
 
 def _few_rows_note(estimate: Estimate) -> str:

@@ -24,6 +24,7 @@ from misspec.io.table import Columns
 from misspec.models.regression.means import Change, Mean, MeanOfRows
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
+lazy from misspec.inference.hierarchical.by_row import InGroups, averaged
 
 STATISTICS = ("estimate", "se", "lower", "upper")
 """The columns of a table of predictions."""
@@ -56,6 +57,7 @@ def predict(
     weights: Any = None,
     subset: str | None = None,
     fixed_rows: bool = False,
+    conditional: bool = False,
     confidence_level: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response in each row: its `estimate`, `se`, and an interval from `lower` to `upper`.
@@ -74,6 +76,8 @@ def predict(
         Give the average over the rows, as one row.
     weights, subset, fixed_rows
         For the average, as in `marginal_effects`.
+    conditional
+        With random effects, use those of each row's own group. By default they are averaged over.
     confidence_level
         Of the intervals.
 
@@ -91,14 +95,17 @@ def predict(
     0      2.73  0.03   2.66   2.80
     1      2.24  0.05   2.14   2.35
     """
-    mean, level = _mean_of(fit), probability("confidence_level", confidence_level)
+    if conditional and average:
+        raise SpecificationError("conditional is for single rows. An average is over all groups.")
+    in_groups = InGroups.of(fit, data) if conditional and isinstance(fit, Fitted) else None
+    (fit, mean), level = _mean_of(fit), probability("confidence_level", confidence_level)
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and weights is None and subset is None and not at
     population = None if is_as_fitted else _population(fit, mean, data, at, weights, subset, average)
     sample = fit.estimate.sample if population is None else population.sample
 
     def rows_of(block: Block) -> MeanOfRows:
-        return mean.on(block if population is None else population.read(block)[1])
+        return (in_groups or mean).on(block if population is None else population.read(block)[1])
 
     def totals(block: Block) -> Array:
         return rows_of(block).total(Change(), block.row_weights)
@@ -133,12 +140,11 @@ def _intervals(fit: Fitted, rows: MeanOfRows, level: float) -> Array:
     """Shape (4, L, n). Intervals are made on a scale on which they cannot leave the mean's range."""
     value, slopes = rows.value(rows.predictors), rows.slopes(rows.predictors)
     if rows.mean.levels or len(rows.mean.model.slices) > 1:
-        error, margin = _errors_and_margins(fit, rows.gradients(slopes), level)
+        error, margin = _errors_and_margins(fit, rows, slopes, level)
         return np.stack([value, error, *_limits(rows.mean, value, margin, logs=True)])
     own = slopes.get(0, np.zeros_like(value))
     relative = {j: np.where(own == 0, 0.0, slope / own) for j, slope in slopes.items()}
-    on_predictor = rows.gradients(relative | {0: np.ones_like(value)})
-    error, margin = _errors_and_margins(fit, on_predictor, level)
+    error, margin = _errors_and_margins(fit, rows, relative | {0: np.ones_like(value)}, level)
     first, *others = rows.predictors
     ends = [rows.value([first + sign * margin, *others]) for sign in (-1, 1)]
     return np.stack([value, error * np.abs(own), np.minimum(*ends), np.maximum(*ends)])
@@ -202,7 +208,7 @@ def marginal_effects(
     >>> ms.marginal_effects(fit).params.round(2).to_dict()
     {'idp[1 - 0]': -0.53, 'disea': 0.12}
     """
-    mean = _mean_of(fit)
+    fit, mean = _mean_of(fit)
     population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
     effects = chosen_effects(population, _typical(fit, population), variables, mean.block_rows)
     prefixes = [f"{level}:" for level in mean.levels] or [""]
@@ -240,6 +246,8 @@ def _stays_in_row(fit: Fitted, mean: Mean, changed: Iterable[str]) -> bool:
     """Whether changing these variables keeps each parameter that rests on one unit to that unit's rows."""
     if (alone := fit.covariance.alone) is None:
         return True
+    if mean.jacobian is not None:
+        return False
     variables, model = Variables(mean.model), mean.model
     for variable in map(variables.variable, changed):
         for place, (_, part) in zip(model.slices, model.family.parts, strict=True):
@@ -256,17 +264,20 @@ def _parameters_of(fit: Fitted, mean: Mean) -> Array:
     slices = mean.model.slices
     for j in mean.steps:
         used[slices[j] if j < len(slices) else slices[-1].stop + j - len(slices)] = True
-    return fit.estimate.basis[:, used].T
+    return fit.estimate.basis[:, mean.chained(np.eye(len(used))[used]).any(axis=0)].T
 
 
-def _mean_of(fit: Fitted) -> Mean:
+def _mean_of(fit: Fitted) -> tuple[Fitted, Mean]:
+    """With the fit whose observations are the rows."""
     if not isinstance(fit, Fitted):
         raise SpecificationError(
             f"The first argument must be one fit, not a {type(fit).__name__}. Of a stack, pass one of its "
             "fits."
         )
     fit.estimate.require_no_absorbed("An expected response", "Write the factors into the formula with C().")
-    return Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
+    if fit.sampling.group:
+        return averaged(fit)
+    return fit, Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
 
 
 def _population(
@@ -306,7 +317,10 @@ def _description(population: Population) -> str:
     return text.replace("the 1 rows", "the one row") + weighted + (held and f", with {held}")
 
 
-def _errors_and_margins(fit: Fitted, gradients: Array, level: float) -> tuple[Array, Array]:
-    errors, dfs = errors_and_dfs(fit, gradients)
+def _errors_and_margins(
+    fit: Fitted, rows: MeanOfRows, slopes: Mapping[int, Array], level: float
+) -> tuple[Array, Array]:
+    errors, dfs = errors_and_dfs(fit, rows.gradients(slopes))
+    errors = np.hypot(errors, np.sqrt(rows.other_variance(slopes)))
     distinct, places = np.unique(dfs, return_inverse=True)  # most are the same, and a quantile is slow
     return errors, errors * critical_value(level, distinct)[places].reshape(dfs.shape)

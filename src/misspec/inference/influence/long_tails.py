@@ -127,7 +127,7 @@ def _note(estimate: Estimate, is_marked: Array, units: Array) -> str:
 
 def _named(estimate: Estimate, units: Array) -> str:
     sample, labels = estimate.sample, unit_labels(estimate, units)
-    if sample.sampling.clusters:
+    if sample.sampling.clusters or sample.sampling.group:
         return listing(f"{labels.name} {label}" for label in labels)
     if sample.index is None:
         return f"{labels.name}{'s' * (len(units) > 1)} {listing(labels)} (counting from 1)"

@@ -31,6 +31,7 @@ from misspec.io.table import Column
 from misspec.models.regression.means import HasMean
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
+lazy from misspec.inference.hierarchical.by_row import given_drawn_effects
 
 MOST_SHOWN = 10_000
 """With more observations, the pictures are of about this many."""
@@ -139,10 +140,13 @@ def residuals(fit: Fit, *, rng: Seed = 0) -> Residuals:
             f"residuals takes one fit, not a {type(fit).__name__}. Of a stack, pass one of its fits."
         )
     fit.estimate.require_no_absorbed("Quantile residuals", "Use check.")
+    seed = int(seed_sequence(rng).generate_state(1)[0])
+    generator, remarks = np.random.default_rng(seed), tuple[str, ...]()
+    if group := fit.sampling.group:
+        fit = given_drawn_effects(fit, generator)
+        remarks = (f"They are given one draw of the effects of each {group}, from their posterior.",)
     model, theta = fit.estimate.model, fit.estimate.theta
     response_of(model, fit.estimate.sample.thinned(1).table)
-    seed = int(seed_sequence(rng).generate_state(1)[0])
-    generator = np.random.default_rng(seed)
     block, variables, notes = _with_variables(fit)
     response, distribution = response_of(model, block), distribution_of(model, theta, block, generator)
     scores = normal_scores(distribution.tails(), generator)
@@ -154,7 +158,7 @@ def residuals(fit: Fit, *, rng: Seed = 0) -> Residuals:
     shown = pd.DataFrame(columns, row_labels(fit.estimate, block.rows))
     levels = model.family.levels if isinstance(model, HasMean) else ()
     tables = _observed_and_expected(distribution, response, levels, weights)
-    return Residuals(fit, seed, shown, variables, name, response.name, *tables, notes)
+    return Residuals(fit, seed, shown, variables, name, response.name, *tables, (*remarks, *notes))
 
 
 def normal_scores(tails: Tails, rng: np.random.Generator) -> Array:

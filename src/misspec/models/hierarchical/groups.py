@@ -1,11 +1,12 @@
 """Groups as observations. Each entry of a group's column is an array of its own rows, so nothing is padded."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
@@ -39,7 +40,7 @@ class Packing:
     def groups(self, rows: Block, name: str) -> Block:
         """From rows in any order, with their `LEVELS`, to a block with an entry for each outermost group."""
         rows = rows.sorted_by_row()
-        order = np.lexsort(rows.columns[LEVELS].T[::-1])
+        order = np.argsort(rows.columns[LEVELS][:, 0], kind="stable")
         if (np.diff(order) < 0).any():
             rows = rows.take(order)
         codes = rows.columns[LEVELS][:, 0]
@@ -50,14 +51,15 @@ class Packing:
         columns = {PACKED: cut(packed, sizes), "y": cut(rows.columns["y"], sizes), SIZE: sizes}
         by = {GROUP: rows.columns[GROUP]} if GROUP in rows.columns else {}
         groups = replace(rows, columns={CODE: codes, **by}).take(starts)
-        first_rows = np.minimum.reduceat(rows.rows, starts)
-        groups = replace(groups, columns=columns | dict(groups.columns), rows=first_rows)
+        groups = replace(groups, columns=columns | dict(groups.columns))
         return groups.sorted_by_row().sorted_by_cluster()
 
     def rows(self, groups: Block) -> Block:
         """The rows of some groups, one group after another, each with its group's weight and cluster."""
         packed, sizes = np.concatenate(groups.columns[PACKED].tolist()), groups.columns[SIZE]
-        columns = {name: packed[:, at].astype(self.types[name], copy=False) for name, at in self.places.items()}
+        columns = {
+            name: packed[:, at].astype(self.types[name], copy=False) for name, at in self.places.items()
+        }
         columns["y"] = np.concatenate(groups.columns["y"].tolist())
         return Block(
             columns,
@@ -75,6 +77,12 @@ def cut(values: Array, sizes: Array) -> Array:
     """An array of arrays: the runs of these sizes along the first axis."""
     ends = itertools.pairwise([0, *np.cumsum(sizes).tolist()])
     return np.fromiter((values[start:stop] for start, stop in ends), dtype=object, count=len(sizes))
+
+
+def labelled(ids: Sequence[Array]) -> pd.Index:
+    """What to call the groups with these values in one or more columns."""
+    labels = [pd.Index(np.asarray(values)) for values in ids]
+    return labels[0] if len(labels) == 1 else pd.Index(list(zip(*labels, strict=True)), tupleize_cols=False)
 
 
 def run_starts(codes: Array) -> Array:

@@ -68,6 +68,8 @@ class Hierarchical(Model):
     packing: Packing
     labels: Sequence[pd.Index]
     """For each level from the outermost, what the groups' codes stand for."""
+    ids: tuple[str, ...]
+    """The columns that tell the innermost groups apart."""
     mean_size: float
     """Rows in an outermost group."""
     n_nodes: int = NODES[0]
@@ -131,6 +133,10 @@ class Hierarchical(Model):
         """The reverse."""
         return self.packing.groups(rows, str(self.labels[0].name))
 
+    def sum_by_group(self, values: Array, block: Block) -> Array:
+        sizes = block.columns[SIZE]
+        return np.add.reduceat(values, np.cumsum(sizes) - sizes)
+
     def label(self, block: Block) -> pd.Index:
         return self.labels[0][block.columns[CODE]]
 
@@ -144,7 +150,11 @@ class Hierarchical(Model):
         rows, own = self.rows(block), theta[:, : self.n_fixed]
         factor = self.structure.factor(theta[:, self.n_fixed :])
         given = self.regression, rows, block.columns[SIZE], self.z(rows), own, factor
-        return ClosedForm(*given, self.structure.levels) if self.has_closed_form else Quadrature(*given, self.n_nodes)
+        return (
+            ClosedForm(*given, self.structure.levels)
+            if self.has_closed_form
+            else Quadrature(*given, self.n_nodes)
+        )
 
     @np.errstate(all="ignore")
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
@@ -181,7 +191,9 @@ class Hierarchical(Model):
         shift, outermost = np.zeros((size, len(rows))), np.repeat(np.arange(len(block)), sizes)
         for term, factor in zip(self.structure.terms, factors, strict=True):
             loadings = factor.value[0].T @ self.regression.encoder.stored(rows.columns, term.part)
-            codes = np.unique(rows.columns[LEVELS][:, term.level] * len(block) + outermost, return_inverse=True)[1]
+            codes = np.unique(
+                rows.columns[LEVELS][:, term.level] * len(block) + outermost, return_inverse=True
+            )[1]
             for loading in loadings:
                 shift += loading * rng.standard_normal((size, codes.max() + 1))[:, codes]
         given = replace(rows, draws={SHIFT: shift})
@@ -204,7 +216,9 @@ class Hierarchical(Model):
         for term in self.structure.terms:
             z = np.asarray(self.regression.encoder.stored(rows.columns, term.part))
             codes = rows.columns[LEVELS][:, term.level]
-            scores, information = (np.stack([np.bincount(codes, x) for x in each]) for each in (slope * z, curvature * z**2))
+            scores, information = (
+                np.stack([np.bincount(codes, x) for x in each]) for each in (slope * z, curvature * z**2)
+            )
             noise = information.sum(axis=1)
             excess = np.maximum(np.vecdot(scores, scores) - noise, 0.3 * noise)
             sds = np.nan_to_num(np.sqrt(excess / np.vecdot(information, information)), nan=1.0, posinf=1.0)
@@ -241,7 +255,9 @@ class Hierarchical(Model):
         @functools.cache
         def logliks(n_nodes: int) -> Array:
             model = replace(self, n_nodes=n_nodes)
-            pieces = sample.total(lambda b: [model.evaluate(theta[None], b, 0).loglik[0]], self.hints.block_rows)
+            pieces = sample.total(
+                lambda b: [model.evaluate(theta[None], b, 0).loglik[0]], self.hints.block_rows
+            )
             return np.concatenate(pieces)
 
         for n_nodes in ladder:
@@ -266,9 +282,13 @@ class Hierarchical(Model):
             ranked, own = term.described(factor.value[0])
             terms.append(ranked)
             found |= own
-        whole, rest = (replace(self, structure=Structure(tuple(each))) for each in (self.structure.terms, terms))
+        whole, rest = (
+            replace(self, structure=Structure(tuple(each))) for each in (self.structure.terms, terms)
+        )
         theta = np.append(theta[: self.n_fixed], [found[name] for name in rest.structure.names])
-        held = {name: value for name, value in found.items() if name not in rest.names and not np.isnan(value)}
+        held = {
+            name: value for name, value in found.items() if name not in rest.names and not np.isnan(value)
+        }
         if not held:
             return whole, None, theta
         note = (

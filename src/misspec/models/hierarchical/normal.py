@@ -57,10 +57,17 @@ class ClosedForm:
     """That of each column of z."""
 
     @functools.cached_property
+    def _order(self) -> Array:
+        """That of the rows which puts each inner group's together."""
+        if (codes := self.rows.columns[LEVELS]).shape[1] == 1:
+            return np.arange(len(codes))
+        return np.lexsort([*codes.T[:0:-1], np.repeat(np.arange(len(self.sizes)), self.sizes)])
+
+    @functools.cached_property
     def _starts(self) -> list[Array]:
         """For each level from the outermost, the first row of each group. A resample may repeat a group."""
         outermost = np.cumsum(self.sizes) - self.sizes
-        inner = self.rows.columns[LEVELS].T[1 : 1 + self.levels.max(initial=0)]
+        inner = self.rows.columns[LEVELS][self._order].T[1:]
         return [outermost, *(np.union1d(outermost, run_starts(codes)) for codes in inner)]
 
     def _innermost(self) -> Products:
@@ -69,7 +76,7 @@ class ClosedForm:
         known, q = np.column_stack([self.z, np.zeros(len(x)), x]), self.z.shape[1]
         products = np.empty((len(residuals), known.shape[1], known.shape[1], len(starts)))
         for chosen, places, is_real in stacks(np.diff(starts, append=len(x)), ROWS_PER_STACK):
-            rows = starts[chosen, None] + places
+            rows = self._order[starts[chosen, None] + places]
             columns, own = known[rows] * is_real[..., None], residuals[:, rows] * is_real
             found = np.repeat((columns.mT @ columns)[None], len(own), axis=0)
             found[..., q] = found[..., q, :] = np.vecmat(own, columns)
@@ -131,21 +138,22 @@ class ClosedForm:
         hessians[:, k, k] += 2 * squares
         return loglik, scores, hessians
 
-    def effects(self) -> list[tuple[Array, Array]]:
-        """For each level, its groups' posterior means (U, q) and covariances (U, q, q).
+    def effects(self) -> list[tuple[Array, Array, Array]]:
+        """For each level, its groups' codes, posterior means (U, q) and covariances (U, q, q).
 
         Those of a level hold its own effects and those of the levels outside it.
         """
         q, variance = self.z.shape[1], np.exp(2 * self.theta[0, -1])
         # A row's residual, less its effects, is the product of its leading columns and these weights.
         weights, covariances = np.eye(q + 1)[[q]], np.zeros((1, q + 1, q + 1))
-        found, outer = [], np.zeros(1)
+        found, outer = list[tuple[Array, Array, Array]](), np.zeros(1)
         for starts, (_, *step) in zip(self._starts, reversed(list(self._outwards(0))), strict=True):
             shrinkage, posterior = (np.moveaxis(each[0], -1, 0) for each in step)
             parents, outer = np.searchsorted(outer, starts, side="right") - 1, starts
             weights = np.matvec(shrinkage, weights[parents])
             covariances = shrinkage @ covariances[parents] @ shrinkage.mT + variance * posterior
-            found.append((-weights[:, :q], covariances[:, :q, :q]))
+            codes = self.rows.columns[LEVELS][self._order[starts], len(found)]
+            found.append((codes, -weights[:, :q], covariances[:, :q, :q]))
         return found
 
 
@@ -181,7 +189,9 @@ def _integrated(own: Products, d: Array, d1: Array, d2: Array, order: int) -> tu
         inner = own.first[:, :, None, :s]
         half += _times(_turned(pair_t), _times(inner, t1[:, None]) + _times(own.second, pair_t) / 2)
         m1 = _times(t1, d[:, None]) + _times(each_t, d1)
-        log_det_second += own.log_det_second + _trace(m1[:, None], inner) + _trace(each_m[:, None], own.second)
+        log_det_second += (
+            own.log_det_second + _trace(m1[:, None], inner) + _trace(each_m[:, None], own.second)
+        )
     return found._replace(second=half + _turned(half), log_det_second=log_det_second), t, m
 
 
@@ -200,7 +210,11 @@ def _times(*matrices: Array) -> Array:
 
 def _trace(first: Array, second: Array | None = None) -> Array:
     """Of one matrix, or of the product of two."""
-    return np.einsum("...aau->...u", first) if second is None else np.einsum("...abu,...bau->...u", first, second)
+    return (
+        np.einsum("...aau->...u", first)
+        if second is None
+        else np.einsum("...abu,...bau->...u", first, second)
+    )
 
 
 def _turned(matrices: Array) -> Array:

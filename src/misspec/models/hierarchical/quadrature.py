@@ -19,7 +19,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.tolerances import MODE_DECREMENT, NEGLIGIBLE_NODE
 from misspec.models.families.family import ZERO, Family
-from misspec.models.hierarchical.groups import stacks
+from misspec.models.hierarchical.groups import LEVELS, stacks
 from misspec.models.hierarchical.structure import Factor
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.model import Regression
@@ -132,7 +132,10 @@ class Stack:
 
         scores -= mean[:, None]
         hessians = -(scores.mT * weights[:, None]) @ scores
-        slots = [*((j, x, 1.0) for j, x in enumerate(designs)), *((0, z, own) for own in np.moveaxis(u, 2, 0))]
+        slots = [
+            *((j, x, 1.0) for j, x in enumerate(designs)),
+            *((0, z, own) for own in np.moveaxis(u, 2, 0)),
+        ]
         ends = [0, *itertools.accumulate(x.shape[2] for _, x, _ in slots)]
         for a, b in itertools.combinations_with_replacement(range(len(slots)), 2):
             (j, left, of_left), (m, right, of_right) = slots[a], slots[b]
@@ -174,7 +177,10 @@ class Quadrature:
     def _stacks(self) -> Iterator[tuple[Array, Array, Array, Stack]]:
         """With each, its groups' places among all R G, their rows, and those rows of z."""
         family, count = self.regression.family, len(self.sizes)
-        predictors, extras = self.regression.predictors(self.theta, self.rows), self.regression.extras(self.rows)
+        predictors, extras = (
+            self.regression.predictors(self.theta, self.rows),
+            self.regression.extras(self.rows),
+        )
         starts = np.cumsum(self.sizes) - self.sizes
         n_cells = len(grid(self.n_nodes, self.factor.value.shape[2])[0]) * (1 + len(predictors) ** 2 // 8)
         for chosen, places, is_real in stacks(np.tile(self.sizes, self._batch), CELLS_PER_STACK // n_cells):
@@ -214,8 +220,8 @@ class Quadrature:
             hessians[..., k:, k:] -= bend.reshape(*bend.shape[:2], v, v)
             yield np.moveaxis(hessians, 1, -1)
 
-    def effects(self) -> list[tuple[Array, Array]]:
-        """For the one level, each group's posterior mean (G, q) and covariance (G, q, q)."""
+    def effects(self) -> list[tuple[Array, Array, Array]]:
+        """For the one level, each group's code, posterior mean (G, q) and covariance (G, q, q)."""
         (factor,), count = self.factor.value, len(self.sizes)
         means, covariances = np.empty((count, len(factor))), np.empty((count, len(factor), len(factor)))
         for chosen, _, _, stack in self._stacks():
@@ -224,7 +230,7 @@ class Quadrature:
             means[chosen] = np.vecmat(posterior.weights, effects)
             effects -= means[chosen, None]
             covariances[chosen] = (effects.mT * posterior.weights[:, None]) @ effects
-        return [(means, covariances)]
+        return [(self.rows.columns[LEVELS][np.cumsum(self.sizes) - 1, 0], means, covariances)]
 
 
 def _picked(members: Array, rows: Array, values: Array) -> Array:

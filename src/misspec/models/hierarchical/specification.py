@@ -18,7 +18,7 @@ from misspec.io.memory import check_ids
 from misspec.io.rows import SamplingColumns
 from misspec.io.table import Table
 from misspec.models.families.family import Family
-from misspec.models.hierarchical.groups import LEVELS, Packing
+from misspec.models.hierarchical.groups import LEVELS, Packing, labelled
 from misspec.models.hierarchical.model import Hierarchical
 from misspec.models.hierarchical.structure import Rank, Structure, Term
 from misspec.models.regression import FormulaModel
@@ -41,18 +41,24 @@ class HierarchicalFormula:
         source = as_table(data)
         table = Table(source.names, source.fetch, source.index)  # groups are gathered in memory
         table.require(self.ids)
-        bound = self.fixed.bind(table, self._sampling(sampling), [term.terms for term in self.random], self.ids)
+        bound = self.fixed.bind(
+            table, self._sampling(sampling), [term.terms for term in self.random], self.ids
+        )
         assert isinstance(bound.model, Regression)
         regression, rows = self._described(bound.model), bound.sample.table
         codes, labels, levels = _levels(table, self.random, rows.rows)
         rows = replace(rows, columns={**rows.columns, LEVELS: codes})
         structure = _structure(regression, self.random, levels)
-        model = Hierarchical(regression, structure, Packing.of(rows), labels, len(rows) / len(labels[0]))
+        innermost = self.random[int(np.argmax(levels))].columns
+        model = Hierarchical(
+            regression, structure, Packing.of(rows), labels, innermost, len(rows) / len(labels[0])
+        )
         _require_possible(model, len(rows))
         groups = model.groups(rows)
         counts = listing(f"{len(level):,} groups of {level.name}" for level in labels)
         note = f"The {len(rows):,} rows are in {counts}, whose effects are taken to be normal."
-        return Bound(model, bound.sample.subset(lambda _: groups), (note, *bound.notes), bound.groups)
+        sample = bound.sample.subset(lambda _: groups).with_sampling(group=labels[0].name)
+        return Bound(model, sample, (note, *bound.notes), bound.groups)
 
     def _sampling(self, sampling: SamplingColumns) -> SamplingColumns:
         if sampling.freq_weights is not None:
@@ -71,9 +77,13 @@ class HierarchicalFormula:
         return replace(regression, encoder=replace(regression.encoder, formula=formula))
 
 
-def _levels(table: Table, random: Sequence[RandomTerm], positions: Array) -> tuple[Array, list[pd.Index], list[int]]:
+def _levels(
+    table: Table, random: Sequence[RandomTerm], positions: Array
+) -> tuple[Array, list[pd.Index], list[int]]:
     """Each row's codes and the groups' labels, from the outermost level inwards, and each term's level."""
-    found = {columns: _groups(table, columns, positions) for columns in dict.fromkeys(t.columns for t in random)}
+    found = {
+        columns: _groups(table, columns, positions) for columns in dict.fromkeys(t.columns for t in random)
+    }
     order = sorted(found, key=lambda columns: len(found[columns][1]))
     for outer, inner in itertools.pairwise(order):
         (outer_codes, outer_labels), (codes, labels) = found[outer], found[inner]
@@ -104,14 +114,14 @@ def _groups(table: Table, names: Sequence[str], positions: Array) -> tuple[Array
         codes = own if name == names[0] else pd.factorize(codes * len(distinct) + own, sort=True)[0]
     examples = np.empty(codes.max() + 1, dtype=int)
     examples[codes] = positions
-    labels = [pd.Index(np.asarray(columns[name][examples])) for name in names]
-    joined = labels[0] if len(names) == 1 else pd.Index(list(zip(*labels, strict=True)), tupleize_cols=False)
-    return codes, joined.rename(":".join(names))
+    return codes, labelled([np.asarray(columns[name][examples]) for name in names]).rename(":".join(names))
 
 
 def _structure(regression: Regression, random: Sequence[RandomTerm], levels: Sequence[int]) -> Structure:
     encoder, terms = regression.encoder, []
-    for part, (term, level) in enumerate(zip(random, levels, strict=True), len(encoder.designs) - len(random)):
+    for part, (term, level) in enumerate(
+        zip(random, levels, strict=True), len(encoder.designs) - len(random)
+    ):
         effects, basis = encoder.designs[part].names, encoder.standardisers[part].basis
         ranks = (Rank.FREE,) * len(effects)
         terms.append(Term(":".join(term.columns), level, part, effects, basis, term.is_correlated, ranks))

@@ -65,6 +65,11 @@ class Mean:
     theta: Array
     steps: Mapping[int, float]
     """For each predictor that the mean depends on, the step in which to difference it."""
+    jacobian: Array | None = None
+    """Where `theta` is a function of the fit's own, its derivatives. Gradients are in the fit's."""
+
+    def chained(self, gradients: Array) -> Array:
+        return gradients if self.jacobian is None else gradients @ self.jacobian
 
     @classmethod
     def of(cls, model: Model, theta: Array, sample: Sample) -> Self:
@@ -138,7 +143,12 @@ class MeanOfRows:
     def gradients(self, slopes: Mapping[int, Array]) -> Array:
         """Each row's gradient in theta, shape (L, n, k), from its derivatives in the predictors."""
         none = np.zeros((max(len(self.mean.levels), 1), 1))
-        return np.concatenate([slopes.get(j, none)[..., None] * x.T for j, x in enumerate(self.designs)], -1)
+        pieces = [slopes.get(j, none)[..., None] * x.T for j, x in enumerate(self.designs)]
+        return self.mean.chained(np.concatenate(pieces, axis=-1))
+
+    def other_variance(self, slopes: Mapping[int, Array]) -> Array | float:
+        """What would still be uncertain if theta were known."""
+        return 0.0
 
     def changed(self, change: Change) -> list[Array]:
         """The predictors once the designs have changed."""
@@ -200,13 +210,13 @@ class MeanOfRows:
         change: Change,
         weights: Array,
     ) -> Array:
-        pieces, parts = [values @ weights[:, None]], self.mean.model.family.parts
+        pieces, parts = [], self.mean.model.family.parts
         for j, x in enumerate(self.designs):
             piece = (on_designs[j] * weights) @ x.T if j in on_designs else np.zeros((len(values), len(x)))
             if j in on_change and j < len(parts) and (part := parts[j][1]) in change.columns:
                 piece += (on_change[j] * weights) @ change.columns[part] @ change.bases[part]
             pieces.append(piece)
-        return np.concatenate(pieces, axis=1)
+        return np.column_stack([values @ weights, self.mean.chained(np.concatenate(pieces, axis=1))])
 
 
 Function = Callable[[Sequence[Array]], Array]

@@ -1,0 +1,166 @@
+"""A fit with random effects as residuals, predictions and marginal effects see it: row by row."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.sample import Sample
+from misspec.core.stream import Stream
+from misspec.core.terms import DenseTerms
+from misspec.errors import DataError, InferenceError, listing
+from misspec.estimation.sums import total_terms
+from misspec.inference.estimates import Fitted
+from misspec.inference.hierarchical.group_effects import hierarchical_model, posteriors, with_gradients
+from misspec.inference.influence.long_tails import LongTails
+from misspec.io.data import as_table
+from misspec.models.hierarchical.groups import LEVELS, SIZE, labelled
+from misspec.models.hierarchical.marginal import marginal_mean
+from misspec.models.hierarchical.model import SHIFT, Conditional, Hierarchical
+from misspec.models.regression.means import Mean, MeanOfRows
+
+SCORES = "(scores)"
+"""The column that holds each row's equal share of its group's score."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Shares(Hierarchical):
+    """Reads rows, and has only the scores at the estimate."""
+
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
+        return DenseTerms((np.empty(0), block.columns[SCORES].T[None]), np.asarray)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _ByRow(Fitted):
+    whole: Fitted
+
+    @property
+    def long_tails(self) -> LongTails:  # type: ignore[override]
+        return self.whole.long_tails
+
+
+def averaged(fit: Fitted) -> tuple[Fitted, Mean]:
+    """The fit on its rows, clustered by group, and their expected response over all groups that might be."""
+    model, estimate = hierarchical_model(fit), fit.estimate
+    if fit.sampling.is_serial:
+        raise InferenceError("Predictions need independent groups or clusters. Use the default covariance.")
+    scores = total_terms(model, estimate.sample, estimate.theta[None], lambda t, _: [t.scores[0].T], order=1)
+    sizes = estimate.sample.table.columns[SIZE]
+    shares = np.repeat(np.concatenate(scores) / sizes[:, None], sizes, axis=0)
+    sample = _sample_of_rows(fit, {SCORES: shares})
+    shared = _Shares(model.regression, model.structure, model.packing, model.labels, model.ids, 1.0)
+    rows = replace(estimate, model=shared, sample=sample)
+    return _ByRow(rows, fit.covariance, data=fit.data, whole=fit), marginal_mean(
+        model, estimate.theta, sample
+    )
+
+
+def given_drawn_effects[F: Fitted](fit: F, rng: np.random.Generator) -> F:
+    """The regression of the rows, given one draw of each group's effects from their posterior.
+
+    If the model is right, the rows and that draw have the law of the rows and the true effects. So residuals
+    are independent and standard normal (Waagepetersen 2006). The posterior is taken to be normal.
+    """
+    model, estimate = hierarchical_model(fit), fit.estimate
+    rows = model.rows(estimate.sample.table)
+    effects = np.zeros((1, len(model.structure.levels)))
+    places = np.zeros(len(rows), dtype=int)
+    for level, found in enumerate(posteriors(estimate)):
+        own = np.searchsorted(found.codes, rows.columns[LEVELS][:, level])
+        parents = np.empty(len(found.codes), dtype=int)
+        parents[own], places = places, own
+        effects = _drawn(
+            found.means, found.covariances, effects[parents], model.structure.levels < level, rng
+        )
+    sample = _sample_of_rows(fit, {SHIFT: np.vecdot(model.z(rows), effects[places])})
+    regression, theta = Conditional.of(model.regression), estimate.theta[: model.n_fixed]
+    return replace(
+        fit, estimate=replace(estimate, model=regression, sample=sample, theta=theta, unreduced=None)
+    )
+
+
+def _drawn(
+    means: Array, covariances: Array, known: Array, is_known: Array, rng: np.random.Generator
+) -> Array:
+    """From each normal law, given some of its entries."""
+    values, vectors = np.linalg.eigh(covariances)
+    drawn = means + np.matvec(vectors, np.sqrt(np.maximum(values, 0)) * rng.standard_normal(means.shape))
+    if not is_known.any():
+        return drawn
+    cross = covariances[:, :, is_known]
+    return drawn + np.matvec(cross @ np.linalg.pinv(cross[:, is_known]), (known - drawn)[:, is_known])
+
+
+def _sample_of_rows(fit: Fitted, columns: dict[str, Array]) -> Sample:
+    model, sample = hierarchical_model(fit), fit.estimate.sample
+    rows, sampling = model.rows(sample.table), replace(sample.sampling, group=None)
+    rows = replace(rows, columns={**rows.columns, **columns})
+    if rows.clusters is None:
+        rows = replace(rows, clusters=rows.columns[LEVELS][:, :1]).sorted_by_cluster()
+        sampling = replace(sampling, clusters=(str(model.labels[0].name),), cluster_labels=model.labels[0])
+    return Sample(Stream.of(rows), sampling, sample.index, sample.workers)
+
+
+@dataclass(frozen=True, eq=False)
+class InGroups:
+    """The expected response of rows of known groups, at the posterior means of those groups' effects."""
+
+    model: Hierarchical
+    mean: Mean
+    places: Array
+    """For each position in the table, its group's place in the next three, or -1."""
+    labels: pd.Index
+    """For each position, its group's id."""
+    means: Array
+    covariances: Array
+    gradients: Array
+
+    @classmethod
+    def of(cls, fit: Fitted, data: object) -> InGroups:
+        model, theta = hierarchical_model(fit), fit.estimate.theta
+        *_, (found, gradients) = with_gradients(fit.estimate)
+        rows = model.rows(fit.estimate.sample.table)
+        if data is None:
+            labels, places = pd.Index([]), np.zeros(rows.rows.max() + 1, dtype=int)
+            places[rows.rows] = np.searchsorted(found.codes, rows.columns[LEVELS][:, -1])
+        else:
+            columns = as_table(data).read(model.ids, model.ids)[0]
+            labels = labelled([np.asarray(columns[name]) for name in model.ids])
+            places = model.labels[-1][found.codes].get_indexer(labels)
+        mean = Mean.of(model.regression, theta[: model.n_fixed], Sample(Stream.of(rows)))
+        mean = replace(mean, jacobian=np.eye(model.n_fixed, len(theta)))
+        return cls(model, mean, places, labels, found.means, found.covariances, gradients)
+
+    def on(self, block: Block) -> MeanOfRows:
+        if ((places := self.places[block.rows]) < 0).any():
+            raise DataError(
+                f"The fit has no group {listing(map(repr, self.labels[block.rows[places < 0]].unique()))} of "
+                f"{self.model.labels[-1].name}. For a new group, predict without conditional."
+            )
+        z = self.model.z(block)
+        variances = np.vecdot(z, np.matvec(self.covariances[places], z))
+        shifts = np.vecdot(z, self.means[places]), np.vecmat(z, self.gradients[places])
+        return _Shifted(self.mean, block, *shifts, variances)
+
+
+@dataclass(frozen=True, eq=False)
+class _Shifted(MeanOfRows):
+    shifts: Array
+    shift_gradients: Array
+    shift_variances: Array
+
+    @functools.cached_property
+    def predictors(self) -> list[Array]:
+        first, *others = self.mean.model.predictors(self.mean.theta[None], self.block)
+        return self._with_a_mean([first + self.shifts, *others])
+
+    def gradients(self, slopes: Mapping[int, Array]) -> Array:
+        return super().gradients(slopes) + slopes[0][..., None] * self.shift_gradients
+
+    def other_variance(self, slopes: Mapping[int, Array]) -> Array | float:
+        return slopes[0] ** 2 * self.shift_variances

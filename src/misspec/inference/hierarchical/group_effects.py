@@ -1,0 +1,104 @@
+"""Each group's own effects: their posterior means, and how uncertain those are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.differences import central_difference
+from misspec.core.tolerances import DIFFERENCE_STEP
+from misspec.errors import InferenceError
+from misspec.estimation.estimate import Estimate
+from misspec.inference.estimates import Fitted
+from misspec.inference.laws import critical_value
+from misspec.models.hierarchical.model import Hierarchical
+from misspec.result import Plottable
+
+
+class Posteriors(NamedTuple):
+    """Of the U groups of one level: their q effects, with those of the levels outside, in the working basis."""
+
+    codes: Array
+    means: Array
+    """Shape (U, q)."""
+    covariances: Array
+    """Shape (U, q, q), given theta."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupEffects(Plottable):
+    """How far each group lies from the average: the mean of its effects, given its rows.
+
+    These rest on the model, since no covariance is robust for a single group. The errors include those of the
+    estimated parameters.
+    """
+
+    model: str
+    table: pd.DataFrame
+    """The "estimate", "se", and a 95% interval from "lower" to "upper", by "effect" and "group"."""
+
+    view = "hierarchical"
+    exported = ("model", "table")
+
+
+def group_effects(fit: Fitted) -> GroupEffects:
+    model = hierarchical_model(fit)
+    basis, tables = model.structure.basis, {}
+    names = [f"{term.group}:{effect}" for term in model.structure.terms for effect in term.effects]
+    for level, (found, gradients) in enumerate(with_gradients(fit.estimate)):
+        given_theta = np.vecdot(basis @ found.covariances, basis)
+        of_theta = fit.covariance.variances((basis @ gradients).reshape(-1, gradients.shape[2]))
+        errors = np.sqrt(given_theta + np.maximum(of_theta, 0).reshape(given_theta.shape))
+        values, margins = found.means @ basis.T, errors * critical_value(0.95, fit.covariance.df.nominal)
+        columns = {"estimate": values, "se": errors, "lower": values - margins, "upper": values + margins}
+        labels = model.labels[level][found.codes]
+        for j in np.flatnonzero(model.structure.levels == level):
+            tables[names[j]] = pd.DataFrame({name: each[:, j] for name, each in columns.items()}, labels)
+    return GroupEffects(fit.model, pd.concat(tables, names=["effect", "group"]))
+
+
+def hierarchical_model(fit: Fitted) -> Hierarchical:
+    if not isinstance(model := fit.estimate.model, Hierarchical):
+        raise InferenceError(f"{fit.model} has no random effects. Add them to the formula, as in (1 | g).")
+    return model
+
+
+def posteriors(estimate: Estimate) -> list[Posteriors]:
+    """For each level from the outermost, in the order of the groups' codes."""
+    model, theta = estimate.model, estimate.theta
+    assert isinstance(model, Hierarchical)
+
+    def of_block(block: Block) -> list[list[tuple[Array, Array, Array]]]:
+        return [model.integral(theta[None], block).effects()]
+
+    found = []
+    for pieces in zip(*estimate.sample.total(of_block, model.hints.block_rows), strict=True):
+        codes, means, covariances = map(np.concatenate, zip(*pieces, strict=True))
+        order = np.argsort(codes)
+        found.append(Posteriors(codes[order], means[order], covariances[order]))
+    return found
+
+
+def with_gradients(estimate: Estimate) -> Iterator[tuple[Posteriors, Array]]:
+    """Each level's `posteriors`, with the gradients of the means in theta: shape (U, q, k)."""
+    theta = estimate.theta
+    lower, upper = estimate.model.bounds or (-np.inf, np.inf)
+    reach = np.minimum(estimate.hessian.diagonal() ** -0.5, np.minimum(theta - lower, upper - theta))
+
+    def along(j: int) -> Array:
+        move = DIFFERENCE_STEP * reach * (np.arange(len(theta)) == j)
+
+        def means(n: int) -> Array:
+            return np.concatenate(
+                [each.means for each in posteriors(replace(estimate, theta=theta + n * move))]
+            )
+
+        return central_difference(means, move[j], 2)
+
+    levels, gradients = posteriors(estimate), np.stack([along(j) for j in range(len(theta))], axis=-1)
+    ends = np.cumsum([len(level.codes) for level in levels])
+    return zip(levels, np.split(gradients, ends[:-1]), strict=True)
