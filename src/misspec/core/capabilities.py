@@ -120,7 +120,7 @@ class HasSearchForm(Protocol):
         """The same point in those."""
 
     def refined(self, theta: Array, sample: Sample, n_rows: int) -> Model:
-        """Itself if its likelihood is exact enough for so many rows like the sample's, or else one that is."""
+        """Itself if its likelihood is exact enough for so many rows like these, or else one that is."""
 
     def settled(self, theta: Array, hessian: Array) -> tuple[Model, Reduced | None, Array]:
         """From its maximum: the model to report, what remains at any bound, and theta there."""

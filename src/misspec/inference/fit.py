@@ -47,7 +47,7 @@ class Fit(Fitted):
 
     @property
     def group_effects(self) -> GroupEffects:
-        """With random effects, each group's own and their uncertainty: a `table`, and a caterpillar `plot`."""
+        """With random effects, each group's own with their errors: a `table`, and a caterpillar `plot`."""
         return group_effects(self)
 
     @property

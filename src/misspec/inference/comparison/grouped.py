@@ -46,7 +46,8 @@ def on_one_scale_by_row(rivals: Rivals, sample: Sample) -> tuple[Rivals, Notes]:
     """Whether two likelihoods are of the same response is a question about their rows."""
     plain, tables = [], []
     for rival in rivals:
-        assert isinstance(model := rival.model, Hierarchical)
+        model = rival.model
+        assert isinstance(model, Hierarchical)
         plain.append(replace(rival, model=model.regression, theta=rival.theta[: model.n_fixed]))
         tables.append(model.rows(rival.own(sample.table)))
     rows = both_columns(*tables)
@@ -81,8 +82,8 @@ def _regrouped(fit: Fit, rows: Block, leader: Fit, pattern: Block) -> Fit:
     if isinstance(model, Hierarchical):
         if not is_one_to_one(rows.columns[LEVELS][:, 0], codes[:, 0]):
             raise InferenceError(
-                f"The observations of one model are {lead.observations}, and of the other {model.observations}"
-                ". Give both random effects for the same outermost groups."
+                f"The observations of one model are {lead.observations}, and of the other "
+                f"{model.observations}. Give both random effects for the same outermost groups."
             )
         if _is_in_place(model, sample, rows, leader):
             return fit

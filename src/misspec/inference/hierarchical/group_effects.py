@@ -20,7 +20,7 @@ from misspec.result import Plottable
 
 
 class Posteriors(NamedTuple):
-    """Of the U groups of one level: their q effects, with those of the levels outside, in the working basis."""
+    """Of one level's U groups: their q effects, with those of outer levels, in the working basis."""
 
     codes: Array
     means: Array

@@ -1,4 +1,4 @@
-"""Groups as observations. Each entry of a group's column is an array of its own rows, so nothing is padded."""
+"""Groups as observations. A group's entry in a column is an array of its rows, so nothing is padded."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence

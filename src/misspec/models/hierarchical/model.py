@@ -162,7 +162,7 @@ class Hierarchical(Model):
         return DenseTerms(derivatives, functools.partial(self._third, theta, block, derivatives))
 
     def _third(self, theta: Array, block: Block, known: Sequence[Array], weights: Array | None) -> Array:
-        """By differences, in steps that a single group would hardly notice and that stay within the bounds."""
+        """By differences, in steps that one group would hardly notice and that stay within the bounds."""
         scores, hessians = known[1:]
         sizes = np.abs(hessians.diagonal(axis1=1, axis2=2)).mean(axis=1) + np.mean(scores**2, axis=2)
         lower, upper = self.bounds or (-np.inf, np.inf)

@@ -34,7 +34,7 @@ LEAST_CURVATURE = 0.25
 
 @functools.cache
 def grid(n_nodes: int, n_dimensions: int) -> tuple[Array, Array]:
-    """The nodes (Q, r), and the log of each one's weight over its normal density. The corners are left out."""
+    """The nodes (Q, r), and the log of each one's weight over its normal density. Corners are left out."""
     points, weights = roots_hermitenorm(n_nodes)
     log_weights = np.log(weights / weights.sum())
     places = np.array(list(itertools.product(range(n_nodes), repeat=n_dimensions)), dtype=int)
@@ -74,7 +74,7 @@ class Stack:
         return (first @ self.loadings)[:, 0] - u, curvature
 
     def _modes(self) -> tuple[Array, Array]:
-        """Each posterior's mode, and a root of its inverse curvature. A group's search ignores the others'."""
+        """Each posterior's mode, and a root of its inverse curvature. Each group steps on its own."""
         mode = np.zeros(self.loadings.shape[::2])
         slope, curvature = self._slope_and_curvature(mode)
         root, length = _inverse_root(curvature), np.ones(len(mode))
@@ -242,7 +242,7 @@ def _picked(members: Array, rows: Array, values: Array) -> Array:
 
 
 def _inverse_root(curvature: Array) -> Array:
-    """A triangular L for which L L' is the inverse, by Gram and Schmidt's method on all the groups at once."""
+    """A triangular L for which L L' is the inverse, by Gram and Schmidt's method on all groups at once."""
     root = np.zeros_like(curvature) + np.eye(curvature.shape[1])
     for b in range(curvature.shape[1]):
         column = root[..., b]

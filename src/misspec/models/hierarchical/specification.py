@@ -94,8 +94,9 @@ def _levels(
             raise SpecificationError(
                 f"The groups of {first} and {second} are crossed, so no part of the data is independent of "
                 f"the rest, and robust errors have nothing to rest on. Leave the random effects out and "
-                f"cluster both ways, with {spelt('cluster', [first, second])}, or keep one and make the other "
-                f"a term, as C({first}). If ids are only reused within groups, write (1 | {first}/{second})."
+                f"cluster both ways, with {spelt('cluster', [first, second])}, or keep one and make the "
+                f"other a term, as C({first}). If ids are only reused within groups, write "
+                f"(1 | {first}/{second})."
             )
         if len(labels) == len(outer_labels):
             raise IdentificationError(f"{first} and {second} make the same groups. Use only one of them.")

@@ -56,7 +56,7 @@ class Term:
 
     @functools.cached_property
     def entries(self) -> list[tuple[int, int]]:
-        """Every parameter: (a, a) for a standard deviation, and (a, b) for a correlation with an earlier b."""
+        """Every parameter: (a, a) for a standard deviation, (a, b) for a correlation with an earlier b."""
         places = range(len(self.effects))
         pairs = itertools.combinations(places, 2) if self.is_correlated else ()
         return [*((a, a) for a in places), *((a, b) for b, a in pairs)]

@@ -1,0 +1,364 @@
+"""Random effects: reference values, identities, and every procedure. Data are simulated unless named."""
+
+import functools
+import json
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import HERE, SIBLINGS, public_data, reference
+from scipy import integrate, special, stats
+
+import misspec as ms
+from misspec.formula.random_terms import split_random_terms
+from misspec.models.families import FAMILIES
+
+simulate = runpy.run_path(str(HERE.parent / "studies" / "designs.py"))["simulate"]
+close = functools.partial(np.testing.assert_allclose, equal_nan=False)
+
+MODELS = {
+    "nested": ("gaussian", "y ~ x + w + (1 + x | g) + (1 | g:h)"),
+    "logit": ("logit", "hit ~ x + w + (1 | g)"),
+    "poisson": ("poisson", "count ~ x + w + (1 + x || g)"),
+}
+each_model = pytest.mark.parametrize("name", MODELS)
+
+
+@functools.cache
+def table(n_groups=60, seed=1):
+    """Groups of unequal size, whose rows are scattered through the table."""
+    rng = np.random.default_rng(seed)
+    g = rng.permutation(np.repeat(np.arange(n_groups), rng.integers(4, 13, n_groups)))
+    h, (x, w, noise) = rng.integers(3, size=len(g)), rng.standard_normal((3, len(g)))
+    eta = 0.3 + 0.5 * x + rng.normal(0, 0.9, n_groups)[g] + rng.normal(0, 0.5, n_groups)[g] * x
+    return pd.DataFrame({
+        "y": eta + rng.normal(0, 0.7, (n_groups, 3))[g, h] + noise,
+        "hit": rng.random(len(g)) < special.expit(1.5 * eta),
+        "count": rng.poisson(np.exp(eta)),
+        **{"x": x, "w": w, "g": g, "h": h, "pair": g // 2, "weight": 1.0 + g % 3, "noise": noise},
+    })  # fmt: skip
+
+
+def fitted(name, data=None, without="", **options):
+    family, formula = MODELS[name]
+    return ms.fit(formula.replace(without, ""), table() if data is None else data, family, **options)
+
+
+@pytest.mark.parametrize("case", reference("mixed"), ids=lambda case: f"{case['item']}-{case['family']}")
+def test_reference_values(case):
+    data = public_data(case["package"], case["item"])
+    fit = ms.fit(case["formula"], data, case["family"], **case["options"])
+    assert fit.loglik == pytest.approx(case["loglik"], abs=1e-4)
+    assert fit.nobs == case.get("n_groups", fit.nobs)
+    close(fit.params[list(case["params"])], list(case["params"].values()), rtol=1e-3)
+    for cov, errors in case.get("se", {}).items():
+        close(fit.with_cov(cov).se[list(errors)], list(errors.values()), rtol=1e-3)
+
+
+def assert_derivatives_match_differences(fit, rtol):
+    model, block = fit.estimate.model, fit.estimate.sample.table.take(slice(8))
+    steps = 1e-4 * np.diag(fit.estimate.hessian) ** -0.5
+    theta = fit.estimate.theta + 300 * steps
+    terms = model.evaluate(theta[None], block)
+    up, down = (model.evaluate(theta + sign * np.diag(steps), block) for sign in (1, -1))
+    scores, hessian = terms.scores[0] * steps[:, None], terms.hessian()[0] * np.outer(steps, steps)
+    close((up.loglik - down.loglik) / 2, scores, atol=rtol * np.abs(scores).max())
+    close((down.gradient() - up.gradient()) * steps / 2, hessian, atol=rtol * np.abs(hessian).max())
+
+
+@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("multinomial", *SIBLINGS)])
+def test_every_family_takes_random_effects(family):
+    formula, data, options = simulate(family, np.random.default_rng(3), 320, clusters=40)
+    del options["cluster"]
+    fit = ms.fit(formula.replace("x3", "x3 + (1 | id)"), data, **options)
+    assert fit.nobs == 40
+    assert fit.loglik > ms.fit(formula, data, **options).loglik
+    assert_derivatives_match_differences(fit, 1e-3)
+    step = 1e-4
+    up, down = (fit.predict(data | {"x1": data["x1"] + h})["estimate"].mean() for h in (step, -step))
+    close(ms.marginal_effects(fit, "x1").params, np.ravel(up - down) / (2 * step), rtol=1e-4)
+    assert abs(ms.residuals(fit).values.std() - 1) < 0.15
+
+
+@pytest.mark.parametrize("random", ["(x + w | g)", "(x | g/h)"])
+def test_derivatives_in_closed_form(random):
+    assert_derivatives_match_differences(ms.fit(f"y ~ x + {random}", table(), "gaussian"), 1e-6)
+
+
+def test_nested_levels_give_the_multivariate_normal_law():
+    data = table()
+    fit = ms.fit("y ~ x + (1 | pair) + (1 + x | g) + (1 | g:h)", data, "gaussian")
+    p, x = fit.params, data.x.to_numpy()
+    sds, cor = p[["sd(g:Intercept)", "sd(g:x)"]].to_numpy(), p["cor(g:Intercept,x)"]
+    z, spread = np.column_stack([np.ones(len(x)), x]), np.outer(sds, sds) * [[1, cor], [cor, 1]]
+    same = {name: np.equal.outer(*[data[name].to_numpy()] * 2) for name in ("pair", "g", "h")}
+    noise = np.exp(2 * p["log_sigma"]) * np.eye(len(x))
+    shared = same["pair"] * p["sd(pair:Intercept)"] ** 2
+    shared += same["g"] * (z @ spread @ z.T + same["h"] * p["sd(g:h:Intercept)"] ** 2)
+    residuals = data.y.to_numpy() - p["Intercept"] - p["x"] * x
+    close(fit.loglik, stats.multivariate_normal.logpdf(residuals, cov=shared + noise), rtol=1e-10)
+
+    solved = np.linalg.solve(shared + noise, residuals)
+    slopes = pd.Series(z @ spread[1] * solved).groupby(data.g).sum()
+    close(fit.group_effects.table.estimate["g:x"], slopes, atol=1e-9)
+    own = fit.predict(conditional=True)
+    close(own.estimate, data.y - noise @ solved, atol=1e-9)
+    given_parameters = np.sqrt(np.diag(shared - shared @ np.linalg.solve(shared + noise, shared)))
+    assert (given_parameters < own.se).all()
+    assert (own.se < 1.3 * given_parameters).all()
+    close(fit.predict(data.iloc[::-7], conditional=True), own.iloc[::-7])
+    assert_derivatives_match_differences(fit, 1e-6)
+
+
+def test_quadrature_agrees_with_the_closed_form():
+    closed = ms.fit("y ~ x + (x | g)", table(), "gaussian")
+    integrated = ms.fit("y ~ x + (x | g)", table(), "gaussian", dispersion="1")
+    close(integrated.params, closed.params, rtol=1e-7)
+    close(integrated.se, closed.se, rtol=1e-6)
+    close(integrated.group_effects.table, closed.group_effects.table, atol=1e-6)
+
+
+def test_predictions_average_over_the_effects():
+    fit = ms.fit("count ~ x + (x | g)", table(), "poisson")
+
+    def mean(p, x):
+        sd, slope, cor = p["sd(g:Intercept)"], p["sd(g:x)"] * x, p["cor(g:Intercept,x)"]
+        return np.exp(p["Intercept"] + p["x"] * x + (sd**2 + 2 * cor * sd * slope + slope**2) / 2)
+
+    found = fit.predict({"x": [1.5]}).iloc[0]
+    gradient = [(mean(fit.params + h, 1.5) - mean(fit.params - h, 1.5)) / 2e-6 for h in 1e-6 * np.eye(5)]
+    close([found.estimate, found.se**2], [mean(fit.params, 1.5), gradient @ fit.vcov @ gradient], rtol=1e-6)
+    x = table().x
+    slope = (mean(fit.params, x + 1e-5) - mean(fit.params, x - 1e-5)).mean() / 2e-5
+    close(ms.marginal_effects(fit).params, slope, rtol=1e-6)
+
+    logit = fitted("logit")
+    a, sd = logit.params[["Intercept", "sd(g:Intercept)"]]
+    chance = integrate.quad(lambda u: special.expit(a + sd * u) * stats.norm.pdf(u), -10, 10)[0]
+    close(logit.predict({"x": 0, "w": 0}).estimate, chance, rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"dispersion": "1"}], ids=["closed form", "quadrature"])
+def test_a_variance_at_zero_is_the_plain_fit(options):
+    data = table().assign(y=table().noise - table().noise.groupby(table().g).transform("mean"))
+    fit = ms.fit("y ~ 1 + (1 | g)", data, "gaussian", **options)
+    assert fit.boundary == {"sd(g:Intercept)": 0}
+    assert np.isnan(fit.se["sd(g:Intercept)"])
+    close(fit.loglik, ms.fit("y ~ 1", data, "gaussian").loglik)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_correlation_at_one_is_on_its_bound(sign):
+    data = table()
+    rest = data.groupby("g").apply(
+        lambda rows: rows.noise - np.polyval(np.polyfit(rows.x, rows.noise, 1), rows.x)
+    )
+    data = data.assign(y=np.sin(data.g) * (1 + sign * data.x) + rest.droplevel(0))
+    fit = ms.fit("y ~ x + (x | g)", data, "gaussian")
+    assert fit.boundary == {"cor(g:Intercept,x)": sign}
+    ratio = sign * fit.params["sd(g:x)"] / fit.params["sd(g:Intercept)"]
+    close(fit.loglik, ms.fit("y ~ x + (0 + z | g)", data.assign(z=1 + ratio * data.x), "gaussian").loglik)
+    assert_derivatives_match_differences(fit, 1e-6)
+
+
+def test_a_family_at_its_limit_keeps_its_random_effects():
+    rng, data = np.random.default_rng(0), table()
+    data = data.assign(y=rng.binomial(12, special.expit(np.sin(data.g))))
+    fit, limit = (ms.fit("y ~ x + (1 | g)", data, family) for family in ("negbin", "poisson"))
+    assert fit.boundary == {"log_alpha": -np.inf}
+    close(fit.params.drop("log_alpha"), limit.params, rtol=1e-3)
+
+
+@each_model
+def test_results_do_not_depend_on_units_or_order(name):
+    data, fit = table(), fitted(name)
+    changed = data.assign(x=1e6 * data.x, w=data.w + 1e5, y=1e-5 * data.y, g=data.g.astype(str)).iloc[::-1]
+    other = fitted(name, changed)
+    names = [name for name in fit.names if name not in ("Intercept", "log_sigma")]
+    close((other.params / other.se)[names], (fit.params / fit.se)[names], rtol=1e-5)
+
+
+def test_a_slope_need_not_be_centred():
+    fit, shifted = (
+        ms.fit("y ~ x + (x | g)", table().assign(x=table().x + by), "gaussian") for by in (0, 2000)
+    )
+    close(shifted.loglik, fit.loglik)
+    close(
+        shifted.with_cov("sandwich").se[["x", "sd(g:x)"]],
+        fit.with_cov("sandwich").se[["x", "sd(g:x)"]],
+        rtol=1e-4,
+    )
+
+
+@each_model
+def test_weights_and_clusters_apply_to_groups(name):
+    data = table()
+    copies = pd.concat([data[data.weight > j].assign(g=lambda d, j=j: d.g + 100 * j) for j in range(3)])
+    weighted = fitted(name, weights="weight", cluster="pair", cov="sandwich")
+    repeated = fitted(name, copies, cluster="pair", cov="sandwich")
+    assert (weighted.nobs, weighted.n_clusters) == (60, 30)
+    close(weighted.params, repeated.params, rtol=1e-3)
+    close(weighted.se, repeated.se, rtol=1e-3)
+    close(ms.marginal_effects(weighted).se, ms.marginal_effects(repeated).se, rtol=1e-3)
+    close(fitted(name, cluster="g").se, fitted(name).se, rtol=1e-6)
+
+
+@each_model
+def test_influence_is_by_group(name):
+    data = table().assign(g=lambda d: "g" + d.g.astype(str))
+    fit = fitted(name, data)
+    row = ms.influence(fit).table.loc["x"]
+    without = fitted(name, data[data.g != row.iloc[1]])
+    assert abs(row.iloc[2] - without.params["x"]) < 0.05 * fit.se["x"]
+
+
+@each_model
+def test_the_bootstrap_agrees_with_the_sandwich(name):
+    fit = fitted(name, cov="sandwich")
+    close(ms.bootstrap(fit, 60).se, fit.se, rtol=0.35)
+
+
+def test_simulated_data_have_the_fitted_law():
+    fit = fitted("nested")
+    draws = ms.bootstrap(fit, 100, method="model").draws
+    close(draws.std(), fit.classical_se, rtol=0.25)
+    assert (abs(draws.mean() - fit.params) < 0.5 * fit.classical_se).all()
+
+
+def test_check_tells_a_wrong_model_from_a_right_one():
+    assert ms.check(fitted("nested"), n_simulations=39).pvalue > 0.05
+    assert ms.check(ms.fit("count ~ x + (1 | g)", table(), "poisson"), n_simulations=39).pvalue <= 0.05
+    assert ms.check(ms.fit("count ~ x + (1 | g)", table(400), "poisson", cluster="pair")).pvalue <= 0.05
+
+
+@each_model
+def test_gimt_follows_its_definition(name):
+    """log tr(A^-1 B) / k, studentised by each group's influence, which is found here by reweighting."""
+    fit, step = fitted(name, table(25)), 1e-5
+    model, block, theta = fit.estimate.model, fit.estimate.sample.table, fit.estimate.theta
+    pulls, sides = model.evaluate(theta[None], block).scores[0].T @ fit.estimate.inverse_hessian, []
+    for h in (step, -step):
+        terms, counts = model.evaluate(theta + h * pulls, block), 1 + h * np.eye(fit.nobs)
+        sides.append(
+            np.log(np.linalg.solve(terms.hessian(counts), terms.outer(counts)).trace(axis1=1, axis2=2))
+        )
+    influence, test = (sides[0] - sides[1]) / (2 * step), ms.gimt(fit, "log_gaic", n_simulations=0)
+    close(test.statistic, np.square(test.estimate) / (influence @ influence), rtol=1e-3)
+
+
+def test_compare_finds_how_models_relate():
+    data = table()
+
+    def fit(right, data=data, **options):
+        return ms.fit(f"y ~ {right}", data, "gaussian", **options)
+
+    intercepts = fit("x + (1 | g)")
+    for other, relation, preferred in [
+        (fit("x", cluster="g"), "boundary", 0),
+        (fit("x", data.iloc[::-1]), "boundary", 0),
+        (fit("x + (x | g)"), "boundary", 1),
+        (fit("poly(x, 2) + (1 | g/h)", data.iloc[::-1]), "boundary", 1),
+        (fit("poly(x, 2) + (1 | g)"), "nested", None),
+        (fit("w + (1 | g)"), "non-nested", 0),
+    ]:
+        result = ms.compare(intercepts, other, n_simulations=19)
+        assert (result.relation, result.preferred) == (relation, preferred)
+        close(result.lr, intercepts.loglik - other.loglik)
+    assert ms.compare(fit("x + (x | g)"), fit("x + (x || g)")).relation == "nested"
+    ranking = ms.rank({"plain": fit("x"), "mixed": intercepts, "other": fit("w + (1 | g)")}, n_simulations=59)
+    assert ranking.best == "mixed"
+
+
+def test_compare_checks_the_rows_within_groups():
+    data = table().assign(t=np.exp(table().y / 3), gap=table().w.where(table().index != 400))
+    fit = ms.fit("t ~ x + (1 | g)", data, "gaussian")
+    logged, fewer = (ms.fit(f"{left} + (1 | g)", data, "gaussian") for left in ("log(t) ~ x", "t ~ gap"))
+    close(ms.compare(logged, fit).lr, logged.loglik - np.log(data.t).sum() - fit.loglik)
+    shared = ms.fit("t ~ x + (1 | g)", data.dropna(), "gaussian")
+    close(ms.compare(fit, fewer, common_rows=True).lr, shared.loglik - fewer.loglik)
+    for other, message in [
+        (fewer, "different rows"),
+        (ms.fit("y ~ x + (1 | g)", data, "gaussian"), "different responses"),
+        (ms.fit("t ~ x + (1 | pair)", data, "gaussian"), "same outermost groups"),
+        (ms.fit("t ~ x", data, "gaussian", cluster="pair"), "different clusters"),
+    ]:
+        with pytest.raises(ms.InferenceError, match=message):
+            ms.compare(fit, other)
+
+
+def test_a_limit_of_the_family_is_no_boundary_if_it_has_more_effects():
+    mixed, plain = (
+        ms.fit("count ~ x + (1 | g)", table(), "poisson"),
+        ms.fit("count ~ x + w", table(), "negbin"),
+    )
+    assert ms.compare(mixed, plain).relation == "non-nested"
+
+
+@each_model
+def test_residuals_are_standard_normal(name):
+    values = ms.residuals(fitted(name)).values
+    assert list(values.index) == list(table().index)
+    assert stats.kstest(values, "norm").pvalue > 0.01
+
+
+def test_files_in_parts_and_executors_give_the_same_fit(tmp_path):
+    for part in range(2):
+        table().iloc[part::2].to_csv(tmp_path / f"{part}.csv", index=False)
+    with ThreadPoolExecutor(2) as executor:
+        fit = fitted("logit", tmp_path, executor=executor)
+        close(fit.se, fitted("logit").se, rtol=1e-6)
+
+
+def test_results_print_plot_and_export():
+    fit = fitted("nested")
+    assert "60 groups of g" in str(fit)
+    assert "g:h:Intercept" in str(fit.group_effects)
+    assert json.loads(json.dumps(fit.group_effects.to_dict()))["model"] == fit.model
+    points = fit.group_effects.plot(effect="g:x").lines[-1].get_xdata()
+    close(points, np.sort(fit.group_effects.table.estimate["g:x"]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "fixed", "groups"),
+    [
+        ("y ~ (1 | g)", "y ~ 1", [("g",)]),
+        ("y ~ 0 + x + (x || `a b`/c) - w | z", "y ~ 0 + x - w | z", [("a b",), ("a b", "c")]),
+        ("y ~ I((a > 0) | b) + C(x == '(1|g)')", "y ~ I((a > 0) | b) + C(x == '(1|g)')", []),
+    ],
+)
+def test_random_terms_leave_the_rest_of_the_formula(formula, fixed, groups):
+    found, terms = split_random_terms(formula)
+    assert (found, [term.columns for term in terms]) == (fixed, groups)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options", "message"),
+    [
+        ("y ~ x + (1 | g) + (1 | h)", "gaussian", {}, "crossed.*cluster both ways"),
+        ("hit ~ x + (1 | g/h)", "logit", {}, "several levels.*cluster='g'"),
+        ("hit ~ (x * w | g)", "logit", {}, "4 random effects"),
+        ("h ~ x + (1 | g)", "multinomial", {}, "predictor for each level"),
+        ("weight ~ x + (1 | g)", "poisson", {"offset": "w", "freq_weights": "weight"}, "whole group"),
+        ("I(count / 3) ~ x + (1 | g)", "poisson", {}, "not whole"),
+        ("y ~ x + (1 | g)", "gaussian", {"cluster": "h"}, "cluster must be the same"),
+        ("y ~ x + (1 | g)", "gaussian", {"weights": "count"}, "weights must be the same"),
+        ("y ~ x + (1 | g) + (x | g)", "gaussian", {}, r"sd\(g:Intercept\) twice"),
+        ("y ~ x * (1 | g)", "gaussian", {}, "are added"),
+        ("count ~ x | (1 | g)", "zip", {}, "first part"),
+        ("y ~ x + (1 | g + h)", "gaussian", {}, "Cannot read"),
+        ("y ~ x + (1 | gg)", "gaussian", {}, "no column 'gg'"),
+        ("y ~ x + (1 | noise)", "gaussian", {}, "has one row"),
+    ],
+)
+def test_refusals(formula, family, options, message):
+    with pytest.raises(ms.MisspecError, match=message):
+        ms.fit(formula, table(), family, **options)
+
+
+def test_conditional_predictions_need_a_known_group():
+    with pytest.raises(ms.DataError, match="no group 99 of g"):
+        fitted("logit").predict({"x": [0], "w": [0], "g": [99]}, conditional=True)
+    with pytest.raises(ms.InferenceError, match="no random effects"):
+        _ = ms.fit("y ~ x", table(), "gaussian").group_effects
