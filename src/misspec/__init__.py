@@ -37,6 +37,7 @@ lazy from misspec.inference.study import study
 lazy from misspec.models.families.family import Family
 lazy from misspec.models.likelihood import Likelihood, between, positive
 lazy from misspec.models.sequence.digraphs import (
+    covariate_feature,
     item_digraph,
     lag_digraph,
     matrix_digraph,
@@ -70,6 +71,7 @@ __all__ = [
     "check",
     "compare",
     "conditioning",
+    "covariate_feature",
     "delta",
     "fit",
     "fitted_digraphs",

@@ -52,6 +52,7 @@ class Digraphs:
         Add a digraph between items with the same value in this column of the study rows.
     feature
         NAME=STATES, such as recency=22..24, for states favoured at every step. Or a column of the study rows.
+        NAME=STATES*COLUMN multiplies it by a covariate.
     first_step
         Like --feature, for the first step only.
     mu
@@ -69,7 +70,7 @@ class Digraphs:
     sequence
         The column that tells sequences apart. Repeat the flag for several.
     state
-        The column of states.
+        The column of states. For a wide table, the columns of the steps in order: t1,t2,t3.
     order
         The column of numbers that orders the steps.
     """
@@ -177,12 +178,12 @@ def _specification(
         start=flags.start,
         length=None if flags.length == "none" else flags.length,
         no_repeats=flags.no_repeats,
-        features=_distinct([_feature(text) for text in flags.feature]),
-        first_step=_distinct([_feature(text, "first_") for text in flags.first_step]),
+        features=_distinct([_feature(text, data.names) for text in flags.feature]),
+        first_step=_distinct([_feature(text, data.names, "first_") for text in flags.first_step]),
         unknown=flags.unknown,
         repeats=flags.repeats,
         sequence=flags.sequence,
-        state=flags.state,
+        state=flags.state if flags.state is None or flags.state in data.names else _columns(flags.state),
         order=flags.order,
     )
     return model, notes
@@ -235,8 +236,17 @@ def _lag(text: str) -> tuple[str, Any]:
     return "lag" + "".join(f"{lag:+d}" for lag in lags), ms.lag_digraph(*lags)
 
 
-def _feature(text: str, prefix: str = "") -> tuple[str, Any]:
+def _columns(text: str) -> str | list[str]:
+    return [word.strip() for word in text.split(",")] if "," in text else text
+
+
+def _feature(text: str, known: Sequence[str], prefix: str = "") -> tuple[str, Any]:
     name, equals, states = text.partition("=")
+    chosen, _, covariate = map(str.strip, states.rpartition("*"))
+    if chosen and covariate:
+        return name.strip(), ms.covariate_feature(
+            _labels([chosen]), covariate if covariate in known else _columns(covariate)
+        )
     return (name.strip(), _labels([states])) if equals else (prefix + text, text)
 
 

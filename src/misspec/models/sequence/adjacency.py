@@ -101,13 +101,20 @@ class Feature:
     values: Array | str
     """Shape (d,), or the column that holds them for each sequence."""
     scale: float
+    covariate: str | None = None
+    """A column that multiplies them: shape (n, steps), whose last step stands for all later ones."""
 
     @property
     def span(self) -> slice:
         return ALL if isinstance(self.values, str) else _span(self.values)
 
-    def of(self, columns: Columns) -> Array:
-        return columns[self.values] if isinstance(self.values, str) else self.values
+    def of(self, columns: Columns, n: int, step: int) -> Array:
+        """For the first n sequences, at a step counted from 0."""
+        values = columns[self.values][:n] if isinstance(self.values, str) else self.values
+        if self.covariate is None:
+            return values
+        by_step = columns[self.covariate]
+        return values * by_step[:n, min(step, by_step.shape[1] - 1), None]
 
 
 def _span(values: Array) -> slice:

@@ -1,6 +1,6 @@
 """The ways to state a digraph or a feature, and how each is joined to the states and the data."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
@@ -11,7 +11,15 @@ from scipy import sparse
 
 from misspec.core.arrays import Array
 from misspec.errors import DataError, LimitError, SpecificationError
-from misspec.models.sequence.adjacency import Adjacency, BetweenItems, Chosen, Feature, SameClass, Shared
+from misspec.models.sequence.adjacency import (
+    Adjacency,
+    BetweenItems,
+    Chosen,
+    Feature,
+    SameClass,
+    Shared,
+    largest,
+)
 from misspec.models.sequence.edges import finite_numbers, read_edges
 from misspec.models.sequence.sequences import Sequences
 from misspec.models.sequence.states import Labels, distinct_values, quoted
@@ -34,6 +42,44 @@ class Digraph:
 
     build: Callable[[Labels, str], Any]
     """From the states and the name to use in errors, a matrix indexed [from, to], or a `PerSequence`."""
+
+
+@dataclass(frozen=True, eq=False)
+class CovariateFeature:
+    """Some states' values, to be multiplied by a covariate once the states and data are known."""
+
+    states: Any
+    columns: tuple[str, ...]
+
+
+def covariate_feature(states: Any, column: str | Sequence[str]) -> CovariateFeature:
+    """A feature that favours some states in proportion to a covariate, such as a person's age.
+
+    Parameters
+    ----------
+    states
+        A state, a list of states, or a dict from states to numbers.
+    column
+        A column of numbers. In a long table it may change from step to step, and a row's value acts on the
+        choice of that row's state. In a wide table, a list of columns gives a value for each step.
+
+    Returns
+    -------
+    CovariateFeature
+        For the `features` or `first_step` of a `SequenceModel`.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> features = {"ill": "ill", "ill by age": ms.covariate_feature("ill", "age")}
+    >>> model = ms.SequenceModel(["well", "ill"], {"stay": ms.lag_digraph(0)}, features=features)
+    """
+    columns = tuple(column) if isinstance(column, list | tuple) else (column,)
+    if not columns or not all(isinstance(name, str) for name in columns):
+        raise SpecificationError(
+            'covariate_feature takes states and then a column, as in (["a", "b"], "age").'
+        )
+    return CovariateFeature(states, columns)
 
 
 def lag_digraph(*lags: int) -> Digraph:
@@ -267,6 +313,14 @@ def as_feature(source: Any, states: Labels, name: str) -> Feature | PerSequence[
         scaled, scale = _unit_range(values.astype(float))
         return Feature(column, scale), sequences.by_state(scaled, 0.0)
 
+    def with_covariate(sequences: Sequences, column: str) -> tuple[Feature, Array]:
+        by_step = sequences.by_step(source.columns)
+        size = largest(by_step)
+        return Feature(values, scale * size, column), by_step / size
+
+    if isinstance(source, CovariateFeature):
+        values, scale = _unit_range(state_values(source.states, states, f"The feature {name!r}"))
+        return PerSequence(with_covariate)
     if isinstance(source, str) and source not in states:
         return PerSequence(of_study_rows)
     return Feature(*_unit_range(state_values(source, states, f"The feature {name!r}")))

@@ -77,8 +77,8 @@ class Walk:
         if design.start.any():
             self._drive()
         for j, feature in enumerate(design.features + design.first_step):
-            self.values[:, h + j] = feature.of(columns)
-        self._is_first = True
+            self.values[:, h + j] = feature.of(columns, n, 0)
+        self._step = 0
 
     def reach(self, n: int, last: Array | None) -> None:
         """Go to the next step of the first n sequences, given their last states if there are any."""
@@ -89,8 +89,12 @@ class Walk:
 
     def _take_in(self, states: Array) -> None:
         design, n, h = self.design, len(states), len(self.design.digraphs)
-        if self._is_first:
-            self.values[:, h + len(design.features) :], self._is_first = 0, False
+        self._step += 1
+        if self._step == 1:
+            self.values[:, h + len(design.features) :] = 0
+        for j, feature in enumerate(design.features):
+            if feature.covariate is not None:
+                self.values[:, h + j] = feature.of(self.columns, n, self._step)
         if self.barred is not None and design.no_repeats:
             self.barred[np.arange(n), states] = -np.inf
         if self.update is not None:

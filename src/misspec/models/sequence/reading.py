@@ -1,8 +1,8 @@
-"""Read sequences from lists of labels, a long table, or psifr's table of study and recall rows."""
+"""Read sequences from lists of labels, a long or wide table, or psifr's table of study and recall rows."""
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.errors import DataError, listing, row_listing, spelt
+from misspec.errors import DataError, SpecificationError, listing, row_listing, spelt
 from misspec.io.data import as_table
 from misspec.io.table import Column, Notes, Table
 from misspec.models.sequence.sequences import Sequences, Study, name_of
@@ -27,6 +27,23 @@ class Layout:
     sequence: tuple[str, ...] = ()
     state: str | None = None
     order: str | None = None
+    steps: tuple[str, ...] = ()
+    """In a wide table, the columns of states in order."""
+
+    @classmethod
+    def of(
+        cls, sequence: str | Sequence[str], state: str | Sequence[str] | None, order: str | None
+    ) -> Layout:
+        keys = (sequence,) if isinstance(sequence, str) else tuple(sequence)
+        if state is None or isinstance(state, str):
+            return cls(keys, state, order)
+        steps = tuple(map(str, state))
+        if order is not None or not 0 < len(steps) == len(set(steps)):
+            raise SpecificationError(
+                f"For a wide table, {spelt('state=')} lists distinct columns in the order of the steps, and "
+                f"there is no {spelt('order=')}."
+            )
+        return cls(keys, steps=steps)
 
     def completed(self, table: Table) -> Layout:
         usual = ("subject", "list", "item") if has_study_rows(table) else ("sequence", "state")
@@ -41,7 +58,7 @@ class Layout:
                 f"Expected the columns {quoted([*full.sequence, full.state])}, but the table has "
                 f"{quoted(table.names)}. Set {spelt('sequence=')} to the columns that tell sequences "
                 f"apart, and {spelt('state=')} "
-                "to the column of states."
+                "to the column of states. If each row is a sequence, set it to the columns of its steps."
             )
         return full
 
@@ -68,6 +85,8 @@ def read_sequences(data: Any, states: Labels, layout: Layout) -> Sequences:
     if not is_table and isinstance(data, Iterable):
         return _from_lists(data, states)
     table = as_table(data)
+    if layout.steps:
+        return _from_wide(table, states, layout)
     return _from_table(table, states, layout.completed(table))
 
 
@@ -118,7 +137,29 @@ def _from_table(table: Table, states: Labels, layout: Layout) -> Sequences:
     if len(ties := steps[1:][(np.diff(owners[steps]) == 0) & (np.diff(order[steps]) == 0)]):
         raise _twice(f"steps with {layout.order} {order[ties[0]]:g}", index, owners[ties[0]])
     found = Sequences(index, len(states), owners[steps], codes[steps], labels[steps], table, owners)
-    return replace(found, study=study, notes=(*notes, *_late_starts(found, order[steps], layout.order)))
+    notes = (*notes, *_late_starts(found, order[steps], layout.order))
+    return replace(found, study=study, notes=notes, step_rows=steps)
+
+
+def _from_wide(table: Table, states: Labels, layout: Layout) -> Sequences:
+    """A sequence ends at its row's last value. A blank before that is a step that is not a state."""
+    names = list(dict.fromkeys([*layout.sequence, *layout.steps]))
+    columns, notes = table.read(names, names)
+    labels = np.column_stack([np.asarray(columns[name], dtype=object) for name in layout.steps])
+    if not len(labels):
+        raise DataError("The table has no rows.")
+    is_step = np.logical_or.accumulate(pd.notna(labels)[:, ::-1], axis=1)[:, ::-1]
+    owners, places = np.nonzero(is_step)
+    index = pd.RangeIndex(1, len(labels) + 1, name="data row")
+    if layout.sequence:
+        index = (
+            pd.DataFrame({name: columns[name] for name in layout.sequence})
+            .set_index(list(layout.sequence))
+            .index
+        )
+    labels, rows = labels[is_step], np.arange(len(index))
+    found = Sequences(index, len(states), owners, states.codes(labels), labels, table, rows, notes=notes)
+    return replace(found, step_rows=owners, step_columns=places, n_columns=len(layout.steps))
 
 
 def _late_starts(sequences: Sequences, order: Array, column: str | None) -> Notes:

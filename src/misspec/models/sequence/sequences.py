@@ -1,7 +1,8 @@
 """Sequences as they were read, and the rule for intrusions and repeats."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,12 @@ class Sequences:
     """The sequence of each row of the table."""
     study: Study | None = None
     notes: Notes = ()
+    step_rows: Array | None = None
+    """The table's row for each step."""
+    step_columns: Array | None = None
+    """In a wide table, which of the columns of states each step is in."""
+    n_columns: int = 1
+    """How many such columns there are."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -75,6 +82,41 @@ class Sequences:
             )
         return values[example]
 
+    def by_step(self, names: Sequence[str]) -> Array:
+        """A covariate at each step, shape (n, steps), or (n, 1) if it never changes. The last value lasts."""
+        if self.table is None or self.step_rows is None or self.row_owners is None:
+            raise DataError(f"Lists of states have no column {names[0]!r}. Pass a long or wide table.")
+        if len(names) not in (1, self.n_columns):
+            raise DataError(
+                f"The covariate has {len(names):,} columns, and the states {self.n_columns:,}. Name one "
+                "column, or in a wide table one for each step."
+            )
+        columns = self.table.read(list(names))[0]
+        for name, values in columns.items():
+            if isinstance(values, pd.Categorical) or values.ndim > 1:
+                raise DataError(f"The covariate {name} must be numbers. Code a category as 0 and 1.")
+        table = np.column_stack([columns[name] for name in names]).astype(float)
+        known = pd.DataFrame(table).groupby(self.row_owners)
+        first = known.first().bfill(axis=1)[0].to_numpy()
+        is_constant = len(names) == 1 and (known.nunique() <= 1).all(axis=None)
+        at_steps = (
+            first[self.owners]
+            if is_constant
+            else table[self.step_rows, self.step_columns if len(names) > 1 else 0]
+        )
+        if len(bad := np.flatnonzero(~np.isfinite(at_steps))):
+            raise DataError(
+                f"The covariate {listing(names)} is missing or infinite at {len(bad):,} steps, first in "
+                f"{self.name(self.owners[bad[0]])}. Fill it in, or drop those sequences."
+            )
+        first = np.nan_to_num(first, posinf=0.0, neginf=0.0)[:, None]  # an empty sequence needs none
+        if is_constant:
+            return first
+        lengths = np.bincount(self.owners, minlength=len(self))
+        places = np.minimum(np.arange(max(lengths.max(), 1)), lengths[:, None] - 1)
+        held = np.append(at_steps, 0.0)[(lengths.cumsum() - lengths)[:, None] + places]
+        return np.where(lengths[:, None] > 0, held, first)
+
     def studied(self, name: str, as_labels: bool = True) -> Column:
         """A column's values on the study rows."""
         rows = self._study(f"The column {name!r}").rows
@@ -99,8 +141,8 @@ class Sequences:
             )
         return self.study
 
-    def padded(self, no_repeats: bool, drop_unknown: bool, drop_repeats: bool) -> tuple[Array, Notes]:
-        """The state codes with a row for each sequence, ending in -1s, and notes on what was dropped."""
+    def padded(self, no_repeats: bool, drop_unknown: bool, drop_repeats: bool) -> tuple[Array, Self]:
+        """The state codes with a row for each sequence, ending in -1s, and the steps that were kept."""
         keep, notes = self.codes >= 0, []
         if not keep.all():
             what = "not a state" if self.study is None else "not in the list that was studied"
@@ -124,7 +166,11 @@ class Sequences:
             )
         y = np.full((len(self), lengths.max()), -1, dtype=CODE)
         y[np.arange(y.shape[1]) < lengths[:, None]] = self.codes[keep]
-        return y, tuple(notes)
+        of_steps = {
+            name: getattr(self, name) for name in ("owners", "codes", "labels", "step_rows", "step_columns")
+        }
+        kept = {name: values[keep] for name, values in of_steps.items() if values is not None}
+        return y, replace(self, **kept, notes=(*self.notes, *notes))
 
     def _dropped(self, steps: Array, fault: str, option: str, is_allowed: bool) -> str:
         where = np.flatnonzero(steps)

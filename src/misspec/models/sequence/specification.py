@@ -57,12 +57,13 @@ class SequenceModel:
         Whether a state that has been visited cannot come again.
     features, first_step
         By name, what favours a state at every step, or only at the first: a list of states, a dict from
-        states to numbers, or a column of the study rows.
+        states to numbers, a column of the study rows, or a `covariate_feature`.
     unknown, repeats
         Whether to "refuse" or "drop" steps that are not states, and repeats under `no_repeats`.
     sequence, state, order
         A table's columns: those that tell sequences apart, the state, and the number that orders the steps.
         They default to "sequence", "state" and "position", or with a "trial_type" column to psifr's names.
+        For a wide table, with a row for each sequence, `state` lists the columns of its steps in order.
 
     Examples
     --------
@@ -92,7 +93,7 @@ class SequenceModel:
         unknown: Literal["refuse", "drop"] = "refuse",
         repeats: Literal["refuse", "drop"] = "refuse",
         sequence: str | Sequence[str] = (),
-        state: str | None = None,
+        state: str | Sequence[str] | None = None,
         order: str | None = None,
     ) -> None:
         self._states = known = as_states(states)
@@ -110,7 +111,7 @@ class SequenceModel:
                 f"{spelt('repeats', 'drop')} applies only with {spelt('no_repeats', True)}. "
                 "Set both or neither."
             )
-        self._layout = Layout((sequence,) if isinstance(sequence, str) else tuple(sequence), state, order)
+        self._layout = Layout.of(sequence, state, order)
         own_update = None if update is None else batched_update(update, len(known))
         decay = _decay(mu, update is not None, bool(self._terms[0]))
         self._design = Design(len(known), (), (), (), self._start(start), decay, own_update, no_repeats, ())
@@ -176,7 +177,7 @@ class SequenceModel:
         return batched_update(function, len(self._states))
 
     def _joined(self, sequences: Sequences, params: Any = None) -> tuple[DigraphModel, Block, Notes]:
-        y, notes = sequences.padded(self._design.no_repeats, *self._drops)
+        y, sequences = sequences.padded(self._design.no_repeats, *self._drops)
         columns: dict[str, Array] = {}
 
         def joined(name: str, term: Any) -> Any:
@@ -194,7 +195,7 @@ class SequenceModel:
         )
         design = replace(design, update=self._update(params))
         model = replace(self._unbound, design=design, mean_length=float(lengths_of(y).mean()))
-        return model, Block({"y": y, **columns}, np.arange(len(y))), (*sequences.notes, *notes)
+        return model, Block({"y": y, **columns}, np.arange(len(y))), sequences.notes
 
     def simulate(
         self, params: Any, like: Any, *, length: int | None = None, rng: Seed = 0
