@@ -91,6 +91,8 @@ def compare(
     *formulas: str,
     method: Annotated[str | None, Parameter(choices=COMPARISON_METHODS)] = None,
     nested: Annotated[bool | None, Parameter(negative="--not-nested")] = None,
+    by: By = (),
+    skip_failed: SkipFailed = False,
     common_rows: CommonRows = False,
     alpha: float = 0.05,
     simulations: Simulations = None,
@@ -106,7 +108,7 @@ def compare(
 
         misspec compare data.csv "y ~ x" "y ~ log(x)" --family poisson
         misspec compare data.csv "poisson: y ~ x" "negbin: y ~ x" "zip: y ~ x | z"
-        misspec compare data.csv --model models.py:power --model models.py:decay
+        misspec compare data.csv --model models.py:power --model models.py:decay --by subject
 
     Parameters
     ----------
@@ -125,7 +127,7 @@ def compare(
     if len(job.models) > 2 and (method or nested is not None):
         raise SpecificationError("--method and --nested are for two models. Remove them, or compare a pair.")
     with printing(output, job.inputs) as printer, running.workers() as executor:
-        fits = job.fit(executor=executor, rng=running.seed)
+        fits = job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed)
         options = given(method=method, nested=nested, n_simulations=simulations, rng=running.seed)
         printer.show(compared(fits, alpha=alpha, common_rows=common_rows, **options))
         named = by_family(fits) or {fit.model: fit for fit in fits}

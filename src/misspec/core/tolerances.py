@@ -180,6 +180,10 @@ RATIO_PRECISION = 1e-3
 """Each refit's log-likelihood is found to within this share of the observed ratio."""
 IN_SPAN = 1e-11
 """The share of a column's sum of squares that may lie outside a span by rounding."""
+IMITATED_LOGLIK = 1e-5
+"""One model imitates another if their log-likelihoods differ by less than this share of their spread."""
+LOST_SCORE = 0.01
+"""Where it does, a direction is unidentified if its scores have shrunk to this share of their usual size."""
 TOTAL_TOLERANCE = {True: 1e-3, False: 0.02}
 """How far from 1 a sum of masses, and a quadrature of a density, may be."""
 LOGLIK_ROUNDING = 1e-7

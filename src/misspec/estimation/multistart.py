@@ -49,7 +49,7 @@ def from_starts(
     if starts is None:
         return estimate(model, sample), None
     with np.errstate(all="ignore"):
-        points = _points(model, sample, starts, rng)
+        points = start_points(model, sample, starts, rng)
     searches = in_parallel(lambda start: _climb(model, sample, start), points)
     ends = list(progress(searches, len(points), "starts"))
     failures = [end for end in ends if isinstance(end, _Failure)]
@@ -61,7 +61,8 @@ def from_starts(
     return replace(best, notes=(*best.notes, *_notes(maxima, failures))), _table(model, maxima)
 
 
-def _points(model: Model, sample: Sample, starts: Starts, rng: Seed) -> list[Array]:
+def start_points(model: Model, sample: Sample, starts: Starts, rng: Seed) -> list[Array]:
+    """The model's own start, and then the given or random ones."""
     first = model.start(sample)
     if isinstance(starts, list | tuple) and all(isinstance(each, Mapping | pd.Series) for each in starts):
         return [first, *(_given(model, first, values) for values in starts)]
@@ -71,6 +72,8 @@ def _points(model: Model, sample: Sample, starts: Starts, rng: Seed) -> list[Arr
         )
     if starts > MOST_STARTS:
         raise LimitError(f"starts is {starts:,}, and the limit is {MOST_STARTS:,}.")
+    if starts == 1:
+        return [first]
     scattered = _scattered(
         model, sample.thinned(SCATTERING_ROWS), first, np.random.default_rng(seed_sequence(rng))
     )

@@ -48,6 +48,12 @@ class Stack(Estimates):
     def __iter__(self) -> Iterator[str]:
         return iter(self.fits)
 
+    def of_groups(self, groups: Sequence[str]) -> Self:
+        """The stack of these groups alone, in this order."""
+        places = pd.Index(self.fits).get_indexer(groups)
+        index = None if self.index is None else self.index[places]
+        return replace(self, fits={group: self.fits[group] for group in groups}, index=index, failed={})
+
     def with_cov(self, cov: str | HAC) -> Self:
         first = self.parts[0]
         model, sample = first.estimate.model, first.estimate.sample
@@ -106,6 +112,10 @@ class Stack(Estimates):
         return np.concatenate([fit._errors for fit in self.parts])
 
     @property
+    def model(self) -> str:
+        return " and ".join(dict.fromkeys(fit.model for fit in self.parts))
+
+    @property
     def by_group(self) -> pd.DataFrame:
         """The estimates, with a row for each group and a column for each parameter."""
         index = pd.Index(self.fits, name="group") if self.index is None else self.index.copy()
@@ -117,25 +127,31 @@ class Stack(Estimates):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Those that all groups share are given once."""
-        each = {group: fit.notes for group, fit in self.fits.items()}
-        shared = [note for note in next(iter(each.values())) if all(note in notes for notes in each.values())]
-        own = [f"{group}: {note}" for group, notes in each.items() for note in notes if note not in shared]
+        overall = self.overall_notes
+        own = [
+            f"{group}: {note}"
+            for group, fit in self.fits.items()
+            for note in fit.notes
+            if note not in overall
+        ]
+        return (*own, *overall)
+
+    @functools.cached_property
+    def overall_notes(self) -> tuple[str, ...]:
+        """Those about the whole stack, and those that every group has."""
+        each = [fit.notes for fit in self.parts]
+        notes = [note for note in each[0] if all(note in own for own in each)]
         if self.sharing:
             sampling = self.parts[next(iter(self.sharing[0].members))].sampling
             units = f"{sampling.unit}s" + "".join(f" of {name}" for name in sampling.clusters)
-            shared.append(f"Some groups share {units}, so tests between them use their joint covariance.")
-        return (*self.skipped_notes, *own, *shared, *self.data_notes)
-
-    @property
-    def skipped_notes(self) -> tuple[str, ...]:
-        if not self.failed:
-            return ()
-        count, names = len(self.failed), listing(self.failed, most=len(self.failed))
-        return (
-            f"Skipped {count:,} of {count + len(self.fits):,} groups, with no fit: {names}. The reasons are "
-            "in failed. Such groups tend to be extreme, so the others may not stand for them.",
-        )
+            notes.append(f"Some groups share {units}, so tests between them use their joint covariance.")
+        if count := len(self.failed):
+            notes.append(
+                f"Skipped {count:,} of {count + len(self.fits):,} groups, with no fit: "
+                f"{listing(self.failed, most=count)}. The reasons are in failed. Such groups tend to be "
+                "extreme, so the others may not stand for them."
+            )
+        return (*notes, *self.data_notes)
 
 
 def group_name(key: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from misspec.inference.comparison.groups import GroupComparison, GroupTest
 from misspec.inference.comparison.responses import ORDINALS
 from misspec.inference.comparison.results import Comparison, RatioTest, SimulatedTest
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, literal
@@ -27,12 +28,16 @@ def summarise(result: Comparison | RatioTest) -> Summary:
     beside = (result.shi, result.two_step, result.vuong, result.robust_lr, result.wilks, result.variance_test)
     tests = [result.test, *(test for test in beside if test is not None and test is not result.test)]
     body: list[str | Table] = [result.verdict, _method(result), _tests(tests), _criteria(result)]
+    if isinstance(result, GroupComparison):
+        body.insert(1, _favouring(result))
     return Summary(title, body, (*key, *_cautions(result), *result.notes))
 
 
 def size_of(result: Comparison) -> str:
     sample = result.pair.sample
-    size = f"{result.nobs:,} {result.fits[0].estimate.model.observations}"
+    size = f"{result.nobs:,} {result.pair.fits[0].estimate.model.observations}"
+    if isinstance(result, GroupComparison):
+        return f"{size} from {result.n_clusters:,} values of {result.unit}, which are the units"
     if sample.sampling.is_two_way:
         return f"{size}, clustered by {' and '.join(sample.sampling.clusters)}"
     if (strata := sample.sampling.strata) is not None:
@@ -50,6 +55,14 @@ def shortened(name: str) -> str:
     return literal(name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}")
 
 
+def _favouring(result: GroupComparison) -> str:
+    first, second = result.n_favouring
+    return (
+        f"With each one's overfitting allowed for, {first:,} of the {result.n_clusters:,} values of "
+        f"{result.unit} favour the first model and {second:,} the second."
+    )
+
+
 def _method(result: Comparison) -> str:
     relation = "The models are taken as non-nested or overlapping"
     if result.larger is not None:
@@ -60,6 +73,8 @@ def _method(result: Comparison) -> str:
     if isinstance(test, SimulatedTest):
         size = f" of {test.n_rows:,} rows" if test.n_rows != result.nobs else ""
         p += f", from {test.n_simulations:,} data sets{size} simulated under it"
+    elif isinstance(test, GroupTest):
+        p += f" ({test.variance_df:,.0f} degrees of freedom)"
     elif test is result.shi and result.shi is not None:
         df = result.shi.variance_df
         p += f" (c = {result.shi.c:.2f}{f', {df:,.0f} degrees of freedom' if math.isfinite(df) else ''})"
@@ -109,7 +124,10 @@ def plot(result: Comparison, ax: Any = None, n_labelled: int = 3) -> Any:
     ax = axes(ax)
     ordered = result.contributions.sort_values(ascending=False)
     values, n = ordered.to_numpy(), len(ordered)
-    unit = "clusters" if result.n_clusters else result.fits[0].estimate.model.observations
+    unit = "clusters" if result.n_clusters else result.pair.fits[0].estimate.model.observations
+    total_lr, less = result.lr, ""
+    if isinstance(result, GroupComparison):
+        unit, total_lr, less = "groups", values.sum(), ",\nless overfitting"
     shown = np.unique(np.linspace(0, n - 1, MOST_BARS).round().astype(int))
     for sign, colour, name in zip((1, -1), (BLUE, ORANGE), result.names, strict=True):
         own = shown[sign * values[shown] > 0]
@@ -121,8 +139,8 @@ def plot(result: Comparison, ax: Any = None, n_labelled: int = 3) -> Any:
     for place in largest[values[largest] != 0]:
         _label(ax, result, ordered.index[place], place, values[place], largest)
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.set(xlabel=f"{unit.capitalize()}, in order", ylabel="Log-likelihood, first minus second")
-    ax.set_title(f"Which {unit} drive the difference of {number(result.lr)}")
+    ax.set(xlabel=f"{unit.capitalize()}, in order", ylabel=f"Log-likelihood, first minus second{less}")
+    ax.set_title(f"Which {unit} drive the difference of {number(total_lr)}")
     ax.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.17))
     return ax
 
@@ -132,7 +150,9 @@ def _label(ax: Any, result: Comparison, label: Any, place: int, value: float, la
     sample = result.pair.sample
     is_left = value > 0
     before = np.count_nonzero(labelled < place if is_left else labelled > place)
-    if sample.sampling.clusters:
+    if isinstance(result, GroupComparison):
+        text = f"{result.unit} {label}"
+    elif sample.sampling.clusters:
         text = f"{sample.sampling.clusters[0]} {label}"
     else:
         text = f"data row {label + 1:,}" if sample.index is None else f"index {label}"

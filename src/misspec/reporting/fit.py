@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.capabilities import HasLinearPredictors
-from misspec.errors import LimitError, SpecificationError, require_choice
+from misspec.errors import LimitError, SpecificationError, listing, require_choice
 from misspec.inference.choices import CLASSICAL_COVARIANCES
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
@@ -17,17 +17,22 @@ from misspec.inference.influence.long_tails import MARK
 from misspec.inference.laws import critical_value
 from misspec.inference.stack import Stack
 from misspec.reporting.figures import BLUE, GREY, ORANGE, axes, tick_label
+from misspec.reporting.groups import plot_by_group
 from misspec.reporting.summary import Summary, Table, number, pvalue
 
 NULL = "Each p is for a null value of 0."
 """What a table of coefficients says of its p-values."""
 MOST_PLOTTED = 200
 """The limit on parameters in one plot."""
+MOST_LISTED_GROUPS = 12
+"""A stack of more is printed with a row for each group, and not for each parameter."""
 VISIBLE_SHARE = 0.015
 """An interval shorter than this share of the axis cannot be told from its marker."""
 
 
 def summarise(result: Fit | Stack) -> Summary:
+    if isinstance(result, Stack) and len(result.fits) > MOST_LISTED_GROUPS:
+        return _many_groups(result)
     if isinstance(result, Stack):
         groups = " ".join(f"{group}: {size(fit)}, {errors(fit)}." for group, fit in result.fits.items())
         return Summary(title(result), [coefficient_table(result), f"{groups} {NULL}"], result.notes)
@@ -37,6 +42,29 @@ def summarise(result: Fit | Stack) -> Summary:
         ", ".join(f"{name} {value}" for name, value in criteria(result).items()) + ".",
     ]
     return Summary(title(result), body, result.notes)
+
+
+def _many_groups(result: Stack) -> Summary:
+    """A row for each group, with each error in brackets."""
+    columns = list(result.by_group)
+
+    def cell(fit: Fit, name: str) -> str:
+        if name not in fit.names:
+            return ""
+        return (
+            f"{number(fit.params[name])} ({number(fit.se[name], 3)}){MARK * bool(fit.is_long_tailed[name])}"
+        )
+
+    rows = [[group, *(cell(fit, name) for name in columns)] for group, fit in result.fits.items()]
+    spread = result.by_group.agg(["median", "mean", "std"])
+    rows += [[str(name), *map(number, row)] for name, row in spread.iterrows()]
+    table = Table([":".join(map(str, result.by_group.index.names)), *columns], rows, footer_rows=len(spread))
+    covariances = listing(dict.fromkeys(fit.cov for fit in result.parts))
+    about = f"{result.nobs:,} {result.parts[0].estimate.model.observations}. Standard errors: {covariances}."
+    notes = result.overall_notes
+    if n_noted := sum(bool(set(fit.notes) - set(notes)) for fit in result.parts):
+        notes += (f"{n_noted:,} groups have notes of their own, which are in notes and in the JSON.",)
+    return Summary(title(result), [about, table], notes)
 
 
 def title(result: Estimates) -> str:
@@ -103,12 +131,19 @@ def plot(
     terms: Sequence[str] | None = None,
     scale: str = "auto",
     confidence_level: float = 0.95,
+    kind: str = "estimates",
 ) -> Any:
     """Each estimate with its robust interval, and the classical interval below it.
 
     `scale` is "estimate", or "se" to divide each row by its standard error. "auto" divides only if
-    the parameters differ so much in size that some intervals would not be seen.
+    the parameters differ so much in size that some intervals would not be seen. For a stack, the `kind`
+    "by_group" gives each parameter a panel of its own, with the groups in order of their estimates.
     """
+    require_choice(
+        "kind of plot", kind, ("estimates", "by_group") if isinstance(result, Stack) else ("estimates",)
+    )
+    if isinstance(result, Stack) and kind == "by_group":
+        return plot_by_group(result, ax, terms, confidence_level)
     if scale not in ("auto", "estimate", "se"):
         raise SpecificationError(f"scale must be 'auto', 'estimate' or 'se', not {scale!r}.")
     rows = coefficients(result, confidence_level).loc[chosen_terms(result, terms)]

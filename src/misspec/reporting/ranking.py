@@ -45,7 +45,11 @@ def _models(result: Ranking) -> Table:
             "-" if math.isnan(v) else f"{v:,.1f}" for v in row[["tic", "difference", "lower", "upper"]]
         )
         rows.append([f"{places[name]}. {name}", f"{row.k:.0f}", *numbers, beaten_by or "none"])
-    return Table(["model", "k", "TIC", "excess", f"{level} low", f"{level} high", "beaten by"], rows)
+    header = ["model", "k", "TIC", "excess", f"{level} low", f"{level} high", "beaten by"]
+    if "n_favouring" not in result.table:
+        return Table(header, rows)
+    counts = result.table.n_favouring
+    return Table([*header, "best in"], [[*row, f"{n:,}"] for row, n in zip(rows, counts, strict=True)])
 
 
 def _pairs(result: Ranking) -> Table:

@@ -161,7 +161,7 @@ def summarise(result: FitTable) -> Summary:
     return Summary("", [_side_by_side(result)], notes)
 
 
-def described(named: Mapping[str, Fit]) -> list[str]:
+def described(named: Mapping[str, Any]) -> list[str]:
     """Which model each name stands for, unless the name says so."""
     fits = list(named.values())
     if list(by_family(fits) or ()) == list(named):

@@ -11,14 +11,17 @@ import numpy as np
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import HasSearchForm, cannot_simulate, simulator_of
+from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.tolerances import RATIO_PRECISION
 from misspec.core.units import Units
 from misspec.errors import InferenceError
-from misspec.estimation.newton import maximise
+from misspec.estimation.multistart import start_points
+from misspec.estimation.newton import Status, maximise
 from misspec.inference import calibration
 from misspec.inference.comparison.moments import Moments, moments_of
 from misspec.inference.comparison.nested import ratio_statistic
+from misspec.inference.comparison.nesting import Nesting
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.results import SimulatedTest
 from misspec.inference.comparison.rivals import Rival
@@ -26,14 +29,19 @@ from misspec.inference.monte_carlo import Replicates, rank_pvalue, seed_and_chil
 
 
 def boundary_test(
-    pair: Pair, moments: Moments, larger: int, n_simulations: int, rng: Seed, executor: Any
+    pair: Pair, moments: Moments, nesting: Nesting, n_simulations: int, rng: Seed, executor: Any
 ) -> tuple[SimulatedTest, tuple[str, ...]]:
     """The test, and notes on its simulations."""
+    larger = nesting.larger
     large, small = pair.rivals[larger], pair.rivals[1 - larger]
     if reason := "Its response is transformed." if pair.has_jacobian else cannot_simulate(small.model):
+        why = (
+            ", where that is not identified, as with mixtures of K and K + 1 classes"
+            * nesting.is_unidentified
+        )
         raise InferenceError(
-            f"{small.model.description} is on the boundary of {large.model.description}, so the test must "
-            f"simulate from it. {reason}"
+            f"{small.model.description} is on the boundary of {large.model.description}{why}, so the test "
+            f"must simulate from it. {reason}"
         )
     observed = ratio_statistic(pair, moments, larger)
     enough = RATIO_PRECISION * max(observed / 2, 0.01)
@@ -51,20 +59,23 @@ def boundary_test(
     if isinstance(inside, HasSearchForm) and isinstance(around, HasSearchForm):
         inside, beginning, around = inside.search_form, inside.to_search(beginning), around.search_form
 
+    fit = pair.fits[larger]
+    n_starts = 1 if fit.maxima is None else int(fit.maxima["starts"].sum())
+
     def statistics(generator: np.random.Generator, size: int) -> Array:
         draws = simulator_of(small.model).simulate(small.theta, small.own(sample.table), generator, size)
         inner = _batch(sample, small, draws)
         outer = _batch(sample, large, {renamed.get(name, name): values for name, values in draws.items()})
         members = np.arange(size)
         low = maximise(inside, inner, np.tile(beginning, (size, 1)), members, enough=0.01 * enough)
-        start = around.start(outer.map(lambda block: block.as_drawn(0)))
-        high = maximise(around, outer, np.tile(start, (size, 1)), members, enough=enough)
-        difference = high.sums.loglik - low.sums.loglik
+        starts = start_points(around, outer.map(lambda block: block.as_drawn(0)), n_starts, generator)
+        theta, loglik = _highest(around, outer, starts, size, enough)
+        difference = loglik - low.sums.loglik
         gain = np.where(np.isfinite(difference), np.maximum(difference, 0), np.nan)[:, None]
         if not is_studentised:
             return 2 * gain
         rows = outer.table
-        ratios = around.evaluate(high.theta, rows, 0).loglik
+        ratios = around.evaluate(theta, rows, 0).loglik
         ratios = Units(rows).sum(ratios - inside.evaluate(low.theta, inner.table, 0).loglik)
         return np.where(gain == 0, 0, gain / np.sqrt(ratios.var(axis=1, keepdims=True) * ratios.shape[1]))
 
@@ -81,6 +92,21 @@ def boundary_test(
         n_rows=sample.n_rows,
     )
     return test, replicates.notes()
+
+
+def _highest(
+    model: Model, batch: Sample, starts: list[Array], size: int, enough: float
+) -> tuple[Array, Array]:
+    """Each data set's highest maximum, searched for as hard as the sample's own, and its log-likelihood.
+
+    Where no start reaches one, it is where the first start's search ended.
+    """
+    members = np.arange(size)
+    ends = [maximise(model, batch, np.tile(start, (size, 1)), members, enough=enough) for start in starts]
+    logliks, thetas = np.array([end.sums.loglik for end in ends]), np.array([end.theta for end in ends])
+    is_maximum = np.array([end.status == Status.CONVERGED for end in ends])
+    best = np.where(is_maximum, logliks, -np.inf).argmax(axis=0)
+    return thetas[best, members], logliks[best, members]
 
 
 def _rows_to_simulate(sample: Sample) -> Sample:

@@ -17,6 +17,7 @@ from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.core.tolerances import FLAT_EIGENVALUE, IN_SPAN, LOGLIK_ROUNDING
 from misspec.errors import SpecificationError, listing
+from misspec.inference.comparison.mixtures import imitation, is_unidentified
 from misspec.inference.comparison.pair import Pair
 from misspec.inference.comparison.rivals import Rival, Rivals, differences_and_scores, rows_for
 from misspec.inference.hypotheses.quantities import restrictions
@@ -32,6 +33,8 @@ class Nesting:
     restriction: Array | None = None
     """H, such that H theta is constant in the smaller model, if it is known."""
     on_boundary: bool = False
+    is_unidentified: bool = False
+    """Whether many values of the larger's parameters give the smaller, as with a mixture's spare class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +131,11 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
         point = embedding.matrix @ theta + embedding.shift
         if all(_agree(rivals, point, theta, total) for total in totals):
             if _is_irregular(large, point, pair.subsample, in_full):
-                return Nesting(larger, on_boundary=True)
+                return Nesting(larger, None, True, is_unidentified(large, point, pair.subsample))
             return Nesting(larger, _complement(pair, larger, embedding.matrix))
+    match = imitation(large, small, theta, pair.subsample) if outer is None else None
+    if match is not None and is_unidentified(large, match, pair.subsample):
+        return Nesting(larger, on_boundary=True, is_unidentified=True)
     return None
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from misspec.core.arrays import Seed
 from misspec.core.progress import progress
 from misspec.errors import LimitError, MisspecError, SpecificationError, listing
 from misspec.inference import calibration
+from misspec.inference.comparison.groups import GroupComparison, on_common_groups
 from misspec.inference.comparison.pair import common_hac, paired, refit_notes, with_hac
 from misspec.inference.comparison.results import Comparison
 from misspec.inference.comparison.vuong import checked_level, compare, require_fits, simulations_for, winner
 from misspec.inference.fit import Fit
 from misspec.inference.laws import adjust_pvalues
+from misspec.inference.stack import Stack
 from misspec.result import Plottable
 lazy from misspec.inference.comparison.grouped import in_same_groups
 
@@ -26,7 +28,10 @@ lazy from misspec.inference.comparison.grouped import in_same_groups
 @dataclass(frozen=True, eq=False, repr=False)
 class Ranking(Plottable):
     table: pd.DataFrame
-    """One row per model, the lowest TIC first. The interval is for its TIC minus the lowest."""
+    """One row per model, the lowest TIC first. The interval is for its TIC minus the lowest.
+
+    For stacks, `n_favouring` is how many groups favour it over all the others.
+    """
     pairs: pd.DataFrame
     """One row per pair, with its test, its p-value before and after Holm's adjustment, and its winner."""
     comparisons: Mapping[tuple[str, str], Comparison]
@@ -70,7 +75,7 @@ class Ranking(Plottable):
 
 
 def rank(
-    fits: Mapping[str, Fit] | Iterable[Fit],
+    fits: Mapping[str, Fit | Stack] | Iterable[Fit | Stack],
     *,
     alpha: float = 0.05,
     common_rows: bool = False,
@@ -83,7 +88,7 @@ def rank(
     Parameters
     ----------
     fits
-        A dict from names to fits, or a list of fits.
+        A dict from names to fits, or a list of fits. They may all be stacks, as for `compare`.
     alpha
         The chance of any false verdict among all the pairs.
     common_rows, n_simulations, rng, executor
@@ -119,7 +124,8 @@ def rank(
         "rng": rng,
         "executor": executor,
     }
-    named, notes = _alike(named, common_rows)
+    are_stacks = isinstance(next(iter(named.values())), Stack)
+    named, notes = (_stacks_alike if are_stacks else _alike)(named, common_rows)
 
     comparisons = {}
     for names in progress(itertools.combinations(named, 2), n_pairs, "Comparing"):
@@ -133,7 +139,7 @@ def rank(
     return Ranking(_table(named, comparisons, pairs), pairs, comparisons, alpha, tuple(dict.fromkeys(notes)))
 
 
-def _named(fits: Mapping[str, Fit] | Iterable[Fit]) -> dict[str, Fit]:
+def _named(fits: Any) -> dict[str, Any]:
     listed = list(fits.values() if isinstance(fits, Mapping) else fits) if isinstance(fits, Iterable) else []
     if len(listed) < 2:
         raise SpecificationError("rank needs a dict or list of at least two fits.")
@@ -160,6 +166,20 @@ def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tu
     return dict(zip(named, fits, strict=True)), notes
 
 
+def _stacks_alike(named: dict[str, Stack], common_rows: bool) -> tuple[dict[str, Stack], tuple[str, ...]]:
+    stacks, notes = on_common_groups(list(named.values()), list(named))
+    groups = {
+        group: _alike(dict(zip(named, (stack[group] for stack in stacks), strict=True)), common_rows)
+        for group in stacks[0]
+    }
+    if any(refitted for _, refitted in groups.values()):
+        notes += ("The models were refitted on the observations they share.",)
+    return {
+        name: replace(stack, fits={group: fits[name] for group, (fits, _) in groups.items()})
+        for name, stack in zip(named, stacks, strict=True)
+    }, notes
+
+
 def _pairs(comparisons: list[Comparison], alpha: float) -> pd.DataFrame:
     adjusted = adjust_pvalues(np.array([comparison.pvalue for comparison in comparisons]))
     rows = [
@@ -171,7 +191,7 @@ def _pairs(comparisons: list[Comparison], alpha: float) -> pd.DataFrame:
 
 
 def _table(
-    named: dict[str, Fit], comparisons: Mapping[tuple[str, str], Comparison], pairs: pd.DataFrame
+    named: dict[str, Fit | Stack], comparisons: Mapping[tuple[str, str], Comparison], pairs: pd.DataFrame
 ) -> pd.DataFrame:
     """Each model is placed against the first, whose own scale is that of any pair with a Jacobian."""
     leader, *others = named
@@ -180,6 +200,9 @@ def _table(
     table = pd.DataFrame([anchor, *(anchor - c.criteria.difference for c in against)], list(named))
     table.insert(0, "k", [len(fit.names) for fit in named.values()])
     table.insert(1, "loglik", table.k - table.aic / 2)
+    if isinstance(against[0], GroupComparison):
+        leads = pd.DataFrame({leader: 0.0, **{c.names[1]: -c.contributions for c in against}})
+        table["n_favouring"] = (leads.rank(axis=1, method="max", ascending=False) == 1).sum()
     table = table.sort_values("tic", kind="stable")
 
     best, intervals = table.index[0], []

@@ -10,11 +10,29 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.progress import progress
 from misspec.core.tolerances import LOGLIK_ROUNDING
-from misspec.errors import InferenceError, LimitError, SpecificationError, listing, require_choice, spelt
+from misspec.errors import (
+    InferenceError,
+    LimitError,
+    MisspecError,
+    SpecificationError,
+    listing,
+    require_choice,
+    spelt,
+)
 from misspec.inference import calibration, wchi2
 from misspec.inference.choices import COMPARISON_METHODS
 from misspec.inference.comparison.boundary import boundary_test
+from misspec.inference.comparison.groups import (
+    GroupComparison,
+    by_unit,
+    group_notes,
+    group_numbers,
+    group_test,
+    larger_model,
+    on_common_groups,
+)
 from misspec.inference.comparison.moments import Moments, moments_of
 from misspec.inference.comparison.nested import lone_clusters_error, nested_tests, robust_covariance
 from misspec.inference.comparison.nesting import find_nesting
@@ -23,6 +41,7 @@ from misspec.inference.comparison.results import Comparison, RatioTest
 from misspec.inference.comparison.shi import shi_test
 from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value, probability, two_sided_pvalue
+from misspec.inference.stack import Stack
 from misspec.io.table import Notes
 
 _SUITED = {
@@ -38,8 +57,8 @@ LEAST_ALPHA = 10 / calibration.SHI_DRAWS
 
 
 def compare(
-    first: Fit,
-    second: Fit,
+    first: Fit | Stack,
+    second: Fit | Stack,
     *,
     method: str = "auto",
     nested: bool | str | None = None,
@@ -55,7 +74,8 @@ def compare(
     Parameters
     ----------
     first, second
-        Results of `fit`, with the same weights and clusters.
+        Results of `fit`, with the same weights and clusters. For two stacks the units are the groups, or
+        with several columns in `by`, the values of the first.
     method
         "auto" is Shi's test, or for nested models the robust likelihood ratio. The classical procedures
         are "two_step" and "vuong", or for nested models "robust_lr" (its large-sample form) and "wilks".
@@ -75,6 +95,7 @@ def compare(
     -------
     Comparison
         The `verdict`, the `preferred` model (0, 1 or None), the `pvalue`, and the information `criteria`.
+        For stacks also `by_group`, and `n_favouring`: how many groups favour each model.
 
     References
     ----------
@@ -99,23 +120,16 @@ def compare(
         raise SpecificationError('names must name both models, as in names=("old", "new").')
     n_simulations = simulations_for(n_simulations, checked_level(alpha))
     own, other = map(str, names or (first.model, second.model))
+    if isinstance(first, Stack) and isinstance(second, Stack):
+        if method != "auto":
+            raise SpecificationError(
+                f"Stacks are compared by a t test across groups. Remove {spelt('method')}."
+            )
+        return _across_groups((first, second), (own, other), nested, alpha, common_rows)
 
+    assert isinstance(first, Fit) and isinstance(second, Fit)
     pair = paired(first, second, common_rows)
-    logliks = np.array([fit.estimate.loglik for fit in pair.fits]) + pair.log_jacobians()
-    moments = moments_of(pair, float(logliks[0] - logliks[1]))
-    result = Comparison(
-        pair=pair,
-        names=(own, other),
-        relation="identical",
-        test=RatioTest("No test", statistic=0.0, pvalue=1.0),
-        preferred=None,
-        alpha=alpha,
-        lr=moments.lr,
-        omega2=moments.variance / moments.n_units,
-        weights=moments.weights,
-        criteria=_criteria(pair, logliks, moments),
-        notes=_notes(pair),
-    )
+    result, moments = _untested(pair, (own, other), alpha)
     if _are_identical(pair, moments):
         return result
 
@@ -126,7 +140,7 @@ def compare(
     if nesting is None:
         return _non_nested(result, moments, method)
     if nesting.on_boundary:
-        test, notes = boundary_test(pair, moments, nesting.larger, n_simulations, rng, executor)
+        test, notes = boundary_test(pair, moments, nesting, n_simulations, rng, executor)
         return _decided(replace(result, notes=(*result.notes, *notes)), test)
     default, robust_lr, wilks = nested_tests(pair, moments, nesting)
     result = replace(result, variance_test=_variance_test(moments), robust_lr=robust_lr, wilks=wilks)
@@ -135,10 +149,14 @@ def compare(
 
 def require_fits(fits: Sequence[Any]) -> None:
     for fit in fits:
-        if not isinstance(fit, Fit):
+        if not isinstance(fit, Fit | Stack):
             raise SpecificationError(
                 f"Only fits can be compared, not a {type(fit).__name__}. Call fit first."
             )
+    if len({isinstance(fit, Stack) for fit in fits}) > 1:
+        raise SpecificationError(
+            f"A stack can be compared only with another stack. Fit every model with the same {spelt('by')}."
+        )
 
 
 def checked_level(alpha: float) -> float:
@@ -166,6 +184,78 @@ def winner(result: Comparison, test: RatioTest) -> int:
     return int(test.statistic < 0) if result.larger is None else result.larger
 
 
+def _untested(pair: Pair, names: tuple[str, str], alpha: float) -> tuple[Comparison, Moments]:
+    """The comparison as it stands if the models turn out to be identical."""
+    logliks = np.array([fit.estimate.loglik for fit in pair.fits]) + pair.log_jacobians()
+    moments = moments_of(pair, float(logliks[0] - logliks[1]))
+    result = Comparison(
+        pair=pair,
+        names=names,
+        relation="identical",
+        test=RatioTest("No test", statistic=0.0, pvalue=1.0),
+        preferred=None,
+        alpha=alpha,
+        lr=moments.lr,
+        omega2=moments.variance / moments.n_units,
+        weights=moments.weights,
+        criteria=_criteria(pair, logliks, moments),
+        notes=_notes(pair),
+    )
+    return result, moments
+
+
+def _across_groups(
+    stacks: tuple[Stack, Stack],
+    names: tuple[str, str],
+    nested: bool | str | None,
+    alpha: float,
+    common_rows: bool,
+) -> Comparison:
+    (first, second), notes = on_common_groups(stacks, names)
+    each, numbers, distinct = [], [], []
+    for group in progress(first, len(first.fits), "Groups"):
+        try:
+            pair = paired(first[group], second[group], common_rows)
+            own, moments = _untested(pair, names, alpha)
+            _require_few_lone_parameters(pair)
+            is_same = _are_identical(pair, moments)
+        except MisspecError as error:
+            raise type(error)(f"In the group {group}: {error}") from error
+        each.append(own)
+        numbers.append(group_numbers(pair, moments, is_same))
+        distinct += [] if is_same else [pair]
+
+    table = by_unit(pd.DataFrame(numbers, first.by_group.index))
+    first, second = (
+        replace(stack, fits={group: own.fits[side] for group, own in zip(stack, each, strict=True)})
+        for side, stack in enumerate((first, second))
+    )
+    totals = {
+        "lr": float(table.lr.sum()),
+        "omega2": float(table.lead.var()),
+        "weights": np.concatenate([own.weights for own in each]),
+        "criteria": sum((own.criteria for own in each[1:]), each[0].criteria),
+        "notes": (*notes, *group_notes([own.pair for own in each])),
+    }
+    result = GroupComparison(**vars(each[0]) | totals, stacks=(first, second), by_group=table)
+    if not distinct:
+        return result
+    larger = larger_model(distinct, nested)
+    test = group_test(*table[["lead", "doubt", "chance"]].to_numpy().T, larger)
+    if larger is not None:
+        return _decided(replace(result, relation="nested", larger=larger), test)
+    criteria = _with_intervals(result, test.error, test.variance_df)
+    return _decided(replace(result, relation="non-nested", criteria=criteria), test)
+
+
+def _with_intervals(result: Comparison, error: float, df: float) -> pd.DataFrame:
+    """The criteria, given the standard error of the difference in log-likelihood."""
+    table = result.criteria.to_numpy(copy=True)
+    difference, margin = table[:, 2], 2 * error * critical_value(1 - result.alpha, df)
+    table[:, 3:] = np.column_stack([difference - margin, difference + margin, -difference / (2 * error)])
+    return pd.DataFrame(table, result.criteria.index, result.criteria.columns)
+
+
 def _decided(result: Comparison, test: RatioTest) -> Comparison:
     return replace(result, test=test, preferred=winner(result, test) if test.pvalue <= result.alpha else None)
 
@@ -179,10 +269,7 @@ def _non_nested(result: Comparison, moments: Moments, method: str) -> Comparison
     vuong = RatioTest("Vuong's z", z, float(two_sided_pvalue(z)))
     two_step = RatioTest("Vuong's two-step test", z, max(variance_test.pvalue, vuong.pvalue))
 
-    table = result.criteria.to_numpy(copy=True)
-    difference, margin = table[:, 2], 2 * error * critical_value(1 - result.alpha, moments.df)
-    table[:, 3:] = np.column_stack([difference - margin, difference + margin, -difference / (2 * error)])
-    criteria = pd.DataFrame(table, result.criteria.index, result.criteria.columns)
+    criteria = _with_intervals(result, error, moments.df)
     result = replace(
         result, criteria=criteria, variance_test=variance_test, vuong=vuong, two_step=two_step, shi=shi
     )
