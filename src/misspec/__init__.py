@@ -31,6 +31,7 @@ lazy from misspec.inference.hypotheses.wald import wald
 lazy from misspec.inference.influence.pulls import influence
 lazy from misspec.inference.misspecification.generalized import gimt
 lazy from misspec.inference.misspecification.omnibus import check
+lazy from misspec.inference.repair.search import repair
 lazy from misspec.inference.residuals.quantile import residuals
 lazy from misspec.inference.stack import Stack, stack
 lazy from misspec.inference.study import study
@@ -85,6 +86,7 @@ __all__ = [
     "positive",
     "predict",
     "rank",
+    "repair",
     "replication_size",
     "report",
     "residuals",

@@ -9,6 +9,7 @@ from cyclopts import App, CoercionError, CycloptsError, Parameter
 
 from misspec import __version__, errors
 from misspec.cli import commands
+from misspec.cli.repair import repair
 from misspec.cli.sequence import sequence
 from misspec.reporting.text import printable
 lazy from misspec.models.families.family import find_family
@@ -90,7 +91,7 @@ def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
 
 app.command(commands.fit, sort_key=0)
 app.command("misspec.cli.check:check", sort_key=1, help=CHECK_HELP)
-others: list[Any] = [commands.compare, commands.report, commands.table, sequence, completion]
+others: list[Any] = [repair, commands.compare, commands.report, commands.table, sequence, completion]
 for place, command in enumerate(others, 2):
     app.command(command, sort_key=place)
 

@@ -202,6 +202,8 @@ LEAST_GAIN = 2.0
 """A change must lower BIC by this much, which is where Kass and Raftery's "positive" evidence begins."""
 REFITTED_TERMS = 5
 """How many of the screened terms are refitted."""
+QUICK_CHECK_ROWS, PLAIN_REJECTION = 1000, 0.001
+"""From so many rows, a step of `repair` is first checked by multipliers, which settle it at this level."""
 MOST_BLAMED_ROWS, MOST_BLAMED_SHARE = 5, 0.02
 """At most so many rows are "a few", and past the first, at most this share of all."""
 BLAMED_SIZE = 0.25

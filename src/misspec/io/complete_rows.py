@@ -46,7 +46,8 @@ class Dropped:
         """What to tell the user. It is an error if no rows are left."""
         notes = []
         if subset is not None:
-            notes.append(f"Left out {_count_rows(self.n_outside)} not in the subset {subset}.")
+            named = "subset" if subset == "subset" else f"subset {subset}"  # an array has no name
+            notes.append(f"Left out {_count_rows(self.n_outside)} not in the {named}.")
         if counts := [f"{name} ({count:,})" for name, count in self.missing.items() if count]:
             incomplete = _count_rows(self.n_rows - self.n_complete)
             notes.append(f"Dropped {incomplete} of {self.n_rows:,} with no value in {listing(counts)}.")

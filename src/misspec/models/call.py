@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 from misspec.core.blocks import Block
 from misspec.formula.design import Design
 from misspec.models.families.family import Family
+lazy from misspec.models.regression.means import HasMean
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,5 +48,9 @@ class Change:
 
 @runtime_checkable
 class ProposesChanges(Protocol):
+    @property
+    def screened(self) -> HasMean | None:
+        """The regression whose rows are in the blocks, if there is one. Each `Addition` is to that."""
+
     def changes(self, call: Call, rows: Block) -> Iterable[Change]:
-        """Those worth a try, given some typical rows that also hold the formula's variables as sources."""
+        """Those worth a try, given a typical block. It also holds the variables of `screened` as sources."""

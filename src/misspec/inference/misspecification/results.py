@@ -132,11 +132,16 @@ class GIMT(MisspecificationTest):
     exported = ("test", "variance", *_SHARED, "asymptotic_pvalue", "estimate", "notes")
 
 
-def tested_estimate(fit: object, executor: Any) -> Estimate:
-    """The fit's estimate, with a sample that knows its independent units and where its work runs."""
+def require_one_fit(fit: object) -> Fit:
     if not isinstance(fit, Fit):
         advice = "Test each of its .fits." if hasattr(fit, "fits") else "Pass the result of ms.fit."
         raise SpecificationError(f"The test takes one fit, but it was given a {type(fit).__name__}. {advice}")
+    return fit
+
+
+def tested_estimate(given: object, executor: Any) -> Estimate:
+    """The fit's estimate, with a sample that knows its independent units and where its work runs."""
+    fit = require_one_fit(given)
     fit.require_free_parameter()
     fit.estimate.require_no_absorbed("This test", "Write the factors into the formula with C().")
     require_effective_size(fit.estimate)

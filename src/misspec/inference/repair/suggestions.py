@@ -18,7 +18,7 @@ from misspec.inference.repair.gains import gain
 from misspec.inference.repair.screening import screened_gains
 from misspec.io.data import as_table
 from misspec.models.call import Call, Change, ProposesChanges
-from misspec.models.regression.means import HasMean
+from misspec.models.regression.model import Regression
 from misspec.models.regression.variables import Variables
 
 MOST_SEARCHED_ROWS = 30_000
@@ -68,7 +68,9 @@ def suggest(fit: Fit) -> Search:
 def _baseline(fit: Fit) -> Fit:
     """The same model, fitted to the rows that are to be searched."""
     call, table = call_of(fit), as_table(fit.data)
-    if (share := MOST_SEARCHED_ROWS / fit.sample.n_rows) < 1:
+    # Absorbed or random effects need their groups whole.
+    share = MOST_SEARCHED_ROWS / fit.sample.n_rows if isinstance(fit.estimate.model, Regression) else 1
+    if share < 1:
         with contextlib.suppress(MisspecError):  # as when a rare level is lost, or weights are an array
             return refit(replace(fit, data=table.held(share)), call)
     again = refit(replace(fit, data=table if share < 1 and fit.sample.is_streamed else table.held()), call)
@@ -80,13 +82,16 @@ def _baseline(fit: Fit) -> Fit:
 def _worth_refitting(fit: Fit) -> Iterator[Change]:
     model = fit.estimate.model
     assert isinstance(model, ProposesChanges)
-    assert isinstance(model, HasMean)
-    population = Population.fitted(fit, Variables(model), {})
+    if model.screened is None:
+        yield from model.changes(call_of(fit), fit.sample.thinned(MOST_SEARCHED_ROWS).table)
+        return
+    population = Population.fitted(fit, Variables(model.screened), {})
     typical = population.sample.thinned(MOST_SEARCHED_ROWS).table
     changes = list(model.changes(call_of(fit), typical))
     yield from (change for change in changes if change.addition is None)
 
     additions = {change: change.addition for change in changes if change.addition}
     gains = screened_gains(fit.estimate, population, typical, [*additions.values()])
-    promising = {change: value for change, value in zip(additions, gains, strict=True) if value > 0}
+    least = 0 if model.screened is model else -math.inf  # other parameters make the screen too strict
+    promising = {change: value for change, value in zip(additions, gains, strict=True) if value > least}
     yield from sorted(promising, key=lambda change: -promising[change])[: calibration.REFITTED_TERMS]

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -27,6 +27,7 @@ from misspec.models.absorbed.leverage import LeftOutClusters, cluster_excess, ro
 from misspec.models.absorbed.maximum import Maximum, Search
 from misspec.models.absorbed.profile import Panel, Point
 from misspec.models.absorbed.projection import Grouping
+from misspec.models.call import Call, Change
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.model import Regression
@@ -258,6 +259,15 @@ class Absorbed(Model):
 
     def response(self, block: Block) -> Response:
         return self.regression.response(block)
+
+    @property
+    def screened(self) -> Regression:
+        return self.regression
+
+    def changes(self, call: Call, rows: Block) -> Iterator[Change]:
+        """A spread or a shape would be biased by the fitted effects, so only the mean's terms change."""
+        changes = self.regression.changes(call, rows)
+        return (each for each in changes if each.addition and each.addition.predictors == (0,))
 
     def linear_form(self, block: Block) -> LinearForm:
         return self.regression.linear_form(block)

@@ -32,6 +32,8 @@ MOST_ADDED_COLUMNS = 30
 """A wider term is not tried."""
 MOST_PRODUCTS = 1000
 """Of pairs of variables, in the formula's order."""
+SMALL_QUANTILE = 0.1
+"""Of the positive values of a variable that has zeros, the one that its log is shifted by."""
 FEWEST_AT_CEILING = 5
 """The largest count can be a number of trials if so many rows reach it."""
 
@@ -95,9 +97,10 @@ def _allows(family: Family, y: Array) -> bool:
 def _power_law(mean: _Part, lognormal: Call) -> Iterator[Change]:
     """Logs on both sides can straighten what a log on either side would bend."""
     response, (terms,) = editing.sides(lognormal.formula)
-    logged = [name for name in mean.main_effects if mean.flattening(name) == "log"]
+    logs = {name: mean.logarithm(name) or "" for name in mean.main_effects}
+    logged = [name for name, new in logs.items() if new.startswith("log(")]
     for name in logged:
-        terms = editing.with_transformed(terms, name, f"log({editing.written(Factor.of_column(name))})")
+        terms = editing.with_transformed(terms, name, logs[name])
     if logged:
         remedy = f"the lognormal family with the log{'s' * (len(logged) > 1)} of {listing(logged)}"
         yield Change("a power law", remedy, replace(lognormal, formula=editing.joined(response, [terms])))
@@ -180,12 +183,17 @@ class _Part:
             return np.empty(0)
         return np.unique(design.matrix(self.columns, self.positions))
 
-    def flattening(self, name: str) -> str | None:
-        """The function that would draw in the large values of a variable that is used only as it is."""
+    def logarithm(self, name: str) -> str | None:
+        """That of a variable that is used only as it is. With zeros, one of its small values is the unit."""
         readers = [coding.factor.node for coding in self.design.codings if name in coding.factor.variables]
         if readers != [Lookup(name)] or len(values := self._distinct(name)) < 3 or values[0] < 0:
             return None
-        return "log" if values[0] > 0 else "sqrt"
+        term, _ = self.first(name)
+        if values[0] > 0:
+            return f"log({term})"
+        column = np.asarray(self.columns[name])
+        unit = np.quantile(column[column > 0], SMALL_QUANTILE, method="lower")
+        return f"log1p({term})" if unit == 1 else f"log1p({term} / {unit:.6g})"
 
     def _design_of(self, *texts: str) -> Design:
         terms = [(parse_expression("term", text, self.columns),) for text in texts]
@@ -196,8 +204,7 @@ class _Part:
         term, design = self.first(name)
         terms = [editing.written(factor) for factor in self.main_effects[name]]
         n_distinct = len(self._distinct(name))
-        if function := self.flattening(name):
-            new = f"{function}({term})"
+        if new := self.logarithm(name):
             text = editing.with_transformed(self.text, name, new)
             yield self._change(cause, f"{new} in place of {term}", text, self._design_of(new), n_replaced=1)
         if n_distinct > 2 and len(terms) == 1:

@@ -202,6 +202,10 @@ class Regression(Model):
         moments = self.family.traits.null_moments(*self.predictors(theta, block), **self.extras(block))
         return summed_moments(moments, Designs(self._all_designs(block)), matrices, block.counts)
 
+    @property
+    def screened(self) -> Regression:
+        return self
+
     def changes(self, call: Call, rows: Block) -> Iterator[Change]:
         return regression_changes(self, call, rows)
 

@@ -1,0 +1,119 @@
+"""`repair`: its steps, when it stops, what it keeps, and the rows that it holds out."""
+
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from command_line import misspec
+
+import misspec as ms
+from misspec.inference.repair.suggestions import suggest
+
+FORMULA = "y ~ x + z"
+
+
+def counts(n=400, curve=0.3, size=3, seed=0):
+    """Simulated counts with two faults: overdispersion and a square."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.standard_normal(n), "z": rng.standard_normal(n), "id": np.arange(n) // 4})
+    mean = np.exp(1 + 0.3 * data.z - curve * data.x**2)
+    return data.assign(y=rng.poisson(rng.gamma(size, mean / size)))
+
+
+@pytest.fixture(scope="module")
+def start():
+    return ms.fit(FORMULA, counts(), "poisson")
+
+
+@pytest.fixture(scope="module")
+def repaired(start):
+    return ms.repair(start)
+
+
+def test_both_faults_are_mended(start, repaired):
+    assert repaired.passes
+    assert repaired.fit.model == "negbin: y ~ x + z + I(x**2)"
+    assert repaired.steps.gain.sum() == pytest.approx(start.bic - repaired.fit.bic)
+    assert repaired.steps.pvalue.tolist() == [check.pvalue for check in repaired.checks]
+    assert "errors and p-values ignore" in repaired.fit.notes[0] + repr(repaired)
+    assert repaired.to_dict()["steps"]["2"]["call"] in repr(repaired)
+
+
+def test_movement_is_that_of_the_average_effects(start, repaired):
+    before, after = ms.marginal_effects(start), ms.marginal_effects(repaired.fit)
+    assert repaired.effects.iloc[-1].tolist() == pytest.approx(after.params.tolist())
+    moved = ((after.params - before.params).abs() / before.se).max()
+    assert repaired.steps.movement.tolist()[::2] == pytest.approx([0, moved])
+
+
+def test_a_right_model_is_left_as_it_is():
+    fit = ms.fit(FORMULA, counts(curve=0, size=1e9), "poisson")
+    result = ms.repair(fit)
+    assert (result.fit is fit, len(result.steps), result.passes) == (True, 1, True)
+
+
+def test_it_says_why_it_stopped_short(start):
+    assert "still rejected" in ms.repair(start, max_steps=1).verdict
+    flat = counts().assign(y=np.random.default_rng(1).normal(np.tile([-1, 1], 200), 0.3))
+    assert "fits better" in ms.repair(ms.fit(FORMULA, flat, "gaussian")).stopped
+
+
+def test_a_power_law_becomes_a_lognormal_in_any_units():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=200)
+    y = rng.lognormal(0.7 * np.log(x), 0.4)
+    fits = [ms.fit("y ~ x", {"x": x * unit, "y": y / unit}, "gaussian") for unit in (1, 1e5)]
+    found = [ms.repair(fit, max_steps=1) for fit in fits]
+    assert [each.fit.model for each in found] == ["lognormal: y ~ log(x)"] * 2
+    assert found[0].steps.gain[1] == pytest.approx(found[1].steps.gain[1])
+
+
+def test_holdout_splits_the_fitted_clusters():
+    data = counts(1200)
+    data.loc[5, "x"] = np.nan
+    fit = ms.fit(FORMULA, data, "poisson", cluster="id", subset="id < 280")
+    result = ms.repair(fit, holdout=0.25, max_steps=1)
+    held = data[result.fit.call.keywords["subset"]]
+    assert (held.id.nunique(), held.id.max() < 280) == (70, True)
+    assert result.fit.nobs == data.id.isin(held.id)[data.x.notna()].sum()
+    # Nothing in the rows held out can reach the search.
+    spoilt = data.assign(y=data.y.where(~data.id.isin(held.id), data.y + 50 * (data.z > 1)))
+    fit = ms.fit(FORMULA, spoilt, "poisson", cluster="id", subset="id < 280")
+    pd.testing.assert_frame_equal(ms.repair(fit, holdout=0.25, max_steps=1).steps, result.steps)
+
+
+def test_a_series_holds_out_its_end():
+    result = ms.repair(ms.fit(FORMULA, counts(), "poisson", cov=ms.HAC(1)), holdout=0.5, max_steps=1)
+    assert np.flatnonzero(result.fit.call.keywords["subset"]).tolist() == [*range(200, 400)]
+
+
+def test_absorbed_effects_stay_absorbed():
+    data = counts().assign(y=lambda d: d.id % 7 + d.x * d.z + np.random.default_rng(1).normal(size=400))
+    (best, _), *_ = suggest(ms.fit(FORMULA, data, "gaussian", absorb="id", cluster="id")).suggestions
+    assert (best.call.formula, best.call.keywords) == ("y ~ x + z + x:z", {"absorb": "id", "cluster": "id"})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "options", "message"),
+    [
+        ({}, {"holdout": 1}, "between 0 and 1"),
+        ({}, {"max_steps": 0}, "from 1 up"),
+        ({"cluster": ["id", "y"]}, {"holdout": 0.5}, "Two-way"),
+        ({"freq_weights": "id"}, {"holdout": 0.5}, "frequency weight"),
+        ({}, {"holdout": 0.999}, "No rows|no rows|rows that are searched"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(keywords, options, message):
+    with pytest.raises(ms.MisspecError, match=message):
+        ms.repair(ms.fit(FORMULA, counts(), "poisson", **keywords), **options)
+
+
+def test_the_command_prints_commands_that_run(tmp_path):
+    counts().rename(columns={"x": "it's x"}).to_csv(path := tmp_path / "my data.csv", index=False)
+    arguments = (path, "y ~ `it's x` + z", "-f", "poisson", "--cluster", "id", "--subset", "id > 2", "--json")
+    printed = misspec("repair", *arguments, "--max-steps", 1).json
+    call = printed["steps"]["1"]["call"]
+    assert misspec("check", *arguments).json["suggestions"]["1"]["call"] == call
+    again = misspec(*shlex.split(call)[1:], "--json", "--no-check").json
+    assert (again["params"], again["se"]) == (printed["fit"]["params"], printed["fit"]["se"])
