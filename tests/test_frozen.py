@@ -214,12 +214,17 @@ def later_work(fit, **options):
     return ms.bootstrap(fit, 20, method="model", **options).draws
 
 
+@functools.cache
+def untouched_work(kind):
+    return later_work(kind(lambda x: 1.0 * x)())
+
+
 @pytest.mark.parametrize("kind", [as_likelihood, as_family])
 @pytest.mark.parametrize("form", FORMS)
 def test_a_change_reaches_new_fits_and_not_old_ones(form, kind):
     times, change = form()
     fitting = kind(times)
-    first, untouched = fitting(), later_work(kind(lambda x: 1.0 * x)())
+    first, untouched = fitting(), untouched_work(kind)
     change(2.0)
     assert_allclose(fitting().params, first.params / 2)
     assert_allclose(later_work(first), untouched)

@@ -70,7 +70,8 @@ def stored(pieces, place, kind):
         return saved(pieces, place, kind)
     import dask.dataframe
 
-    return dask.dataframe.from_map(lambda i: pieces[i], range(len(pieces)), meta=pieces[0][:0])
+    with dask.config.set({"dataframe.convert-string": False}):  # which would take half of each pass
+        return dask.dataframe.from_map(lambda i: pieces[i], range(len(pieces)), meta=pieces[0][:0])
 
 
 @pytest.fixture
