@@ -15,6 +15,7 @@ MODULES = [
     "sequence",
     "bootstrap",
     "misspecification",
+    "repair",
     "selection",
     "command",
     "streaming",

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from scipy import special
 
 import misspec as ms
@@ -115,6 +116,16 @@ def test_a_group_and_another_covariance_get_calls_of_their_own():
     call = ms.check(part.with_cov(ms.HAC(2))).suggestions.call[1]
     again = eval(call, {"ms": ms, "data": data})
     assert (again.nobs, again.covariance.description) == (part.nobs, "HAC with 2 Bartlett lags")
+
+
+def test_a_statsmodels_fit_gets_suggestions_with_its_exposure_and_clusters():
+    data = table(overdispersed)
+    result = smf.poisson(FORMULA, data, exposure=data.w).fit(disp=False)
+    fit = ms.from_statsmodels(result, cluster=data.id)
+    again = eval(ms.check(fit).suggestions.call[1], {"ms": ms, "data": fit.data})
+    assert again.se.tolist() == pytest.approx(
+        ms.fit(FORMULA, data, "negbin", offset="log(w)", cluster="id").se.tolist()
+    )
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,8 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
         found = estimate(bound.model, bound.sample)  # a search that begins at infinity cannot see the drift
     notes = (*_notes(result, conversion, found), *notes)
     choice = with_periods(cov or "jackknife", conversion.data, found.model, found.sample)
-    return Fit(found, covariance(found, choice), notes, conversion.data)
+    call = conversion.call and conversion.call.with_keywords(cov=cov)
+    return Fit(found, covariance(found, choice), notes, conversion.data, call=call)
 
 
 def _require_plain_likelihood(result: Any) -> None:

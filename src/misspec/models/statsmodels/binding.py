@@ -17,6 +17,7 @@ from misspec.core.tolerances import CONVERSION_AGREEMENT, RECOMPUTED_ROUNDING
 from misspec.errors import MisspecError, SpecificationError
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns, select_rows
+from misspec.models.call import Call
 from misspec.models.regression import FormulaModel
 from misspec.models.specification import Bound
 from misspec.models.statsmodels.clusters import Ids
@@ -37,6 +38,8 @@ class Conversion(NamedTuple):
     """The result's estimate, as theta."""
     data: pd.DataFrame | None
     """The table that a regression was bound to. A numerical model has none."""
+    call: Call | None = None
+    """What fits the regression to that table, if it is in the user's own variables."""
 
     @property
     def is_numerical(self) -> bool:
@@ -66,21 +69,22 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
         params = dict(translation.params)
         for old, new in zip(translation.zero_part, zero_part, strict=True):
             params[f"zero:{new}"] = params.pop(f"zero:{old}")
-        specification = FormulaModel(
-            f"{left} ~ {terms}" + (f" | {_sum_of(zero_part)}" if zero_part else ""),
-            translation.family,
-            offset=_offset(model, data),
-            trials=None if translation.trials is None else _column_for(data, "trials", translation.trials),
-            levels=translation.levels,
-        )
-        sampling = SamplingColumns(_cluster_names(data, clusters), **_weight_names(model, data))
-        bound = specification.bind(data, sampling)
+        text = f"{left} ~ {terms}" + (f" | {_sum_of(zero_part)}" if zero_part else "")
+        options = {
+            "offset": _offset(model, data),
+            "trials": None if translation.trials is None else _column_for(data, "trials", translation.trials),
+            "levels": translation.levels,
+        }
+        sampling = {"cluster": _cluster_names(data, clusters) or None, **_weight_names(model, data)}
+        bound = FormulaModel(text, translation.family, **options).bind(data, SamplingColumns(**sampling))
         params = _without_dropped_columns(params, bound.model)
         if set(bound.model.names) != set(params):
             raise _disagreement()
         start = np.linalg.solve(bound.model.basis, [params[name] for name in bound.model.names])
         _require_agreement(bound, start, translation.logliks)
-        return Conversion(bound, start, data)
+        return Conversion(
+            bound, start, data, Call(text, translation.family, {}).with_keywords(**options, **sampling)
+        )
 
     formula = getattr(model, "formula", None)
     if isinstance(formula, str) and rows.source is not None:
@@ -100,7 +104,7 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
     if formula is None:
         return conversion
     bound = replace(conversion.bound, notes=(BY_COLUMN, *conversion.bound.notes))
-    return conversion._replace(bound=bound)
+    return conversion._replace(bound=bound, call=None)
 
 
 def _without_dropped_columns(params: dict[str, float], model: Any) -> dict[str, float]:
