@@ -92,6 +92,12 @@ def test_changes_are_in_the_users_variables():
     assert not found.call.str.contains(r"lognormal|dummy\*\*2|\[|ns\(ns").any()
 
 
+@pytest.mark.parametrize("term", ["{x + 1}", "I(x - x.mean())"])
+def test_an_expression_is_extended_as_it_was_written(term):
+    data = table(lambda d, rng: rng.normal(d.x * (d.id % 2 == 0))).assign(g=lambda d: d.id % 2)
+    assert checked(f"y ~ {term} + C(g)", data, "gaussian").remedy == f"adding {term}:C(g)"
+
+
 ODD = {"x": 'a "b" + `c`', "z": "lambda", "y": "y ~ | é", "id": "the id", "w": "it's"}
 
 

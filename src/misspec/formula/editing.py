@@ -10,12 +10,17 @@ _TOKEN = re.compile(rf"{STRING}|{QUOTED}|(?:{LETTER}|\.)+|.", re.DOTALL)
 
 
 def written(factor: Factor) -> str:
-    """As a formula takes it, both as a term and inside a call."""
+    """As a formula takes it."""
     if factor.node != Lookup(factor.expr):
         is_call = re.match(r"[\w.]+\(", factor.expr) and len(_split(factor.expr, *"+-*/%<>=!&|")) == 1
-        return factor.expr if is_call else f"I({factor.expr})"
+        return factor.expr if is_call else f"{{{factor.expr}}}"
     name = factor.expr
     return name if name.isidentifier() and not keyword.iskeyword(name) else quoted(name)
+
+
+def as_code(term: str) -> str:
+    """What was `written`, as it stands inside a call."""
+    return f"({term[1:-1]})" if term.startswith("{") else term
 
 
 def sides(formula: str) -> tuple[str, list[str]]:

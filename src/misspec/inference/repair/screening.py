@@ -12,39 +12,38 @@ from misspec.core.terms import weighted
 from misspec.core.tolerances import NEGLIGIBLE_COMPONENT
 from misspec.estimation.estimate import Estimate
 from misspec.formula.design import Design
-from misspec.inference.effects.population import Population
 from misspec.models.call import Addition
 from misspec.models.index_terms import IndexTerms
+from misspec.models.regression.variables import Variables
 
 type Sums = tuple[Array, Array, Array]
 """The score of the new coefficients, and minus its gradients in those and in theta."""
 
 
 def screened_gains(
-    estimate: Estimate, population: Population, typical: Block, additions: Sequence[Addition]
+    estimate: Estimate, variables: Variables, typical: Block, additions: Sequence[Addition]
 ) -> list[float]:
     """Score statistics, over the fit's mean design effect, less half of BIC's penalty.
 
-    They only choose what to refit, so they err on the generous side.
+    They only choose what to refit, so they err on the generous side. The blocks hold the `variables`.
     """
     if not additions:
         return []
     designs = list(dict.fromkeys(design for addition in additions for design in addition.factors))
-    columns, _ = population.read(typical)
-    centres = {design: design.matrix(columns, typical.rows).mean(axis=0) for design in designs}
-    centres_in_order = [centres[design] for design in designs]
+    columns = variables.columns(typical)
+    centres = [design.matrix(columns, typical.rows).mean(axis=0) for design in designs]
 
     def of_block(block: Block) -> tuple[Sums, ...]:
-        columns, _ = population.read(block)
+        columns = variables.columns(block)
         terms = estimate.model.evaluate(estimate.theta[None], block, 2)
         assert isinstance(terms, IndexTerms)
         centred = {
             design: (design.matrix(columns, block.rows) - centre).T
-            for design, centre in zip(designs, centres_in_order, strict=True)
+            for design, centre in zip(designs, centres, strict=True)
         }
         return tuple(_sums(terms, block, each.predictors, _product(each, centred)) for each in additions)
 
-    totals = population.sample.total(of_block, estimate.model.hints.block_rows)
+    totals = estimate.sample.total(of_block, estimate.model.hints.block_rows)
     design_effect = estimate.penalty / len(estimate.theta)
     gains = []
     for addition, sums in zip(additions, totals, strict=True):

@@ -1,6 +1,7 @@
 """The changes that help a fit most, each with its gain on refitting."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,6 @@ import numpy as np
 from misspec.core.tolerances import SAME_ENCODING
 from misspec.errors import DataError, InferenceError, MisspecError
 from misspec.inference import calibration
-from misspec.inference.effects.population import Population
 from misspec.inference.fit import Fit
 from misspec.inference.fitting import fit as fit_model
 from misspec.inference.repair.gains import gain
@@ -85,13 +85,17 @@ def _worth_refitting(fit: Fit) -> Iterator[Change]:
     if model.screened is None:
         yield from model.changes(call_of(fit), fit.sample.thinned(MOST_SEARCHED_ROWS).table)
         return
-    population = Population.fitted(fit, Variables(model.screened), {})
-    typical = population.sample.thinned(MOST_SEARCHED_ROWS).table
+    variables = Variables(model.screened)
+    read = functools.partial(as_table(fit.data).read, variables.names, variables.encoder.formula.categories)
+    estimate = replace(
+        fit.estimate, sample=fit.estimate.sample.with_sources(variables.names, lambda: read()[0])
+    )
+    typical = estimate.sample.thinned(MOST_SEARCHED_ROWS).table
     changes = list(model.changes(call_of(fit), typical))
     yield from (change for change in changes if change.addition is None)
 
     additions = {change: change.addition for change in changes if change.addition}
-    gains = screened_gains(fit.estimate, population, typical, [*additions.values()])
+    gains = screened_gains(estimate, variables, typical, [*additions.values()])
     least = 0 if model.screened is model else -math.inf  # other parameters make the screen too strict
     promising = {change: value for change, value in zip(additions, gains, strict=True) if value > least}
     yield from sorted(promising, key=lambda change: -promising[change])[: calibration.REFITTED_TERMS]

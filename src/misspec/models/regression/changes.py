@@ -39,8 +39,7 @@ FEWEST_AT_CEILING = 5
 
 
 def regression_changes(model: HasMean, call: Call, rows: Block) -> Iterator[Change]:
-    variables = Variables(model)
-    columns = {name: variables.as_fitted(name, each) for name, each in rows.sources(variables.names).items()}
+    columns = Variables(model).columns(rows)
     parts = _parts(model, _with_dispersion_by_name(call), columns, rows.rows)
     yield from _other_families(model, parts[0], rows.columns["y"])
     for part in parts:
@@ -203,19 +202,19 @@ class _Part:
         cause = f"a missing curve in {name}{self.where}"
         term, design = self.first(name)
         terms = [editing.written(factor) for factor in self.main_effects[name]]
-        n_distinct = len(self._distinct(name))
+        code, n_distinct = editing.as_code(term), len(self._distinct(name))
         if new := self.logarithm(name):
             text = editing.with_transformed(self.text, name, new)
             yield self._change(cause, f"{new} in place of {term}", text, self._design_of(new), n_replaced=1)
         if n_distinct > 2 and len(terms) == 1:
-            new = f"I({term}**2)"
+            new = f"I({code}**2)"
             yield self._change(cause, f"adding {new}", editing.with_term(self.text, new), design, design)
         if n_distinct > (df := len(terms) + 2):
-            new = f"ns({term}, df={df})"
+            new = f"ns({code}, df={df})"
             text, remedy = editing.with_replaced(self.text, terms, new), f"{new} in place of {listing(terms)}"
             # Straight pieces with the same knots are screened as well as the spline, and need no library.
             knots = np.quantile(design.matrix(self.columns, self.positions), np.arange(1, df) / df)
-            pieces = self._design_of(*(f"np.maximum({term}, {knot})" for knot in np.unique(knots)))
+            pieces = self._design_of(*(f"np.maximum({code}, {knot})" for knot in np.unique(knots)))
             yield self._change(cause, remedy, text, pieces, n_replaced=len(terms) - 1)
 
     def products(self) -> Iterator[Change]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.errors import DataError, InferenceError, SpecificationError, row_listing
 from misspec.formula.dates import as_days, require_local_times
 from misspec.formula.design import Design, Recipe
@@ -93,6 +94,10 @@ class Variables:
         if fitted.kind == "b" and np.isin(values, (0, 1)).all():
             return values.astype(bool, copy=False)
         return values.astype(fitted) if values.dtype == bool and fitted.kind in "iuf" else values
+
+    def columns(self, block: Block) -> Columns:
+        """All of them, from a block that holds them as sources."""
+        return {name: self.as_fitted(name, values) for name, values in block.sources(self.names).items()}
 
     def constant(self, name: str, value: Any, length: int) -> Column:
         """A column in which the variable has one value."""
