@@ -1,89 +1,88 @@
-"""A user's ex-Gaussian regression against statsmodels' GenericLikelihoodModel, on simulated data."""
+"""Users' likelihoods against a plain script: jitted JAX, SciPy's BFGS, and a sandwich at the end."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from harness import Case, Contenders, run
-from scipy import special
-from statsmodels.base.model import GenericLikelihoodModel
+from process_models import MODELS
+from scipy import optimize
 
 import misspec as ms
 
-SLOPES = np.array([0.5, 0.05, -0.03, 0.02, 0.0, 0.04])
-START = np.array([0.4, 0, 0, 0, 0, 0, np.log(0.1), np.log(0.1)])
+
+class Script:
+    """It takes the data as an argument, so that it compiles once for each size."""
+
+    def __init__(self, loglik, params):
+        self.start = np.concatenate([np.ravel(each) for each in params.values()])
+        ends = np.cumsum([np.size(each) for each in params.values()])
+
+        def of_row(flat, row):
+            pieces = zip(params.items(), jnp.split(flat, ends[:-1]), strict=True)
+            return loglik({name: piece.reshape(np.shape(start)) for (name, start), piece in pieces}, row)
+
+        def loss(flat, data):
+            return -jax.vmap(of_row, (None, 0))(flat, data).mean()
+
+        self.loss = jax.jit(jax.value_and_grad(loss))
+        self.hessian = jax.jit(jax.hessian(loss))
+        self.scores = jax.jit(jax.vmap(jax.grad(of_row), (None, 0)))
+
+    def estimate(self, data, start):
+        with jax.enable_x64(True):
+            return optimize.minimize(self.loss, start, (jax.device_put(data),), "BFGS", jac=True).x
+
+    def fit(self, data):
+        found = self.estimate(data, self.start)
+        with jax.enable_x64(True):
+            hessian, scores = np.asarray(self.hessian(found, data)), np.asarray(self.scores(found, data))
+        pulls = np.linalg.solve(hessian, scores.T) / len(scores)
+        return found, np.linalg.norm(pulls, axis=1)
 
 
-def ex_gaussian(xp, log_ndtr, y, mu, log_sigma, log_tau):
-    ratio, z = xp.exp(log_sigma - log_tau), (y - mu) * xp.exp(-log_sigma)
-    return ratio**2 / 2 - z * ratio - log_tau + log_ndtr(z - ratio)
-
-
-def loglik(p, row):
-    mu = row["x"] @ p["b"]
-    return ex_gaussian(jnp, jax.scipy.special.log_ndtr, row["y"], mu, p["log_sigma"], p["log_tau"])
-
-
-class ExGaussian(GenericLikelihoodModel):
-    def loglikeobs(self, params):
-        return ex_gaussian(np, special.log_ndtr, self.endog, self.exog @ params[:-2], *params[-2:])
-
-
-PARAMS = {"b": START[:-2], "log_sigma": START[-2], "log_tau": START[-1]}
-MODEL = ms.Likelihood(loglik, PARAMS)
-
-
-def simulated(n):
-    rng = np.random.default_rng(0)
-    x = np.column_stack([np.ones(n), rng.normal(size=(n, len(SLOPES) - 1))])
-    return {"x": x, "y": x @ SLOPES + rng.normal(0, 0.05, n) + rng.exponential(0.15, n)}
-
-
-def their_fit(y, x, start, **options):
-    """BFGS, since the default Nelder-Mead takes longer and stops short of the maximum."""
-    model = ExGaussian(y, x, extra_params_names=["log_sigma", "log_tau"])
-    return model.fit(start.copy(), method="bfgs", disp=False, **options)
-
-
-def fitting(n, cold=False):
-    data = simulated(n)
+def fitting(name, n, is_first=False):
+    loglik, params, simulate = MODELS[name]
+    data, script = simulate(np.random.default_rng(0), n), Script(loglik, params)
 
     def ours():
-        if cold:
+        fit = ms.fit(ms.Likelihood(loglik, params), data, cov="sandwich")
+        return fit.params, fit.se
+
+    def timed(fit):
+        if is_first:
             jax.clear_caches()
-        fit = ms.fit(MODEL, data, cov="sandwich")
-        return np.append(fit.params + 1, fit.se)
+        estimates, errors = fit()
+        return np.append(np.exp(estimates), errors)
 
-    def theirs():
-        result = their_fit(data["y"], data["x"], START)
-        return np.append(result.params + 1, result.bsejhj)
-
-    return Contenders(ours, {"statsmodels": theirs}, rtol=1e-3)
+    return Contenders(lambda: timed(ours), {"script": lambda: timed(lambda: script.fit(data))}, rtol=5e-3)
 
 
-def resampling(n, n_resamples):
+def resampling(name, n, n_resamples=200):
     """The two draw different resamples, so their errors agree only to Monte Carlo error."""
-    data = simulated(n)
-    fit = ms.fit(MODEL, data)
+    loglik, params, simulate = MODELS[name]
+    data, script = simulate(np.random.default_rng(0), n), Script(loglik, params)
+    fit = ms.fit(ms.Likelihood(loglik, params), data)
 
     def theirs():
-        picks = np.random.default_rng(0).integers(n, size=(n_resamples, n))
-        start = fit.params.to_numpy()
-        draws = [their_fit(data["y"][i], data["x"][i], start, skip_hessian=True).params for i in picks]
-        return np.std(draws, axis=0, ddof=1)
+        picks = np.random.default_rng(0).integers(fit.nobs, size=(n_resamples, fit.nobs))
+        resamples = ({column: values[rows] for column, values in data.items()} for rows in picks)
+        return np.std([script.estimate(each, fit.values) for each in resamples], axis=0, ddof=1)
 
     return Contenders(
         lambda: ms.bootstrap(fit, n_resamples=n_resamples).se,
-        {"statsmodels loop": theirs},
+        {"loop of the script": theirs},
         rtol=4 / np.sqrt(n_resamples),
     )
 
 
 def cases():
-    yield Case("ex-Gaussian fit, n = 1e5, k = 8", lambda: fitting(100_000), "10x")
-    yield Case("ex-Gaussian fit with its compile, n = 1e5", lambda: fitting(100_000, cold=True), "1.5x")
-    yield Case("ex-Gaussian fit, n = 1000", lambda: fitting(1000))
-    yield Case("ex-Gaussian bootstrap, 300 resamples, n = 1000", lambda: resampling(1000, 300), "10x")
-    yield Case("ex-Gaussian bootstrap, 100 resamples, n = 5000", lambda: resampling(5000, 100), "10x")
+    for name in MODELS:
+        yield Case(f"{name} fit, n = 1e5", functools.partial(fitting, name, 100_000), "1x")
+        yield Case(f"{name} fit, n = 4000", functools.partial(fitting, name, 4000), "0.33x")
+        yield Case(f"{name} fit with its compile, n = 4000", functools.partial(fitting, name, 4000, True), "1x")
+        yield Case(f"{name} bootstrap, 200 resamples, n = 4000", functools.partial(resampling, name, 4000), "3x")
 
 
 if __name__ == "__main__":

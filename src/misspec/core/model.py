@@ -37,6 +37,8 @@ class SolverHints:
     """Whether the start is already the maximum."""
     has_cheap_gradient: bool = False
     """Whether a pass for the gradient alone costs much less than one with the Hessian."""
+    has_costly_hessian: bool = False
+    """Whether it costs so much more that even a small fit should begin without it."""
     pilot_rows: int | None = None
     """Where each row is much work, how many are enough for the early steps."""
     other_starts: Callable[[Array], list[Array]] = field(default=_no_other_starts)

@@ -38,6 +38,8 @@ LEAST_LOGLIK_UNIT = 1e-200
 """Keeps the unit above zero where every log-likelihood is zero."""
 PILOT_DECREMENT = 1e-7
 """The decrement per row at which to stop on a subsample, or from one of several starts."""
+QUASI_NEWTON_SLOPE = 1e-4
+"""The slope per row, in units of the rows' scores, at which Newton's method takes over from BFGS."""
 BFGS_START_DECREMENT = 1e-3
 """The decrement per row from which gradients alone close in."""
 SHORTEST_STEP = 1e-40

@@ -10,6 +10,7 @@ from misspec.core.tolerances import BFGS_START_DECREMENT, FINAL_DECREMENT, PILOT
 from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.gradient_steps import MOST_BFGS_STEPS, gradient_steps
 from misspec.estimation.newton import Status, maximise
+from misspec.estimation.quasi_newton import quasi_newton
 from misspec.estimation.sums import total_gradient
 
 PILOT_FROM_ROWS = 40_000
@@ -29,12 +30,15 @@ def warm_start(model: Model, sample: Sample, start: Array) -> Array:
     )
     is_large = sample.n_rows >= max(0 if model.hints.pilot_rows else PILOT_FROM_ROWS, 5 * size)
     saving = sample.n_rows * len(start) ** 2 - MOST_BFGS_STEPS * sample.reading_cost(len(start))
-    by_bfgs = saving >= BFGS_FROM_COST and model.hints.has_cheap_gradient
+    is_costly = model.hints.has_costly_hessian and sample.fits_in_memory
+    by_bfgs = is_costly or (saving >= BFGS_FROM_COST and model.hints.has_cheap_gradient)
     starts = np.vstack([start, *model.hints.other_starts(start)])
     if len(starts) == 1 and not is_large and not by_bfgs:
         return start
     pilot = sample.thinned(size) if is_large else sample
     near_enough = PILOT_DECREMENT if is_large or len(starts) > 1 else BFGS_START_DECREMENT
+    if is_costly:
+        starts, near_enough = quasi_newton(model, pilot, start)[None], PILOT_DECREMENT
     ascent = maximise(model, pilot, starts, tolerance=near_enough)
     converged = ascent.status == Status.CONVERGED
     if not converged.any():

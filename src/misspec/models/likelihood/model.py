@@ -27,7 +27,9 @@ USUAL_HESSIAN_CELLS = 2**19
 MOST_HESSIAN_CELLS = 2**22
 """How many they may have, where that keeps a block from having very few rows."""
 CHEAP_HESSIAN_CELLS = 2e6
-"""Up to this many entries in all the rows' Hessians, forming them takes a few ms, and saves two compiles."""
+"""Up to this many entries in all the rows' Hessians, adding them up saves a compile for their sum."""
+NEGLIGIBLE_HESSIAN_CELLS = 3e4
+"""Up to this many, the scores too come from that compiled code."""
 MOST_UNBATCHED_FITS = 3
 """Up to this many parameter vectors are evaluated one by one, which saves compiling for a batch."""
 RESCALING_GAIN = 1.0
@@ -70,11 +72,12 @@ class UserModel(Model):
 
     @functools.cached_property
     def hints(self) -> SolverHints:
+        cells = self.n_rows * len(self.values) ** 2
         return SolverHints(
             rows_for=self._rows_for,
             batch_size=self._batch_size,
-            # In a small problem, the scores come from the same compiled code as the Hessians.
-            has_cheap_gradient=self.n_rows * len(self.values) ** 2 > CHEAP_HESSIAN_CELLS,
+            has_cheap_gradient=cells > CHEAP_HESSIAN_CELLS,
+            has_costly_hessian=cells > NEGLIGIBLE_HESSIAN_CELLS,
             advice={"non-finite": _NON_FINITE_ADVICE, "convergence": _convergence_advice()},
         )
 
@@ -115,7 +118,7 @@ class UserModel(Model):
         scalable = np.isin(lower, (0, -np.inf)) & np.isin(upper, (0, np.inf)) & (start != 0)
 
         def mean_loglik(theta: Array) -> float:
-            return float(np.nan_to_num(self.evaluate(theta[None], block).loglik.mean(), nan=-np.inf))
+            return float(np.nan_to_num(self.evaluate(theta[None], block, 0).loglik.mean(), nan=-np.inf))
 
         @functools.cache
         def loglik(power: int) -> float:
@@ -141,7 +144,8 @@ class UserModel(Model):
         parameters[:, self.free] = theta
         length = min(max(padded_length(len(block)), self._usual_length), max(self.block_rows, len(block)))
         is_batch = len(theta) > MOST_UNBATCHED_FITS or bool(block.draws)
-        is_whole = not (is_batch or self.hints.has_cheap_gradient)
+        is_spared = self.hints.has_cheap_gradient or (order < 2 and self.hints.has_costly_hessian)
+        is_whole = not (is_batch or is_spared)
         columns = {name: block.columns[name] for name in self.program.columns}
         return UserTerms(
             self.program, parameters, self.free, columns, block.draws, len(block), length, is_whole, is_batch

@@ -90,6 +90,8 @@ class UserTerms(Terms):
     def out_of_range(self) -> tuple[int, str] | None:
         """The first row that indexes past the end of an array, and JAX's account of it."""
         errors = self.program.compiled(kernels.index_errors, order=0)(self.parameters[0], self._shared)
+        if not any(leaf.any() for leaf in load_jax().tree.leaves(errors) if leaf.dtype == bool):
+            return None  # JAX would look at the rows one by one
         with float64():
             message = errors.get() or ""
         found = re.search(r"at mapped index (\d+): (.*)", message)
