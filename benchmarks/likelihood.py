@@ -81,8 +81,12 @@ def cases():
     for name in MODELS:
         yield Case(f"{name} fit, n = 1e5", functools.partial(fitting, name, 100_000), "1x")
         yield Case(f"{name} fit, n = 4000", functools.partial(fitting, name, 4000), "0.33x")
-        yield Case(f"{name} fit with its compile, n = 4000", functools.partial(fitting, name, 4000, True), "1x")
-        yield Case(f"{name} bootstrap, 200 resamples, n = 4000", functools.partial(resampling, name, 4000), "3x")
+        yield Case(
+            f"{name} fit with its compile, n = 4000", functools.partial(fitting, name, 4000, True), "1x"
+        )
+        yield Case(
+            f"{name} bootstrap, 200 resamples, n = 4000", functools.partial(resampling, name, 4000), "3x"
+        )
 
 
 if __name__ == "__main__":

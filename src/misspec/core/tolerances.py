@@ -203,6 +203,8 @@ DIFFERENCE_STEP = 1e-3
 """The step in theta for scores and Hessians. The basis makes it suit every direction."""
 THIRD_DIFFERENCE_STEP = 1e-2
 """The step for differences of Hessians, which have more rounding error."""
+MOST_DIFFERENCE_STRETCH = 1e3
+"""The most that a step is lengthened in a direction along which parameters trade off."""
 FLAT_NUMERICAL_EIGENVALUE = 1e-14
 """The least eigenvalue of the scores' correlations that is more than the error of their differences."""
 

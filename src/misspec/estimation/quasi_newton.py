@@ -1,7 +1,6 @@
 """The early steps of a search, for a model whose Hessian costs as much as many gradients."""
 
 import numpy as np
-
 lazy from scipy import optimize
 
 from misspec.core.arrays import Array

@@ -1,7 +1,7 @@
 """Drop the rows that are outside the subset, lack a value or have weight zero, and count them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,7 +58,9 @@ class Dropped:
         return tuple(notes)
 
 
-def complete_rows(roles: Mapping[str, str], raw: Block) -> tuple[Block, Dropped]:
+def complete_rows(
+    roles: Mapping[str, str], raw: Block, may_lack: Collection[str] = ()
+) -> tuple[Block, Dropped]:
     """`roles` gives the column of each kind of weight or id, and of the subset."""
     n_rows = len(raw)
     if "subset" in roles:
@@ -66,7 +68,8 @@ def complete_rows(roles: Mapping[str, str], raw: Block) -> tuple[Block, Dropped]
     keep = np.ones(len(raw), dtype=bool)
     counts = Counter(dict.fromkeys(raw.columns, 0))
     for name, values in raw.columns.items():
-        if (missing := _missing(values)) is not None:
+        is_needed = name not in may_lack or name in roles.values()
+        if is_needed and (missing := _missing(values)) is not None:
             keep &= ~missing
             counts[name] = int(np.count_nonzero(missing))
     n_complete = int(np.count_nonzero(keep))

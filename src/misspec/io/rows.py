@@ -54,6 +54,8 @@ class SamplingColumns:
     fpc: Any = None
     subset: Any = None
     """It may also be a `Condition`."""
+    may_lack: Collection[str] = ()
+    """The model's columns in which a missing value does not drop the row."""
 
     def roles(self) -> dict[str, Any]:
         """The entries that were given, with two-way clusters as "cluster" and "cluster 2", and so for by."""
@@ -157,7 +159,9 @@ def select_rows(
         add = functools.partial(joined.places.run, condition.added, joined.notes, joined.stream.kept is None)
         joined = replace(joined, stream=joined.stream.map(add))
     has_design = is_survey(roles)
-    complete = functools.partial(joined.places.run, complete_rows, roles)
+    complete = functools.partial(
+        joined.places.run, functools.partial(complete_rows, may_lack=sampling.may_lack), roles
+    )
     is_kept = joined.stream.kept is not None
     pool_share = min(min(POOL_ROWS, POOL_CELLS // len(wanted)) / joined.stream.cuts[-1], 1.0)
 

@@ -2,6 +2,7 @@
 
 At a dose of zero, `(dose / k) ** h`, `sqrt(b * dose)` and `exp(h * log(dose))` are constant, yet the chain
 rule gives NaN. A guarded step has the same value, and is taken as flat where it or its slope is infinite.
+So it is at a missing value, whose term the function must leave out.
 """
 
 import functools
@@ -25,10 +26,10 @@ LOG_PRODUCTS = {"xlogy": 0.0, "xlog1py": -1.0}
 def guarded(name: str, step: Step) -> Step | None:
     """The guarded form of an elementary step, or None if it has none."""
     if name == "pow":
-        return _flat_where(_is_infinite, lambda x, y: _power()(x, y * 1.0))
+        return _flat_where(_is_not_finite, lambda x, y: _power()(x, y * 1.0))
     if name in ROOTS:
-        return _flat_where(lambda value, x: (x == 0) | _is_infinite(value), step)
-    return _flat_where(_is_infinite, step) if name in ELEMENTWISE else None
+        return _flat_where(lambda value, x: (x == 0) | _is_not_finite(value), step)
+    return _flat_where(_is_not_finite, step) if name in ELEMENTWISE else None
 
 
 def guarded_special(name: str, n_inputs: int) -> Step | None:
@@ -37,13 +38,13 @@ def guarded_special(name: str, n_inputs: int) -> Step | None:
     if name in LOG_PRODUCTS:
         return _flat_where(lambda value, x, y: y == LOG_PRODUCTS[name], getattr(special, name))
     if name in ("log_ndtr", "logit") and n_inputs == 1:
-        return _flat_where(_is_infinite, getattr(special, name))
+        return _flat_where(_is_not_finite, getattr(special, name))
     return None
 
 
-def _is_infinite(*values: Any) -> Any:
+def _is_not_finite(*values: Any) -> Any:
     jnp = load_jax().numpy
-    return functools.reduce(jnp.logical_or, map(jnp.isinf, values))
+    return ~functools.reduce(jnp.logical_and, map(jnp.isfinite, values))
 
 
 def _flat_where(is_flat: Step, step: Step) -> Step:

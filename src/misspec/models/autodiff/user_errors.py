@@ -57,12 +57,20 @@ _BY_QUADRATURE = (
     "of np.polynomial.legendre.leggauss."
 )
 """The way round an incomplete gamma or beta function."""
+_OR_NUMPY = "A Likelihood can also stay in NumPy and SciPy, on whole columns, with numpy=True."
+"""The other way out of an error in tracing."""
 
 _ADVICE = {
+    "operands could not be broadcast": (
+        "Its arrays differ in shape. It gets whole columns, but not always all the rows, so read each from "
+        "its second argument, and none from outside."
+    ),
+    "truth value of an array": "It uses a Python if, and, or, min or max on whole columns. Write np.where.",
     "Label": LABEL_ADVICE,
     "TracerArrayConversionError": (
         "It calls NumPy or SciPy, which JAX cannot differentiate. Write jnp.exp for np.exp and so on "
-        "(import jax.numpy as jnp), jax.scipy for scipy, and jnp.asarray(table)[i] to index a NumPy array."
+        "(import jax.numpy as jnp), jax.scipy for scipy, and jnp.asarray(table)[i] to index a NumPy array. "
+        f"{_OR_NUMPY}"
     ),
     "TracerBoolConversionError": (
         "It uses a Python if, and, or, min or max on a value. Write jnp.where(condition, a, b) for if, "
@@ -70,7 +78,7 @@ _ADVICE = {
     ),
     "ConcretizationTypeError": (
         "It needs a plain Python number, as float() and the math module do. "
-        "Write jnp.exp for math.exp and so on (import jax.numpy as jnp)."
+        f"Write jnp.exp for math.exp and so on (import jax.numpy as jnp). {_OR_NUMPY}"
     ),
     "TracerIntegerConversionError": (
         "It uses a value as a list index or a loop's length. Index a jnp array, and loop with jax.lax.scan."

@@ -1,13 +1,15 @@
 """Make each group of rows in a long table one observation, whose columns are padded arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.core.sample import Sample
-from misspec.errors import DataError, LimitError, SpecificationError, row_listing
+from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing
 from misspec.io.rows import GROUP, SamplingColumns, select_rows
 from misspec.io.table import Table
 from misspec.models.likelihood.row import PRESENT
@@ -25,23 +27,35 @@ class Grouping:
     place: Array
 
     @classmethod
-    def of(cls, table: Table, name: str) -> Grouping:
-        rows = select_rows(table, [name], SamplingColumns(), as_labels=[name])
-        if rows.columns[name].ndim != 1:
-            raise DataError(f"The group {name!r} must have one value for each row.")
-        codes = pd.Series(pd.factorize(rows.columns[name])[0])
+    def of(cls, table: Table, names: Sequence[str]) -> Grouping:
+        rows = select_rows(table, names, SamplingColumns(), as_labels=names)
+        if any(values.ndim != 1 for values in rows.columns.values()):
+            raise DataError(f"The group {listing(map(repr, names))} must have one value for each row.")
+        ids = pd.DataFrame({name: pd.factorize(rows.columns[name])[0] for name in names})
+        grouped = ids.groupby(list(names), sort=False)
         group, place = np.zeros((2, rows.positions[-1] + 1), dtype=int)
-        group[rows.positions], place[rows.positions] = codes, codes.groupby(codes).cumcount()
-        return cls(name, group, place)
+        group[rows.positions], place[rows.positions] = grouped.ngroup(), grouped.cumcount()
+        return cls(listing(names), group, place)
+
+    @classmethod
+    def of_all(cls, n_rows: int) -> Grouping:
+        return cls("", np.zeros(n_rows, dtype=int), np.arange(n_rows))
+
+    def as_series(self, block: Block) -> Grouping:
+        """For these rows alone, so that each series begins at its first."""
+        group, place = np.zeros((2, len(self.group)), dtype=int)
+        group[block.rows] = np.unique(self.group[block.rows], return_inverse=True)[1]
+        places = pd.Series(self.place[block.rows])
+        place[block.rows] = places - places.groupby(group[block.rows]).transform("min")
+        return replace(self, group=group, place=place)
 
     @property
     def length(self) -> int:
         """The number of rows in the largest group."""
         return int(self.place.max()) + 1
 
-    def gathered(self, sample: Sample, reads_present: bool) -> Sample:
-        """From a sample of rows to a sample of groups. Padding repeats a real row, so it is valid input."""
-        block = sample.table
+    def padded(self, block: Block) -> dict[str, Array]:
+        """Each column with a line for each group. Padding repeats a real row, so it is valid input."""
         first, group = np.unique(self.group[block.rows], return_index=True, return_inverse=True)[1:]
         width = sum(values[0].size for values in block.columns.values())
         if len(first) * self.length * width > MOST_PADDED_CELLS:
@@ -50,6 +64,19 @@ class Grouping:
                 f"takes over {MOST_PADDED_CELLS:,} values, which is the limit. Split or shorten the "
                 "largest groups."
             )
+        source = np.repeat(first[:, None], self.length, axis=1)
+        present = np.zeros(source.shape, dtype=bool)
+        source[group, self.place[block.rows]] = np.arange(len(block))
+        present[group, self.place[block.rows]] = True
+        return {name: values[source] for name, values in block.columns.items() if name != GROUP} | {
+            PRESENT: present
+        }
+
+    def gathered(self, sample: Sample, reads_present: bool) -> Sample:
+        """From a sample of rows to a sample of groups."""
+        block = sample.table
+        arrays = self.padded(block)
+        first, group = np.unique(self.group[block.rows], return_index=True, return_inverse=True)[1:]
         unit = "cluster" if sample.sampling.strata is None else "cluster and strata"
         shared = {"weights": block.weights, "freq_weights": block.counts, unit: block.clusters}
         for role, values in (shared | {"by": block.columns.get(GROUP)}).items():
@@ -58,17 +85,12 @@ class Grouping:
                     f"Each group of {self.name} is one observation, so {role} must be the same in all its "
                     f"rows, but it changes in {row_listing(block.rows[odd[:1]])}."
                 )
-        source = np.repeat(first[:, None], self.length, axis=1)
-        present = np.zeros(source.shape, dtype=bool)
-        source[group, self.place[block.rows]] = np.arange(len(block))
-        present[group, self.place[block.rows]] = True
-        if not reads_present and not present.all():
+        if not reads_present and not arrays[PRESENT].all():
             raise SpecificationError(
-                f"The groups of {self.name} have from {present.sum(axis=1).min():,} to {self.length:,} "
-                "usable rows, so some are padded. Leave the padding out with row.present, as in "
-                "jnp.sum(values, where=row.present)."
+                f"The groups of {self.name} have from {arrays[PRESENT].sum(axis=1).min():,} to "
+                f"{self.length:,} usable rows, so some are padded. Leave the padding out with row.present, "
+                "as in jnp.sum(values, where=row.present)."
             )
         groups = block.take(first)
-        arrays = {name: values[source] for name, values in block.columns.items() if name != GROUP}
-        groups = replace(groups, columns={**groups.columns, **arrays, PRESENT: present})
+        groups = replace(groups, columns={**groups.columns, **arrays})
         return sample.subset(lambda _: groups.sorted_by_cluster())

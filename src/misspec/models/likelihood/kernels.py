@@ -64,7 +64,25 @@ def summed_third(loglik: Function, is_reverse: bool) -> Function:
 
 def _loss(loglik: Function) -> Function:
     of_rows = jax.vmap(loglik, (None, 0))
-    return lambda flat, rows, weights: -of_rows(flat, rows) @ weights
+    return lambda flat, rows, weights: -jax.numpy.vdot(of_rows(flat, rows), weights)
+
+
+def series(loglik: Function, is_reverse: bool, order: int) -> Function:
+    """The terms of some series and their derivatives up to `order`, with the parameters on the first axes."""
+
+    def differentiated(function: Function) -> Function:
+        def with_next(flat: Any, lines: Any) -> Any:
+            def along(direction: Any) -> Any:
+                values, changes = jax.jvp(lambda at: function(at, lines), (flat,), (direction,))
+                return values, changes[-1]
+
+            values, change = jax.vmap(along, out_axes=(None, 0))(jax.numpy.eye(len(flat)))
+            return *values, change if len(values) == 1 else -change
+
+        return with_next
+
+    first = differentiated(lambda flat, lines: (jax.vmap(loglik, (None, 0))(flat, lines),))
+    return first if order == 1 else differentiated(first)
 
 
 def over_members(loglik: Function, is_reverse: bool, kernel: Kernel) -> Function:

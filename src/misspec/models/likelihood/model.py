@@ -1,7 +1,8 @@
-"""A user's log-likelihood behind the model interface."""
+"""What every kind of user's log-likelihood shares: parameters, a start, bounds and a simulator."""
 
 import functools
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,23 +16,15 @@ from misspec.core.capabilities import Reduced, Response
 from misspec.core.frozen import PROBE_ROWS, Frozen
 from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
-from misspec.errors import DataError, SpecificationError, listing, row_listing, spelt
-from misspec.models.autodiff.compiling import padded_length
+from misspec.core.terms import Terms
+from misspec.errors import SpecificationError, listing, spelt
 from misspec.models.autodiff.user_errors import explaining
-from misspec.models.likelihood.row import Label, NamedParameters, by_column
-from misspec.models.likelihood.terms import UserTerms
+from misspec.models.differences import Rows, differenced
+from misspec.models.likelihood.columns import as_row
+from misspec.models.likelihood.numpy_program import NumpyProgram, suited_axes
+from misspec.models.likelihood.row import PRESENT, Label, NamedParameters, by_column
 from misspec.models.likelihood.tracing import Program
 
-USUAL_HESSIAN_CELLS = 2**19
-"""How many entries the rows' Hessians of one block should have."""
-MOST_HESSIAN_CELLS = 2**22
-"""How many they may have, where that keeps a block from having very few rows."""
-CHEAP_HESSIAN_CELLS = 2e6
-"""Up to this many entries in all the rows' Hessians, adding them up saves a compile for their sum."""
-NEGLIGIBLE_HESSIAN_CELLS = 3e4
-"""Up to this many, the scores too come from that compiled code."""
-MOST_UNBATCHED_FITS = 3
-"""Up to this many parameter vectors are evaluated one by one, which saves compiling for a batch."""
 RESCALING_GAIN = 1.0
 """Per observation, in nats: a start that gains this much from rescaling was in the wrong units."""
 HUGE_LOSS = 1e4
@@ -39,10 +32,10 @@ HUGE_LOSS = 1e4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UserModel(Model):
+class UserModel[P: Program | NumpyProgram](Model):
     """A `Likelihood` that knows its columns. theta holds the free parameters on the user's own scale."""
 
-    program: Program
+    program: P
     name: str
     n_rows: int
     """The size of the sample, which decides what is worth compiling."""
@@ -70,16 +63,10 @@ class UserModel(Model):
     def bounds(self) -> tuple[Array, Array]:
         return self.program.parameters.lower[self.free], self.program.parameters.upper[self.free]
 
-    @functools.cached_property
+    @property
     def hints(self) -> SolverHints:
-        cells = self.n_rows * len(self.values) ** 2
-        return SolverHints(
-            rows_for=self._rows_for,
-            batch_size=self._batch_size,
-            has_cheap_gradient=cells > CHEAP_HESSIAN_CELLS,
-            has_costly_hessian=cells > NEGLIGIBLE_HESSIAN_CELLS,
-            advice={"non-finite": _NON_FINITE_ADVICE, "convergence": _convergence_advice()},
-        )
+        advice = {"non-finite": _NON_FINITE_ADVICE, "convergence": _convergence_advice()}
+        return SolverHints(rows_for=self._rows_for, batch_size=self._batch_size, advice=advice)
 
     def _rows_for(self, batch: int) -> int:
         return self.block_rows
@@ -87,23 +74,17 @@ class UserModel(Model):
     def _batch_size(self, n_rows: int) -> int:
         return dense_batch_size(len(self.names), min(n_rows, self.block_rows))
 
-    @functools.cached_property
-    def block_rows(self) -> int:
-        k, width = len(self.values), sum(math.prod(kind.shape) for kind in self.program.columns.values())
-        cells = k * max(k, width)
-        fitting = max(USUAL_HESSIAN_CELLS / cells, min(MOST_HESSIAN_CELLS / cells, 256))
-        return 1 << int(np.clip(np.log2(fitting), 2, 13))
-
-    @functools.cached_property
-    def _usual_length(self) -> int:
-        return padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))
-
     @property
-    def column_names(self) -> list[str]:
-        return list(self.program.columns)
+    @abstractmethod
+    def block_rows(self) -> int: ...
 
-    def for_samples_of(self, n_rows: int) -> UserModel:
-        return replace(self, n_rows=n_rows)
+    @abstractmethod
+    def check(self, sample: Sample) -> None:
+        """Refuse a function that would be silently wrong on these rows."""
+
+    def read(self, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """Those that the function reads."""
+        return {name: columns[name] for name in self.program.columns}
 
     simulates_rows_alone = True
 
@@ -114,7 +95,7 @@ class UserModel(Model):
     def start(self, sample: Sample) -> Array:
         """The user's start, moved by powers of ten if it is plainly in other units than the data."""
         start, (lower, upper) = self.values[self.free], self.bounds
-        block = sample.thinned(min(self._usual_length, self.block_rows)).table
+        block = sample.thinned(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows))).table
         scalable = np.isin(lower, (0, -np.inf)) & np.isin(upper, (0, np.inf)) & (start != 0)
 
         def mean_loglik(theta: Array) -> float:
@@ -139,21 +120,26 @@ class UserModel(Model):
                 theta, height = theta + step, moved
         return theta
 
-    def evaluate(self, theta: Array, block: Block, order: int = 2) -> UserTerms:
-        parameters = np.tile(self.values, (len(theta), 1))
-        parameters[:, self.free] = theta
-        length = min(max(padded_length(len(block)), self._usual_length), max(self.block_rows, len(block)))
-        is_batch = len(theta) > MOST_UNBATCHED_FITS or bool(block.draws)
-        is_spared = self.hints.has_cheap_gradient or (order < 2 and self.hints.has_costly_hessian)
-        is_whole = not (is_batch or is_spared)
-        columns = {name: block.columns[name] for name in self.program.columns}
-        return UserTerms(
-            self.program, parameters, self.free, columns, block.draws, len(block), length, is_whole, is_batch
-        )
+    def differenced(self, of_member: Callable[[int], Rows], theta: Array, block: Block, order: int) -> Terms:
+        """Numerical terms, given each data set's log-likelihoods as a function of all the parameters."""
+
+        def member(place: int) -> tuple[Rows, Array, Array]:
+            terms, own = of_member(place % n_drawn), theta[place % len(theta)]
+
+            def at(free: Array) -> Array:
+                return terms(self.with_free(free))
+
+            return at, own, suited_axes(at, own, self.bounds, order)
+
+        n_drawn = max(map(len, block.draws.values()), default=1)
+        with np.errstate(all="ignore"):
+            return differenced(
+                [member(place) for place in range(max(len(theta), n_drawn))], order, self.bounds
+            )
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         assert self.simulator is not None
-        simulator, values, draws = self.simulator.current(), self._with(theta), []
+        simulator, values, draws = self.simulator.current(), self.with_free(theta), []
         for _ in range(size):
             with explaining(self.simulator.original, "The simulator", "(p, data, rng)"):
                 drawn = _draw(simulator, self.program, values, block.columns, rng)
@@ -166,9 +152,13 @@ class UserModel(Model):
 
     def probe_functions(self, theta: Array, sample: Sample) -> None:
         if self.simulator is not None:
-            columns = sample.thinned(PROBE_ROWS).table.columns
-            read = {name: columns[name].copy() for name in self.program.columns}
-            self.simulator.hold_to(functools.partial(_probe, self.program, self._with(theta), read))
+            read = {
+                name: values.copy() for name, values in self.read(self.trial_rows(sample).columns).items()
+            }
+            self.simulator.hold_to(functools.partial(_probe, self.program, self.with_free(theta), read))
+
+    def trial_rows(self, sample: Sample) -> Block:
+        return sample.thinned(PROBE_ROWS).table
 
     def _as_column(self, name: str, drawn: Any, block: Block) -> Array:
         values, kinds = np.asarray(drawn.code if isinstance(drawn, Label) else drawn), self.program.columns
@@ -193,7 +183,8 @@ class UserModel(Model):
             raise SpecificationError(f"simulate must give whole numbers for {name!r}, as the data have.")
         return converted
 
-    def _with(self, theta: Array) -> Array:
+    def with_free(self, theta: Array) -> Array:
+        """All the parameters, with the free ones at theta."""
         values = self.values.copy()
         values[self.free] = theta
         return values
@@ -212,22 +203,7 @@ class UserModel(Model):
             f"{listing(f'{name} = {limit:g}' for name, limit in boundary.items())}. There is no "
             f"standard error for {listing(boundary)}, and the other errors take the boundary as given."
         )
-        return Reduced(replace(self, values=self._with(theta), free=np.flatnonzero(free)), boundary, note)
-
-    def check_indices(self, sample: Sample) -> None:
-        """JAX would silently read the last entry of an array for any index past its end."""
-
-        def check(block: Block) -> int:
-            if found := self.evaluate(self.values[None, self.free], block).out_of_range():
-                raise DataError(
-                    f"The log-likelihood indexes past the end of an array in "
-                    f"{row_listing([block.rows[found[0]]])}: {found[1]} Indices count from 0, so subtract 1 "
-                    "from codes that count from 1."
-                )
-            return 0
-
-        if self.program.recording.has_lookups:
-            sample.total(check, self.block_rows)
+        return Reduced(replace(self, values=self.with_free(theta), free=np.flatnonzero(free)), boundary, note)
 
     def response(self, block: Block) -> Response | None:
         if self.declared is None:
@@ -238,7 +214,9 @@ class UserModel(Model):
     def variables(self, block: Block) -> dict[str, Any]:
         found = {}
         for name, kind in self.program.columns.items():
-            if (values := block.columns[name]).ndim == 1 and name not in (self.declared or ())[:1]:
+            if name in (PRESENT, *(self.declared or ())[:1]):
+                continue
+            if (values := block.columns[name]).ndim == 1 and not np.isnan(values).any():
                 found[name] = (
                     values if kind.levels is None else pd.Categorical.from_codes(values, kind.levels)
                 )
@@ -246,14 +224,21 @@ class UserModel(Model):
 
 
 def _draw(
-    simulator: Callable[..., Any], program: Program, values: Array, columns: Mapping[str, Array], rng: Any
+    simulator: Callable[..., Any],
+    program: Program | NumpyProgram,
+    values: Array,
+    columns: Mapping[str, Array],
+    rng: Any,
 ) -> Any:
     """Each draw gets its own copies, which the simulator is free to overwrite."""
     p = NamedParameters(program.parameters.unpack(values.copy()))
-    return simulator(p, program.row(functools.cache(lambda name: columns[name].copy())), rng)
+    read = functools.cache(lambda name: columns[name].copy())
+    return simulator(p, as_row(program.table_names, program.columns, read), rng)
 
 
-def _probe(program: Program, values: Array, columns: Mapping[str, Array], simulator: Any) -> list[Any]:
+def _probe(
+    program: Program | NumpyProgram, values: Array, columns: Mapping[str, Array], simulator: Any
+) -> list[Any]:
     drawn = _draw(simulator, program, values, columns, np.random.default_rng(0))
     return [each.code if isinstance(each, Label) else each for each in drawn.values()]
 

@@ -1,28 +1,36 @@
 """`Likelihood`: from a user's function and a table to a model and its sample."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
-from misspec.errors import SpecificationError, listing
+from misspec.errors import SpecificationError, listing, require_choice
 from misspec.formula.factors import require_finite, with_levels
 from misspec.formula.first_pass import preview, scan_rows
 from misspec.formula.subset import with_condition
 from misspec.io.data import as_table
-from misspec.io.rows import SamplingColumns, select_rows
+from misspec.io.rows import Rows, SamplingColumns, by_columns, select_rows
 from misspec.io.table import Column, Columns, Table
+from misspec.models.likelihood.columns import ColumnType, ColumnTypes
+from misspec.models.likelihood.compiled import CompiledModel
 from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel
+from misspec.models.likelihood.numpy_model import NumpyModel
+from misspec.models.likelihood.numpy_program import NumpyProgram
 from misspec.models.likelihood.parameters import Parameters
 from misspec.models.likelihood.row import PRESENT
-from misspec.models.likelihood.tracing import ColumnType, Program, trace
+from misspec.models.likelihood.series import SERIES_NOTE, SeriesModel, as_series
+from misspec.models.likelihood.tracing import Program, Tracer
 from misspec.models.specification import Bound
+
+EXAMPLE_ROWS = 101
+"""How many observations a NumPy function is first run on, to learn its columns."""
 
 
 class Likelihood:
@@ -41,9 +49,17 @@ class Likelihood:
         `simulate(p, data, rng)` draws new responses for many rows in NumPy, and returns them as a dict
         of columns. With it, misspecification tests and the bootstrap can simulate from the model.
     group
-        A column whose rows with the same value are one observation, such as a subject's trials. Each entry
-        of `row` is then an array in the table's order. Short groups are padded, and `row.present` marks
-        their real rows.
+        A column, or several, whose rows with the same values are one observation, such as a subject's trials.
+        Each entry of `row` is then an array in the table's order. Short groups are padded, and `row.present`
+        marks their real rows.
+    series
+        Whether `loglik` sees the whole table, or each group, as a series, and returns a term for each row.
+        Those terms are then the observations.
+    numpy
+        Whether `loglik` is plain NumPy or SciPy. It then takes whole columns, returns a number for each
+        observation, and is differentiated numerically.
+    missing
+        "drop" leaves out the rows that lack a value. With "keep", a missing number reaches `loglik` as NaN.
     response, discrete
         The column that the likelihood is a full probability of, and whether that is a mass or a density.
         `compare` takes this on trust. Without it, `compare` checks what it can.
@@ -72,7 +88,10 @@ class Likelihood:
         params: Mapping[str, Any],
         simulate: Callable[..., Mapping[Any, Any]] | None = None,
         *,
-        group: str | None = None,
+        group: str | Sequence[str] | None = None,
+        series: bool = False,
+        numpy: bool = False,
+        missing: Literal["drop", "keep"] = "drop",
         response: str | None = None,
         discrete: bool | None = None,
         name: str | None = None,
@@ -83,10 +102,13 @@ class Likelihood:
             raise SpecificationError(
                 "Give response and discrete together, as in response='y', discrete=True."
             )
+        require_choice("missing", missing, ("drop", "keep"))
         self.loglik = loglik
         self.parameters = Parameters.from_user(params)
         self.simulate = simulate
-        self.group = group
+        self.group = () if group is None else (group,) if isinstance(group, str) else tuple(group)
+        self.series, self.numpy, self.keeps_missing = series, numpy, missing == "keep"
+        self._trace = Tracer()
         self.response, self.discrete = response, discrete
         self.name = name or getattr(loglik, "__name__", "<lambda>").replace("<lambda>", "likelihood")
 
@@ -95,11 +117,55 @@ class Likelihood:
 
     def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         table = as_table(data)
-        sampling = with_condition(sampling, table.names)
-        if sampling.cluster is None and not (sampling.strata is None and sampling.fpc is None):
-            sampling = replace(sampling, cluster=self.group)  # a group is one observation, and so one PSU
-        grouping = None if self.group is None else Grouping.of(table, self.group)
-        program = self._traced(table, grouping)
+        sampling = self._with_psus(with_condition(sampling, table.names))
+        grouping = self._grouping(table, sampling)
+        program = self._program(table, grouping)
+        rows = self._rows(table, program, sampling)
+        sample = rows.encoded(functools.partial(_encoded, program.columns, self.keeps_missing))
+        notes = [*rows.notes, *_level_notes(program.columns)]
+        described: dict[str, Any] = {
+            "name": self.name,
+            "values": self.parameters.start,
+            "simulator": None if self.simulate is None else Frozen(self.simulate),
+            "declared": None if self.response is None else (self.response, bool(self.discrete)),
+        }
+        model: UserModel[Any]
+        if self.series:
+            grouping = (grouping or Grouping.of_all(rows.positions.max() + 1)).as_series(sample.table)
+            if next(iter(program.columns.values())).shape[0] != grouping.length:
+                program = self._program(table, grouping)
+            sample, lines = as_series(sample, grouping, PRESENT in program.columns)
+            model = SeriesModel(program, n_rows=sample.n_rows, series=lines, **described)
+            notes.append(SERIES_NOTE)
+        else:
+            if grouping is not None:
+                sample = grouping.gathered(sample, PRESENT in program.columns)
+                described["observations"] = f"groups of {grouping.name}"
+            if isinstance(program, NumpyProgram):
+                model = NumpyModel(program, n_rows=sample.n_rows, **described)
+            else:
+                model = CompiledModel(program, n_rows=sample.n_rows, **described)
+        model.check(sample)
+        return Bound(model, sample, tuple(notes), rows.groups)
+
+    def _grouping(self, table: Table, sampling: SamplingColumns) -> Grouping | None:
+        """A series ends where a group of `by` does."""
+        by = by_columns(sampling.by) if self.series and sampling.by is not None else []
+        if not all(isinstance(name, str) for name in by):
+            raise SpecificationError("For a series, by must name columns of the data. Add one.")
+        names = list(dict.fromkeys([*self.group, *by]))
+        return Grouping.of(table, names) if names else None
+
+    def _with_psus(self, sampling: SamplingColumns) -> SamplingColumns:
+        """In a survey with no clusters, a group is one observation, and so one PSU."""
+        is_survey = sampling.strata is not None or sampling.fpc is not None
+        if not (self.group and is_survey and sampling.cluster is None):
+            return sampling
+        if len(self.group) > 1:
+            raise SpecificationError("With several group columns, name the survey's PSUs as the cluster.")
+        return replace(sampling, cluster=self.group[0])
+
+    def _rows(self, table: Table, program: Program | NumpyProgram, sampling: SamplingColumns) -> Rows:
         names = [name for name in program.columns if name != PRESENT]
         if not names:
             raise SpecificationError('The log-likelihood reads no data. Read a column as in row["y"].')
@@ -107,48 +173,68 @@ class Likelihood:
             raise SpecificationError(
                 f"response is {self.response!r}, but the likelihood reads {listing(map(repr, names))}."
             )
-        ids = [] if self.group is None or self.group in names else [self.group]
-        choose = scan_rows if grouping is None else select_rows  # groups are gathered in memory
-        rows = choose(table, [*names, *ids], sampling, as_labels=ids)
-        sample = rows.encoded(functools.partial(_encoded, program))
-        if grouping is not None:
-            sample = grouping.gathered(sample, PRESENT in program.columns)
-        notes = [
-            f"The codes of {name} count from 0 in the order {listing(kind.levels)}."
-            for name, kind in program.columns.items()
-            if kind.levels is not None
-        ]
-        declared = None if self.response is None else (self.response, bool(self.discrete))
-        observations = "rows" if self.group is None else f"groups of {self.group}"
-        start = self.parameters.start
-        simulator = None if self.simulate is None else Frozen(self.simulate)
-        model = UserModel(program, self.name, sample.n_rows, start, simulator, declared, observations)
-        model.check_indices(sample)
-        return Bound(model, sample, (*rows.notes, *notes), rows.groups)
+        if self.keeps_missing:
+            numbers = [name for name in names if program.columns[name].levels is None]
+            sampling = replace(sampling, may_lack=[name for name in numbers if name not in self.group])
+        ids = [name for name in self.group if name not in names]
+        choose = select_rows if self._needs_memory else scan_rows
+        return choose(table, [*names, *ids], sampling, as_labels=ids)
 
-    def _traced(self, table: Table, grouping: Grouping | None) -> Program:
+    @property
+    def _needs_memory(self) -> bool:
+        return bool(self.group) or self.series or self.keeps_missing
+
+    def _program(self, table: Table, grouping: Grouping | None) -> Program | NumpyProgram:
         """The log-likelihood as it runs on this table's columns."""
-        leading = () if grouping is None else (grouping.length,)
+
+        @functools.cache
+        def values_of(name: str) -> Column:
+            return table.read([name])[0][name] if self._needs_memory else preview(table, name)
+
+        def leading(name: str) -> tuple[int, ...]:
+            if grouping is not None:
+                return (grouping.length,)
+            return (len(values_of(table.names[0] if name == PRESENT else name)),) if self.series else ()
 
         def type_of(name: str) -> ColumnType:
             if name != PRESENT:
-                return ColumnType.narrowest(preview(table, name), leading)
-            if grouping is None:
+                return ColumnType.narrowest(values_of(name), leading(name), self.keeps_missing)
+            if not leading(name):
                 raise SpecificationError("row.present is for groups of rows. Pass group= to Likelihood.")
-            return ColumnType(leading, bool, is_fixed=True)
+            return ColumnType(leading(name), bool, is_fixed=True)
 
-        return trace(self.loglik, self.parameters, table.names, type_of)
+        def example(name: str, kind: ColumnType) -> Array:
+            shape = kind.shape if self.series else (EXAMPLE_ROWS, *kind.shape)
+            return np.ones(shape, bool) if name == PRESENT else _example(values_of(name), shape, kind.dtype)
+
+        if self.numpy:
+            return NumpyProgram.of(self.loglik, self.parameters, table.names, type_of, example)
+        return self._trace(self.loglik, self.parameters, table.names, type_of, self.series)
 
 
-def _encoded(program: Program, columns: Columns, positions: Array) -> dict[str, Array]:
-    """Complete rows as the arrays that the program reads. They are copies, out of reach of later edits."""
+def _example(values: Column, shape: tuple[int, ...], dtype: type) -> Array:
+    """Real values, since a NumPy function may fail on others."""
+    if isinstance(values, pd.Categorical):
+        return np.resize(values.codes[values.codes >= 0], shape).astype(dtype)
+    is_complete = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    return np.resize(values[is_complete] if is_complete.any() else np.nan_to_num(values), shape).astype(dtype)
+
+
+def _level_notes(kinds: ColumnTypes) -> list[str]:
+    return [
+        f"The codes of {name} count from 0 in the order {listing(kind.levels)}."
+        for name, kind in kinds.items()
+        if kind.levels is not None
+    ]
+
+
+def _encoded(kinds: ColumnTypes, keeps_missing: bool, columns: Columns, positions: Array) -> dict[str, Array]:
+    """The rows as the arrays that the program reads. They are copies, out of reach of later edits."""
 
     def as_array(name: str, values: Column, kind: ColumnType) -> Array:
         if kind.levels is not None:
             return with_levels(name, values, pd.Index(kind.levels), positions).codes.astype(np.int64)
-        require_finite(name, values, positions)
+        require_finite(name, np.where(np.isnan(values), 0, values) if keeps_missing else values, positions)
         return values.astype(kind.dtype, order="C")
 
-    return {
-        name: as_array(name, columns[name], kind) for name, kind in program.columns.items() if name != PRESENT
-    }
+    return {name: as_array(name, columns[name], kind) for name, kind in kinds.items() if name != PRESENT}

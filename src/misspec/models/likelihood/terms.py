@@ -1,7 +1,6 @@
 """The terms of a user's log-likelihood, each compiled and computed only when a procedure asks for it."""
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,16 +85,6 @@ class UserTerms(Terms):
     def _third(self, weights: Array | None) -> Array:
         (total,) = self._run(kernels.summed_third, 3, 1, self._padded_weights(weights))
         return total[:, self.free][:, :, self.free][..., self.free]
-
-    def out_of_range(self) -> tuple[int, str] | None:
-        """The first row that indexes past the end of an array, and JAX's account of it."""
-        errors = self.program.compiled(kernels.index_errors, order=0)(self.parameters[0], self._shared)
-        if not any(leaf.any() for leaf in load_jax().tree.leaves(errors) if leaf.dtype == bool):
-            return None  # JAX would look at the rows one by one
-        with float64():
-            message = errors.get() or ""
-        found = re.search(r"at mapped index (\d+): (.*)", message)
-        return None if found is None else (int(found[1]), found[2].strip())
 
     @property
     def _members_per_call(self) -> int:

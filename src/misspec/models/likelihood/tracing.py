@@ -1,52 +1,22 @@
 """Run a user's log-likelihood without numbers, to learn its columns and record its arithmetic."""
 
-import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
 from misspec.core.optional_jax import float64, load_jax
-from misspec.errors import SpecificationError, listing
-from misspec.io.table import Column
+from misspec.errors import DataError, SpecificationError, listing
 from misspec.models.autodiff.compiling import Traced
 from misspec.models.autodiff.jaxprs import Recording
 from misspec.models.autodiff.user_errors import explaining
+from misspec.models.likelihood.columns import ColumnType, ColumnTypes, as_row, columns_read
 from misspec.models.likelihood.parameters import Parameters
-from misspec.models.likelihood.row import Label, NamedParameters, Row
-
-
-@dataclass(frozen=True)
-class ColumnType:
-    """How one observation's value of a column reaches the function."""
-
-    shape: tuple[int, ...]
-    dtype: type
-    levels: tuple[Any, ...] | None = None
-    is_fixed: bool = False
-    """Whether it keeps its type even where the function would take a float."""
-
-    @classmethod
-    def narrowest(cls, values: Column, leading: tuple[int, ...]) -> ColumnType:
-        """Labels, booleans, whole numbers or floats. `leading` axes come before the column's own."""
-        if isinstance(values, pd.Categorical):
-            return cls(leading, np.int64, tuple(values.categories), is_fixed=True)
-        shape = (*leading, *values.shape[1:])
-        if values.dtype.kind == "f":
-            is_whole = ((values == np.round(values)) & (np.abs(values) < 2**53)) | np.isnan(values)
-            return cls(shape, np.int64 if is_whole.all() else np.float64)
-        return cls(shape, bool if values.dtype == bool else np.int64)
-
-    @property
-    def widened(self) -> ColumnType:
-        return self if self.is_fixed else replace(self, dtype=np.float64)
-
-    def shown(self, values: Any) -> Any:
-        return values if self.levels is None else Label(values, self.levels)
+from misspec.models.likelihood.row import NamedParameters, Row
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +29,15 @@ class Program(Traced):
     frozen: Frozen
     parameters: Parameters
     table_names: tuple[str, ...]
-    columns: Mapping[str, ColumnType]
+    columns: ColumnTypes
+    is_series: bool = False
+    """Whether it returns a term for each row that it is given."""
 
     def __post_init__(self) -> None:
-        _check_output(self.recording)
+        if self.columns:
+            _check_output(
+                self.recording, next(iter(self.columns.values())).shape[:1] if self.is_series else ()
+            )
         _check_precision(self.recording)
 
     @property
@@ -74,68 +49,67 @@ class Program(Traced):
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         flat, values = arguments
-        return function(NamedParameters(self.parameters.unpack(flat)), self.row(values.get))
-
-    def row(self, read: Callable[[str], Any]) -> Row:
-        """What the user's functions see, given the raw values of each column."""
-
-        def shown(name: str) -> Any:
-            if name not in self.columns:
-                raise SpecificationError(
-                    f"Only the columns that the log-likelihood reads are available, and {name!r} is not one: "
-                    f"{listing(map(repr, self.columns))}."
-                )
-            return self.columns[name].shown(read(name))
-
-        return Row(self.table_names, shown)
+        row = as_row(self.table_names, self.columns, values.get)
+        return function(NamedParameters(self.parameters.unpack(flat)), row)
 
 
-def trace(
-    function: Callable[..., Any],
-    parameters: Parameters,
-    table_names: tuple[str, ...],
-    type_of: Callable[[str], ColumnType],
-) -> Program:
-    """Numbers reach the function as floats, except those that it needs whole, as an index or a mask."""
-    jax = load_jax()
-    type_of = functools.cache(type_of)
+class Tracer:
+    """It tries the columns of its last trace first, since finding them takes several runs of the function."""
 
-    def columns_read(is_narrow: Callable[[str], bool]) -> dict[str, ColumnType]:
-        columns = {}
+    def __init__(self) -> None:
+        self._last: tuple[ColumnTypes, ColumnTypes, list[str]] | None = None
+        """The columns' narrowest types, the types that were chosen, and the digests of the arithmetic."""
 
-        def placeholder(name: str) -> Any:
-            kind = columns[name] = type_of(name) if is_narrow(name) else type_of(name).widened
-            return kind.shown(jax.numpy.zeros(kind.shape, kind.dtype))
+    def __call__(
+        self,
+        function: Callable[..., Any],
+        parameters: Parameters,
+        table_names: tuple[str, ...],
+        type_of: Callable[[str], ColumnType],
+        is_series: bool,
+    ) -> Program:
+        def program(columns: ColumnTypes) -> Program:
+            return Program(Frozen(function), parameters, table_names, columns, is_series)
 
-        def one_row(flat: Any) -> Any:
-            return function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
+        if self._last is not None:
+            narrowest, columns, digests = self._last
+            with contextlib.suppress(SpecificationError, DataError):
+                is_like = all(type_of(name) == kind for name, kind in narrowest.items())
+                if is_like and (again := program(columns)).recording.digests == digests:
+                    return again
 
-        with float64():
-            jax.eval_shape(one_row, parameters.start)
-        return columns
+        def run(choose: Callable[[str], ColumnType]) -> None:
+            def placeholder(name: str) -> Any:
+                kind = choose(name)
+                return kind.shown(jax.numpy.zeros(kind.shape, kind.dtype))
 
-    def attempt(narrow: set[str]) -> dict[str, ColumnType] | None:
-        try:
-            return columns_read(narrow.__contains__)
-        except TypeError, ValueError, IndexError:
-            return None
+            def one_row(flat: Any) -> Any:
+                return function(NamedParameters(parameters.unpack(flat)), Row(table_names, placeholder))
 
-    with explaining(function, Program.subject, Program.signature):
-        if (columns := attempt(set())) is None:
-            columns = columns_read(lambda name: True)
-            for name in [name for name, kind in columns.items() if kind != kind.widened]:
-                narrow = {other for other, kind in columns.items() if kind != kind.widened} - {name}
-                columns = attempt(narrow) or columns
-    return Program(Frozen(function), parameters, table_names, columns)
+            with float64():
+                jax.eval_shape(one_row, parameters.start)
+
+        jax = load_jax()
+        with explaining(function, Program.subject, Program.signature):
+            columns = columns_read(run, type_of)
+        traced = program(columns)
+        self._last = {name: type_of(name) for name in columns}, columns, traced.recording.digests
+        return traced
 
 
-def _check_output(recording: Recording) -> None:
-    if recording.shapes != [()]:
-        shapes = listing(f"shape {shape}" for shape in recording.shapes) or "nothing"
+def _check_output(recording: Recording, shape: tuple[int, ...]) -> None:
+    if recording.shapes == [shape]:
+        return
+    shapes = listing(f"shape {each}" for each in recording.shapes) or "nothing"
+    if shape:
         raise SpecificationError(
-            f"The log-likelihood must return one number for one observation, but it returned {shapes}. "
-            "Add up the parts with jnp.sum, and return the total."
+            f"The log-likelihood of a series must return a term for each of its {shape[0]:,} rows, but it "
+            f"returned {shapes}. Return the terms, and not their sum."
         )
+    raise SpecificationError(
+        f"The log-likelihood must return one number for one observation, but it returned {shapes}. "
+        "Add up the parts with jnp.sum, and return the total."
+    )
 
 
 def _check_precision(recording: Recording) -> None:

@@ -1,7 +1,6 @@
-"""A log-likelihood that can only be called, such as one written in NumPy, differentiated numerically."""
+"""A statsmodels likelihood that is no regression of ours, differentiated numerically."""
 
 import copy
-import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,15 +11,12 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Response
-from misspec.core.differences import central_difference
 from misspec.core.model import Model, SolverHints, dense_batch_size
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms
-from misspec.core.tolerances import DIFFERENCE_STEP, FLAT_NUMERICAL_EIGENVALUE, THIRD_DIFFERENCE_STEP
-from misspec.errors import IdentificationError, LimitError, listing
-
-MOST_HESSIAN_CELLS = 200_000_000
-"""The limit on rows times parameters squared, since every row's Hessian is held."""
+from misspec.core.tolerances import FLAT_NUMERICAL_EIGENVALUE
+from misspec.errors import IdentificationError, listing
+from misspec.models.differences import axis_scales, differenced, require_room
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,29 +58,15 @@ class NumericalModel(Model):
         cls, source: Any, is_discrete: bool | None, names: tuple[str, ...], params: Array, rows: Block
     ) -> Self:
         """The model in a basis where one step suits every direction, whatever the parameters' units."""
-        if len(rows) * len(names) ** 2 > MOST_HESSIAN_CELLS:
-            raise LimitError(
-                f"Numerical derivatives of {len(names):,} parameters are limited to "
-                f"{MOST_HESSIAN_CELLS // len(names) ** 2:,} rows. Write the model as an ms.Likelihood."
-            )
+        require_room(len(rows), len(names), "Numerical derivatives", "Write the model as an ms.Likelihood.")
         sizes = np.where(params == 0, 1.0, np.abs(params))
         (column,) = rows.columns
         model = cls(source, column, is_discrete, names, params, np.diag(sizes))
         with np.errstate(all="ignore"):
             for _ in range(2):
-                model = replace(model, axes=model.axes * model._axis_scales(rows))
+                scales = axis_scales(model._on(rows), model.start(None), np.eye(len(names)))
+                model = replace(model, axes=model.axes * scales)
             return replace(model, axes=model.axes @ model._rotation(rows))
-
-    def _axis_scales(self, rows: Block) -> Array:
-        """Such that a unit step changes a typical row by about 1, and no row by very much more."""
-        at, theta = self._on(rows), self.start(None)
-        moved, scales = _moved(at, theta), []
-        slopes = central_difference(moved, DIFFERENCE_STEP, order=2)
-        bends = (moved(1) + moved(-1) - 2 * at(theta)) / DIFFERENCE_STEP**2
-        for effect in slopes**2 + np.abs(bends):
-            size = max(effect.mean(), effect.max() / 100)
-            scales.append(1e-3 if not np.isfinite(size) else 1e6 if size < 1e-12 else size**-0.5)
-        return np.array(scales)
 
     def _rotation(self, rows: Block) -> Array:
         """Stretches the directions in which correlated parameters trade off."""
@@ -109,10 +91,8 @@ class NumericalModel(Model):
         return np.linalg.solve(self.basis, self.params)
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
-        each = [self._derivatives(member, block, order) for member in theta]
-        return DenseTerms(
-            tuple(map(np.stack, zip(*each, strict=True))), functools.partial(self._third, theta, block)
-        )
+        at, axes = self._on(block), np.eye(theta.shape[1])
+        return differenced([(at, member, axes) for member in theta], order)
 
     def response(self, block: Block) -> Response | None:
         if self.is_discrete is None:
@@ -131,37 +111,3 @@ class NumericalModel(Model):
                     setattr(source, name, values[rows])
             source.endog, rows = responses, np.arange(len(rows))
         return lambda theta: np.asarray(source.loglikeobs(self.basis @ theta), dtype=float)[rows]
-
-    def _derivatives(self, theta: Array, block: Block, order: int) -> list[Array]:
-        """Central differences: of fourth order for the scores, and of second order for H_i."""
-        at = self._on(block)
-        centre, steps = at(theta), DIFFERENCE_STEP * np.eye(len(theta))
-        if order == 0:
-            return [centre]
-        moved = _moved(at, theta)
-        scores = central_difference(moved, DIFFERENCE_STEP)
-        if order == 1:
-            return [centre, scores]
-        bends = moved(1) + moved(-1) - 2 * centre
-        hessians = np.empty((len(theta), *scores.shape))
-        np.einsum("jjn->jn", hessians)[:] = -bends / DIFFERENCE_STEP**2
-        for j, m in itertools.combinations(range(len(theta)), 2):
-            both = sum(at(theta + sign * (steps[j] + steps[m])) - centre for sign in (1, -1))
-            hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / (2 * DIFFERENCE_STEP**2)
-        return [centre, scores, hessians]
-
-    def _third(self, theta: Array, block: Block, weights: Array | None) -> Array:
-        def along(step: Array) -> Array:
-            return central_difference(
-                lambda n: self.evaluate(theta + n * step, block).hessian(weights),
-                THIRD_DIFFERENCE_STEP,
-                order=2,
-            )
-
-        return np.stack([along(step) for step in THIRD_DIFFERENCE_STEP * np.eye(theta.shape[1])], axis=-1)
-
-
-def _moved(at: Callable[[Array], Array], theta: Array) -> Callable[[int], Array]:
-    """The rows' log-likelihoods at so many steps along each axis, shape (k, n)."""
-    steps = DIFFERENCE_STEP * np.eye(len(theta))
-    return functools.cache(lambda count: np.stack([at(theta + count * step) for step in steps]))
