@@ -40,26 +40,30 @@ def axis_scales(at: Rows, theta: Array, axes: Array) -> Array:
 
 
 def along_axes(at: Rows, theta: Array, axes: Array, order: int) -> list[Array]:
-    """The log-likelihoods, scores and H_i, as far as `order`. The scores' error is of fourth order."""
+    """The log-likelihoods, scores and H_i, as far as `order`. Their error is of fourth order."""
     centre, moved = at(theta), _moved(at, theta, axes)
     if order == 0:
         return [centre]
     scores = central_difference(moved, DIFFERENCE_STEP)
     if order == 1:
         return [centre, scores]
-    bends = moved(1) + moved(-1) - 2 * centre
-    hessians = np.empty((len(theta), *scores.shape))
-    np.einsum("jjn->jn", hessians)[:] = -bends / DIFFERENCE_STEP**2
-    for j, m in itertools.combinations(range(len(theta)), 2):
-        step = DIFFERENCE_STEP * (axes[:, j] + axes[:, m])
-        both = at(theta + step) + at(theta - step) - 2 * centre
-        hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / (2 * DIFFERENCE_STEP**2)
-    return [centre, scores, hessians]
+
+    def second_differences(count: int) -> Array:
+        bends, length = moved(count) + moved(-count) - 2 * centre, count * DIFFERENCE_STEP
+        hessians = np.empty((len(theta), *scores.shape))
+        np.einsum("jjn->jn", hessians)[:] = -bends
+        for j, m in itertools.combinations(range(len(theta)), 2):
+            step = length * (axes[:, j] + axes[:, m])
+            both = at(theta + step) + at(theta - step) - 2 * centre
+            hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / 2
+        return hessians / length**2
+
+    return [centre, scores, (4 * second_differences(1) - second_differences(2)) / 3]
 
 
 def inside(theta: Array, axes: Array, bounds: Bounds) -> Array:
     """The nearest point from which all steps stay within the bounds."""
-    reach = 3 * DIFFERENCE_STEP * np.abs(axes).max(axis=1)
+    reach = 5 * DIFFERENCE_STEP * np.abs(axes).max(axis=1)
     return np.clip(theta, bounds[0] + reach, bounds[1] - reach)
 
 

@@ -104,7 +104,8 @@ class SeriesModel(UserModel[Program | NumpyProgram]):
             for is_guarded in (False, True):
                 compiled = program.compiled(kernels.series, order, order=order, is_guarded=is_guarded)
                 found = [values[..., *picks] for values in compiled(*arguments)]
-                if np.isfinite(found[-1]).all() or not np.isfinite(found[0]).all():
+                is_finite = [np.isfinite(values).all() for values in found]
+                if all(is_finite) or not is_finite[0]:
                     break
             return [values[np.ix_(*[free] * rank)] for rank, values in enumerate(found)]
 

@@ -107,7 +107,7 @@ class UserTerms(Terms):
         """
         compiled = functools.partial(self.program.compiled, kernels.over_members, kernel, order=order)
         outputs = self._in_calls(compiled(), per_call, weights)
-        is_finite = _is_finite(outputs[-1])
+        is_finite = np.all(list(map(_is_finite, outputs)), axis=0)
         if is_finite.all():
             return outputs
         loglik = outputs[0] if len(outputs) > 1 else self.loglik
