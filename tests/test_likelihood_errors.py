@@ -116,7 +116,7 @@ def square(value):
             "log-likelihood is not finite in data rows 2, 5, ",
         ),
         (
-            lambda p, row: jnp.where(row["x"] > 0, jnp.sqrt(p["a"] * row["x"]), square(p["c"])),
+            lambda p, row: jnp.where(row["x"] > 0, jnp.arccosh(1 + p["a"] * row["x"]), square(p["c"])),
             ms.EstimationError,
             "derivatives are not finite.*guard the argument",
         ),

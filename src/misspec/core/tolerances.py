@@ -36,6 +36,12 @@ FINEST_LOGLIK_UNIT = 1e-12
 """The finest unit beside the typical one. Any finer, and its negligible changes are lost in rounding."""
 LEAST_LOGLIK_UNIT = 1e-200
 """Keeps the unit above zero where every log-likelihood is zero."""
+KINK_DISTANCE = 1e-3
+"""In standard errors: a slope that halves within this distance has jumped."""
+KINK_PROBE = 0.1
+"""In standard errors: how far to either side of a kink its jump is measured."""
+NEGLIGIBLE_KINK, MOST_KINK = 0.01, 1.0
+"""Jumps of the slope, per standard error: the least that is worth a note, and the most that leaves errors."""
 PILOT_DECREMENT = 1e-7
 """The decrement per row at which to stop on a subsample, or from one of several starts."""
 QUASI_NEWTON_SLOPE = 1e-4
@@ -203,6 +209,8 @@ DIFFERENCE_STEP = 1e-3
 """The step in theta for scores and Hessians. The basis makes it suit every direction."""
 THIRD_DIFFERENCE_STEP = 1e-2
 """The step for differences of Hessians, which have more rounding error."""
+KINKED_DIFFERENCE = 1e-2
+"""Where a row's second differences at two lengths of step are further apart, the steps straddle a kink."""
 MOST_DIFFERENCE_STRETCH = 1e3
 """The most that a step is lengthened in a direction along which parameters trade off."""
 FLAT_NUMERICAL_EIGENVALUE = 1e-14

@@ -15,6 +15,7 @@ from misspec.core.sample import Sample
 from misspec.core.terms import Terms
 from misspec.errors import IdentificationError, InferenceError
 from misspec.estimation.existence import diagnose
+from misspec.estimation.kinks import kink_notes
 from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.newton import Ascent, search_from
 from misspec.estimation.scales import scale_parameters
@@ -191,4 +192,9 @@ def estimate_at(model: Model, sample: Sample, first: Array, ascent: Ascent) -> E
     hessian = ascent.sums.hessian[0]
     notes = model.remarks(hessian, sample.nobs) if isinstance(model, HasRemarks) else ()
     loglik, unit = float(ascent.sums.loglik[0]), float(ascent.unit[0])
-    return Estimate(model, sample, ascent.theta[0], loglik, hessian, notes=notes, unit=unit)
+    found = Estimate(model, sample, ascent.theta[0], loglik, hessian, notes=notes, unit=unit)
+    if ascent.is_on_kink[0]:
+        return replace(
+            found, notes=(*notes, *kink_notes(model, sample, found.theta, found.inverse_root, unit))
+        )
+    return found

@@ -20,6 +20,7 @@ from misspec.core.sample import Sample
 from misspec.core.tolerances import (
     FINAL_DECREMENT,
     FLAT_EIGENVALUE,
+    KINK_DISTANCE,
     LOGLIK_SUM_ROUNDING,
     NEGLIGIBLE_DECREMENT,
     NOISE_DECREMENT,
@@ -31,7 +32,7 @@ from misspec.core.tolerances import (
     USER_LOGLIK_ERROR,
     VANISHED_LOGLIK,
 )
-from misspec.estimation.bounds import Coordinates, coordinates_of
+from misspec.estimation.bounds import Coordinates, coordinates_of, is_bounded
 from misspec.estimation.loglik_scale import LoglikUnits
 from misspec.estimation.sums import Sums, loglik_sums
 
@@ -69,6 +70,8 @@ class Ascent:
     """The step that would have come next, in those coordinates."""
     unit: Array
     """The typical unit of the log-likelihood."""
+    is_on_kink: Array
+    """Whether it ended where the slope jumps, and so is zero on neither side."""
 
 
 def maximise(
@@ -94,9 +97,11 @@ def maximise(
                 break
             search.advance(active)
         is_noise = (search.decrement < NOISE_DECREMENT * sample.n_rows * search.unit) & ~search.has_moved
-        worth_taking = (search.status == Status.CONVERGED) & ~is_noise
+        worth_taking = (search.status == Status.CONVERGED) & ~is_noise & ~search.is_on_kink
         theta = search.coordinates.to_theta(search.point + np.where(worth_taking[:, None], search.step, 0.0))
-    return Ascent(theta, search.sums, search.status, search.point, search.step, search.unit)
+    return Ascent(
+        theta, search.sums, search.status, search.point, search.step, search.unit, search.is_on_kink
+    )
 
 
 def search_from(model: Model, sample: Sample, start: Array) -> Ascent:
@@ -131,6 +136,9 @@ class _Search:
         self.first_magnitude = self.sums.magnitude.copy()
         self.unit = self.units.typical(self.sums.magnitude, self.first_magnitude)
         self.step = np.zeros_like(self.point)
+        self.gradient = np.zeros_like(self.point)
+        """That from which the step was found. Beside a kink, it mixes those of both sides."""
+        self.is_on_kink = np.zeros(len(start), dtype=bool)
         self.length = np.ones(len(start))
         self.decrement = np.full(len(start), np.inf)
         self.log_determinant = np.full(len(start), np.nan)
@@ -156,6 +164,9 @@ class _Search:
             self.length[failed] *= np.clip(vertex[~accepted], 0.1, 0.5)
             unmoved = (trial == self.point[active]).all(axis=1) | (length < SHORTEST_STEP)
             self.status[active[~accepted & unmoved]] = Status.STUCK
+            is_near = (length < 0.1) & (length * expected < KINK_DISTANCE**2 * self.unit[active])
+            if (short := ~accepted & ~unmoved & is_near & _finite(sums)).any():
+                self._follow_kink(active[short], self.coordinates.derivatives(trial, sums)[0][short])
         moved = active[accepted]
         self.point[moved], self.has_moved[moved] = trial[accepted], True
         for kept, new in zip(self.sums, sums, strict=True):
@@ -181,6 +192,34 @@ class _Search:
         )
         return (is_close & ~has_overshot) | is_as_foreseen
 
+    def _follow_kink(self, which: Array, beyond: Array) -> None:
+        """Where the gradient jumps just ahead, step along the ridge, by the shortest mix of the two sides'.
+
+        If that mix is zero, the maximum is on the ridge (Kiwiel 1983).
+        """
+        gradient, unit = self.gradient[which], self.unit[which]
+        sums = Sums(*(value[which] for value in self.sums))
+        hessian = self.coordinates.derivatives(self.point[which], sums)[1]
+        jump = beyond - gradient
+        turn, curvature, _ = _newton_step(jump, hessian, unit)
+        share = np.clip(-np.vecdot(gradient, turn) / np.vecdot(jump, turn), 0, 1)[:, None]
+        is_kink = (np.vecdot(beyond, self.step[which]) < self.decrement[which] / 2) & (curvature > SAFE_PIVOT)
+
+        which, unit = which[is_kink], unit[is_kink]
+        self.gradient[which] += (share * jump)[is_kink]
+        self.step[which] += (share * turn)[is_kink]
+        self.decrement[which] = np.vecdot(self.gradient[which], self.step[which])
+        self._limit_length(which)
+        ended = which[self.decrement[which] < TRUSTED_DECREMENT * unit]
+        self.step[ended] *= is_bounded(self.model) & (np.abs(self.step[ended]) > 0.5)  # on its way to a bound
+        self.status[ended] = np.where(self.step[ended].any(axis=1), Status.DRIFTING, Status.CONVERGED)
+        self.is_on_kink[ended] = True
+
+    def _limit_length(self, which: Array) -> None:
+        limits = self.coordinates.step_limits
+        reach = 1.0 if limits is None else (limits / np.abs(self.step[which])).min(axis=1)
+        self.length[which] = np.minimum(reach, 1.0)
+
     def _choose_step(self, which: Array) -> None:
         """Choose the next step from newly accepted points, or stop there."""
         point, unit = self.point[which], self.unit[which]
@@ -191,11 +230,10 @@ class _Search:
         steady = (ratio > 0.1) & (ratio < 0.95) & (np.vecdot(step, self.step[which]) > 0)
         unsettled = np.abs(log_determinant - self.log_determinant[which]) > SETTLED_LOG_DETERMINANT
 
-        self.step[which], self.decrement[which] = step, decrement
+        self.gradient[which], self.step[which], self.decrement[which] = gradient, step, decrement
         self.log_determinant[which] = log_determinant
         self.steady_steps[which] = (self.steady_steps[which] + 1) * steady
-        limits = self.coordinates.step_limits
-        self.length[which] = 1.0 if limits is None else np.minimum((limits / np.abs(step)).min(axis=1), 1.0)
+        self._limit_length(which)
 
         enough = self.tolerance * self.sample.n_rows
         if ((decrement > max(enough, TRUSTED_DECREMENT) * unit) & (ratio < 0.95)).all():

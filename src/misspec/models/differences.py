@@ -13,7 +13,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.differences import central_difference
 from misspec.core.terms import DenseTerms
-from misspec.core.tolerances import DIFFERENCE_STEP, THIRD_DIFFERENCE_STEP
+from misspec.core.tolerances import DIFFERENCE_STEP, KINKED_DIFFERENCE, THIRD_DIFFERENCE_STEP
 from misspec.errors import LimitError
 
 type Rows = Callable[[Array], Array]
@@ -39,7 +39,7 @@ def axis_scales(at: Rows, theta: Array, axes: Array) -> Array:
     return np.where(np.isfinite(sizes), np.maximum(sizes, 1e-12) ** -0.5, 1e-3)
 
 
-def along_axes(at: Rows, theta: Array, axes: Array, order: int) -> list[Array]:
+def along_axes(at: Rows, theta: Array, axes: Array, order: int, tries: int = 3) -> list[Array]:
     """The log-likelihoods, scores and H_i, as far as `order`. Their error is of fourth order."""
     centre, moved = at(theta), _moved(at, theta, axes)
     if order == 0:
@@ -58,7 +58,15 @@ def along_axes(at: Rows, theta: Array, axes: Array, order: int) -> list[Array]:
             hessians[j, m] = hessians[m, j] = (bends[j] + bends[m] - both) / 2
         return hessians / length**2
 
-    return [centre, scores, (4 * second_differences(1) - second_differences(2)) / 3]
+    near, far = second_differences(1), second_differences(2)
+    hessians = (4 * near - far) / 3
+    # Steps that straddle a kink would take its jump for a huge curvature. Use that beside it.
+    is_kinked = np.abs(near - far).max(axis=(0, 1)) > KINKED_DIFFERENCE
+    if is_kinked.any() and tries:
+        aside = theta + 10 * DIFFERENCE_STEP * axes @ np.cos(tries + np.arange(len(theta)))
+        beside = along_axes(at, aside, axes, order, tries - 1)[2]
+        hessians = np.where(is_kinked & np.isfinite(beside).all(axis=(0, 1)), beside, hessians)
+    return [centre, scores, hessians]
 
 
 def inside(theta: Array, axes: Array, bounds: Bounds) -> Array:

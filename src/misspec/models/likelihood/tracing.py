@@ -34,7 +34,7 @@ class Program(Traced):
     """Whether it returns a term for each row that it is given."""
 
     def __post_init__(self) -> None:
-        if self.columns:
+        if self.columns or not self.is_series:
             _check_output(
                 self.recording, next(iter(self.columns.values())).shape[:1] if self.is_series else ()
             )
