@@ -40,7 +40,7 @@ KINK_DISTANCE = 1e-3
 """In standard errors: a slope that halves within this distance has jumped."""
 KINK_PROBE = 0.1
 """In standard errors: how far to either side of a kink its jump is measured."""
-NEGLIGIBLE_KINK, MOST_KINK = 0.01, 1.0
+NEGLIGIBLE_KINK, MOST_KINK = 0.01, 2.0
 """Jumps of the slope, per standard error: the least that is worth a note, and the most that leaves errors."""
 PILOT_DECREMENT = 1e-7
 """The decrement per row at which to stop on a subsample, or from one of several starts."""

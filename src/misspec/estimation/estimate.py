@@ -194,7 +194,5 @@ def estimate_at(model: Model, sample: Sample, first: Array, ascent: Ascent) -> E
     loglik, unit = float(ascent.sums.loglik[0]), float(ascent.unit[0])
     found = Estimate(model, sample, ascent.theta[0], loglik, hessian, notes=notes, unit=unit)
     if ascent.is_on_kink[0]:
-        return replace(
-            found, notes=(*notes, *kink_notes(model, sample, found.theta, found.inverse_root, unit))
-        )
+        return replace(found, notes=(*notes, *kink_notes(model, sample, found.theta, hessian, unit)))
     return found

@@ -3,6 +3,7 @@
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.matrices import is_definite, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.tolerances import KINK_PROBE, MOST_KINK, NEGLIGIBLE_KINK
@@ -11,15 +12,8 @@ from misspec.estimation.bounds import inside_bounds
 from misspec.estimation.sums import total_gradient
 
 
-def kink_notes(model: Model, sample: Sample, theta: Array, root: Array, unit: float) -> tuple[str, ...]:
-    """The columns of `root` are a classical standard error long, so that the Hessian along them is 1."""
-    moves = KINK_PROBE * np.sqrt(unit) * root.T
-    jumps = [0.0]
-    for move in moves[inside_bounds(model, theta + moves) & inside_bounds(model, theta - moves)]:
-        behind, ahead = total_gradient(model, sample, theta + np.outer([-1, 1], move))
-        unforeseen = (behind - ahead) @ root - 2 * np.linalg.solve(root, move)
-        jumps.append(float(np.linalg.norm(unforeseen) / np.sqrt(unit)))
-    if (jump := max(jumps)) > MOST_KINK:
+def kink_notes(model: Model, sample: Sample, theta: Array, hessian: Array, unit: float) -> tuple[str, ...]:
+    if (jump := _jump(model, sample, theta, hessian, unit)) > MOST_KINK:
         raise ConvergenceError(
             "The maximum is on a kink so sharp that the curvature beside it gives no standard errors. Smooth "
             "the step that switches, as with a logistic function in place of a condition."
@@ -28,6 +22,21 @@ def kink_notes(model: Model, sample: Sample, theta: Array, root: Array, unit: fl
         return ()
     return (
         f"The maximum is on a kink of the likelihood, which holds the estimate back by up to {jump:.2f} "
-        "standard errors. The errors use the curvature beside it, and may be too large by up to that share. "
+        "standard errors. The errors use the curvature beside it, and are rough where that is over a half. "
         "The bootstrap's percentile intervals do not rest on the curvature.",
     )
+
+
+def _jump(model: Model, sample: Sample, theta: Array, hessian: Array, unit: float) -> float:
+    """The largest change of slope that the Hessian does not foresee, per classical standard error."""
+    scale = unit_scale(hessian)
+    if not is_definite(scaled := hessian * np.outer(scale, scale)):
+        return np.inf
+    triangle: Array = np.linalg.cholesky(scaled)
+    axes = np.linalg.inv(triangle) * scale
+    moves, jumps = KINK_PROBE * np.sqrt(unit) * axes, [0.0]
+    for move in moves[inside_bounds(model, theta + moves) & inside_bounds(model, theta - moves)]:
+        behind, ahead = total_gradient(model, sample, theta + np.outer([-1, 1], move))
+        unforeseen = axes @ (behind - ahead - 2 * hessian @ move)
+        jumps.append(float(np.linalg.norm(unforeseen) / np.sqrt(unit)))
+    return max(jumps)

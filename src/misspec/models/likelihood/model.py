@@ -246,7 +246,7 @@ def _probe(
 _NON_FINITE_ADVICE = (
     "Choose start values and bounds at which every row is possible. If x can be 0, write "
     "jax.scipy.special.xlogy(x, y) for x * log(y). If only the derivatives fail, look for jnp.where "
-    "around a step that fails in the rows left out: both branches are differentiated, so guard the argument too."
+    "around a step that fails in the other branch: both are differentiated, so guard the argument too."
 )
 """What to try when the log-likelihood or its derivatives are not finite."""
 
