@@ -1,6 +1,9 @@
 """Users' likelihoods against a plain script: jitted JAX, SciPy's BFGS, and a sandwich at the end."""
 
 import functools
+import importlib.util
+import runpy
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +11,7 @@ import numpy as np
 from harness import Case, Contenders, run
 from process_models import MODELS
 from scipy import optimize
+lazy from arch import arch_model
 
 import misspec as ms
 
@@ -45,9 +49,10 @@ class Script:
 def fitting(name, n, is_first=False):
     loglik, params, simulate = MODELS[name]
     data, script = simulate(np.random.default_rng(0), n), Script(loglik, params)
+    model = ms.Likelihood(loglik, params)
 
     def ours():
-        fit = ms.fit(ms.Likelihood(loglik, params), data, cov="sandwich")
+        fit = ms.fit(model, data, cov="sandwich")
         return fit.params, fit.se
 
     def timed(fit):
@@ -77,7 +82,20 @@ def resampling(name, n, n_resamples=200):
     )
 
 
+def volatility():
+    """The gallery's GARCH, with the same first variance."""
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "gallery" / "garch.py"))
+    model, returns = example["model"], example["returns"]
+
+    def theirs():
+        return arch_model(returns.dat).fit(disp="off", backcast=returns.dat.var(ddof=0)).std_err
+
+    return Contenders(lambda: ms.fit(model, returns, cov="sandwich").se, {"arch": theirs}, rtol=5e-3)
+
+
 def cases():
+    if importlib.util.find_spec("arch"):
+        yield Case("GARCH of SP500, n = 2780", volatility, "0.33x")
     for name in MODELS:
         yield Case(f"{name} fit, n = 1e5", functools.partial(fitting, name, 100_000), "1x")
         yield Case(f"{name} fit, n = 4000", functools.partial(fitting, name, 4000), "0.33x")

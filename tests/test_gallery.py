@@ -35,7 +35,7 @@ def assert_is_maximum(fit, loglik):
 def test_every_example_is_tested_and_in_the_manual():
     manual = (HERE.parent / "docs" / "gallery.md").read_text(encoding="utf-8")
     paths = list(GALLERY.glob("*.py"))
-    assert len(paths) == 9
+    assert len(paths) >= 12
     assert [path.name for path in paths if f"test_{path.stem}" not in globals()] == []
     assert [path.name for path in paths if path.name not in manual] == []
 
@@ -140,3 +140,43 @@ def test_neural_network():
     )
     assert_allclose(example.fit.params, [*theirs.x, theirs.fun.std()], rtol=1e-5)
     assert len(example.fit.maxima) > 1
+
+
+def test_diffusion():
+    """The series for long times (Feller 1968) is another formula for the same density."""
+    example, k = run("diffusion"), np.arange(1, 400)[:, None]
+    trials = example.trials
+
+    def loglik(params):
+        easy, hard, width, delay = params
+        drift = np.where(trials.correct, 1, -1) * np.where(trials.condition == "easy", easy, hard)
+        time = trials.rt.to_numpy() - delay
+        series = np.sum(k * np.sin(k * np.pi / 2) * np.exp(-((k * np.pi / width) ** 2) * time / 2), axis=0)
+        return np.sum(np.log(np.pi / width**2 * series) + drift * width / 2 - drift**2 * time / 2)
+
+    assert_is_maximum(example.fit, loglik)
+
+
+def test_garch():
+    """From arch 9.0, with the sample's variance as its backcast. Its derivatives are numerical."""
+    fit = run("garch").fit
+    assert fit.loglik == pytest.approx(-3480.0883396, abs=1e-6)
+    assert_allclose(fit.params, [0.05412546, 0.00464836, 0.0524241, 0.94411514], rtol=1e-5)
+    assert_allclose(fit.with_cov("sandwich").se, [0.01451687, 0.00275808, 0.01484492, 0.01590352], rtol=3e-4)
+
+
+def test_factor_model():
+    example = run("factor_model")
+    answers = example.people[example.ITEMS].to_numpy()
+    patterns = ~np.isnan(answers)
+
+    def loglik(params):
+        mean, loading, unique = params.reshape(3, -1)
+        covariance, total = np.outer(loading, loading) + np.diag(unique), 0
+        for seen in np.unique(patterns, axis=0):
+            law = stats.multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)])
+            total += np.sum(law.logpdf(answers[(patterns == seen).all(axis=1)][:, seen]))
+        return total
+
+    assert example.fit.nobs == 2800 > patterns.all(axis=1).sum()
+    assert_is_maximum(example.fit, loglik)
