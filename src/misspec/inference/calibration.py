@@ -34,6 +34,11 @@ SMALL_SAMPLE_ROWS_PER_PARAMETER = 100
 WELCH_MANY_GROUPS_FACTOR = 4 / 3
 """Welch's rule is too hopeful for three or more groups of few clusters, so its df is divided by this."""
 
+# Absorbed effects: studies/panels.py.
+
+MOST_CROSSING_LEVERAGE = 0.1
+"""Units count as independent if the effects that they share have no more leverage in a row. A convention."""
+
 # Time series: studies/time_series.py.
 
 FEWEST_BLOCKS = 8

@@ -16,6 +16,7 @@ from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.covariance.long_run import long_run_meat
 from misspec.inference.estimates import Fitted
 from misspec.models.call import Call
+lazy from misspec.inference.absorbed.effects import absorbed_effects
 lazy from misspec.inference.effects.marginal import predict
 lazy from misspec.inference.hierarchical.group_effects import GroupEffects, group_effects
 
@@ -49,6 +50,11 @@ class Fit(Fitted):
     def group_effects(self) -> GroupEffects:
         """With random effects, each group's own with their errors: a `table`, and a caterpillar `plot`."""
         return group_effects(self)
+
+    @property
+    def absorbed_effects(self) -> dict[str, pd.DataFrame]:
+        """With `absorb`, a table for each factor of its levels' effects and any slopes."""
+        return absorbed_effects(self.estimate)
 
     @property
     def parts(self) -> Sequence[Fit]:

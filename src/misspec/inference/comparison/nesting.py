@@ -126,6 +126,8 @@ def _detected(pair: Pair, larger: int) -> Nesting | None:
             if (spanned := _by_designs(rivals, total, range(count), outer.prefixes)) is None:
                 break
 
+    if pair.fits[larger].estimate.absorbing:  # then the laws are the same, and the designs decide
+        return None if spanned is None else Nesting(larger, _complement(pair, larger, spanned.matrix))
     theta = _beside_the_estimate(pair, 1 - larger)
     for embedding in proposals():
         point = embedding.matrix @ theta + embedding.shift

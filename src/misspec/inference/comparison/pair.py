@@ -16,6 +16,7 @@ from misspec.inference.comparison.rivals import PREFIXES, Rival, Rivals
 from misspec.inference.covariance.hac import HAC
 from misspec.inference.fit import Fit
 from misspec.io.table import Notes
+lazy from misspec.inference.absorbed.comparison import comparable, require_same_effects
 lazy from misspec.inference.comparison.grouped import in_same_groups, on_one_scale_by_row
 
 TRIAL_ROWS = 1000
@@ -48,10 +49,8 @@ class Pair:
 
 
 def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
-    for fit in (first, second):
-        fit.estimate.require_no_absorbed(
-            "A comparison", "Fit one model with the terms of both, and use wald."
-        )
+    if first.estimate.absorbing or second.estimate.absorbing:
+        require_same_effects(first, second)
     if first.sampling.group or second.sampling.group:
         (first, second), notes = in_same_groups([first, second], common_rows)
         return _checked((first, second), None, notes)
@@ -60,6 +59,8 @@ def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
         try:
             fits = on_common_rows(first, second, numbering) if common_rows else (first, second)
             is_refitted = fits[0] is not first or fits[1] is not second
+            if first.estimate.absorbing:
+                fits = comparable(fits[0]), comparable(fits[1])
             return _checked(fits, numbering, refit_notes(fits[0]) if is_refitted else ())
         except InferenceError as error:
             errors.append(error)

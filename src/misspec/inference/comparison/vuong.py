@@ -294,8 +294,10 @@ def _variance_test(moments: Moments) -> RatioTest:
 
 
 def _criteria(pair: Pair, logliks: Array, moments: Moments) -> pd.DataFrame:
-    sizes = np.array([len(fit.names) for fit in pair.fits])
-    penalties = moments.penalties + np.array([fit.is_held.sum() for fit in pair.fits])
+    sizes = np.array([len(fit.names) + fit.estimate.n_absorbed for fit in pair.fits])
+    penalties = moments.penalties + np.array(
+        [fit.is_held.sum() + fit.estimate.n_absorbed for fit in pair.fits]
+    )
     values = np.array([2 * sizes, sizes * math.log(pair.sample.nobs), 2 * penalties]) - 2 * logliks
     table = np.column_stack([values, values[:, 0] - values[:, 1], np.full((3, 3), np.nan)])
     return pd.DataFrame(

@@ -24,6 +24,7 @@ from misspec.inference.covariance.long_run import Series
 from misspec.inference.covariance.totals import covariance_of_totals
 from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted, with_errors
+lazy from misspec.inference.absorbed.means import with_noise_of_effects
 
 type Choice = Callable[[Block], Array]
 """The places of a block's rows that are averaged over."""
@@ -78,9 +79,12 @@ def averages(
     variances = np.maximum(fit.covariance.variances(gradients), 0)
     matrix = with_errors(fit.covariance.of(gradients), np.sqrt(variances))
     errors, dfs = errors_and_dfs(fit, gradients)
+    series: Series = deviations
+    if fit.estimate.absorbing:
+        sample, series = with_noise_of_effects(fit, sample, deviations, variances, is_sampled)
     if is_sampled:
         df = _df_of_rows(fit, sample, choose, quantities.block_rows)
-        of_rows, cross = _sampling_covariances(fit, sample, deviations, gradients, quantities.block_rows)
+        of_rows, cross = _sampling_covariances(fit, sample, series, gradients, quantities.block_rows)
         if fit.sampling.strata is None:  # a survey's totals have their factor for few units
             of_rows, cross = of_rows * (1 + 1 / df), cross * (1 + 1 / df)
         matrix, dfs = _with_rows(matrix, of_rows, cross), _dfs_with_rows(fit, dfs, df, matrix, of_rows)

@@ -24,6 +24,7 @@ from misspec.io.table import Columns
 from misspec.models.regression.means import Change, Mean, MeanOfRows
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
+lazy from misspec.inference.absorbed.means import with_effects
 lazy from misspec.inference.hierarchical.by_row import InGroups, averaged
 
 STATISTICS = ("estimate", "se", "lower", "upper")
@@ -274,7 +275,8 @@ def _mean_of(fit: Fitted) -> tuple[Fitted, Mean]:
             f"The first argument must be one fit, not a {type(fit).__name__}. Of a stack, pass one of its "
             "fits."
         )
-    fit.estimate.require_no_absorbed("An expected response", "Write the factors into the formula with C().")
+    if fit.estimate.absorbing:
+        return with_effects(fit)
     if fit.sampling.group:
         return averaged(fit)
     return fit, Mean.of(fit.estimate.model, fit.estimate.theta, fit.estimate.sample)
@@ -291,6 +293,9 @@ def _population(
     if data is None:
         population = Population.fitted(fit, variables, at)
     else:
+        fit.estimate.require_no_absorbed(
+            "A prediction for other rows", "Remove data, and set values with at."
+        )
         fitted_weights = fit.estimate.sample.sampling.weights if is_averaged else None
         population = Population.given(data, variables, at, weights, fitted_weights)
     return population if subset is None else population.among(subset)

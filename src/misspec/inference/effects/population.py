@@ -124,7 +124,9 @@ class Population:
         columns |= {name: variables.constant(name, value, len(block)) for name, value in self.at.items()}
         for redundancy in variables.encoder.redundancies:
             redundancy.require_estimable(columns, block.rows, "The prediction")
-        return columns, replace(block, columns=variables.encoder.encode(columns, block.rows))
+        return columns, replace(
+            block, columns={**block.columns, **variables.encoder.encode(columns, block.rows)}
+        )
 
     def _require_unchanged(self, columns: Columns, block: Block) -> None:
         try:

@@ -14,6 +14,7 @@ from misspec.inference.fit import Fit
 from misspec.inference.misspecification.effective_size import require_effective_size
 from misspec.inference.misspecification.independent_units import with_independent_units
 from misspec.result import Plottable, Result
+lazy from misspec.inference.absorbed.restored import restored
 lazy from misspec.inference.repair.advice import Advice
 lazy from misspec.inference.repair.spelling import spelt_call
 lazy from misspec.inference.repair.suggestions import Suggestion
@@ -143,9 +144,9 @@ def tested_estimate(given: object, executor: Any) -> Estimate:
     """The fit's estimate, with a sample that knows its independent units and where its work runs."""
     fit = require_one_fit(given)
     fit.require_free_parameter()
-    fit.estimate.require_no_absorbed("This test", "Write the factors into the formula with C().")
     require_effective_size(fit.estimate)
-    return with_independent_units(replace(fit.estimate, sample=fit.sample.on(executor)))
+    estimate = replace(fit.estimate, sample=fit.sample.on(executor))
+    return with_independent_units(restored(estimate) if estimate.absorbing else estimate)
 
 
 def equality_null(sampling: Sampling) -> str:

@@ -18,12 +18,6 @@ from misspec.core.terms import weighted
 from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.models.absorbed.profile import Panel, Point
 from misspec.models.absorbed.projection import Projection
-from misspec.models.families.family import Family
-
-
-def has_unbiased_slopes(family: Family) -> bool:
-    """In these families, the slopes are consistent however short the groups are."""
-    return family.name in ("gaussian", "poisson") and not family.traits.uses_jax
 
 
 def score_bias(panel: Panel, point: Point, is_quasi: bool) -> Array:

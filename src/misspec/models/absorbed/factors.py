@@ -39,6 +39,12 @@ class AbsorbedFactor:
             codes, n_levels = _numbered(codes * count + own)
         return Grouping(codes, n_levels, [_slope(name, columns[name], positions) for name in self.slopes])
 
+    def labels(self, columns: Columns, grouping: Grouping) -> pd.Index:
+        example = np.empty(grouping.n_levels, dtype=np.intp)
+        example[grouping.codes] = np.arange(len(grouping.codes))
+        each = [pd.Index(np.asarray(columns[name][example]), name=name) for name in self.ids]
+        return each[0] if len(each) == 1 else pd.MultiIndex.from_arrays(each)
+
 
 def parse_factors(absorb: Any, names: Sequence[str]) -> tuple[AbsorbedFactor, ...]:
     """`names` are the columns of the data. Terms with the same levels are merged."""

@@ -18,10 +18,11 @@ from misspec.errors import (
     listing,
     spelt,
 )
-from misspec.models.absorbed.bias import has_unbiased_slopes, least_squares_bias, score_bias
+from misspec.models.absorbed.bias import least_squares_bias, score_bias
 from misspec.models.absorbed.profile import Panel, Point
 from misspec.models.absorbed.projection import Grouping, Projection
 from misspec.models.absorbed.separation import escapes, lone_rows, one_sided_rows, separated_rows
+from misspec.models.regression.incidental import has_unbiased_slopes
 
 # The correction of slopes: studies/panels.py. They would be in inference/calibration.py, a layer above.
 FEWEST_ROWS_PER_EFFECT = 3.5

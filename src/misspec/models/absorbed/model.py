@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
@@ -21,22 +22,22 @@ from misspec.core.model import Model, SolverHints
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, Terms
 from misspec.errors import InferenceError, SpecificationError, listing, spelt
-from misspec.models.absorbed.bias import has_unbiased_slopes
 from misspec.models.absorbed.factors import AbsorbedFactor, is_spanned
 from misspec.models.absorbed.leverage import LeftOutClusters, cluster_excess, row_factors
 from misspec.models.absorbed.maximum import Maximum, Search
 from misspec.models.absorbed.profile import Panel, Point
-from misspec.models.absorbed.projection import Grouping
+from misspec.models.absorbed.projection import Grouping, Projection
 from misspec.models.call import Call, Change
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
+from misspec.models.regression.incidental import has_unbiased_slopes
 from misspec.models.regression.model import Regression
 
 BATCH_CELLS = 2**22
 """Rows times parameters times data sets in a batch."""
 FEWEST_GROUPS = 10
 """Fewer levels are not taken as clusters."""
-_FITTED_COLUMNS = ("predictor", "within", "drift", "bias", "excess", "inflation")
+_FITTED_COLUMNS = ("predictor", "within", "drift", "bias", "excess", "inflation", "plain")
 """Those of a block that belong to one estimate."""
 
 
@@ -65,8 +66,8 @@ class Absorbed(Model):
 
     regression: Regression
     factors: tuple[AbsorbedFactor, ...]
-    n_codes: tuple[int, ...]
-    """For each factor, how many levels the table has, in fitted rows or not."""
+    labels: tuple[pd.Index, ...]
+    """Each factor's levels, in fitted rows or not."""
     corrects_bias: bool
 
     # The rest are known once it is fitted.
@@ -88,8 +89,12 @@ class Absorbed(Model):
         return f"{self.regression.description}, absorbing {listing(each.name for each in self.factors)}"
 
     @property
+    def has_intercept(self) -> bool:
+        return self.regression.encoder.designs[0].has_intercept
+
+    @property
     def _first(self) -> int:
-        return int(self.regression.encoder.designs[0].has_intercept)
+        return int(self.has_intercept)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -118,7 +123,7 @@ class Absorbed(Model):
 
     def grouping(self, block: Block, j: int) -> Grouping:
         slopes = [block.columns[f"levels{j} slope{m}"] for m in range(len(self.factors[j].slopes))]
-        return Grouping(block.columns[f"levels{j}"], self.n_codes[j], slopes)
+        return Grouping(block.columns[f"levels{j}"], len(self.labels[j]), slopes)
 
     def panel(self, block: Block) -> Panel:
         if len(block) != self.n_rows:
@@ -132,6 +137,11 @@ class Absorbed(Model):
         """The estimate."""
         drift = block.columns["drift"].T if "drift" in block.columns else None
         return Point(self.theta, block.columns["predictor"], block.columns["within"].T, drift)
+
+    def total_effects(self, block: Block) -> Array:
+        """What the effects add to each row's linear predictor, in the working basis."""
+        theta = np.append(np.zeros(self._first), self.theta)
+        return block.columns["predictor"] - self.regression.predictors(theta[None], block)[0][0]
 
     def profile(self, sample: Sample) -> Profile:
         columns = {
@@ -270,7 +280,18 @@ class Absorbed(Model):
         return (each for each in changes if each.addition and each.addition.predictors == (0,))
 
     def linear_form(self, block: Block) -> LinearForm:
-        return self.regression.linear_form(block)
+        """Those of two models show whether one lies in the other only `with_plain_residuals`."""
+        *design, offset = (
+            block.columns["plain"].T if "plain" in block.columns else (*self.point(block).within, None)
+        )
+        return replace(self.regression.linear_form(block), designs=[np.array(design)], offset=offset)
+
+    def with_plain_residuals(self, sample: Sample) -> Sample:
+        """Those of the design and the offset, by weights that do not depend on the fit."""
+        block = sample.table
+        columns = [*self.point(block).within, block.columns.get("offset", np.zeros(len(block)))]
+        plain = Projection(self.panel(block).groupings, np.ones(len(block))).residuals(columns)
+        return sample.map(lambda block: replace(block, columns={**block.columns, "plain": plain.T}))
 
     @property
     def dispersions(self) -> tuple[str, ...]:

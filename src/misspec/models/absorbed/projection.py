@@ -107,7 +107,12 @@ class Projection:
             first, others = np.split(sums, [self._joint.shape[0]])
             others[:] = self._solve(others - self._joint.T @ first, pulls)
             first -= self._joint @ others
-        return np.split(sums.T, np.cumsum([len(each.scale) for each in self.dummies[:-1]]), axis=1)
+        return self._split(sums.T)
+
+    def _split(self, values: Array) -> list[Array]:
+        return np.split(
+            values, np.cumsum([len(each.scale) for each in self.dummies[:-1]], dtype=int), axis=-1
+        )
 
     def leverages(self, counts: Array | None) -> Array:
         """That of one repeat of each row. Factors are taken as orthogonal, as in a balanced panel."""
@@ -115,6 +120,21 @@ class Projection:
         for factor in self.factors:
             left = left * (1 - weights * sum(dummies.entries**2 for dummies in factor))
         return 1 - left
+
+    @property
+    def has_exact_leverages(self) -> bool:
+        return self._is_small
+
+    def exact_leverages(self, counts: Array | None) -> Array:
+        """The same for any design. It takes a pass over the rows for each level of the later factors."""
+        total = sum(dummies.entries**2 for dummies in self.first)
+        if self.others and len(kept := self._cholesky[1]):
+            others = np.zeros((self._joint.shape[1], len(kept)))
+            others[kept] = np.linalg.inv(np.triu(self._cholesky[0]))
+            for column in others.T:  # of an orthonormal basis for what the first factor leaves
+                pieces = self._split(np.append(-(self._joint @ column), column))
+                total += sum(map(Dummies.spread, self.dummies, pieces, strict=True)) ** 2
+        return total * (self.weights if counts is None else self.weights / counts)
 
     @property
     def rank(self) -> int:

@@ -46,7 +46,8 @@ class AbsorbingModel:
         read = table.read(list(is_id), [name for name in is_id if is_id[name]])[0]
         columns = {name: values[positions] for name, values in read.items()}
         groupings = [factor.grouping(columns, positions) for factor in factors]
-        model = Absorbed(bound.model, factors, tuple(each.n_levels for each in groupings), self.corrects_bias)
+        labels = tuple(factor.labels(columns, own) for factor, own in zip(factors, groupings, strict=True))
+        model = Absorbed(bound.model, factors, labels, self.corrects_bias)
         return replace(
             bound, model=model, sample=bound.sample.map(lambda rows: with_groupings(rows, groupings))
         )

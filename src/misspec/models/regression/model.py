@@ -21,6 +21,7 @@ from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.added_terms import RegressionTerms
 from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
+from misspec.models.regression.incidental import dummy_notes
 from misspec.models.regression.null_moments import summed_moments
 from misspec.models.regression.start_values import guessed_start, least_squares
 lazy from misspec.models.regression.changes import regression_changes
@@ -267,6 +268,9 @@ class Regression(Model):
         parts = [prefix for prefix, part in self.family.parts if self.encoder.designs[part].has_intercept]
         intercepts = [f"{prefix}Intercept" for prefix in parts if not self.family.cutpoint]
         return name not in (*intercepts, *self.dispersions, *self.family.auxiliary, self.family.cutpoint)
+
+    def remarks(self, hessian: Array, nobs: int) -> tuple[str, ...]:
+        return tuple(dummy_notes(self.family, self.encoder.designs[0], nobs))
 
     def empty_cells(self, flat: Array) -> list[str]:
         designs, standardisers = self.encoder.designs, self.encoder.standardisers

@@ -1,0 +1,1 @@
+"""What procedures need besides, where fixed effects are absorbed."""
