@@ -448,3 +448,19 @@ def test_written_out_dummies_say_that_they_bias_a_logit():
 def test_random_effects_are_refused():
     with pytest.raises(ms.SpecificationError, match="no random effects"):
         ms.fit("y ~ x + (1 | firm)", panel(), "gaussian", absorb="year")
+
+
+def test_the_bootstrap_takes_a_dummy_for_each_cluster():
+    data = panel(n_firms=15, n_years=5, kept=1)
+    fit = ms.fit("y ~ x + z", data, "gaussian", absorb="firm", cluster="firm", correct_bias=False)
+    expected = ms.bootstrap(fit, 32)
+    found = ms.bootstrap(ms.fit("y ~ x + z + C(firm)", data, "gaussian", cluster="firm"), 32)
+    assert_close(found.se[list(fit.names)], expected.se, rtol=1e-3)
+    assert np.isnan(found.se["C(firm)[T.3]"])
+    assert "errors" in str(found)
+    assert_close(found.conf_int(0.8).loc[SLOPES], expected.conf_int(0.8).loc[SLOPES], rtol=1e-3)
+
+
+def test_a_resample_without_any_treated_cluster_still_fails():
+    fit = ms.fit("y ~ x + C(firm)", treated(2), "gaussian", cluster="firm")
+    assert 5 < ms.bootstrap(fit, 100).n_failed < 25

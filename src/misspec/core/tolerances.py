@@ -66,6 +66,8 @@ LEFT_OUT_WEIGHT = 1e-7
 """The weight that a unit keeps when the jackknife refits without it."""
 LEFT_OUT_CURVATURE = 1e-5
 """Curvature below this share of the full fit's comes from that weight alone."""
+UNDRAWN_WEIGHT = 1e-5
+"""The weight that a cluster keeps in a resample that lacks it, if some parameter rests on it alone."""
 SAME_MAXIMUM = 1e-2
 """Two maxima within this many standard errors are one."""
 SAME_LOGLIK = 1e-6

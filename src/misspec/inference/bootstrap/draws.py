@@ -190,7 +190,7 @@ class Bootstrap(Plottable):
                 ends = intervals.bca(self._sound_draws(), self.target.values, self._acceleration(), tail)
             else:
                 ends = intervals.percentile(self._sound_draws(), self._tail(confidence_level))
-        ends = np.where(self.target.on_bound, np.nan, ends)
+        ends = np.where(self._has_no_draws, np.nan, ends)
         return pd.DataFrame(ends.T, self.target.labels, ["lower", "upper"])
 
     def correlations(self, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -211,7 +211,7 @@ class Bootstrap(Plottable):
 
         def correlation(matrices: Array) -> Array:
             errors = np.sqrt(matrices.diagonal(axis1=-2, axis2=-1))
-            errors = np.where(self.target.on_bound, np.nan, errors)
+            errors = np.where(self._has_no_draws, np.nan, errors)
             return matrices[..., first, second] / (errors[..., first] * errors[..., second])
 
         own = sum(rows @ scheme.sandwich() @ rows.T for scheme, rows in self._by_group(self.target.contrasts))
@@ -264,13 +264,20 @@ class Bootstrap(Plottable):
     def _sound_draws(self) -> Array:
         if self.reason:
             raise InferenceError(self.reason)
-        undefined = np.where(self.target.on_bound, 0, (~np.isfinite(self._draws)).sum(axis=0))
+        undefined = np.where(self._has_no_draws, 0, (~np.isfinite(self._draws)).sum(axis=0))
         for label, count in zip(self.target.labels, undefined, strict=True):
             if count:
                 raise InferenceError(
                     f"{label} is undefined in {count:,} of the resamples. Write it another way."
                 )
-        return np.where(self.target.on_bound, np.nan, self._draws)  # a bound is held in every resample
+        return np.where(self._has_no_draws, np.nan, self._draws)
+
+    @functools.cached_property
+    def _has_no_draws(self) -> Array:
+        """A bound is held in every resample, and what rests on one cluster is never drawn anew."""
+        if all(scheme.alone is None for scheme in self.schemes):
+            return np.asarray(self.target.on_bound)
+        return np.asarray(self.target.on_bound | np.isnan(self.fit.errors(self.target.contrasts)))
 
     @property
     def _design_df(self) -> float:

@@ -10,13 +10,14 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import cannot_simulate
-from misspec.core.matrices import scaled_inverse
+from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.progress import progress
 from misspec.core.resampling import over_batches, resampled, resampled_among, resampling_scheme
 from misspec.core.sample import Sample
 from misspec.core.shared_units import OwnUnits, SharedUnits
 from misspec.core.terms import weighted_sum
 from misspec.core.timeline import Timeline
+from misspec.core.tolerances import UNDRAWN_WEIGHT
 from misspec.core.units import Units, total_over_deviations
 from misspec.errors import InferenceError, SpecificationError, require_choice
 from misspec.estimation.estimate import Estimate
@@ -49,6 +50,8 @@ class Resampling:
     """If other fits draw the same units: this one's, and how many there are in all."""
     batch: int | None = None
     """The size of batch that those fits have agreed on."""
+    alone: Array | None = None
+    """Where clusters have parameters of their own, as with a dummy for each, their part of (nA)^-1."""
 
     @classmethod
     def of(
@@ -74,6 +77,8 @@ class Resampling:
             raise InferenceError(f"{reason} Or resample, with the method 'units'.")
         if method == "units" and estimate.absorbing:
             estimate = replace(estimate, sample=estimate.absorbing.in_groups(estimate.sample))
+        if method == "units" and fit.sampling.clusters and fit.sampling.strata is None:
+            return cls(estimate, method, count, seed, alone=fit.covariance.alone)
         return cls(expanded(estimate) if method == "model" else estimate, method, count, seed)
 
     @property
@@ -156,7 +161,9 @@ class Resampling:
     ) -> Iterator[Outcome]:
         def run(rng: np.random.Generator, size: int) -> Outcome:
             batch = self._batch(rng, size)
-            return function(batch, refit(self.estimate, batch, size))
+            if self.alone is None:
+                return function(batch, refit(self.estimate, batch, size))
+            return function(*_with_undrawn_clusters(self.estimate, self.alone, batch, size))
 
         most = self.batch or batch_size(self.estimate)
         batches = over_batches(run, self.count, most, self.seed, self.estimate.sample, executor)
@@ -172,12 +179,36 @@ class Resampling:
         return resampled(self.estimate.sample, rng, size)
 
 
+def _with_undrawn_clusters(
+    estimate: Estimate, alone: Array, batch: Sample, size: int
+) -> tuple[Sample, Refits]:
+    """A trace of each cluster stays, to settle its own parameters. All others must rest on those drawn."""
+
+    def with_traces(block: Block) -> Block:
+        assert block.cluster_counts is not None
+        return replace(block, cluster_counts=np.maximum(block.cluster_counts, UNDRAWN_WEIGHT))
+
+    found = refit(estimate, batch := batch.redrawn(with_traces), size)
+    hessians, hessian = loglik_sums(estimate.model, batch, found.theta).hessian, estimate.hessian
+    is_settled = is_invertible(hessians + hessian @ alone @ hessian - 10 * UNDRAWN_WEIGHT * hessian)
+    return batch, Refits(
+        np.where(is_settled[:, None], found.theta, estimate.theta), found.converged & is_settled
+    )
+
+
 def in_step(schemes: Sequence[Resampling], shared: SharedUnits) -> tuple[Resampling, ...]:
     """The schemes, with the fits that share units drawing the same ones: one seed, and one size of batch."""
     linked = [schemes[place] for place in shared.members]
     if any(scheme.method != "units" for scheme in linked):
         raise InferenceError(
             "The groups share units, so they must be resampled together, by the method 'units'."
+        )
+    if any(
+        scheme.estimate.absorbing and scheme.estimate.sample.n_units != len(own.codes)
+        for scheme, own in zip(linked, shared.members.values(), strict=True)
+    ):
+        raise InferenceError(
+            "These fits share rows, and absorbed levels are drawn whole. Cluster by the levels."
         )
     seed, batch = linked[0].seed, min(batch_size(scheme.estimate) for scheme in linked)
     return tuple(
