@@ -1,14 +1,14 @@
 """Level and power of `check` on independent rows, and the level of the published information matrix tests.
 
-`--only` picks one of the parts: levels, power, families, published, repeated, calibrated or large.
+`--only` picks one of the parts: levels, power, families, published, calibrated, large or switch.
 """
 
 import functools
 
 import designs
-import numpy as np
+import pandas as pd
 from harness import options, percent, show, simulate
-from misspecification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT, family_fit
+from misspecification_designs import ALTERNATIVES, CORRECT, CUBIC, HELD_OUT, family_fit, rare_counts
 
 import misspec as ms
 from misspec.inference.laws import chi2_pvalue
@@ -24,15 +24,13 @@ PUBLISHED = (
 )
 
 
-def checked(make, rng, cause=""):
+def checked(make, rng):
     result = ms.check(make(rng), rng=rng)
     return {
         "pvalue": result.pvalue,
         "chi-square": result.method.startswith("chi"),
         "parameters": result.parameters.pvalue.min(),
         "directions": result.directions.pvalue.min(),
-        "right cause": cause in (result.cause or "") if result.rejected else np.nan,
-        "no cause": result.cause is None if result.rejected else np.nan,
         **result.components.pvalue,
     }
 
@@ -40,7 +38,7 @@ def checked(make, rng, cause=""):
 def asymptotic(make, rng):
     """The composite tests have no asymptotic p-value, so theirs is the chi-square one of the literature."""
     fit = make(rng)
-    pvalues = {"check": ms.check(fit, rng=rng).pvalue}
+    pvalues = {}
     for variance in ("analytic", "lancaster_chesher"):
         for test in PUBLISHED:
             result = ms.gimt(fit, test, variance=variance, n_simulations=0)
@@ -69,21 +67,21 @@ def levels(run, runs):
 def power(run, runs):
     for group in (ALTERNATIVES, HELD_OUT):
         means = []
-        for name, (design, cause) in group.items():
-            table = run(functools.partial(checked, cause=cause), design.fit, name, runs // 8)
-            rejected = (table[["pvalue", "score", "gaic"]] <= 0.05).set_axis(
-                ["check", "score", "gaic"], axis=1
-            )
-            rates = rejected.join(table[["right cause", "no cause"]])
+        for name, design in group.items():
+            table = run(checked, design.fit, name, runs // 8)
+            rates = table[["pvalue", "score", "gaic"]].rename(columns={"pvalue": "check"}) <= 0.05
             means.append(rates.mean())
             yield {"alternative": name, **rates.apply(percent)}
         yield {"alternative": f"mean of these {len(means)}", **(100 * sum(means) / len(means)).round(1)}
 
 
 def families(run, runs):
+    pvalues = []
     for family in designs.FAMILIES:
         table = run(checked, functools.partial(family_fit, family, 300), family, runs // 4)
+        pvalues.append(table.pvalue)
         yield {"n = 300": family, **rejections(table.pvalue), "refused": table.attrs["refused"]}
+    yield {"n = 300": "all", **rejections(pd.concat(pvalues))}
 
 
 def published(run, runs):
@@ -93,17 +91,6 @@ def published(run, runs):
             yield {"n": n, "test": test, **rejections(table[test])}
 
 
-def repeated(run, runs):
-    """The levels of `check` that were furthest from 5% in `published` and `families`, on new data sets."""
-    yield {
-        "design": "cubic logit, n = 4000",
-        **rejections(run(checked, CUBIC.at(4000).fit, "repeated", runs).pvalue),
-    }
-    for family in ("negbin", "multinomial"):
-        table = run(checked, functools.partial(family_fit, family, 300), f"repeated {family}", runs)
-        yield {"design": f"{family}, n = 300", **rejections(table.pvalue)}
-
-
 def calibrated(run, runs):
     table = run(simulated, CUBIC.fit, "calibrated", runs // 4)
     for test in table:
@@ -111,7 +98,7 @@ def calibrated(run, runs):
 
 
 def large(run, runs):
-    """Where `check` no longer simulates."""
+    """Where `check` does not always simulate."""
     makers = {f"{name}, n = 6000": CORRECT[name].at(6000).fit for name in ("logit", "poisson", "gaussian")}
     makers |= {
         f"{name}, n = 12,000": functools.partial(family_fit, name, 12_000) for name in ("gamma", "negbin")
@@ -121,13 +108,25 @@ def large(run, runs):
         yield {"design": name, **rejections(table.pvalue), "by chi-square": percent(table["chi-square"])}
 
 
+def by_each_method(make, rng):
+    fit, seed = make(rng), rng.integers(2**32)
+    return {method: ms.check(fit, method=method, rng=seed).rejected for method in ("auto", "multipliers")}
+
+
+def switch(run, runs):
+    """Rare overdispersed counts, on each side of the sizes at which `check` changes its method."""
+    for n in (9500, 10_500, 95_000, 105_000):
+        table = run(by_each_method, rare_counts(n).fit, f"rare {n}", runs // (10 if n < 50_000 else 40))
+        yield {"n": n, **table.apply(percent)}
+
+
 def main():
     settings = options(__doc__, 2000)
 
     def run(trial, make, name, runs):
         return simulate(functools.partial(trial, make), name, runs, settings.jobs)
 
-    for part in (power, levels, published, repeated, families, large, calibrated):
+    for part in (power, levels, published, families, large, switch, calibrated):
         if settings.only in part.__name__:
             show(part.__name__, list(part(run, settings.runs)))
 

@@ -78,6 +78,12 @@ def underdispersed(x, mean, rng):
     return rng.binomial(trials.astype(int), mean / trials)
 
 
+def rare_counts(n):
+    """About 7% of rows have an event. The overdispersion falls with n, so that it is as hard to see."""
+    alpha = 50 / np.sqrt(n)
+    return poisson(lambda x, mean, rng: rng.poisson(rng.gamma(1 / alpha, alpha * mean / 25)), n)
+
+
 # The simulation design of Golden, Henley, White and Kashner (2016).
 CUBIC = Design("logit", cubic, 200, "y ~ x + I(x**2) + I(x**3)", uniform)
 LOGIT = logit(lambda x: expit(odds(x)), 200)
@@ -92,57 +98,36 @@ CORRECT = {
     "gaussian": GAUSSIAN,
 }
 
-# Each has the words that a right diagnosis contains. The default's components were chosen on these.
+# The default's components and their weights were chosen on these.
 ALTERNATIVES = {
-    "cubic logit, wrong terms": (replace(CUBIC, n=1000, formula="y ~ x + I(abs(x)**0.5) + x2"), "curve in x"),
-    "logit, square omitted": (logit(lambda x: expit(odds(x) + 0.25 * x["x1"] ** 2)), "curve in x1"),
-    "logit, interaction omitted": (logit(lambda x: expit(odds(x) + 0.5 * x["x1"] * x["x2"])), "x1 and x2"),
-    "logit, flipped labels": (logit(lambda x: 0.05 + 0.9 * expit(2 * odds(x))), "mislabelled"),
-    "logit, cloglog link": (logit(lambda x: -np.expm1(-np.exp(odds(x)))), "link"),
-    "poisson, overdispersed": (
-        poisson(lambda x, mean, rng: rng.poisson(rng.gamma(12, mean / 12))),
-        "overdis",
-    ),
-    "poisson, underdispersed": (poisson(underdispersed), "underdis"),
-    "poisson, extra zeros": (
-        poisson(lambda x, mean, rng: rng.poisson(mean) * coin(0 * mean + 0.92, rng)),
-        "overdis",
-    ),
-    "poisson, square omitted": (
-        poisson(lambda x, mean, rng: rng.poisson(mean * np.exp(-0.12 * x["x1"] ** 2))),
-        "missing curve in x1",
-    ),
-    "gaussian, heteroskedastic": (
-        gaussian(lambda x, n, rng: rng.normal(0, np.exp(0.12 * x["x1"]))),
-        "changes with x1",
-    ),
-    "gaussian, t(12)": (gaussian(lambda x, n, rng: rng.standard_t(12, n)), "heavy"),
-    "gaussian, skewed": (gaussian(lambda x, n, rng: rng.gamma(30, 30**-0.5, n)), "skew"),
+    "cubic logit, wrong terms": replace(CUBIC, n=1000, formula="y ~ x + I(abs(x)**0.5) + x2"),
+    "logit, square omitted": logit(lambda x: expit(odds(x) + 0.25 * x["x1"] ** 2)),
+    "logit, interaction omitted": logit(lambda x: expit(odds(x) + 0.5 * x["x1"] * x["x2"])),
+    "logit, flipped labels": logit(lambda x: 0.05 + 0.9 * expit(2 * odds(x))),
+    "logit, cloglog link": logit(lambda x: -np.expm1(-np.exp(odds(x)))),
+    "poisson, overdispersed": poisson(lambda x, mean, rng: rng.poisson(rng.gamma(12, mean / 12))),
+    "poisson, underdispersed": poisson(underdispersed),
+    "poisson, extra zeros": poisson(lambda x, mean, rng: rng.poisson(mean) * coin(0 * mean + 0.92, rng)),
+    "poisson, square omitted": poisson(lambda x, mean, rng: rng.poisson(mean * np.exp(-0.12 * x["x1"] ** 2))),
+    "gaussian, heteroskedastic": gaussian(lambda x, n, rng: rng.normal(0, np.exp(0.12 * x["x1"]))),
+    "gaussian, t(12)": gaussian(lambda x, n, rng: rng.standard_t(12, n)),
+    "gaussian, skewed": gaussian(lambda x, n, rng: rng.gamma(30, 30**-0.5, n)),
 }
 
-# These played no part in choosing the default or its diagnosis.
+# These played no part in choosing the default or its weights.
 HELD_OUT = {
-    "logit, kink in x2": (logit(lambda x: expit(odds(x) + 0.6 * np.abs(x["x2"]))), "curve in x2"),
-    "logit, slope differs by group": (logit(lambda x: expit(odds(x) - 0.8 * x["x2"] * x["x3"])), "x2 and x3"),
-    "logit, ceiling of 85%": (logit(lambda x: 0.85 * expit(1.5 * odds(x) + 1)), "link"),
-    "poisson, a few doubled counts": (
-        poisson(lambda x, mean, rng: rng.poisson(mean) * (1 + coin(0 * mean + 0.08, rng))),
-        "overdis",
+    "logit, kink in x2": logit(lambda x: expit(odds(x) + 0.6 * np.abs(x["x2"]))),
+    "logit, slope differs by group": logit(lambda x: expit(odds(x) - 0.8 * x["x2"] * x["x3"])),
+    "logit, ceiling of 85%": logit(lambda x: 0.85 * expit(1.5 * odds(x) + 1)),
+    "poisson, a few doubled counts": poisson(
+        lambda x, mean, rng: rng.poisson(mean) * (1 + coin(0 * mean + 0.08, rng))
     ),
-    "poisson, interaction omitted": (
-        poisson(lambda x, mean, rng: rng.poisson(mean * np.exp(0.25 * x["x1"] * x["x2"]))),
-        "x1 and x2",
+    "poisson, interaction omitted": poisson(
+        lambda x, mean, rng: rng.poisson(mean * np.exp(0.25 * x["x1"] * x["x2"]))
     ),
-    "gaussian, variance by group": (
-        gaussian(lambda x, n, rng: rng.normal(0, 1 - 0.18 * x["x3"])),
-        "changes with x3",
-    ),
-    "gaussian, wave in x2": (
-        gaussian(lambda x, n, rng: rng.normal(0.7 * np.cos(x["x2"]))),
-        "missing curve in x2",
-    ),
-    "gaussian, 2% outliers": (
-        gaussian(lambda x, n, rng: rng.normal(0, np.where(rng.random(n) < 0.02, 2.5, 1))),
-        "heavy",
+    "gaussian, variance by group": gaussian(lambda x, n, rng: rng.normal(0, 1 - 0.18 * x["x3"])),
+    "gaussian, wave in x2": gaussian(lambda x, n, rng: rng.normal(0.7 * np.cos(x["x2"]))),
+    "gaussian, 2% outliers": gaussian(
+        lambda x, n, rng: rng.normal(0, np.where(rng.random(n) < 0.02, 2.5, 1))
     ),
 }
