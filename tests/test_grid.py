@@ -121,9 +121,8 @@ def test_wald(family):
 
 
 def test_check_tells_a_wrong_model_from_a_right_one(family):
-    """In a negbin the omitted square is mostly absorbed by the dispersion, and the check misses it."""
     assert ms.check(fitted(family), n_simulations=39).pvalue > 0.05
-    wrong = design(family, 2000, "spread" if family == "negbin" else "mean")[1]
+    wrong = design(family, 2000, "mean")[1]
     assert ms.check(fitted(family, wrong), n_simulations=39).pvalue <= 0.05
     assert ms.check(fitted(family, wrong, cluster="id", weights="w")).pvalue <= 0.05
 

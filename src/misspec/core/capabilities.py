@@ -263,8 +263,8 @@ class AddedTerms(Protocol):
     def scores(self, theta: Array, block: Block, terms: Terms) -> list[tuple[Array, Array]]:
         """Some columns of about unit size, shape (., n), with the residuals that they share, shape (R, n)."""
 
-    def gradients(self, block: Block, terms: Terms) -> Array:
-        """Those in theta of the weighted sums of the scores, from the terms at the fit: shape (m, k)."""
+    def gradients(self, block: Block, terms: Terms) -> list[Array]:
+        """Those in theta of each of the residuals, shape (k, n), from the terms at the fit."""
 
 
 @runtime_checkable

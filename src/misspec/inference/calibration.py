@@ -167,6 +167,8 @@ FEWEST_EFFECTIVE_ROWS_PER_PARAMETER = 3
 """Nor are they drawn if weights leave fewer rows, by Kish's count. The fit then follows its heaviest rows."""
 LEVERAGE_FACTOR = 1.5
 """Rows of high leverage also count most in B, so fitting shrinks it by this many times the mean leverage."""
+MOST_SHRUNK_UNITS = 200
+"""With no more units, or effective rows, the score tests allow for their pulls on the fit. A convention."""
 UNSEEN_UNIT_FACTOR = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
 UNSEEN_SCORE_FACTOR = 2.0

@@ -5,16 +5,18 @@ that A = B is a statement about the model of one row, however the rows were samp
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
+from misspec.core.blocks import Block, join
 from misspec.core.model import Model
+from misspec.core.poisson_weights import hashes
 from misspec.core.quadratic_forms import Matrices, Pairs, Symmetric
 from misspec.core.sample import Sample
+from misspec.core.stream import Stream
 from misspec.core.terms import Terms
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import total_terms
@@ -56,6 +58,22 @@ def fitted_information(estimate: Estimate) -> Information:
 def rows_per_block(model: Model, batch: int, width: int) -> int:
     """How many rows to take at once when each has `width` values in each data set of a batch."""
     return min(model.hints.rows_for(batch), max(TEST_BLOCK_CELLS // (batch * width), 256))
+
+
+def share_of(estimate: Estimate) -> Sample:
+    """Enough of a large sample for what need only be roughly right, the same however it is stored."""
+    sample = estimate.sample
+    enough = calibration.SLOPE_ROWS + calibration.SLOPE_ROWS_PER_PARAMETER * len(estimate.theta)
+    halvings = min(max(sample.n_rows // enough, 1).bit_length() - 1, 16)
+    if not halvings or sample.has_counts or sample.sampling.weights:
+        return sample
+
+    def chosen(block: Block) -> Block:
+        lots = hashes(np.zeros(1, np.uint64), block.rows)[0] % np.uint64(2**halvings)
+        return replace(block, clusters=None).take(np.flatnonzero(lots == 0))
+
+    blocks = sample.total(lambda block: [chosen(block)], 2**16)
+    return Sample(Stream.of(join(blocks)))
 
 
 @dataclass(frozen=True, eq=False)

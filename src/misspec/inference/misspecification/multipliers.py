@@ -11,8 +11,7 @@ over the model's it has g. So there is none if the variance is one part the data
 on the log scale. The data still say how much dependence and weights add to the variance of single rows.
 
 The first is better at finding a wrong mean, and the second a wrong spread. The larger z is taken. That is
-not adjusted for, as the first is cautious and so is the adjustment for many indicators. The score of an added
-term is less skewed, so that neither is cautious, and it takes the second alone where there is one.
+not adjusted for, as the first is cautious and so is the adjustment for many indicators.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,16 +22,15 @@ from scipy import special
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
-from misspec.core.poisson_weights import hashes
 from misspec.core.quadratic_forms import Symmetric
-from misspec.core.stream import add_up
+from misspec.core.sample import Sample
 from misspec.core.terms import Terms, weighted
 from misspec.core.tolerances import ZERO_STATISTIC
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
-from misspec.inference.misspecification.independent_units import count_units, unit_total
-from misspec.inference.misspecification.information import Information, rows_per_block
+from misspec.inference.misspecification.independent_units import count_units, each_way, unit_total
+from misspec.inference.misspecification.information import Information, rows_per_block, share_of
 from misspec.inference.misspecification.null_moments import null_moments
 from misspec.inference.misspecification.score_tests import ScoreTests
 
@@ -97,15 +95,16 @@ def multiplier_tests(
 
     levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
     departure = _less_overfitting(read(sums)[0], levels, theta.size, estimate.sample.nobs)
-    slopes = _slopes(estimate, tested, rows)
+    share = scores.share if scores else share_of(estimate)
+    pull = _slopes(estimate, share, tested, rows) @ estimate.inverse_hessian
+    observed = powers(np.vstack([pull, scores.pull]) if scores else pull)
     if scores:
+        n_ways = len(each_way(estimate.sample))
+        departure = np.append(departure, observed.totals[n_entries:] / n_ways / scores.shrinkage())
         levels = np.append(levels, np.zeros(len(scores)))
-        departure, slopes = np.append(departure, scores.totals), np.vstack([slopes, scores.slopes])
-    observed = powers(slopes @ estimate.inverse_hessian)
     z = _with_unseen_unit(departure, levels, observed)
     if null := null_moments(estimate, of_rows, n_indicators, rng):
         has_groups = n_units < estimate.sample.nobs
-        z[n_entries:] = np.nan
         z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess, has_groups))
     is_live = observed.squares * estimate.sample.nobs > ZERO_STATISTIC
     z = np.where(is_live, np.sign(departure) * z, np.nan)
@@ -115,6 +114,7 @@ def multiplier_tests(
 class _Powers(NamedTuple):
     """Sums over units of the powers of each indicator's influence."""
 
+    totals: Array
     squares: Array
     cubes: Array
     fourths: Array
@@ -126,9 +126,8 @@ class _Powers(NamedTuple):
         squares = values**2
         repeated = weighted(squares, counts)
         extremes = np.stack([values.max(axis=-1), -values.min(axis=-1)])
-        return cls(
-            repeated.sum(axis=-1), np.vecdot(repeated, values), np.vecdot(repeated, squares), [extremes]
-        )
+        totals, cubes = weighted(values, counts).sum(axis=-1), np.vecdot(repeated, values)
+        return cls(totals, repeated.sum(axis=-1), cubes, np.vecdot(repeated, squares), [extremes])
 
 
 def _less_overfitting(departure: Array, levels: Array, k: int, nobs: int) -> Array:
@@ -161,27 +160,14 @@ def _with_unseen_unit(departure: Array, levels: Array, powers: _Powers) -> Array
     return _deviates(np.abs(departure) - unseen, powers.squares + unseen**2, sign * powers.cubes - unseen**3)
 
 
-def _slopes(estimate: Estimate, tested: Sequence[Symmetric], rows: int) -> Array:
+def _slopes(estimate: Estimate, share: Sample, tested: Sequence[Symmetric], rows: int) -> Array:
     """The gradient in theta of each tr(L D). A share of a large sample will do: noise only adds variance."""
-    model, sample = estimate.model, estimate.sample
-    is_even = not (sample.has_counts or sample.sampling.weights)
-    enough = calibration.SLOPE_ROWS + calibration.SLOPE_ROWS_PER_PARAMETER * len(estimate.theta)
-    surplus = max(sample.n_rows // enough, 1)
-    halvings = min(surplus.bit_length() - 1, 16) if is_even else 0
-
-    def of_piece(piece: Block) -> Array:
-        terms = model.evaluate(estimate.theta[None], piece)
-        return np.vstack([terms.contraction_gradient(each, piece.multiplier)[0] for each in tested])
 
     def of_block(block: Block) -> Array:
-        if halvings:
-            lots = hashes(np.zeros(1, np.uint64), block.rows)[0] % np.uint64(2**halvings)
-            block = block.take(np.flatnonzero(lots == 0))
-        if not len(block):
-            return np.zeros((sum(map(len, tested)), len(estimate.theta)))
-        return add_up(map(of_piece, block.split(rows)))
+        terms = estimate.model.evaluate(estimate.theta[None], block)
+        return np.vstack([terms.contraction_gradient(each, block.multiplier)[0] for each in tested])
 
-    return sample.total(of_block, min(rows << halvings, 2**16)) * 2**halvings
+    return share.total(of_block, rows) * (estimate.sample.nobs / share.nobs)
 
 
 def _deviates(total: Array, squares: Array, cubes: Array) -> Array:

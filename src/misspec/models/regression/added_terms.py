@@ -15,9 +15,8 @@ from scipy.linalg import solve_triangular
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.model import SolverHints
-from misspec.core.products import Stored, column_sums
 from misspec.core.sample import Sample
-from misspec.core.terms import Terms, weighted
+from misspec.core.terms import Terms
 from misspec.core.tolerances import NEGLIGIBLE_SPREAD
 from misspec.formula.design import Design
 from misspec.formula.expression import Call
@@ -117,22 +116,20 @@ class RegressionTerms:
             scores.append((np.ones((1, len(block))), surplus))
         return scores
 
-    def gradients(self, block: Block, terms: Terms) -> Array:
+    def gradients(self, block: Block, terms: Terms) -> list[Array]:
         assert isinstance(terms, IndexTerms)
-        second, weights = terms.derivative(2), block.multiplier
-
-        def across(j: int, columns: Array, m: int, design: Stored) -> Array:
-            return column_sums(design, columns * weighted(second[min(j, m), max(j, m)], weights))
-
+        second = terms.derivative(2)
+        tested = [each.predictor for each in self.means]
+        if self.dispersion is not None:
+            tested.append(self.dispersion)
         gradients = [
-            np.hstack([across(j, columns, *each) for each in enumerate(terms.stored)])
-            for j, columns in self._columns(terms)
+            np.vstack([second[min(j, m), max(j, m)] * x for m, x in enumerate(terms.designs)]) for j in tested
         ]
         if self.has_zeros:
             at_zero = self._at_zero(self.theta[None], block)
             chance = np.exp(at_zero.loglik)
-            gradients.append(-at_zero.gradient(weighted(chance / (chance + LEAST_ZERO_CHANCE), weights)))
-        return np.vstack(gradients)
+            gradients.append(-chance / (chance + LEAST_ZERO_CHANCE) * at_zero.scores[0])
+        return gradients
 
     def _columns(self, terms: IndexTerms) -> Iterator[tuple[int, Array]]:
         """Those that are added to each predictor."""
