@@ -8,7 +8,6 @@ import pytest
 from command_line import misspec
 
 import misspec as ms
-from misspec.inference.repair.suggestions import suggest
 
 FORMULA = "y ~ x + z"
 
@@ -90,8 +89,8 @@ def test_a_series_holds_out_its_end():
 
 def test_absorbed_effects_stay_absorbed():
     data = counts().assign(y=lambda d: d.id % 7 + d.x * d.z + np.random.default_rng(1).normal(size=400))
-    (best, _), *_ = suggest(ms.fit(FORMULA, data, "gaussian", absorb="id", cluster="id")).suggestions
-    assert (best.call.formula, best.call.keywords) == ("y ~ x + z + x:z", {"absorb": "id", "cluster": "id"})
+    result = ms.repair(ms.fit(FORMULA, data, "gaussian", absorb="id", cluster="id"), max_steps=1)
+    assert result.fit.model == "gaussian: y ~ x + z + x:z, absorbing id"
 
 
 @pytest.mark.parametrize(

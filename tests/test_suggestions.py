@@ -1,5 +1,6 @@
 """The advice after a rejection: what it names, what its gains mean, and that its calls run."""
 
+import html
 import json
 import pickle
 
@@ -144,6 +145,15 @@ def test_a_statsmodels_fit_gets_suggestions_with_its_exposure_and_clusters():
 )
 def test_a_transform_takes_the_place_of_its_column(part, expected):
     assert editing.with_transformed(part, "x", "log(x)") == expected
+
+
+def test_a_report_shows_the_suggestions_as_text_and_no_folder(tmp_path):
+    table(overdispersed, 200).rename(columns={"x": "<b>x"}).to_csv(path := tmp_path / "data.csv", index=False)
+    ms.report(ms.fit("y ~ `<b>x`", path, "poisson"), page := tmp_path / "report.html", n_resamples=0)
+    source = page.read_text(encoding="utf-8")
+    assert 'ms.fit("y ~ `<b>x`", data, "negbin")' in html.unescape(source)
+    assert "<b>x" not in source
+    assert str(tmp_path) not in source
 
 
 def test_a_few_rows_that_carry_the_rejection_are_named():
