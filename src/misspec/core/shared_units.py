@@ -1,6 +1,5 @@
 """Samples that have units in common, as the conditions of a within-subject design have their people."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -34,13 +33,10 @@ class SharedUnits:
     """By their places in the stack."""
     count: int
 
-    @functools.cached_property
-    def overlap(self) -> Array:
-        """For each pair, the units in both over the geometric mean of their numbers."""
+    def count_among(self, is_chosen: Array) -> Array:
+        """How many units there are in each of m choices of members: shape (members, m)."""
         has_unit = _incidence([units.places for units in self.members.values()], self.count)
-        both = (has_unit @ has_unit.T).toarray()
-        sizes = np.sqrt(both.diagonal())
-        return np.asarray(both / np.outer(sizes, sizes))
+        return np.asarray((sparse.csr_array(is_chosen.T) @ has_unit).count_nonzero(axis=1))
 
 
 def shared_units(samples: Mapping[int, Sample]) -> list[SharedUnits]:

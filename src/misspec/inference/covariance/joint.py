@@ -3,8 +3,7 @@
 Each fit keeps its own covariance as its block.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +17,7 @@ from misspec.core.tolerances import LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_coded_units
 from misspec.errors import listing
 from misspec.estimation.estimate import Estimate
-from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom
+from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, joint_welch_df, welch_df
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.jackknife import leave_out_steps
 
@@ -40,13 +39,12 @@ def joint_covariance(
         matrix[block, block] = own.matrix
 
     name, unit = listing(dict.fromkeys(own.name for own in covariances)), estimates[0].sample.sampling.unit
-    dfs = [own.df for own in covariances]
     n_further = shared.count - max(len(units.codes) for units in shared.members.values())
     return Covariance(
         name,
         f"{name}, joint over {shared.count:,} {unit}s that the groups share",
         matrix,
-        _SharedDegrees(matrix=matrix, blocks=blocks, members=dfs, overlap=shared.overlap),
+        _SharedDegrees(shared=shared, members=covariances, blocks=blocks),
         most_restrictions=max(own.most_restrictions for own in covariances) + n_further,
     )
 
@@ -94,40 +92,42 @@ def _power(matrix: Array, exponent: float) -> Array:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _SharedDegrees(DegreesOfFreedom):
-    """Welch's rule, in which the noise of two fits' variances is as correlated as their units overlap.
+    """Welch's rule as if the fits were independent, but no more than all their units together can give.
 
-    With no overlap it is his own. With the same units in all, it gives the paired test's degrees of freedom.
+    With the same units in every fit, that is the paired test's.
     """
 
-    matrix: Array
+    shared: SharedUnits
+    members: Sequence[Covariance]
     blocks: Sequence[slice]
-    members: Sequence[DegreesOfFreedom]
-    overlap: Array
 
     def each(self, rows: Array) -> Array:
-        shares, dfs = np.zeros((len(self.blocks), len(rows))), np.full((len(self.blocks), len(rows)), np.inf)
-        for j, own, with_all in self._involved(rows):
-            used = own.any(axis=1)
-            shares[j], dfs[j, used] = np.vecdot(own, with_all), self.members[j].each(own[used])
-        shares /= np.maximum(shares.sum(axis=0), LEAST_DIVISOR) * np.sqrt(dfs)
-        noise = np.sum(shares * (self.overlap @ shares), axis=0)
-        with np.errstate(divide="ignore"):
-            return np.maximum(1 / noise, dfs.min(axis=0))
+        variances, dfs = (
+            np.zeros((len(self.blocks), len(rows))),
+            np.full((len(self.blocks), len(rows)), np.inf),
+        )
+        is_used = np.array([rows[:, block].any(axis=1) for block in self.blocks])
+        for j in np.flatnonzero(is_used.any(axis=1)):
+            own = rows[is_used[j], self.blocks[j]]
+            variances[j, is_used[j]], dfs[j, is_used[j]] = (
+                self.members[j].variances(own),
+                self.members[j].dfs(own),
+            )
+        shares = variances / np.maximum(variances.sum(axis=0), LEAST_DIVISOR)
+        return self._limited(welch_df(list(shares), list(dfs)), dfs, is_used)
 
     def wald(self, rows: Array) -> float:
-        q, total = len(rows), rows @ self.matrix @ rows.T
-        shares, dfs = np.zeros((len(self.blocks), q, q)), np.full(len(self.blocks), np.inf)
-        for j, own, with_all in self._involved(rows):
-            piece, dfs[j] = own @ with_all.T, self.members[j].wald(own)
-            shares[j] = np.linalg.solve(total, piece + piece.T) / (2 * math.sqrt(dfs[j]))
-        traces = np.trace(shares, axis1=1, axis2=2)
-        products = shares.reshape(len(shares), -1) @ shares.mT.reshape(len(shares), -1).T
-        noise = float(np.sum(self.overlap * (products + np.outer(traces, traces))))
-        return max(q * (q + 1) / noise, float(dfs.min())) if noise > 0 else math.inf
+        is_used = np.array([rows[:, block].any() for block in self.blocks])
+        pieces, dfs = [], np.full(len(self.blocks), np.inf)
+        for j in np.flatnonzero(is_used):
+            own = rows[:, self.blocks[j]]
+            pieces.append(self.members[j].of(own))
+            dfs[j] = self.members[j].df.wald(own)
+        welch = joint_welch_df(pieces, list(dfs[is_used]))
+        return float(self._limited(np.array([welch]), dfs[:, None], is_used[:, None])[0])
 
-    def _involved(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Each member that the contrasts involve, their weights on it, and their covariance with it."""
-        with_all = rows @ self.matrix
-        for j, block in enumerate(self.blocks):
-            if rows[:, block].any():
-                yield j, rows[:, block], with_all[:, block]
+    def _limited(self, welch: Array, dfs: Array, is_used: Array) -> Array:
+        """A fit whose own units are worth few degrees of freedom makes the others' worth as few."""
+        sizes = np.array([[len(units.codes)] for units in self.shared.members.values()])
+        most = (dfs + 1) * np.maximum(self.shared.count_among(is_used), sizes) / sizes - 1
+        return np.clip(welch, dfs.min(axis=0), most.min(axis=0))
