@@ -12,6 +12,7 @@ MODULES = [
     "fits",
     "families",
     "likelihood",
+    "subjects",
     "sequence",
     "bootstrap",
     "misspecification",

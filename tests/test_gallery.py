@@ -180,3 +180,22 @@ def test_factor_model():
 
     assert example.fit.nobs == 2800 > patterns.all(axis=1).sum()
     assert_is_maximum(example.fit, loglik)
+
+
+def test_q_learning():
+    example = run("q_learning")
+    own = example.trials.query("subject == 3")
+
+    def loglik(params):
+        (rate, beta, habit), values, last, total = params, [0.5, 0.5], None, 0.0
+        for choice, reward in zip(own.choice, own.reward, strict=True):
+            utilities = [beta * values[arm] + habit * (arm == last) for arm in (0, 1)]
+            total += utilities[choice] - np.logaddexp(*utilities)
+            values[choice] += rate * (reward - values[choice])
+            last = choice
+        return total
+
+    assert_is_maximum(example.each[3], loglik)
+    assert (example.comparison.relation, example.comparison.preferred) == ("nested", 1)
+    lower, upper = example.mean_habit.conf_int().loc["Intercept"]
+    assert lower < 0.4 < upper

@@ -63,7 +63,7 @@ def _many_groups(result: Stack) -> Summary:
     about = f"{result.nobs:,} {result.parts[0].estimate.model.observations}. Standard errors: {covariances}."
     notes = result.overall_notes
     if n_noted := sum(bool(set(fit.notes) - set(notes)) for fit in result.parts):
-        notes += (f"{n_noted:,} groups have notes of their own, which are in notes and in the JSON.",)
+        notes += (f"There are further notes on {n_noted:,} of the groups, in notes and in the JSON.",)
     return Summary(title(result), [about, table], notes)
 
 

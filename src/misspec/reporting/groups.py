@@ -51,4 +51,8 @@ def _draw(panel: Any, name: str, rows: pd.DataFrame) -> None:
     panel.plot(rows.estimate, places, "o", color=BLUE, markersize=3)
     shown = places if len(rows) <= MOST_NAMED_GROUPS else places[:0]
     panel.set_yticks(shown, [tick_label(group) for group in rows.index[shown]], fontsize="x-small")
+    reach = 3 * (rows.upper - rows.lower).median()
+    if reach > 0:  # one very wide interval must not flatten the others
+        low, high = panel.get_xlim()
+        panel.set_xlim(max(low, rows.estimate.min() - reach), min(high, rows.estimate.max() + reach))
     panel.set(xlabel=literal(name), ylim=(-1, len(rows)))
