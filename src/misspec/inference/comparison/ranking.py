@@ -198,7 +198,8 @@ def _table(
     against = [comparisons[leader, name] for name in others]
     anchor = next((c for c in against if c.pair.has_jacobian), against[0]).criteria["first"]
     table = pd.DataFrame([anchor, *(anchor - c.criteria.difference for c in against)], list(named))
-    table.insert(0, "k", [len(fit.names) + fit.estimate.n_absorbed for fit in named.values()])
+    sizes = [sum(len(fit.names) + fit.estimate.n_absorbed for fit in each.parts) for each in named.values()]
+    table.insert(0, "k", sizes)
     table.insert(1, "loglik", table.k - table.aic / 2)
     if isinstance(against[0], GroupComparison):
         leads = pd.DataFrame({leader: 0.0, **{c.names[1]: -c.contributions for c in against}})
