@@ -106,7 +106,7 @@ def placebo(source, n_treated, rng):
     return {"default": covers(fit, "law_passed", 0), "sandwich": covers(plain, "law_passed", 0)}
 
 
-SHORT = [(100, 4), (100, 6), (100, 20), (1000, 4), (1000, 6), (1000, 10)]
+SHORT = [(100, 4), (300, 4), (100, 6), (1000, 6), (100, 20)]
 SIZES = list(itertools.product(("gaussian", "poisson"), (2, 5, 20), (None, "firm")))
 TABLES = {
     "Coverage in a wrong model": (wrong_model, ("family", "T", "cluster"), SIZES),
@@ -118,7 +118,7 @@ TABLES = {
     "Coverage after correction, with clusters": (
         corrected,
         ("family", "firms", "T"),
-        [("logit", *size) for size in SHORT] + [(each, 300, 6) for each in ("probit", "negbin", "tobit")],
+        [("logit", *size) for size in SHORT] + [(each, 200, 6) for each in ("probit", "negbin", "tobit")],
     ),
     "Coverage after correction, without clusters": (
         unclustered,

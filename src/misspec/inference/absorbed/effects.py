@@ -18,8 +18,10 @@ def absorbed_effects(estimate: Estimate) -> dict[str, pd.DataFrame]:
     groupings, k = model.panel(block).groupings, len(model.point(block).within)
     intercept = model.regression.basis[0, 1 : k + 1] @ model.theta[:k] if model.has_intercept else 0.0
     projection = Projection(groupings, np.ones(len(block)))
-    coefficients = iter(projection.coefficients([model.total_effects(block) + intercept]))
-    shares = np.array([sum(each.spread(next(coefficients)[0]) for each in f) for f in projection.factors])
+    coefficients = dict(
+        projection.split(projection.coefficients([model.total_effects(block) + intercept])[0])
+    )
+    shares = np.array([sum(each.spread(coefficients[each]) for each in f) for f in projection.factors])
     means = shares[1:].mean(axis=1, keepdims=True)
     shares[0] += means.sum()
     shares[1:] -= means

@@ -12,7 +12,6 @@ import functools
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.tolerances import FULL_LEVERAGE
@@ -26,6 +25,9 @@ EXACT_LEVERAGE = 0.5
 """A unit with more is treated exactly, so that one on which an estimate rests alone is seen to have 1."""
 MOST_EXACT_CLUSTERS, MOST_EXACT_ROWS = 30, 20_000
 """With no more clusters and rows, all the clusters are."""
+NEGLIGIBLE_LEVERAGE = 1e-3
+"""A factor that gives no cluster more is left out. It would add less than this share to any error."""
+CACHED_ROWS = 2**13
 
 
 def row_factors(panel: Panel, point: Point, inverse: Array) -> Array:
@@ -38,7 +40,7 @@ def row_factors(panel: Panel, point: Point, inverse: Array) -> Array:
     projection, counts = panel.projection(density), panel.block.counts
     curvature = projection.weights if counts is None else projection.weights / counts
     left = 1 - projection.leverages(counts)
-    own = curvature * np.einsum("jn,jn->n", inverse @ point.within, point.within)
+    own = curvature * _forms(point.within, inverse, point.within)
     for row in np.flatnonzero((own > EXACT_LEVERAGE * left) & (len(panel.groupings) > 1)):
         pull = np.where(np.arange(len(left)) == row, curvature, 0.0)
         left[row] = 1 - projection.fitted([pull])[0, row]
@@ -46,49 +48,73 @@ def row_factors(panel: Panel, point: Point, inverse: Array) -> Array:
 
 
 def cluster_excess(panel: Panel, point: Point, inverse: Array) -> Array | None:
-    """Z - X, or None if every factor is nested in the clusters."""
+    """Z - X, or None if that is nothing, as when every factor is nested in the clusters."""
     assert panel.block.clusters is not None
     codes = panel.block.clusters[:, 0].astype(np.intp)
     clusters = Grouping(codes, int(codes[-1]) + 1)
     if not (crossing := [grouping for grouping in panel.groupings if not is_spanned(clusters, grouping)]):
         return None
     projection, within = panel.projection(point.density(panel.family, panel.block, 2)), point.within
-    inflated = within.copy()
+    units, inflated = Units(panel.block), within
     for dummies in projection.dummies:
         if dummies.grouping in crossing:
-            _inflate(inflated, dummies, clusters, projection.weights)
-    if len(projection.dummies) > 1:
-        for rows in _exact_clusters(Units(panel.block), inflated, within * projection.weights, inverse):
+            inflated = _inflated(inflated, dummies, clusters, projection.weights)
+    if len(projection.dummies) > 1 and (
+        exact := _exact_clusters(units, inflated, within, projection, inverse)
+    ):
+        inflated = inflated.copy()
+        for rows in exact:
             others = projection.weights.copy()
             others[rows] = 0
             inflated[:, rows] = Projection(panel.groupings, others).residuals(within)[:, rows]
-    return np.subtract(inflated, within, out=inflated)
+    return None if inflated is within else inflated - within
 
 
-def _inflate(design: Array, dummies: Dummies, clusters: Grouping, weights: Array) -> None:
-    """Apply (I - P)^-1 in place, for one set of dummies. A cell is the rows of one level in one cluster."""
+def _inflated(design: Array, dummies: Dummies, clusters: Grouping, weights: Array) -> Array:
+    """(I - P)^-1 times the design, for one set of dummies. A cell is the rows of one level in one cluster."""
     cells = clusters.codes * len(dummies.scale) + dummies.grouping.codes
     if clusters.n_levels * len(dummies.scale) > 4 * len(cells):
-        cells = pd.factorize(cells)[0]
+        cells = _numbered_cells(cells)
     entries = dummies.entries
     pulls = entries * weights
-    left = 1 - np.bincount(cells, pulls * entries)
-    gains = entries / np.where(left > FULL_LEVERAGE, left, np.inf).take(cells)
-    for column in design:
-        column += gains * np.bincount(cells, pulls * column).take(cells)
+    shares = np.bincount(cells, pulls * entries)
+    if shares.max() < NEGLIGIBLE_LEVERAGE:
+        return design
+    gains = entries / np.where(shares < 1 - FULL_LEVERAGE, 1 - shares, np.inf).take(cells)
+    out = np.empty_like(design)
+    for column, line in zip(design, out, strict=True):
+        np.add(column, gains * np.bincount(cells, pulls * column).take(cells), out=line)
+    return out
 
 
-def _exact_clusters(units: Units, inflated: Array, pulls: Array, inverse: Array) -> list[slice]:
-    starts, ends = units.starts, units.ends
+def _numbered_cells(cells: Array) -> Array:
+    """The clusters are in order, which makes sorting quicker than hashing."""
+    order = np.argsort(cells, kind="stable")
+    numbers = np.empty_like(cells)
+    numbers[order] = np.cumsum(np.diff(cells[order], prepend=cells[order[0]]) > 0)
+    return numbers
+
+
+def _exact_clusters(
+    units: Units, inflated: Array, within: Array, projection: Projection, inverse: Array
+) -> list[slice]:
+    starts, ends, weights = units.starts, units.ends, projection.weights
     if len(starts) <= MOST_EXACT_CLUSTERS and ends[-1] <= MOST_EXACT_ROWS:
         return list(map(slice, starts, ends, strict=True))
 
     def is_heavy(rows: slice) -> bool:
-        leverages = np.linalg.eigvals(inverse @ inflated[:, rows] @ pulls[:, rows].T)
+        leverages = np.linalg.eigvals(inverse @ inflated[:, rows] @ (within[:, rows] * weights[rows]).T)
         return bool(leverages.real.max() > EXACT_LEVERAGE)
 
-    has_enough = np.add.reduceat(np.einsum("jn,jn->n", inverse @ inflated, pulls), starts) > EXACT_LEVERAGE
+    traces = np.add.reduceat(_forms(inflated, inverse, within) * weights, starts)
+    has_enough = traces > EXACT_LEVERAGE
     return list(filter(is_heavy, map(slice, starts[has_enough], ends[has_enough], strict=True)))
+
+
+def _forms(left: Array, matrix: Array, right: Array) -> Array:
+    """z' S x for each row, a few rows at a time so that they stay in the cache."""
+    pieces = (slice(start, start + CACHED_ROWS) for start in range(0, left.shape[1], CACHED_ROWS))
+    return np.concatenate([np.einsum("jn,jn->n", matrix @ left[:, rows], right[:, rows]) for rows in pieces])
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,8 @@ from misspec.models.regression.incidental import has_unbiased_slopes
 # The correction of slopes: studies/panels.py. They would be in inference/calibration.py, a layer above.
 FEWEST_ROWS_PER_EFFECT = 3.5
 """With fewer, an expansion in one over their number means nothing."""
-MOST_BIAS_LEFT = 0.5
-"""The correction in standard errors, over the rows per effect. About so much bias is left."""
+MOST_BIAS_LEFT = 1.0
+"""The correction in standard errors, over the rows per effect. Up to about half this much bias is left."""
 
 REASONS = {
     "lone": "that an effect of their own fits exactly (singletons)",

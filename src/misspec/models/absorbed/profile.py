@@ -14,7 +14,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import unit_scale
-from misspec.core.tolerances import ABSORBED_DECREMENT, FLAT_EIGENVALUE, RECOMPUTED_ROUNDING
+from misspec.core.tolerances import ABSORBED_DECREMENT, FLAT_EIGENVALUE, RECOMPUTED_ROUNDING, VALUE_ROUNDING
 from misspec.errors import EstimationError
 from misspec.models.absorbed.projection import Grouping, Projection
 from misspec.models.families.family import Family
@@ -64,7 +64,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Newton's step from a point, whose `within` and `drift` are up to date."""
+    """Newton's step from a point. Only at the last are the point's `within` and `drift` up to date."""
 
     point: Point
     move: Array
@@ -118,38 +118,62 @@ class Panel:
     def at_best_effects(self, point: Point) -> Point | None:
         """None if they are not found."""
         for step in self.steps(point, None):
-            if step.is_last or self.family.traits.least_squares:
+            if step.is_last:
                 return replace(step.point, predictor=step.point.predictor + step.change)
         return None
 
     def _step(self, point: Point, density: IndexTerms, tilt: Array | None) -> Step:
-        projection, k = self.projection(density), len(point.within)
-        slope, second = self.weighted(density.slopes[0]), density.derivative(2)
-        n_drifting = 0 if self.family.traits.least_squares else len(point.auxiliary)
-        crossed = [self.weighted(second[0, j + 1]) for j in range(n_drifting)]
-        fitted = projection.fitted([slope, *(x * projection.weights for x in point.within), *crossed])
-        change, within, drift = fitted[0], fitted[1 : k + 1], fitted[k + 1 :]
-        np.subtract(point.within, within, out=within)
-        point = replace(point, within=within, drift=drift if n_drifting else None)
+        projection, slope = self.projection(density), self.weighted(density.slopes[0])
+        pulls = [slope] if tilt is None else [slope, *self._couplings(point, density, projection)]
+        sums = projection.sums(pulls)
+        coefficients = projection.solved(sums, pulls)
+        explained = sums @ coefficients.T
+        effects, move, decrement = coefficients[0], np.zeros_like(point.theta), explained[0, 0]
+        farthest = projection.farthest(effects)
+        if tilt is not None:  # the effects are eliminated from the joint system
+            gradient = density.gradient(self.block.multiplier)[0] - tilt - explained[1:, 0]
+            move = _ascent(gradient, self._plain_hessian(point, density, pulls[1:]) - explained[1:, 1:])
+            effects, decrement = effects - move @ coefficients[1:], decrement + move @ gradient
 
-        move, decrement, farthest = np.zeros_like(point.theta), slope @ change, np.abs(change).max()
-        if tilt is not None:
-            terms = point.following(density)
-            gradient = terms.gradient(self.block.multiplier)[0] - tilt
-            move = _ascent(gradient, terms.hessian(self.block.multiplier)[0])
-            change, decrement = change + point.change(move), decrement + move @ gradient
         # The scores' spread over the curvature is the unit in which a quasi-likelihood's gains count.
-        unit = (slope @ density.slopes[0][0]) / projection.weights.sum()
-        rounding = projection.weights @ np.spacing(point.predictor) ** 2
-        is_last = decrement <= ABSORBED_DECREMENT * unit * self.weights.sum() + 100 * rounding
-        reach = LONGEST_EFFECT_STEP
-        if not self.family.discrete:  # the predictor may have the response's units
-            reach *= np.sqrt(self.weights.sum() / projection.weights.sum())
-        if is_last or farthest <= reach or self.family.traits.least_squares:
-            return Step(point, move, change, bool(is_last))
-        # Some effect lies in a flat tail. More curvature in its rows holds it back, and theta waits.
-        damped = Projection(self.groupings, projection.weights + np.abs(slope) / reach)
-        return Step(point, np.zeros_like(move), damped.fitted([slope])[0], is_last=False)
+        curvature, total = projection.weights.sum(), self.weights.sum()
+        unit = (slope @ density.slopes[0][0]) / curvature
+        rounding = curvature * (VALUE_ROUNDING * max(point.predictor.max(), -point.predictor.min())) ** 2
+        is_last = bool(decrement <= ABSORBED_DECREMENT * unit * total + rounding)
+        reach = LONGEST_EFFECT_STEP * (1.0 if self.family.discrete else np.sqrt(total / curvature))
+        if self.family.traits.least_squares:
+            is_last = True
+        elif farthest > reach and not is_last:
+            # Some effect lies in a flat tail. More curvature in its rows holds it back, and theta waits.
+            damped = Projection(self.groupings, projection.weights + np.abs(slope) / reach)
+            return Step(point, np.zeros_like(move), damped.fitted([slope])[0], is_last=False)
+        change = projection.spread(effects) + move[: len(point.within)] @ point.within
+        if is_last:
+            following = coefficients[1:]
+            if tilt is None:
+                following = projection.coefficients(self._couplings(point, density, projection))
+            point = self._refreshed(point, projection, following)
+        return Step(point, move, change, is_last)
+
+    def _couplings(self, point: Point, density: IndexTerms, projection: Projection) -> list[Array]:
+        """Each row's entries of the Hessian that join its linear predictor to theta."""
+        second = density.derivative(2)
+        n_drifting = 0 if self.family.traits.least_squares else len(point.auxiliary)
+        crossed = [-self.weighted(second[0, j + 1]) for j in range(n_drifting)]
+        return [*(x * projection.weights for x in point.within), *crossed]
+
+    def _plain_hessian(self, point: Point, density: IndexTerms, couplings: Sequence[Array]) -> Array:
+        """That of theta, with the effects held still."""
+        if len(point.auxiliary):
+            return density.hessian(self.block.multiplier)[0]
+        return np.array([point.within @ line for line in couplings])
+
+    def _refreshed(self, point: Point, projection: Projection, coefficients: Array) -> Point:
+        """From the `_couplings`' regressions on the dummies."""
+        lines, k = np.empty((len(coefficients), len(self.block))), len(point.within)
+        for j, own in enumerate(coefficients):
+            np.subtract(point.within[j] if j < k else 0.0, projection.spread(own), out=lines[j])
+        return replace(point, within=lines[:k], drift=lines[k:] if len(lines) > k else None)
 
     def _uphill(self, step: Step, density: IndexTerms, tilt: Array | None) -> tuple[Point, IndexTerms] | None:
         point, before = step.point, self.weighted(density.loglik)

@@ -6,7 +6,8 @@ Schur complement, which is factorised if it is small, and otherwise solved by co
 
 import functools
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,12 +69,12 @@ class Dummies:
 
     def spread(self, coefficients: Array) -> Array:
         """From a coefficient for each column to a value for each row."""
-        return self.times((coefficients * self.scale).take(self.grouping.codes))
+        return self.times((coefficients * self.scale).take(self.grouping.codes, mode="wrap"))
 
     @property
     def entries(self) -> Array:
         """Each row's entry in its own level's column."""
-        return self.times(self.scale.take(self.grouping.codes))
+        return self.spread(np.ones(1))
 
 
 class Projection:
@@ -84,41 +85,57 @@ class Projection:
         self.factors = [grouping.orthonormal(weights) for grouping in groupings]
         self.first, self.others = self.factors[0], list(itertools.chain(*self.factors[1:]))
         self.dummies = [*self.first, *self.others]
+        self._starts = np.cumsum([len(each.scale) for each in self.dummies[:-1]], dtype=int)
+
+    def sums(self, pulls: Sequence[Array]) -> Array:
+        """D'v for each of m lines v: shape (m, levels)."""
+        return np.array([np.concatenate([each.sums(line) for each in self.dummies]) for line in pulls])
+
+    def solved(self, sums: Array, pulls: Sequence[Array]) -> Array:
+        """(D'WD)^-1 times the `sums` of these lines. Redundant levels make it one solution of many."""
+        if not self.others:
+            return sums
+        first, others = np.split(sums.T, [self._joint.shape[0]])
+        others = self._solve(others - self._joint.T @ first, pulls)
+        return np.hstack([(first - self._joint @ others).T, others.T])
+
+    def coefficients(self, pulls: Sequence[Array]) -> Array:
+        """For v = W x, those of x's regression."""
+        return self.solved(self.sums(pulls), pulls)
+
+    def split(self, coefficients: Array) -> Iterator[tuple[Dummies, Array]]:
+        return zip(self.dummies, np.split(coefficients, self._starts), strict=True)
+
+    def spread(self, coefficients: Array) -> Array:
+        """D times one line of coefficients."""
+        return functools.reduce(operator.iadd, itertools.starmap(Dummies.spread, self.split(coefficients)))
+
+    def farthest(self, coefficients: Array) -> float:
+        """The largest size of those values."""
+        values = self.spread(coefficients)
+        return float(max(values.max(), -values.min()))
 
     def fitted(self, pulls: Sequence[Array]) -> Array:
-        """D (D'WD)^-1 D' v for each of m lines v: shape (m, n). For v = W x, these are x's fitted values."""
-        out = np.zeros((len(pulls), len(self.weights)))
-        for dummies, coefficients in zip(self.dummies, self.coefficients(pulls), strict=True):
-            for line, own in zip(out, coefficients, strict=True):
-                line += dummies.spread(own)
-        return out
+        """D (D'WD)^-1 D'v for each line v: shape (m, n)."""
+        return np.array([self.spread(own) for own in self.coefficients(pulls)])
 
     def residuals(self, columns: Sequence[Array] | Array) -> Array:
         """What the dummies leave of each column."""
-        out = self.fitted([column * self.weights for column in columns])
-        for column, line in zip(columns, out, strict=True):
-            np.subtract(column, line, out=line)
+        pulls = [column * self.weights if self._has_weights else column for column in columns]
+        out = np.empty((len(pulls), len(self.weights)))
+        for column, own, line in zip(columns, self.coefficients(pulls), out, strict=True):
+            np.subtract(column, self.spread(own), out=line)
         return out
 
-    def coefficients(self, pulls: Sequence[Array]) -> list[Array]:
-        """One solution for each of the `dummies`, shape (m, levels). Redundant levels make it one of many."""
-        sums = np.vstack([np.column_stack([each.sums(line) for line in pulls]) for each in self.dummies])
-        if self.others:
-            first, others = np.split(sums, [self._joint.shape[0]])
-            others[:] = self._solve(others - self._joint.T @ first, pulls)
-            first -= self._joint @ others
-        return self._split(sums.T)
-
-    def _split(self, values: Array) -> list[Array]:
-        return np.split(
-            values, np.cumsum([len(each.scale) for each in self.dummies[:-1]], dtype=int), axis=-1
-        )
+    @functools.cached_property
+    def _has_weights(self) -> bool:
+        return bool((self.weights != 1).any())
 
     def leverages(self, counts: Array | None) -> Array:
         """That of one repeat of each row. Factors are taken as orthogonal, as in a balanced panel."""
         weights, left = self.weights if counts is None else self.weights / counts, np.ones(1)
         for factor in self.factors:
-            left = left * (1 - weights * sum(dummies.entries**2 for dummies in factor))
+            left = left * (1 - weights * functools.reduce(np.add, (each.entries**2 for each in factor)))
         return 1 - left
 
     @property
@@ -132,8 +149,7 @@ class Projection:
             others = np.zeros((self._joint.shape[1], len(kept)))
             others[kept] = np.linalg.inv(np.triu(self._cholesky[0]))
             for column in others.T:  # of an orthonormal basis for what the first factor leaves
-                pieces = self._split(np.append(-(self._joint @ column), column))
-                total += sum(map(Dummies.spread, self.dummies, pieces, strict=True)) ** 2
+                total += self.spread(np.append(-(self._joint @ column), column)) ** 2
         return total * (self.weights if counts is None else self.weights / counts)
 
     @property
@@ -252,7 +268,9 @@ def _sparse_table(left: Dummies, right: Dummies, weights: Array) -> Any:
         return sparse.diags_array((left.scale > 0) * float(left is right), format="csr")
     cells = left.grouping.codes, right.grouping.codes
     shape = len(left.scale), len(right.scale)
-    return sparse.csr_array((weights * left.entries * right.entries, cells), shape)
+    table = sparse.csr_array((left.times(right.times(weights)), cells), shape)
+    table.data *= np.repeat(left.scale, np.diff(table.indptr)) * right.scale[table.indices]
+    return table
 
 
 def _count_components(left: Dummies, right: Dummies) -> int:

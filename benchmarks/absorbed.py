@@ -1,0 +1,107 @@
+"""Absorbed fixed effects against pyfixest and R's fixest, from a DataFrame to slopes with clustered errors.
+
+The data are simulated. Ours is the default fit, with jackknife errors, and the peers give the sandwich. A
+peer that is not installed is left out. R keeps its data loaded, so only its fit is timed.
+"""
+
+import functools
+import importlib.util
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import Case, Contenders, run
+
+import misspec as ms
+
+N_ROWS = 1_000_000
+SLOPES = ["x1", "x2", "x3", "x4", "x5"]
+FORMULA = "y ~ " + " + ".join(SLOPES)
+R_SERVER = """
+library(fixest); setFixest_notes(FALSE); setFixest_nthreads(0)
+data <- read.csv("{path}"); input <- file("stdin", "r"); cat("ready\\n"); flush(stdout())
+while (length(readLines(input, 1))) {{
+  cat(sprintf("%.12g", coef({function}({formula}, data, cluster = ~a))), "\\n"); flush(stdout())
+}}
+"""
+
+
+def crossed(n_levels, rng):
+    return {"a": rng.integers(N_ROWS // 20, size=N_ROWS), "b": rng.integers(n_levels, size=N_ROWS)}
+
+
+def workers(rng):
+    """Each is seen for 10 years. In 2% of them a worker moves, to one of the 100 nearest of 10,000 firms."""
+    shape = N_ROWS // 10, 10
+    moves = (rng.random(shape) < 0.02) * rng.integers(-50, 51, shape)
+    firm = (rng.integers(10_000, size=(shape[0], 1)) + moves.cumsum(axis=1)) % 10_000
+    return {"a": np.arange(N_ROWS) // 10, "b": firm.ravel()}
+
+
+def gravity(rng):
+    """Pairs of 200 countries over 25 years, with effects of pair, exporter-year and importer-year."""
+    pair, year = np.divmod(np.arange(N_ROWS), 25)
+    return {"a": pair, "b": pair // 200 * 25 + year, "c": pair % 200 * 25 + year}
+
+
+def simulated(family, design):
+    rng = np.random.default_rng(0)
+    factors = design(rng)
+    effect = sum(rng.normal(0, 0.4, codes.max() + 1)[codes] for codes in factors.values())
+    x = rng.normal(size=(len(SLOPES), len(effect))) + 0.3 * effect
+    eta = 0.2 * x.sum(axis=0) + effect
+    y = rng.poisson(np.exp(eta + 0.5)) if family == "poisson" else eta + rng.normal(size=len(eta))
+    return pd.DataFrame({"y": y, **dict(zip(SLOPES, x, strict=True)), **factors}), list(factors)
+
+
+def fixest(data, function, formula):
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(path := Path(folder) / "data.csv", index=False)
+        (script := Path(folder) / "fit.R").write_text(
+            R_SERVER.format(path=path.as_posix(), function=function, formula=formula)
+        )
+        server = subprocess.Popen(
+            ["Rscript", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        if not server.stdout.readline():
+            return {}
+
+    def fit():
+        print(file=server.stdin, flush=True)
+        return np.array(server.stdout.readline().split(), float)
+
+    return {"fixest": fit}
+
+
+def contenders(family, design):
+    data, factors = simulated(family, design)
+    function, formula = "fepois" if family == "poisson" else "feols", f"{FORMULA} | {' + '.join(factors)}"
+    peers = fixest(data, function, formula) if shutil.which("Rscript") else {}
+    if importlib.util.find_spec("pyfixest"):
+        estimator = getattr(importlib.import_module("pyfixest"), function)
+        peers["pyfixest"] = lambda: estimator(formula, data, vcov={"CRV1": "a"}).coef()
+
+    def ours():
+        fit = ms.fit(FORMULA, data, family, absorb=factors, cluster="a")
+        return fit.params[fit.se.notna()][SLOPES]
+
+    return Contenders(ours, peers, rtol=1e-4)
+
+
+def cases():
+    targets = {"gaussian": "4x pyfixest, 1.5x fixest", "poisson": "3x pyfixest, 2x fixest"}
+    for family, target in targets.items():
+        for n_levels in (20, 2000):
+            setup = functools.partial(contenders, family, functools.partial(crossed, n_levels))
+            yield Case(f"absorbed {family}, 50,000 by {n_levels:,} levels", setup, target)
+    yield Case(
+        "absorbed gaussian, workers who rarely move", functools.partial(contenders, "gaussian", workers)
+    )
+    yield Case("absorbed poisson, gravity", functools.partial(contenders, "poisson", gravity))
+
+
+if __name__ == "__main__":
+    run(cases())
