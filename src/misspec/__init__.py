@@ -24,7 +24,7 @@ lazy from misspec.inference.fit import Fit
 lazy from misspec.inference.fitting import fit
 lazy from misspec.inference.from_statsmodels import from_statsmodels
 lazy from misspec.inference.hypotheses.delta import delta
-lazy from misspec.inference.hypotheses.multiple import between_groups, wald_family
+lazy from misspec.inference.hypotheses.multiple import between_groups, term_tests, wald_family
 lazy from misspec.inference.hypotheses.sample_size import replication_size
 lazy from misspec.inference.hypotheses.score import score_test
 lazy from misspec.inference.hypotheses.wald import wald
@@ -95,6 +95,7 @@ __all__ = [
     "stack",
     "study",
     "table",
+    "term_tests",
     "threads",
     "transitions",
     "varying_digraph",

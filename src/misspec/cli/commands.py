@@ -23,6 +23,7 @@ from misspec.cli.options import (
     Sampling,
     Simulations,
     SkipFailed,
+    Words,
     at_least_one,
     at_least_zero,
 )
@@ -205,6 +206,11 @@ def table(
     *formulas: str,
     by: By = (),
     skip_failed: SkipFailed = False,
+    exponentiate: bool = False,
+    keep: Words = (),
+    drop: Words = (),
+    labels: Words = (),
+    effects: bool = False,
     digits: Annotated[int, Parameter(validator=at_least_one)] = 4,
     stars: bool = False,
     reading: Reading = READING,
@@ -224,6 +230,16 @@ def table(
     ----------
     formulas
         Such as "y ~ x", or with its own family, "poisson: y ~ x".
+    exponentiate
+        Give odds, rate, hazard and time ratios, with their intervals. With --effects, give those as ratios.
+    keep
+        A parameter or a whole term to show, such as "C(region)". Repeat the flag for more.
+    drop
+        One to leave out.
+    labels
+        What to call a parameter or a category, as in "treated=Treated". Repeat the flag for more.
+    effects
+        Give average marginal effects in place of the coefficients.
     digits
         Significant figures. CSV and JSON keep them all.
     stars
@@ -231,13 +247,26 @@ def table(
     """
     job = Job.of(file, formulas, reading, modelling, sampling)
     with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
+        fits: Any = job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed)
+        if effects:
+            fits = {
+                name: ms.marginal_effects(fit, ratio=exponentiate)
+                for name, fit in ms.table(fits).fits.items()
+            }
+        rows = {"keep": keep or None, "drop": drop, "labels": dict(map(_label, labels))}
         printer.show(
-            ms.table(
-                job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed),
-                digits=digits,
-                stars=stars,
-            )
+            ms.table(fits, exponentiate=exponentiate and not effects, digits=digits, stars=stars, **rows)
         )
+
+
+def _label(given: str) -> tuple[str, str]:
+    """The name ends at the first = that is outside brackets."""
+    depth = 0
+    for place, character in enumerate(given):
+        depth += (character in "([") - (character in ")]")
+        if character == "=" and not depth:
+            return given[:place].strip(), given[place + 1 :].strip()
+    raise SpecificationError(f'--labels takes a name and its label, as in "treated=Treated", not {given!r}.')
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -228,6 +228,26 @@ class HasLinearPredictors(Protocol):
         """The designs, which show which models lie inside this one."""
 
 
+@dataclass(frozen=True)
+class Coefficient:
+    terms: tuple[str, ...]
+    """The names of its term, the shortest first. An intercept's is its own."""
+    ratio: str | None
+    """What its exponential is, such as "odds ratio"."""
+    is_effect: bool
+
+
+@runtime_checkable
+class HasFormula(Protocol):
+    @property
+    def coefficients(self) -> Mapping[str, Coefficient]:
+        """By name, those of the linear predictors."""
+
+
+def coefficients_of(model: Model) -> Mapping[str, Coefficient]:
+    return model.coefficients if isinstance(model, HasFormula) else {}
+
+
 @runtime_checkable
 class HasSettings(Protocol):
     @property

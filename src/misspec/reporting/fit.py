@@ -101,7 +101,12 @@ def coefficients(result: Estimates, confidence_level: float = 0.95) -> pd.DataFr
     return frame.assign(**result.conf_int(confidence_level), is_long_tailed=result.is_long_tailed)
 
 
-def coefficient_table(result: Estimates, digits: int = 4) -> Table:
+def coefficient_table(result: Estimates) -> Table:
+    return rows_table(coefficients(result), 4, result)
+
+
+def rows_table(frame: pd.DataFrame, digits: int, result: Estimates) -> Table:
+    """Of some of the result's `coefficients`."""
     rows = [
         [
             name,
@@ -110,11 +115,11 @@ def coefficient_table(result: Estimates, digits: int = 4) -> Table:
             pvalue(p),
             *(number(value, digits) for value in interval),
         ]
-        for name, estimate, se, classical, p, *interval, _ in coefficients(result).itertuples()
+        for name, estimate, se, classical, p, *interval, _ in frame.itertuples()
     ]
     se = "robust se" if is_robust(result) else "se"
     table = Table(["", "estimate", se, "classical se", "ratio", "p", "95% low", "95% high"], rows)
-    return with_marks(table, result.is_long_tailed)
+    return with_marks(table, frame.is_long_tailed)
 
 
 def with_marks(table: Table, is_long_tailed: pd.Series) -> Table:

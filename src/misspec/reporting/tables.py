@@ -10,13 +10,24 @@ import pandas as pd
 from misspec.core.capabilities import HasResponse
 from misspec.errors import SpecificationError, listing
 from misspec.inference.fit import Fit
+from misspec.inference.hypotheses.delta import Delta
 from misspec.inference.influence.long_tails import MARK
 from misspec.inference.stack import Stack
 from misspec.reporting import fit as single
 from misspec.reporting.markup import as_latex, as_markdown
-from misspec.reporting.summary import Summary, Table, number
+from misspec.reporting.summary import Summary, Table, number, pvalue
+from misspec.reporting.table_rows import (
+    PLAIN,
+    Column,
+    Names,
+    chosen_rows,
+    exponentiated,
+    numbers_of,
+    row_labels,
+)
 from misspec.reporting.text import printable
 from misspec.result import Result
+lazy from misspec.inference.effects.marginal import Effects
 
 STAR_LEVELS = (0.05, 0.01, 0.001)
 """An estimate gets a star for each that its p-value is under."""
@@ -28,13 +39,17 @@ Fits = Fit | Stack | Sequence[Fit | Stack] | Mapping[Any, Fit | Stack]
 class FitTable(Result):
     """Prints as text, and shows as HTML in a notebook."""
 
-    fits: Mapping[str, Fit]
+    fits: Mapping[str, Column]
+    frames: Mapping[str, pd.DataFrame]
+    """For each column, the numbers of the rows that are shown, by their labels."""
+    labels: tuple[str, ...]
+    """Of all the rows, in order."""
     notes: tuple[str, ...]
     digits: int = 4
     stars: bool = False
 
     view = "tables"
-    exported = ("fits", "notes")
+    exported = ("fits", "frames", "notes")
 
     def to_text(self) -> str:
         return repr(self)
@@ -51,8 +66,7 @@ class FitTable(Result):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each model and term, with unrounded numbers."""
-        frames = {name: single.coefficients(fit) for name, fit in self.fits.items()}
-        return pd.concat(frames, names=["model", "term"]).reset_index()
+        return pd.concat(self.frames, names=["model", "term"]).reset_index()
 
     def to_csv(self) -> str:
         """The rows of `to_frame`. A name that a spreadsheet would run gets a leading apostrophe."""
@@ -61,13 +75,30 @@ class FitTable(Result):
         return frame.to_csv(index=False, lineterminator="\n")
 
 
-def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) -> FitTable:
+def table(
+    fits: Fits | Delta,
+    *more: Fit | Stack | Delta,
+    exponentiate: bool = False,
+    keep: Names | None = None,
+    drop: Names | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int = 4,
+    stars: bool = False,
+) -> FitTable:
     """A table of estimates, to print or to turn into Markdown, LaTeX, HTML, CSV or a DataFrame.
 
     Parameters
     ----------
     fits, *more
-        A fit, several fits, or a dict of them by name. A stack gives a column for each group.
+        A fit, several fits, or a dict of them by name. A stack gives a column for each group. Results of
+        `marginal_effects` and `delta` can stand among them.
+    exponentiate
+        Give odds, rate, hazard and time ratios, each with its coefficient's interval and test. Other rows,
+        such as intercepts and dispersions, stay as they are.
+    keep, drop
+        The parameters or whole terms, such as "C(state)", to show in that order, or to leave out.
+    labels
+        What to call parameters, or the categories whose levels they are.
     digits
         Significant figures.
     stars
@@ -91,16 +122,38 @@ def table(fits: Fits, *more: Fit | Stack, digits: int = 4, stars: bool = False) 
     """
     if not isinstance(digits, int) or not 1 <= digits <= 17:
         raise SpecificationError(f"digits must be a whole number from 1 to 17, not {digits!r}.")
-    named = named_fits(fits, *more)
-    columns: list[tuple[str, Fit]] = []
+    named = by_name(fits, more, Fit | Stack | Delta)
+    pairs: list[tuple[str, Column]] = []
     for name, fit in named.items():
         prefix = f"{name}: " * (len(named) > 1)
-        groups = fit.fits if isinstance(fit, Stack) else {}
-        columns += [(prefix + group, part) for group, part in groups.items()] or [(name, fit.parts[0])]
-    if len(dict(columns)) < len(columns):
+        is_stack = isinstance(fit, Stack)
+        pairs += [(prefix + group, part) for group, part in fit.fits.items()] if is_stack else [(name, fit)]
+    if len(columns := dict(pairs)) < len(pairs):
         raise SpecificationError("Two columns of the table would have the same name. Rename one fit.")
-    notes = merged_notes({name: fit.notes for name, fit in named.items()})
-    return FitTable(dict(columns), (*_unlike(list(named.values())), *notes), digits, stars)
+
+    frames = {name: numbers_of(column) for name, column in columns.items()}
+    every = [row for frame in frames.values() for row in frame.index]
+    if exponentiate:
+        frames = {name: exponentiated(columns[name], frame) for name, frame in frames.items()}
+        if all((frame.scale == PLAIN).all() for frame in frames.values()):
+            raise SpecificationError(
+                "No estimate here is the log of a ratio. Remove exponentiate, and for ratios of expected "
+                "responses, use ms.marginal_effects(fit, ratio=True)."
+            )
+    shown = row_labels(chosen_rows(list(columns.values()), keep, drop), every, labels or {})
+    for name, frame in frames.items():
+        order = frame.index if keep is None else list(shown)
+        frames[name] = frame.loc[[row for row in order if row in shown and row in frame.index]].rename(shown)
+
+    notes = merged_notes({name: _notes(fit) for name, fit in named.items()})
+    if n_hidden := len(set(every)) - len(shown):
+        notes.append(f"{n_hidden:,} other estimate{' is' if n_hidden == 1 else 's are'} not shown.")
+    unlike = _unlike([fit for fit in named.values() if not isinstance(fit, Delta)])
+    return FitTable(columns, frames, tuple(shown.values()), (*unlike, *notes), digits, stars)
+
+
+def _notes(column: Fit | Stack | Delta) -> Sequence[str]:
+    return column.summary().notes if isinstance(column, Delta) else column.notes
 
 
 def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
@@ -132,16 +185,16 @@ def by_family(fits: Sequence[Any]) -> dict[str, Fit] | None:
 
 
 def named_fits(fits: Any, *more: Any) -> dict[str, Fit | Stack]:
-    """Fits by name, from any of the ways to pass them. Those without names get their families' or numbers."""
+    return by_name(fits, more, Fit | Stack)
+
+
+def by_name(fits: Any, more: Sequence[Any], kinds: Any) -> dict[str, Any]:
+    """Results from any of the ways to pass them. Those without names get their families' or numbers."""
     given = [*(fits if isinstance(fits, list | tuple) else [fits]), *more]
     if not isinstance(fits, Mapping) or more:
         fits = by_family(given) or {f"Model {place}": fit for place, fit in enumerate(given, 1)}
     named = [(str(name), fit) for name, fit in fits.items()]
-    if (
-        not named
-        or len(dict(named)) < len(named)
-        or not all(isinstance(fit, Fit | Stack) for _, fit in named)
-    ):
+    if not named or len(dict(named)) < len(named) or not all(isinstance(fit, kinds) for _, fit in named):
         raise SpecificationError(
             "Pass a result of ms.fit, a list of them, or a dict of them with distinct names."
         )
@@ -149,16 +202,75 @@ def named_fits(fits: Any, *more: Any) -> dict[str, Fit | Stack]:
 
 
 def summarise(result: FitTable) -> Summary:
-    fits = list(result.fits.values())
-    stars = ", ".join(f"{'*' * (i + 1)} p < {level}" for i, level in enumerate(STAR_LEVELS))
-    key = [f"{stars}, for a null value of 0."] if result.stars else []
-    if len(fits) == 1 and not result.stars:
-        return Summary(
-            "", [single.coefficient_table(fits[0], result.digits)], [_about(fits[0]), *result.notes]
+    fits = {name: fit for name, fit in result.fits.items() if isinstance(fit, Fit)}
+    others = [
+        f"{name} is {_of_delta(each)}." for name, each in result.fits.items() if isinstance(each, Delta)
+    ]
+    frame, *more = result.frames.values()
+    has_ratios = "scale" in frame
+    if fits and not more and not result.stars:
+        about = _about(*fits.values()) + " For a ratio, that is of its log." * has_ratios
+        table = (
+            _intervals(frame, result.digits)
+            if has_ratios
+            else single.rows_table(frame, result.digits, *fits.values())
         )
-    kind = "Robust standard" if all(map(single.is_robust, fits)) else "Standard"
-    notes = [f"{kind} errors are in parentheses.", *key, *described(result.fits), *result.notes]
-    return Summary("", [_side_by_side(result)], notes)
+        return Summary("", [table], [about, *result.notes])
+    if others and not more and not result.stars:
+        (found,) = result.fits.values()
+        assert isinstance(found, Delta)
+        about = f"These are {_of_delta(found)}. Covariance: {found.covariance}."
+        return Summary("", [_intervals(frame, result.digits)], [about, *result.notes])
+    stars = ", ".join(f"{'*' * (i + 1)} p < {level}" for i, level in enumerate(STAR_LEVELS))
+    is_plain = not has_ratios and not others
+    null = "a null value of 0" if is_plain else "a null value of 0, or of 1 for a ratio"
+    key = [f"{stars}, for {null}."] if result.stars else []
+    is_robust = bool(fits) and all(map(single.is_robust, fits.values()))
+    if has_ratios:
+        spread = [f"{'Robust ' * is_robust}95% intervals are in brackets.", *_scales(result)]
+    else:
+        spread = [f"{'Robust standard' if is_robust else 'Standard'} errors are in parentheses."]
+    models = (
+        described(fits) if fits and not others else [f"{name} is {fit.model}." for name, fit in fits.items()]
+    )
+    return Summary("", [_side_by_side(result)], [*spread, *key, *models, *others, *result.notes])
+
+
+def _of_delta(found: Delta) -> str:
+    if not isinstance(found, Effects):
+        return "from the delta method"
+    kind = "ratios of average responses" if found.is_ratio else "average marginal effects"
+    return f"the {kind} in {found.model}"
+
+
+def _scales(result: FitTable) -> list[str]:
+    """For each column, what its commonest kind of ratio is, and which rows are of other kinds."""
+    each = {}
+    for name, frame in result.frames.items():
+        kinds = sorted(
+            dict.fromkeys(frame.scale), key=lambda kind: (kind == PLAIN, -(frame.scale == kind).sum())
+        )
+        rest = [f"{listing(frame.index[frame.scale == kind])} ({_in_words(kind)})" for kind in kinds[1:]]
+        but = f", except for {'; '.join(rest)}" if rest else ""
+        each[name] = [f"Each value is {_in_words(kind)}{but}." for kind in kinds[:1]]
+    return merged_notes(each)
+
+
+def _in_words(scale: str) -> str:
+    return "not exponentiated" if scale == PLAIN else f"the {scale}"
+
+
+def _intervals(frame: pd.DataFrame, digits: int) -> Table:
+    """Ratios are named, and other estimates get their errors."""
+    words = ["scale"] if "scale" in frame else []
+    numbers = ["estimate", *([] if words else ["se"]), "lower", "upper"]
+    rows = [
+        [str(name), *row[words], *(number(value, digits) for value in row[numbers]), pvalue(row.pvalue)]
+        for name, row in frame.iterrows()
+    ]
+    middle = ["scale", "value"] if words else ["estimate", "se"]
+    table = Table(["", *middle, "95% low", "95% high", "p"], rows, text_columns=1 + len(words))
+    return single.with_marks(table, frame.is_long_tailed)
 
 
 def described(named: Mapping[str, Any]) -> list[str]:
@@ -176,35 +288,37 @@ def _about(fit: Fit) -> str:
 
 
 def _side_by_side(result: FitTable) -> Table:
-    fits, rows = list(result.fits.values()), []
     columns = [
-        {name: _cells(row, result) for name, row in single.coefficients(fit).iterrows()} for fit in fits
+        {name: _cells(row, result) for name, row in frame.iterrows()} for frame in result.frames.values()
     ]
-    for name in dict.fromkeys(name for column in columns for name in column):
+    rows = []
+    for name in result.labels:
         estimates, errors = zip(*(column.get(name, ("", "")) for column in columns), strict=True)
         rows += [[name, *estimates], ["", *errors]]
-    facts = [
-        {
-            "Observations": f"{fit.nobs:,}",
-            "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
-            "Absorbed": ", ".join(absorbing.absorbed) if (absorbing := fit.estimate.absorbing) else "",
-            "Strata": f"{len(strata.sizes):,}" if (strata := fit.sampling.strata) and strata.name else "",
-            "Subset": fit.sampling.subset or "",
-            "Covariance": fit.cov if fit.covariance.lags is None else f"hac({fit.covariance.lags})",
-        }
-        | single.criteria(fit)
-        for fit in fits
-    ]
-    footer = [
-        [name, *(fact[name] for fact in facts)] for name in facts[0] if any(fact[name] for fact in facts)
-    ]
+    facts = [_facts(fit) if isinstance(fit, Fit) else {} for fit in result.fits.values()]
+    names = [name for name in max(facts, key=len) if any(fact.get(name) for fact in facts)]
+    footer = [[name, *(fact.get(name, "") for fact in facts)] for name in names]
     return Table(["", *result.fits], rows + footer, footer_rows=len(footer))
+
+
+def _facts(fit: Fit) -> dict[str, str]:
+    return {
+        "Observations": f"{fit.nobs:,}",
+        "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
+        "Absorbed": ", ".join(absorbing.absorbed) if (absorbing := fit.estimate.absorbing) else "",
+        "Strata": f"{len(strata.sizes):,}" if (strata := fit.sampling.strata) and strata.name else "",
+        "Subset": fit.sampling.subset or "",
+        "Covariance": fit.cov if fit.covariance.lags is None else f"hac({fit.covariance.lags})",
+    } | single.criteria(fit)
 
 
 def _cells(row: pd.Series, result: FitTable) -> tuple[str, str]:
     stars = "*" * result.stars * sum(row.pvalue < level for level in STAR_LEVELS)
-    error = f"({number(row.se, result.digits)})" + MARK * row.is_long_tailed
-    return number(row.estimate, result.digits) + stars, error
+    estimate, se, lower, upper = (
+        number(row[name], result.digits) for name in ("estimate", "se", "lower", "upper")
+    )
+    spread = f"[{lower}, {upper}]" if "scale" in row else f"({se})"
+    return estimate + stars, spread + MARK * row.is_long_tailed
 
 
 def merged_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:

@@ -58,15 +58,8 @@ def averages(
     choose = None if population is None or population.subset is None else population.chosen
     is_sampled = not fixed_rows and (population is None or population.n_given is None)
 
-    def of_block(block: Block) -> tuple[Array, float] | None:
-        chosen = block if choose is None else block.take(choose(block))
-        return (quantities.totals(chosen), float(chosen.row_weights.sum())) if len(chosen) else None
-
-    totals, weight = sample.total(of_block, quantities.block_rows)
-    if not (np.abs(totals / weight) < 1e100).all():  # their variances have to be finite too
-        raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
-    values: Array = totals[:, 0] / weight
-    gradients: Array = totals[:, 1:] / weight
+    means, weight = mean_of_rows(fit, quantities.totals, population, quantities.block_rows)
+    values, gradients = means[:, 0], means[:, 1:]
 
     def deviations(block: Block) -> Array:
         if choose is None:
@@ -92,6 +85,23 @@ def averages(
         is_valid = ~np.isnan(errors) | quantities.stays_in_row
         errors = np.sqrt(np.where(is_valid, matrix.diagonal(), np.nan))
     return Averages(values, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
+
+
+def mean_of_rows(
+    fit: Fitted, totals: Callable[[Block], Array], population: Population | None, block_rows: int
+) -> tuple[Array, float]:
+    """From each block's weighted totals, their weighted mean and the sum of the weights."""
+    sample = fit.estimate.sample if population is None else population.sample
+
+    def of_block(block: Block) -> tuple[Array, float] | None:
+        if population is not None and population.subset is not None:
+            block = block.take(population.chosen(block))
+        return (totals(block), float(block.row_weights.sum())) if len(block) else None
+
+    total, weight = sample.total(of_block, block_rows)
+    if not (np.abs(total / weight) < 1e100).all():  # their variances have to be finite too
+        raise InferenceError("The expected response overflows in some rows. Check the values asked for.")
+    return total / weight, weight
 
 
 def _df_of_rows(fit: Fitted, sample: Sample, choose: Choice | None, block_rows: int) -> float:

@@ -25,13 +25,15 @@ class Effect:
     rise: float | None = None
     values: Sequence[Any] = ()
     note: str = ""
+    means: Array | None = None
+    """For a ratio, the average response at each value, (values, L). The effect linearises its log."""
 
     @property
     def labels(self) -> list[str]:
-        name = self.variable.name
+        name, sign = self.variable.name, "-" if self.means is None else "/"
         if self.values:
             first, *others = map(as_typed, self.values)
-            return [f"{name}[{other} - {first}]" for other in others]
+            return [f"{name}[{other} {sign} {first}]" for other in others]
         return [name if self.rise is None else f"{name}[{self.rise:+g}]"]
 
     def totals(self, rows: MeanOfRows, columns: Mapping[str, Any]) -> Array:
@@ -55,13 +57,17 @@ class Effect:
         slope: Callable[[Change], Array],
         level: Callable[[Change], Array],
     ) -> Array:
-        own = columns[self.variable.name]
         if not self.values and self.rise is None:
             return slope(self.variable.rate(dict(columns), block.rows))[None]
+        levels = self.at_each(block, columns, level) / (1 if self.means is None else self.means[..., None])
+        return levels[1:] - levels[0]
+
+    def at_each(self, block: Block, columns: Mapping[str, Any], level: Callable[[Change], Array]) -> Array:
+        """`level` at each of the values, or else before and after the rise."""
+        own = columns[self.variable.name]
         change = self.variable.changes(dict(columns), block.rows)
         constants = [self.variable.among.constant(self.variable.name, v, len(own)) for v in self.values]
-        levels = np.stack([level(change(values)) for values in constants or [own, own * 1.0 + self.rise]])
-        return levels[1:] - levels[0]
+        return np.stack([level(change(values)) for values in constants or [own, own * 1.0 + self.rise]])
 
 
 def chosen_effects(population: Population, typical: Population, choice: Any, block_rows: int) -> list[Effect]:

@@ -12,9 +12,9 @@ from scipy.special import expit, logit
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.tolerances import FULL_LEVERAGE
-from misspec.errors import MisspecError, SpecificationError, listing
+from misspec.errors import InferenceError, MisspecError, SpecificationError, listing
 from misspec.inference.covariance.estimators import lone_shares
-from misspec.inference.effects.averages import RowQuantities, averages, errors_and_dfs
+from misspec.inference.effects.averages import Averages, RowQuantities, averages, errors_and_dfs, mean_of_rows
 from misspec.inference.effects.contrasts import Effect, chosen_effects
 from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted
@@ -44,9 +44,28 @@ class Effects(Delta, Plottable):
     fixed_rows: bool
     """Whether the errors leave out the chance that other rows might have been sampled."""
     notes: tuple[str, ...] = ()
+    is_ratio: bool = False
+    """Whether they are ratios, named as "g[b / a]". Tests and intervals then go by their logs."""
 
     view = "effects"
-    exported = ("model", *Delta.exported, "averaged_over", "fixed_rows", "notes")
+    exported = ("model", *Delta.exported, "averaged_over", "fixed_rows", "is_ratio", "notes")
+
+    @property
+    def null(self) -> pd.Series:
+        return super().null + self.is_ratio
+
+    @property
+    def pvalues(self) -> pd.Series:
+        return self._logs.pvalues if self.is_ratio else super().pvalues
+
+    def conf_int(self, confidence_level: float = 0.95) -> pd.DataFrame:
+        if self.is_ratio:
+            return self._logs.conf_int(confidence_level).map(np.exp)
+        return super().conf_int(confidence_level)
+
+    @property
+    def _logs(self) -> Effects:
+        return replace(self, params=self.params.map(np.log), se=self.se / self.params, is_ratio=False)
 
 
 def predict(
@@ -174,6 +193,7 @@ def marginal_effects(
     weights: Any = None,
     subset: str | None = None,
     fixed_rows: bool = False,
+    ratio: bool = False,
 ) -> Effects:
     """The average effect of each original variable on the expected response, through every term it enters.
 
@@ -196,6 +216,9 @@ def marginal_effects(
     fixed_rows
         By default the errors include the sampling of the fitted rows, so they are for the population's
         average. True makes them for the average in these very rows. Rows given as `data` are always fixed.
+    ratio
+        Give ratios of average responses, such as risk ratios, in place of differences. A number then gets the
+        ratio for a rise of 1, unless `variables` gives another.
 
     Returns
     -------
@@ -212,6 +235,7 @@ def marginal_effects(
     fit, mean = _mean_of(fit)
     population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
     effects = chosen_effects(population, _typical(fit, population), variables, mean.block_rows)
+    effects = [_as_ratio(fit, mean, population, effect) for effect in effects] if ratio else effects
     prefixes = [f"{level}:" for level in mean.levels] or [""]
     labels = [prefix + label for prefix in prefixes for effect in effects for label in effect.labels]
 
@@ -229,6 +253,10 @@ def marginal_effects(
         mean.block_rows,
     )
     found = averages(fit, quantities, population, fixed_rows)
+    if ratio:
+        means = [effect.means for effect in effects if effect.means is not None]
+        ratios = np.concatenate([each[1:] / each[0] for each in means]).T.ravel()
+        found = Averages(ratios, ratios * found.errors, found.dfs, found.matrix * np.outer(ratios, ratios))
     return Effects(
         pd.Series(found.values, labels, name="estimate"),
         pd.Series(found.errors, labels, name="se"),
@@ -239,8 +267,27 @@ def marginal_effects(
         _description(population),
         fixed_rows or data is not None,
         (*filter(None, (effect.note for effect in effects)), *population.notes),
+        ratio,
         long_tailed=fit.long_tailed_in(_parameters_of(fit, mean)),
     )
+
+
+def _as_ratio(fit: Fitted, mean: Mean, population: Population, effect: Effect) -> Effect:
+    effect = effect if effect.values or effect.rise is not None else replace(effect, rise=1)
+
+    def totals(block: Block) -> Array:
+        columns, encoded = population.read(block)
+        rows = mean.on(encoded)
+        found = effect.at_each(encoded, columns, lambda to: rows.total(to, encoded.row_weights))
+        return found.reshape(-1, found.shape[-1])
+
+    means = mean_of_rows(fit, totals, population, mean.block_rows)[0][:, 0]
+    if not (means > 0).all():
+        raise InferenceError(
+            f"The average response is not positive at every value of {effect.variable.name}, so a ratio "
+            "means nothing. Remove ratio."
+        )
+    return replace(effect, means=means.reshape(-1, max(len(mean.levels), 1)))
 
 
 def _stays_in_row(fit: Fitted, mean: Mean, changed: Iterable[str]) -> bool:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from misspec.core.capabilities import HasLinearPredictors
+from misspec.core.capabilities import HasLinearPredictors, coefficients_of
 from misspec.errors import SpecificationError, listing, suggestion
-from misspec.inference.estimates import Estimates
+from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.wald import Hypothesis, HypothesisTest, wald
 from misspec.inference.laws import adjust_pvalues, probability
 from misspec.inference.stack import Stack
@@ -133,3 +133,37 @@ def wald_family(
     table["adjusted"] = np.where(table["pvalue"].isna(), np.nan, adjusted)
     table["rejected"] = adjusted < probability("alpha", alpha)
     return WaldFamily(dict(zip(labels, tests, strict=True)), method, alpha, table.astype({"df": int}))
+
+
+def term_tests(fit: Estimates, *, method: str = "holm", alpha: float = 0.05) -> WaldFamily:
+    """Test each whole term of a formula, given all the others.
+
+    A term that is also part of a product is tested where the product's other variables are zero, or at their
+    reference levels. In a model of several equations, a term is tested in all of them at once.
+
+    Parameters
+    ----------
+    fit
+        A fit of a formula, or a stack of them.
+    method, alpha
+        As in `wald_family`.
+
+    Returns
+    -------
+    WaldFamily
+        Its `table` has a row for each term, with its p-value, raw and adjusted.
+
+    Examples
+    --------
+    >>> import misspec as ms
+    >>> fit = ms.fit("mdvis ~ idp + poly(disea, 3)", "examples/randhie.csv", "poisson")
+    >>> ms.term_tests(fit).table.df.to_dict()
+    {'idp': 1, 'poly(disea, 3)': 3}
+    """
+    described = [coefficients_of(part.estimate.specified) for part in require_estimates(fit).parts]
+    terms = dict.fromkeys(each.terms[0] for own in described for each in own.values() if each.is_effect)
+    if not terms:
+        raise SpecificationError(
+            "The model has no terms of a formula to test. Use ms.wald for its parameters."
+        )
+    return wald_family(fit, {term: wald(fit, terms=term) for term in terms}, method=method, alpha=alpha)

@@ -11,10 +11,11 @@ from misspec.core.arrays import Array
 from misspec.core.tolerances import ACCUMULATED_ROUNDING, RANK_TOLERANCE, SINGULAR_COVARIANCE
 from misspec.errors import SpecificationError, listing
 from misspec.inference.covariance.degrees_of_freedom import hotelling_df, joint_welch_df
-from misspec.inference.estimates import Estimates
+from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.quantities import Quantities, restrictions
 from misspec.inference.hypotheses.single_index import solved
 from misspec.inference.hypotheses.small_samples import small_sample_factor
+from misspec.inference.hypotheses.terms import term_rows
 from misspec.inference.laws import chi2_pvalue, f_pvalue
 from misspec.result import Result
 
@@ -56,7 +57,13 @@ class HypothesisTest(Result):
     )
 
 
-def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
+def wald(
+    fit: Estimates,
+    hypothesis: Hypothesis = None,
+    values: Any = None,
+    *,
+    terms: str | Sequence[str] | None = None,
+) -> HypothesisTest:
     """Test restrictions on the parameters, with the fit's own covariance.
 
     Parameters
@@ -70,6 +77,9 @@ def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> Hypothes
         the delta method.
     values
         The right-hand sides for a matrix or function. They are zero by default.
+    terms
+        In place of a hypothesis, whole terms of the formula, such as "C(region)". All their coefficients are
+        tested together against zero.
 
     Returns
     -------
@@ -89,6 +99,11 @@ def wald(fit: Estimates, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     >>> test.df, round(test.pvalue, 3)
     (1, 0.154)
     """
+    if (hypothesis is None) == (terms is None) or (terms is not None and values is not None):
+        raise SpecificationError('Give either a hypothesis, such as "a = b", or terms, such as ["C(g)"].')
+    if terms is not None:
+        rows, in_words = term_rows(require_estimates(fit), terms)
+        return replace(wald(fit, rows), hypothesis=in_words)
     tested = solved(fit, restrictions(fit, hypothesis, values))
     if decided := decided_by_bounds(fit, "Wald test", tested):
         return decided

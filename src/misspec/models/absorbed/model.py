@@ -17,7 +17,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import LinearForm, Profile, Response
+from misspec.core.capabilities import Coefficient, LinearForm, Profile, Response
 from misspec.core.model import Model, SolverHints
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, Terms
@@ -296,6 +296,10 @@ class Absorbed(Model):
     @property
     def dispersions(self) -> tuple[str, ...]:
         return self.regression.dispersions
+
+    @property
+    def coefficients(self) -> Mapping[str, Coefficient]:
+        return self.regression.coefficients
 
     def is_effect(self, name: str) -> bool:
         return self.regression.is_effect(name)

@@ -139,14 +139,23 @@ def for_shares(family: Family) -> Family:
     def logpdf(y: Array, eta: Any) -> Any:
         return y * family.logpdf(np.ones((1, 1)), eta) + (1 - y) * family.logpdf(np.zeros((1, 1)), eta)
 
-    return replace(family, logpdf=logpdf, traits=Traits())
+    return replace(family, logpdf=logpdf, traits=Traits(ratios=family.traits.ratios))
 
 
 LOGIT = _binary(
-    "logit", logit_logpdf, expit, -2, 2, derivatives=logit_derivatives, null_moments=_binomial_moments
+    "logit",
+    logit_logpdf,
+    expit,
+    -2,
+    2,
+    derivatives=logit_derivatives,
+    null_moments=_binomial_moments,
+    ratios=("odds ratio",),
 )
 PROBIT = _binary("probit", probit_logpdf, ndtr, -1.3, 1.3)
-CLOGLOG = _binary("cloglog", cloglog_logpdf, lambda eta: -np.expm1(-np.exp(eta)), -1.8, 1)
+CLOGLOG = _binary(
+    "cloglog", cloglog_logpdf, lambda eta: -np.expm1(-np.exp(eta)), -1.8, 1, ratios=("hazard ratio",)
+)
 
 
 def with_trials(name: str, trials: Any = None) -> Family:
@@ -189,6 +198,7 @@ BINOMIAL = Family(
     discrete=True,
     traits=Traits(
         summary="Log-odds eta in each trial",
+        ratios=("odds ratio",),
         build=functools.partial(with_trials, "binomial"),
         derivatives=binomial_derivatives,
         null_moments=_binomial_moments,

@@ -150,6 +150,7 @@ GAMMA = Family(
     support="above zero (the poisson family also fits a log link, and allows zeros)",
     traits=Traits(
         summary="Mean exp(eta), variance mean² / shape",
+        ratios=("ratio of means",),
         neighbours=dict.fromkeys(
             ("lognormal", "weibull", "loglogistic", "gaussian"), "the shape of the distribution"
         ),
@@ -168,5 +169,7 @@ BETA = Family(
     guess_auxiliary=_guess_log_precision,
     valid=lambda y: (y > 0) & (y < 1),
     support="strictly between 0 and 1",
-    traits=Traits(summary="Mean expit(eta), variance mean (1 - mean) / (1 + precision)"),
+    traits=Traits(
+        summary="Mean expit(eta), variance mean (1 - mean) / (1 + precision)", ratios=("odds ratio",)
+    ),
 )

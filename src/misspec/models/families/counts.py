@@ -160,6 +160,7 @@ POISSON = Family(
     discrete=True,
     traits=Traits(
         summary="Mean exp(eta)",
+        ratios=("rate ratio",),
         derivatives=poisson_derivatives,
         null_moments=_poisson_moments,
         neighbours={
@@ -186,6 +187,7 @@ NEGBIN = Family(
     discrete=True,
     traits=Traits(
         summary="Mean exp(eta), variance mean + alpha mean²",
+        ratios=("rate ratio",),
         limits={"log_alpha": Boundary(POISSON)},
         neighbours={"zinb": "extra zeros", "hurdle_negbin": "too many or too few zeros"},
     ),

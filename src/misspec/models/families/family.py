@@ -51,6 +51,8 @@ class Traits:
     """The model in the linear predictor eta, for the manual's table."""
     note: str = ""
     """How to read the parameters, shown with each fit."""
+    ratios: tuple[str | None, ...] = ()
+    """For each linear predictor, what the exponential of a coefficient is, such as "odds ratio"."""
     advice: str = ""
     """What to do when the likelihood has no maximum, or the search finds none."""
     build: Callable[..., Family] | None = None

@@ -107,6 +107,7 @@ def multinomial(levels: tuple[str, ...] = SOME_LEVELS) -> Family:
         support=f"one of up to {MOST_NOMINAL_LEVELS} levels",
         traits=Traits(
             summary="The log-odds of each level against the first",
+            ratios=("odds ratio",) * (len(levels) - 1),
             note=f"Each level's terms are its log-odds against {levels[0]!r}. Set levels to change the base.",
             build=multinomial,
             levels=levels,
@@ -137,6 +138,7 @@ def ordered(link: Link, levels: tuple[str, ...] = SOME_LEVELS) -> Family:
         support=f"one of up to {MOST_ORDINAL_LEVELS} ordered levels",
         traits=Traits(
             summary=f"The {link.name} of the chance of a level or a lower one is its cutpoint - eta",
+            ratios=("odds ratio",) if link.name == "logit" else (),
             note=f"The order is {' < '.join(levels)}. A positive coefficient favours higher levels.",
             build=functools.partial(ordered, link),
             levels=levels,

@@ -88,6 +88,7 @@ BETABINOMIAL = replace(
     guess_auxiliary=_guess_log_precision,
     traits=Traits(
         summary="The chance in a row's trials is beta, with mean expit(eta)",
+        ratios=("odds ratio",),
         note="Two trials of a row have the correlation 1 / (1 + precision).",
         advice="If log_precision falls, each row's trials are all alike. Fit the rows with the logit family.",
         build=functools.partial(with_trials, "betabinomial"),

@@ -121,6 +121,7 @@ def survival(law: Lifetime, event: str | None = None, entry: str | None = None) 
         support="a time above zero" if entry is None else f"a time later than its entry, {entry}",
         traits=Traits(
             summary=law.summary,
+            ratios=("time ratio",),
             note=note,
             advice=ALL_CENSORED if entry is None else f"{ALL_CENSORED} {LATE_ENTRY}",
             build=functools.partial(survival, law),

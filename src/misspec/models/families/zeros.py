@@ -50,6 +50,7 @@ def inflated(name: str, count: Family, limits: Mapping[str, Boundary]) -> Family
         sf=sf,
         traits=Traits(
             summary=f"A {count.name} count, or else an excess zero",
+            ratios=("rate ratio", "odds ratio"),
             note=f"The {PREFIX} terms are the log-odds of an excess zero.",
             advice=f"If a {PREFIX} term is named, some rows have no excess zeros. Simplify that part, as in "
             "y ~ x | 1, or use a hurdle family, which also allows too few zeros.",
@@ -105,6 +106,7 @@ def hurdle(
         sf=sf,
         traits=Traits(
             summary=f"Zero, or else a {count.name} count without its zeros",
+            ratios=("rate ratio", *gate.traits.ratios),
             note=f"The {PREFIX} terms are the {scale} of a count above zero.",
             advice=f"If a {PREFIX} term is named, look for rows with no zeros among them. Otherwise the "
             "positive counts are all 1 in some group, or have too long a tail. Remove the term, or choose "

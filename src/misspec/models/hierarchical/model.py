@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import LinearForm, Reduced
+from misspec.core.capabilities import Coefficient, LinearForm, Reduced
 from misspec.core.differences import central_difference
 from misspec.core.matrices import unit_scale
 from misspec.core.model import Model, SolverHints
@@ -317,6 +317,10 @@ class Hierarchical(Model):
     @property
     def dispersions(self) -> tuple[str, ...]:
         return (*self.regression.dispersions, *self.structure.names)
+
+    @property
+    def coefficients(self) -> Mapping[str, Coefficient]:
+        return self.regression.coefficients
 
     def is_effect(self, name: str) -> bool:
         return name in self.regression.names and self.regression.is_effect(name)

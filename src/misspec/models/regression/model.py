@@ -1,6 +1,7 @@
 """A family with its designs: the model behind every formula."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import LinearForm, Reduced, Response
+from misspec.core.capabilities import Coefficient, LinearForm, Reduced, Response
 from misspec.core.frozen import PROBE_ROWS, Frozen, probe_at
 from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
@@ -263,6 +264,30 @@ class Regression(Model):
     @property
     def dispersions(self) -> tuple[str, ...]:
         return () if self.family.cutpoint else self.names[self._first_auxiliary :]
+
+    @functools.cached_property
+    def coefficients(self) -> dict[str, Coefficient]:
+        family, found = self.family, {}
+        ratios = itertools.chain(self._ratios, itertools.repeat(None))
+        for (prefix, part), ratio in zip(family.parts, ratios, strict=False):
+            design = self.encoder.designs[part]
+            for recipe, name in zip(design.recipes, design.names, strict=True):
+                term = ":".join(factor.expr for factor in recipe.term) or name
+                is_effect = self.is_effect(prefix + name) and bool(recipe.term)
+                terms = dict.fromkeys([term, prefix + term] if is_effect else [prefix + term])
+                found[prefix + name] = Coefficient(tuple(terms), ratio if is_effect else None, is_effect)
+        return {name: found[name] for name in self.names if name in found}
+
+    @property
+    def _ratios(self) -> tuple[str | None, ...]:
+        """For each linear predictor."""
+        family, response = self.family, self.encoder.formula.response
+        if family.traits.uses_jax:
+            return ("exp(estimate)",) * len(family.parts)
+        is_logged = response.expr.removeprefix("np.") in (f"log({name})" for name in response.variables)
+        if is_logged and family.traits.least_squares:
+            return ("ratio of geometric means",)
+        return family.traits.ratios
 
     def is_effect(self, name: str) -> bool:
         parts = [prefix for prefix, part in self.family.parts if self.encoder.designs[part].has_intercept]
