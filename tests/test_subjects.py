@@ -112,6 +112,22 @@ def test_two_responses_of_the_same_rows_are_paired():
     assert ms.wald(both, "day1.Intercept = day2.Intercept").pvalue == pytest.approx(expected)
 
 
+def test_mixed_models_of_the_same_subjects_are_paired():
+    halves = dict(list(SLEEP.groupby(SLEEP.Days % 2)))
+    mixed = ms.stack(
+        {half: ms.fit("Reaction ~ Days + (1 | Subject)", rows, "gaussian") for half, rows in halves.items()}
+    )
+    pooled = ms.stack(
+        {
+            half: ms.fit("Reaction ~ Days", rows, "gaussian", cluster="Subject")
+            for half, rows in halves.items()
+        }
+    )
+    # In a balanced design the two have the same slopes.
+    found, expected = (each.with_cov("sandwich").corr.loc["0.Days", "1.Days"] for each in (mixed, pooled))
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
 def test_groups_that_share_some_subjects_are_resampled_together():
     data = VERBAL[(VERBAL["mode"] == "do") | (VERBAL.id > 3)]
     each = ms.fit("yes ~ 1", data, "logit", by="mode", cluster="id")

@@ -39,42 +39,34 @@ class SharedUnits:
         return np.asarray((sparse.csr_array(is_chosen.T) @ has_unit).count_nonzero(axis=1))
 
 
-def shared_units(samples: Mapping[int, Sample]) -> list[SharedUnits]:
-    """The linked sets among samples whose units are of one kind. Clusters are known by their labels."""
-    codes = [_codes(sample) for sample in samples.values()]
-    labels = [_labels(sample, own) for sample, own in zip(samples.values(), codes, strict=True)]
+def shared_units(codes: Mapping[int, Array], labels: list[Array]) -> list[SharedUnits]:
+    """The linked sets among samples, given each one's `unit_codes` and what those units are called."""
     if len({each.dtype.kind in "iuf" for each in labels}) > 1:  # one table's ids were read as text
         labels = [np.array([str(label).removesuffix(".0") for label in each], object) for each in labels]
     numbers, count = _numbered(labels)
     has_unit = _incidence(numbers, count)
     component = connected_components(has_unit @ has_unit.T)[1]
 
-    found, keys = [], list(samples)
+    found, keys = [], list(codes)
     for linked in np.flatnonzero(np.bincount(component) > 1):
         members = np.flatnonzero(component == linked)
         places, count = _numbered([numbers[i] for i in members])
-        units = {keys[i]: OwnUnits(codes[i], own) for i, own in zip(members, places, strict=True)}
+        units = {keys[i]: OwnUnits(codes[keys[i]], own) for i, own in zip(members, places, strict=True)}
         found.append(SharedUnits(units, count))
     return found
 
 
-def _codes(sample: Sample) -> Array:
-    """In a survey every PSU of a stratum counts, since one with no rows still deviates from their mean.
+def unit_codes(sample: Sample) -> Array:
+    """Those of its clusters, or else its rows' positions.
 
-    Where the design has a single stratum, that mean is zero.
+    In a survey every PSU of a stratum counts, since one with no rows still deviates from their mean. Where
+    the design has a single stratum, that mean is zero.
     """
     if (sizes := sample.cluster_sizes) is None:
         return np.sort(np.concatenate(sample.total(lambda block: [block.rows], 2**18)))
     if (strata := sample.sampling.strata) is not None and len(strata.sizes) > 1:
         return np.flatnonzero(strata.occupied(sizes)[strata.of_psu])
     return np.flatnonzero(sizes)
-
-
-def _labels(sample: Sample, codes: Array) -> Array:
-    sampling = sample.sampling
-    if sampling.cluster_labels is None or sampling.strata is not None:
-        return codes
-    return np.asarray(sampling.cluster_labels)[codes]
 
 
 def _numbered(labels: list[Array]) -> tuple[list[Array], int]:

@@ -185,14 +185,18 @@ def _profiled(absorbing: AbsorbsEffects, rows: Sample) -> Estimate:
     return Estimate(model, sample, theta, float(sums.loglik[0]), sums.hessian[0], notes=notes, unit=unit)
 
 
-def estimate_at(model: Model, sample: Sample, first: Array, ascent: Ascent) -> Estimate:
-    """The estimate where a search that began at `first` has ended, if there is one."""
-    if reduced := diagnose(model, sample, first, ascent):
+def estimate_at(
+    model: Model, sample: Sample, first: Array, ascent: Ascent, outer: Array | None = None
+) -> Estimate:
+    """The estimate where a search from `first` has ended, if there is one. `outer` is as for `diagnose`."""
+    if reduced := diagnose(model, sample, first, ascent, outer):
         return _at_boundary(model, reduced, estimate(reduced.model, sample))
     hessian = ascent.sums.hessian[0]
     notes = model.remarks(hessian, sample.nobs) if isinstance(model, HasRemarks) else ()
     loglik, unit = float(ascent.sums.loglik[0]), float(ascent.unit[0])
     found = Estimate(model, sample, ascent.theta[0], loglik, hessian, notes=notes, unit=unit)
+    if outer is not None and not sample.sampling.clusters:
+        vars(found)["outer"] = outer  # so that the cached property takes no pass of its own
     if ascent.is_on_kink[0]:
         return replace(found, notes=(*notes, *kink_notes(model, sample, found.theta, hessian, unit)))
     return found

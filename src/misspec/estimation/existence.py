@@ -47,8 +47,13 @@ SCORE_RANK_ROWS = 10_000
 """If so many rows have scores in every direction, so have all."""
 
 
-def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Reduced | None:
-    """Return None at a regular maximum and the reduced model at a boundary. Otherwise raise."""
+def diagnose(
+    model: Model, sample: Sample, start: Array, ascent: Ascent, outer: Array | None = None
+) -> Reduced | None:
+    """Return None at a regular maximum and the reduced model at a boundary. Otherwise raise.
+
+    `outer` is the rows' sum of g g' at the end of the search, if the caller has it.
+    """
     with np.errstate(all="ignore"):
         status, theta = Status(ascent.status[0]), ascent.theta[0]
         if status is Status.NON_FINITE:
@@ -64,7 +69,7 @@ def diagnose(model: Model, sample: Sample, start: Array, ascent: Ascent) -> Redu
                 "the terms."
             )
         if status is Status.CONVERGED:
-            weak = surface.irregular_directions()
+            weak = surface.irregular_directions(outer)
             if not weak.size:
                 return None
         elif status in (Status.FLAT, Status.DRIFTING):
@@ -137,15 +142,14 @@ class _Surface:
         values, vectors = np.linalg.eigh(np.nan_to_num(self.hessian * self.scale * self.scale[:, None]))
         return vectors[:, values < WEAK_EIGENVALUE] * self.scale[:, None]
 
-    def irregular_directions(self) -> Array:
+    def irregular_directions(self, outer: Array | None) -> Array:
         """Directions in which no row has a score, and the surface is not the bowl that the Hessian says.
 
         A dummy for a single row has no score either, but is a proper bowl.
         """
-        if (
-            not self._scoreless(self.sample.thinned(self.model.hints.pilot_rows or SCORE_RANK_ROWS)).size
-            or not (weak := self._scoreless(self.sample)).size
-        ):
+        if outer is None:
+            outer = self._outer(self.sample.thinned(self.model.hints.pilot_rows or SCORE_RANK_ROWS))
+        if not self._scoreless(outer).size or not (weak := self._scoreless(self._outer(self.sample))).size:
             return np.empty((len(self.point), 0))
         weak = weak / self.coordinates.slope(self.point)[:, None]
         curvatures = np.abs(np.sum(weak * (self.hessian @ weak), axis=0))
@@ -155,12 +159,15 @@ class _Surface:
         fall = -np.vecdot(gradients, moves).reshape(2, -1) / (CURVATURE_STEP**2 * self.finest_unit)
         return weak[:, ~((fall > 0.5) & (fall < 2)).all(axis=0)]
 
-    def _scoreless(self, sample: Sample) -> Array:
+    def _outer(self, sample: Sample) -> Array:
         def outer(terms: Terms, block: Block) -> Array:
             return terms.outer(score_weights(block))[0]
 
+        return total_terms(self.model, sample, self.theta, outer, order=1)
+
+    def _scoreless(self, outer: Array) -> Array:
         scale = unit_scale(self.sums.hessian[0])
-        scaled = total_terms(self.model, sample, self.theta, outer, order=1) * scale * scale[:, None]
+        scaled = outer * scale * scale[:, None]
         if is_definite(scaled - VANISHING_SCORE * np.trace(scaled) * np.eye(len(scale))):
             return np.empty((len(scale), 0))
         values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))

@@ -22,7 +22,7 @@ from misspec.errors import (
     spelt,
 )
 from misspec.estimation.estimate import Estimate, estimate_at
-from misspec.estimation.many_samples import ascents
+from misspec.estimation.many_samples import ascents, typical_start
 from misspec.estimation.multistart import Starts, from_starts
 from misspec.formula.expression import quoted
 from misspec.inference.fit import Fit
@@ -51,9 +51,10 @@ def fit_groups(
     model, climbed = bound.model, {}
     if isinstance(bound.model, Batchable):
         sizes = [sample.n_rows for sample in samples]
-        model = bound.model.for_samples_of(min(max(sizes), 2 * int(np.median(sizes))))
+        typical = min(max(sizes), 2 * int(np.median(sizes)))
+        model = bound.model.for_samples_of(typical)
         if starts is None and not bound.sample.is_streamed:
-            start = model.start(bound.sample)
+            start = typical_start(model, bound.sample, typical)
             climbed = ascents(model, bound.model.column_names, samples, start)
 
     fits, failed = dict[str, Fit](), dict[str, MisspecError]()
@@ -63,7 +64,7 @@ def fit_groups(
         try:
             if place in climbed:
                 fits[names[place]] = finish(
-                    estimate_at(model, samples[place], start, climbed[place]), None, own
+                    estimate_at(model, samples[place], start, *climbed[place]), None, own
                 )
             else:
                 fits[names[place]] = finish(*from_starts(model, samples[place], starts, rng), own)

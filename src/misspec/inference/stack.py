@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.sample import Sample
-from misspec.core.shared_units import SharedUnits, shared_units
+from misspec.core.shared_units import SharedUnits, shared_units, unit_codes
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
+from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.covariance.joint import joint_covariance
 from misspec.inference.estimates import Estimates
 from misspec.inference.fit import Fit
+from misspec.inference.influence.labels import unit_labels
 from misspec.io.read_options import Files
 
 
@@ -77,10 +78,10 @@ class Stack(Estimates):
     def sharing(self) -> Sequence[SharedUnits]:
         if self.index is not None and not self.parts[0].sampling.clusters:  # no row is in two groups
             return ()
-        kinds = defaultdict[Hashable, dict[int, Sample]](dict)
+        kinds = defaultdict[Hashable, dict[int, Estimate]](dict)
         for place, fit in enumerate(self.parts):
-            kinds[_kind_of_unit(fit)][place] = fit.estimate.sample
-        return [shared for samples in kinds.values() if len(samples) > 1 for shared in shared_units(samples)]
+            kinds[_kind_of_unit(fit)][place] = fit.estimate
+        return [shared for alike in kinds.values() if len(alike) > 1 for shared in _shared(alike)]
 
     @functools.cached_property
     def _joint(self) -> list[Covariance]:
@@ -205,7 +206,20 @@ def _kind_of_unit(fit: Fit) -> Hashable:
         return "PSUs", strata.of_psu.tobytes(), source if len(strata.sizes) == 1 else None
     if sampling.clusters:
         return "clusters", sampling.clusters[0]
+    if sampling.group:
+        return "clusters", sampling.group
     return fit.estimate.model.observations, source
+
+
+def _shared(estimates: Mapping[int, Estimate]) -> list[SharedUnits]:
+    """Clusters and the groups of random effects go by their labels, and rows and PSUs by their positions."""
+    codes = {place: unit_codes(estimate.sample) for place, estimate in estimates.items()}
+    labels = dict(codes)
+    for place, estimate in estimates.items():
+        sampling = estimate.sample.sampling
+        if sampling.strata is None and (sampling.clusters or sampling.group):
+            labels[place] = unit_labels(estimate, codes[place]).to_numpy()
+    return shared_units(codes, list(labels.values()))
 
 
 def _unmatchable(a: Fit, b: Fit) -> str | None:
@@ -217,7 +231,7 @@ def _unmatchable(a: Fit, b: Fit) -> str | None:
         return None
     has_repeats = not a.sampling.clusters and any(sample.has_counts for sample in samples)
     is_plain = not has_repeats and not any(f.sampling.is_two_way or f.sampling.is_serial for f in (a, b))
-    if is_plain or not shared_units(dict(enumerate(samples))):
+    if is_plain or not _shared({0: a.estimate, 1: b.estimate}):
         return None
     return (
         "their joint covariance takes no two-way clusters, HAC, or frequency weights without clusters. "
@@ -234,6 +248,8 @@ def _same_observations(a: Fit, b: Fit) -> bool:
     first, second = (fit.estimate.sample.thinned(10_000).table for fit in (a, b))
     if _same_source(a, b):
         return bool(np.isin(first.rows, second.rows).any())
+    if any(values.dtype == object for values in first.columns.values()):  # groups of rows, of any lengths
+        return a.loglik == b.loglik
     return first.columns.keys() == second.columns.keys() and all(
         np.array_equal(values, second.columns[name]) for name, values in first.columns.items()
     )
