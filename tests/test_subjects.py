@@ -79,6 +79,7 @@ def test_a_difference_of_means_within_subjects_is_the_paired_t_test():
         assert (test.pvalue, test.df_denominator) == pytest.approx((expected.pvalue, 17))
         assert ms.delta(each, "2.Intercept - 1.Intercept").pvalues.item() == pytest.approx(expected.pvalue)
         assert "joint over 18 clusters" in test.covariance
+        assert test.n_units == 18
     changes = wide.diff(axis=1).dropna(axis=1)
     hotelling = 18 * changes.mean() @ np.linalg.solve(changes.cov(), changes.mean())
     assert ms.between_groups(by_day).chi2 == pytest.approx(hotelling)

@@ -129,6 +129,17 @@ class Estimates(Plottable, ABC):
         """The covariance of each independent piece that the contrasts involve, with their weights on it."""
         return [(fit.covariance, rows) for fit, rows in self.on_theta(contrasts)]
 
+    def n_units_in(self, contrasts: Array) -> int:
+        """How many independent units the contrasts rest on. One that several fits share counts once."""
+        involved = [fit for fit, _ in self.on_theta(contrasts)]
+        is_used = np.array([fit in involved for fit in self.parts])
+        counts = is_used * [fit.estimate.sample.n_units for fit in self.parts]
+        for shared in self.sharing:
+            places = list(shared.members)
+            counts[places] = 0
+            counts[places[0]] = shared.count_among(is_used[places, None])[0]
+        return int(counts.sum())
+
     def covariances(self, contrasts: Array) -> list[Array]:
         """What each of those pieces adds to the covariance of the contrasts."""
         return [covariance.of(rows) for covariance, rows in self.independent(contrasts)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from misspec.core.arrays import Seed
+from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Batchable
 from misspec.core.progress import progress
@@ -24,6 +24,7 @@ from misspec.errors import (
 from misspec.estimation.estimate import Estimate, estimate_at
 from misspec.estimation.many_samples import ascents, typical_start
 from misspec.estimation.multistart import Starts, from_starts
+from misspec.estimation.newton import Ascent
 from misspec.formula.expression import quoted
 from misspec.inference.fit import Fit
 from misspec.inference.stack import Stack, group_name
@@ -48,7 +49,7 @@ def fit_groups(
             f"takes one kind. Fit one model with the terms interacted with C({by[0]})."
         )
 
-    model, climbed = bound.model, {}
+    model, climbed = bound.model, dict[int, tuple[Ascent, Array]]()
     if isinstance(bound.model, Batchable):
         sizes = [sample.n_rows for sample in samples]
         typical = min(max(sizes), 2 * int(np.median(sizes)))

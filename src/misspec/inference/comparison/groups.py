@@ -119,7 +119,7 @@ def group_numbers(pair: Pair, moments: Moments, is_same: bool) -> dict[str, floa
         "overfitting": (low + high) / 2,
         "lead": moments.lr - (low + high) / 2,
         "doubt": (high - low) / 2,
-        "chance": np.sum(moments.weights**2) / 2,
+        "chance": float(moments.weights @ moments.weights) / 2,
     }
 
 

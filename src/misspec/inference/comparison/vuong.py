@@ -212,7 +212,7 @@ def _across_groups(
     common_rows: bool,
 ) -> Comparison:
     (first, second), notes = on_common_groups(stacks, names)
-    each, numbers, distinct = [], [], []
+    each, rows, distinct = list[Comparison](), list[dict[str, float]](), list[Pair]()
     for group in progress(first, len(first.fits), "Groups"):
         try:
             pair = paired(first[group], second[group], common_rows)
@@ -222,15 +222,16 @@ def _across_groups(
         except MisspecError as error:
             raise type(error)(f"In the group {group}: {error}") from error
         each.append(own)
-        numbers.append(group_numbers(pair, moments, is_same))
-        distinct += [] if is_same else [pair]
+        rows.append(group_numbers(pair, moments, is_same))
+        if not is_same:
+            distinct.append(pair)
 
-    table = by_unit(pd.DataFrame(numbers, first.by_group.index))
+    table = by_unit(pd.DataFrame(rows, first.by_group.index))
     first, second = (
         replace(stack, fits={group: own.fits[side] for group, own in zip(stack, each, strict=True)})
         for side, stack in enumerate((first, second))
     )
-    totals = {
+    totals: dict[str, Any] = {
         "lr": float(table.lr.sum()),
         "omega2": float(table.lead.var()),
         "weights": np.concatenate([own.weights for own in each]),

@@ -177,7 +177,7 @@ def joint_test(
     described = listing(
         dict.fromkeys(c.description if len(covariances) == 1 else c.name for c in covariances)
     )
-    n_units = sum(part.estimate.sample.n_units for part, _ in involved)
+    n_units = fit.n_units_in(contrasts)
 
     def result(**numbers: Any) -> HypothesisTest:
         return HypothesisTest(method, hypothesis, q, described, n_units, **numbers)
