@@ -464,3 +464,14 @@ def test_the_bootstrap_takes_a_dummy_for_each_cluster():
 def test_a_resample_without_any_treated_cluster_still_fails():
     fit = ms.fit("y ~ x + C(firm)", treated(2), "gaussian", cluster="firm")
     assert 5 < ms.bootstrap(fit, 100).n_failed < 25
+
+
+@pytest.mark.parametrize("family", ["gaussian", "negbin"])
+def test_a_dummy_for_each_cluster_gives_the_same_jackknife_coded_or_written_out(family):
+    data = treated(3, family=family).assign(
+        firm=lambda d: np.where(d.firm > 27, 40 + 2 * d.firm + d.year % 2, d.firm)
+    )
+    coded = ms.fit("y ~ x + z + C(firm)", data, family, cluster="firm", weights="w")
+    plain, _ = with_dummies(data, ["firm"], family, cluster="firm", weights="w")
+    assert_close(coded.se[SLOPES], plain.se[SLOPES], rtol=1e-5)
+    assert_close(coded.dfs[SLOPES], plain.dfs[SLOPES], rtol=1e-5)

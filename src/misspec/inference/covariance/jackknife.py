@@ -12,12 +12,14 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import has_cancelled
 from misspec.core.products import gram
+from misspec.core.stream import add_up
 from misspec.core.terms import inflate, leverages_of
 from misspec.core.tolerances import FULL_LEVERAGE
 from misspec.core.units import Units, total_over_coded_units
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.leave_out import leave_out
 from misspec.inference import calibration
+from misspec.inference.covariance.narrow_clusters import ClusterLeverages, are_narrow, narrow_leverages
 
 UNIT_HESSIAN_CELLS = 2**21
 """How many entries of the units' own Hessians to hold at once, so that they fit in the cache."""
@@ -118,7 +120,19 @@ def _one_step(estimate: Estimate, one_by_one: bool) -> _Pass:
             solved, alone = solve_steps(codes[units], np.ones(len(units)), scores[:, units], root, *leverages)
         return light, solved, alone, int(np.count_nonzero(leverage > calibration.HIGH_LEVERAGE))
 
-    if sample.sampling.clusters:
+    def of_narrow(some: ClusterLeverages) -> tuple[Array, list[Steps], Array, int]:
+        codes, scores, leverages, vectors = some
+        solved, alone = solve_steps(codes, np.ones(len(codes)), scores, root, leverages, vectors)
+        return (
+            nothing,
+            solved,
+            alone,
+            int(np.count_nonzero(leverages.sum(axis=1) > calibration.HIGH_LEVERAGE)),
+        )
+
+    if sample.sampling.clusters and are_narrow(estimate):
+        found = _Pass(*add_up(map(of_narrow, narrow_leverages(estimate))))
+    elif sample.sampling.clusters:
         found = _Pass(*total_over_coded_units(sample, measure, of_clusters, cluster_block_rows(estimate)))
     else:
         found = _Pass(*sample.total(of_rows, model.hints.block_rows))

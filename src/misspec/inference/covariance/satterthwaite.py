@@ -15,6 +15,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import is_definite
 from misspec.core.products import gram
+from misspec.core.stream import add_up
 from misspec.core.terms import leverages_of, weighted
 from misspec.core.tolerances import FULL_LEVERAGE, LEAST_DIVISOR, RANK_TOLERANCE
 from misspec.core.units import Units, total_over_units
@@ -26,6 +27,7 @@ from misspec.inference.calibration import (
     SATTERTHWAITE_DF_FACTOR,
 )
 from misspec.inference.covariance.jackknife import UNIT_HESSIAN_CELLS, cluster_block_rows, gains
+from misspec.inference.covariance.narrow_clusters import ClusterLeverages, are_narrow, narrow_leverages
 from misspec.inference.covariance.observed_noise import df_of_noise, dispersion_noise, joint_noise
 
 
@@ -93,7 +95,15 @@ class Satterthwaite:
             heavy = each[each.reshape(len(each), -1) @ inverse.ravel() > HIGH_LEVERAGE]
             return [_kept(*leverages_of(heavy, root), np.ones(len(heavy)))] if len(heavy) else []
 
-        if sample.sampling.clusters:
+        def of_narrow(some: ClusterLeverages) -> list[_Leverages]:
+            heavy = np.flatnonzero(some.leverages.sum(axis=1) > HIGH_LEVERAGE)
+            return (
+                [_kept(some.leverages[heavy], some.vectors[heavy], np.ones(len(heavy)))] if len(heavy) else []
+            )
+
+        if sample.sampling.clusters and are_narrow(estimate):
+            pieces = add_up(map(of_narrow, narrow_leverages(estimate)))
+        elif sample.sampling.clusters:
             pieces = total_over_units(sample, hessians, of_clusters, cluster_block_rows(estimate))
         else:
             pieces = sample.total(of_rows, model.hints.block_rows)
