@@ -114,9 +114,9 @@ def by_each_method(make, rng):
 
 
 def switch(run, runs):
-    """Rare overdispersed counts, on each side of the sizes at which `check` changes its method."""
-    for n in (9500, 10_500, 95_000, 105_000):
-        table = run(by_each_method, rare_counts(n).fit, f"rare {n}", runs // (10 if n < 50_000 else 40))
+    """Rare overdispersed counts, on each side of the size up to which `check` always simulates."""
+    for n in (9500, 10_500):
+        table = run(by_each_method, rare_counts(n).fit, f"rare {n}", runs // 10)
         yield {"n": n, **table.apply(percent)}
 
 

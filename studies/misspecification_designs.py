@@ -79,9 +79,8 @@ def underdispersed(x, mean, rng):
 
 
 def rare_counts(n):
-    """About 7% of rows have an event. The overdispersion falls with n, so that it is as hard to see."""
-    alpha = 50 / np.sqrt(n)
-    return poisson(lambda x, mean, rng: rng.poisson(rng.gamma(1 / alpha, alpha * mean / 25)), n)
+    """Overdispersed, with an event in about 7% of rows."""
+    return poisson(lambda x, mean, rng: rng.poisson(rng.gamma(1.5, mean / 25 / 1.5)), n)
 
 
 # The simulation design of Golden, Henley, White and Kashner (2016).
