@@ -475,3 +475,19 @@ def test_a_dummy_for_each_cluster_gives_the_same_jackknife_coded_or_written_out(
     plain, _ = with_dummies(data, ["firm"], family, cluster="firm", weights="w")
     assert_close(coded.se[SLOPES], plain.se[SLOPES], rtol=1e-5)
     assert_close(coded.dfs[SLOPES], plain.dfs[SLOPES], rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_event_study_with_no_untreated_firms_is_not_identified(seed):
+    data = panel(seed=seed)
+    data["lag"] = data.year - data.firm % 3
+    with pytest.raises(ms.IdentificationError, match=r"span a combination.*Remove 1 of them"):
+        ms.fit("y ~ C(lag)", data, "gaussian", absorb=["firm", "year"])
+
+
+@pytest.mark.parametrize(("family", "options"), [("logit", {}), ("probit", {}), ("tobit", {"left": 0})])
+def test_separation_by_a_term_is_found_in_any_units(family, options):
+    data = panel(family)
+    data = data.assign(z=(data.y == 0) & (data.index % 3 == 0), y=data.y * (1e-8 if options else 1))
+    with pytest.raises(ms.SeparationError, match=r"z.* can predict some rows"):
+        ms.fit("y ~ x + z", data, family, absorb=["firm", "year"], **options)

@@ -9,7 +9,13 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.matrices import is_invertible, scaled_inverse, unit_scale
 from misspec.core.products import gram
-from misspec.core.tolerances import ABSORBED_COLUMN, EXACT_FIT, LEAST_INVOLVEMENT, NEGLIGIBLE_DECREMENT
+from misspec.core.tolerances import (
+    ABSORBED_COLUMN,
+    EXACT_FIT,
+    LEAST_INVOLVEMENT,
+    NEGLIGIBLE_DECREMENT,
+    SINGULAR_COVARIANCE,
+)
 from misspec.errors import (
     ConvergenceError,
     EstimationError,
@@ -141,10 +147,11 @@ class Search:
 
     def _require_identified(self, products: Array) -> None:
         """`products` are those of the design's residuals."""
-        sizes = np.sqrt(np.einsum("jn,jn->j", self.design, self.design))
-        scale = 1 / np.where(sizes > 0, sizes, 1.0)
+        # A column is judged beside its own size, and a combination also beside the rounding of the products.
+        squares = np.einsum("jn,jn->j", self.design, self.design)
+        scale = unit_scale(products + np.diag(squares * ABSORBED_COLUMN / SINGULAR_COVARIANCE))
         values, vectors = np.linalg.eigh(products * np.outer(scale, scale))
-        if not (is_null := values < ABSORBED_COLUMN).any():
+        if not (is_null := values < SINGULAR_COVARIANCE).any():
             return
         names = self._moved_by(scale[:, None] * vectors[:, is_null], scale)
         if self.dropped["separated"]:

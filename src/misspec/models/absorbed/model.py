@@ -185,7 +185,8 @@ class Absorbed(Model):
         return (f"Fitting the effects biases {biased}. That is not corrected, and the intervals ignore it.",)
 
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> Terms:
-        sizes = [len(each) for each in (block.multiplier, *block.draws.values()) if np.ndim(each) > 1]
+        varying = block.multiplier, *block.draws.values()
+        sizes = [len(each) for each in varying if each is not None and each.ndim > 1]
         if not sizes and np.array_equal(theta, self.theta[None]):
             return self._terms(self.point(block), block, order)
         size = max([len(theta), *sizes])
@@ -281,10 +282,11 @@ class Absorbed(Model):
 
     def linear_form(self, block: Block) -> LinearForm:
         """Those of two models show whether one lies in the other only `with_plain_residuals`."""
-        *design, offset = (
-            block.columns["plain"].T if "plain" in block.columns else (*self.point(block).within, None)
-        )
-        return replace(self.regression.linear_form(block), designs=[np.array(design)], offset=offset)
+        form = self.regression.linear_form(block)
+        if "plain" not in block.columns:
+            return replace(form, designs=[self.point(block).within])
+        plain = block.columns["plain"].T
+        return replace(form, designs=[plain[:-1]], offset=plain[-1])
 
     def with_plain_residuals(self, sample: Sample) -> Sample:
         """Those of the design and the offset, by weights that do not depend on the fit."""
@@ -342,5 +344,5 @@ class _Refitted(DenseTerms):
         return cls(derivatives, third, [each.terms for each in members])
 
     def hessian(self, weights: Array | None = None) -> Array:
-        lines = [None] if weights is None else np.atleast_2d(weights)
+        lines: Sequence[Array | None] = [None] if weights is None else list(np.atleast_2d(weights))
         return np.concatenate([terms.hessian(lines[r % len(lines)]) for r, terms in enumerate(self.members)])

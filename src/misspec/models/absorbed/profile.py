@@ -170,9 +170,8 @@ class Panel:
 
     def _refreshed(self, point: Point, projection: Projection, coefficients: Array) -> Point:
         """From the `_couplings`' regressions on the dummies."""
-        lines, k = np.empty((len(coefficients), len(self.block))), len(point.within)
-        for j, own in enumerate(coefficients):
-            np.subtract(point.within[j] if j < k else 0.0, projection.spread(own), out=lines[j])
+        k = len(point.within)
+        lines = projection.less_fitted([*point.within, *np.zeros((len(coefficients) - k, 1))], coefficients)
         return replace(point, within=lines[:k], drift=lines[k:] if len(lines) > k else None)
 
     def _uphill(self, step: Step, density: IndexTerms, tilt: Array | None) -> tuple[Point, IndexTerms] | None:

@@ -17,6 +17,7 @@ lazy from scipy.linalg import lapack
 lazy from scipy.sparse.csgraph import connected_components
 
 from misspec.core.arrays import Array
+from misspec.core.threads import for_cells
 from misspec.core.tolerances import ABSORBED_PIVOT, ABSORBED_RESIDUAL, LEAST_DIVISOR
 from misspec.errors import ConvergenceError
 
@@ -89,7 +90,11 @@ class Projection:
 
     def sums(self, pulls: Sequence[Array]) -> Array:
         """D'v for each of m lines v: shape (m, levels)."""
-        return np.array([np.concatenate([each.sums(line) for each in self.dummies]) for line in pulls])
+
+        def of_line(line: Array) -> Array:
+            return np.concatenate([each.sums(line) for each in self.dummies])
+
+        return np.array(for_cells(len(pulls) * len(self.weights), of_line, pulls))
 
     def solved(self, sums: Array, pulls: Sequence[Array]) -> Array:
         """(D'WD)^-1 times the `sums` of these lines. Redundant levels make it one solution of many."""
@@ -122,9 +127,16 @@ class Projection:
     def residuals(self, columns: Sequence[Array] | Array) -> Array:
         """What the dummies leave of each column."""
         pulls = [column * self.weights if self._has_weights else column for column in columns]
-        out = np.empty((len(pulls), len(self.weights)))
-        for column, own, line in zip(columns, self.coefficients(pulls), out, strict=True):
-            np.subtract(column, self.spread(own), out=line)
+        return self.less_fitted(list(columns), self.coefficients(pulls))
+
+    def less_fitted(self, columns: Sequence[Array], coefficients: Array) -> Array:
+        """Each column less D times its line of coefficients."""
+        out = np.empty((len(columns), len(self.weights)))
+
+        def fill(j: int) -> None:
+            np.subtract(columns[j], self.spread(coefficients[j]), out=out[j])
+
+        for_cells(out.size, fill, range(len(out)))
         return out
 
     @functools.cached_property
@@ -144,7 +156,7 @@ class Projection:
 
     def exact_leverages(self, counts: Array | None) -> Array:
         """The same for any design. It takes a pass over the rows for each level of the later factors."""
-        total = sum(dummies.entries**2 for dummies in self.first)
+        total: Array = np.sum([dummies.entries**2 for dummies in self.first], axis=0)
         if self.others and len(kept := self._cholesky[1]):
             others = np.zeros((self._joint.shape[1], len(kept)))
             others[kept] = np.linalg.inv(np.triu(self._cholesky[0]))

@@ -51,6 +51,6 @@ def separated_rows(sides: Array, change: Array) -> Array | None:
     """The rows that a change of the linear predictor takes towards a perfect fit, if it moves no others."""
     gains = sides * change
     largest = gains.max()
-    if largest > SEPARATING_STEP**0.5 and np.max(np.abs(change) - gains) < SEPARATING_STEP * largest:
+    if np.max(np.abs(change) - gains) < SEPARATING_STEP * largest:
         return gains > SEPARATING_STEP**0.5 * largest
     return None
