@@ -178,6 +178,8 @@ def real_fit(name, family, formula, keywords, usual=None):
 def covered(name, family, formula, n, holdout, rng):
     """The truth is the chosen model's fit to the whole population. A spline's knots differ there."""
     population = table(*name.split())
+    if "experience" in population:  # a few are negative, where a log that suits a sample has no value
+        population = population[population.experience >= 0]
     fit = ms.repair(ms.fit(formula, draw_rows(population, n, rng), family), holdout=holdout, rng=rng).fit
     call = fit.call.with_keywords(subset=None)
     truth = ms.fit(call.formula, population, call.family, **call.keywords).params
@@ -189,7 +191,7 @@ def covered(name, family, formula, n, holdout, rng):
 
 
 def main():
-    given = options(__doc__, runs=200)
+    given = options(__doc__, runs=120)
 
     def rates(title, trials, runs=given.runs):
         rows = []
@@ -197,7 +199,8 @@ def main():
             if given.only in f"{title} {name}":
                 found = simulate(trial, name, runs, given.jobs)
                 rows.append({"": name, "runs": len(found)} | {key: percent(found[key]) for key in found})
-        show(title, rows)
+        if rows:
+            show(title, rows)
 
     planted = {name: functools.partial(first_suggestion, *case) for name, case in PLANTED.items()}
     rates("One planted fault", planted, given.runs // 2)
@@ -207,7 +210,8 @@ def main():
     }
     rates("Right models", {name: functools.partial(unchanged, make) for name, make in right.items()})
     for title, cases in ("Textbook fits", TEXTBOOK), ("Other fits", OTHERS):
-        show(title, [real_fit(*case) for case in cases if given.only in f"{title} {case[0]}"])
+        if rows := [real_fit(*case) for case in cases if given.only in f"{title} {case[0]}"]:
+            show(title, rows)
     after = {case[0]: functools.partial(covered, *case, 0.5) for case in POPULATIONS}
     rates("Coverage after holdout", after, given.runs // 2)
 
