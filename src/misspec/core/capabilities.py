@@ -114,16 +114,22 @@ class AbsorbsEffects(Protocol):
 class HasSearchForm(Protocol):
     @property
     def search_form(self) -> Any:
-        """The same model in parameters that have no bounds, of which the last two methods are called."""
+        """The same model in parameters that have no bounds, on which `is_exact` to `settled` are called."""
 
     def to_search(self, theta: Array) -> Array:
         """The same point in those."""
+
+    def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:
+        """Whether a better approximation gives the same log-likelihood."""
 
     def refined(self, theta: Array, sample: Sample, n_rows: int) -> Model:
         """Itself if its likelihood is exact enough for so many rows like these, or else one that is."""
 
     def settled(self, theta: Array, hessian: Array) -> tuple[Model, Reduced | None, Array]:
         """From its maximum: the model to report, what remains at any bound, and theta there."""
+
+    def remembered(self, theta: Array, sample: Sample) -> Sample:
+        """The sample with its terms at the estimate, which are costly and which most procedures want."""
 
 
 @runtime_checkable

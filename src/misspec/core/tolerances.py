@@ -222,8 +222,6 @@ FLAT_NUMERICAL_EIGENVALUE = 1e-14
 
 MODE_DECREMENT = 1e-3
 """Where the search for a group's mode takes its last step. The mode only centres the nodes."""
-NEGLIGIBLE_NODE = 1e-9
-"""A node of a product rule with less weight is left out, unless the rule for one effect has a lighter one."""
 QUADRATURE_ERROR = 3e-5
 """How far more nodes may still move the groups' log-likelihoods, with the sizes of all the moves added up."""
 QUADRATURE_ERROR_PER_GROUP = 6e-8
@@ -232,9 +230,11 @@ WORST_QUADRATURE_ERROR = 1e-2
 """What is put up with once there can be no more nodes."""
 AVERAGED_MEAN_ERROR = 1e-8
 """The relative error that is allowed in an expected response that is averaged over random effects."""
-ROUGH_DECREMENT = 0.1
-"""Near enough to the maximum to choose the number of nodes."""
-NEGLIGIBLE_VARIANCE_GAIN = 1e-10
+ROUGH_DECREMENT = 5.0
+"""Where the search on a subsample, or with few nodes, takes its last step."""
+LAST_STEP_DECREMENT = 1e-7
+"""Where the whole search does. That step leaves about the square."""
+NEGLIGIBLE_VARIANCE_GAIN = 1e-7
 """An entry of the effects' triangular factor is zero if twice its gain in log-likelihood is less."""
 DEPENDENT_EFFECT = 1e-7
 """An effect is a combination of others if less than this share of its standard deviation is its own."""

@@ -9,7 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import AbsorbsEffects, HasRemarks, HasSearchForm, Reduced
-from misspec.core.matrices import scaled_inverse, unit_scale
+from misspec.core.matrices import is_invertible, scaled_inverse, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
@@ -156,10 +156,18 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
     if not isinstance(model, HasSearchForm):
         return _climbed(model, sample, start)
     model, reduced, theta = located(model, sample, start)
-    if reduced is None:
-        return _climbed(model, sample, theta)
-    rest = estimate(reduced.model, sample) if theta is None else _climbed(reduced.model, sample, theta)
-    return _at_boundary(model, reduced, rest)
+    rest = model if reduced is None else reduced.model
+    found = estimate(rest, sample) if theta is None else _at_maximum(rest, sample, theta)
+    return found if reduced is None else _at_boundary(model, reduced, found)
+
+
+def _at_maximum(model: Model, sample: Sample, theta: Array) -> Estimate:
+    assert isinstance(model, HasSearchForm)
+    sample = model.remembered(theta, sample)
+    loglik, _, hessian, _ = loglik_sums(model, sample, theta[None])
+    if not is_invertible(hessian)[0]:
+        return _climbed(model, sample, theta)  # which says why
+    return Estimate(model, sample, theta, float(loglik[0]), hessian[0])
 
 
 def _at_boundary(model: Model, reduced: Reduced, rest: Estimate) -> Estimate:

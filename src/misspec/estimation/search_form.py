@@ -9,9 +9,12 @@ from misspec.core.arrays import Array
 from misspec.core.capabilities import HasSearchForm, Reduced
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.tolerances import ROUGH_DECREMENT
+from misspec.core.tolerances import LAST_STEP_DECREMENT, ROUGH_DECREMENT
 from misspec.estimation.existence import diagnose
-from misspec.estimation.newton import Status, maximise, search_from
+from misspec.estimation.newton import Ascent, Status, maximise
+
+_ENDED = (Status.CONVERGED, Status.STUCK)
+"""A search may stick because its likelihood is too rough. Any other end is for `diagnose` to explain."""
 
 
 @np.errstate(all="ignore")
@@ -19,24 +22,31 @@ def located(
     model: HasSearchForm, sample: Sample, start: Array | None
 ) -> tuple[Model, Reduced | None, Array | None]:
     """The model to report, what remains of it at any bound, and the maximum of that if it is known."""
-    form = model.search_form
-    theta = first = form.start(sample) if start is None else model.to_search(start)
-    pilot = sample.thinned(form.hints.pilot_rows or sample.n_rows)
+    rough = model.search_form
+    theta = first = rough.start(sample) if start is None else model.to_search(start)
+    pilot = sample.thinned(rough.hints.pilot_rows)
+    for rows in dict.fromkeys([pilot, sample]):
+        near = maximise(rough, rows, theta[None], enough=ROUGH_DECREMENT)
+        theta = near.theta[0] if near.status[0] == Status.CONVERGED else first
+    form = rough.refined(theta, pilot, sample.n_rows) if theta is not first else rough
     while True:
-        rough = maximise(form, pilot, theta[None], enough=ROUGH_DECREMENT)
-        if rough.status[0] not in (Status.CONVERGED, Status.STUCK):
+        ascent = _climb(form, sample, theta)
+        if ascent.status[0] not in _ENDED:
             break
-        theta = rough.theta[0]
-        if (finer := form.refined(theta, pilot, sample.n_rows)) is form:
+        theta = ascent.theta[0]
+        loglik = float(ascent.sums.loglik[0]) if ascent.status[0] == Status.CONVERGED else np.nan
+        if (
+            form.is_exact(theta, sample, loglik)
+            or (finer := form.refined(theta, sample, sample.n_rows)) is form
+        ):
             break
         form = finer
-    while True:
-        ascent = search_from(form, sample, theta)
-        if ascent.status[0] not in (Status.CONVERGED, Status.STUCK):
-            break
-        if (finer := form.refined(ascent.theta[0], sample, sample.n_rows)) is form:
-            break
-        form, theta = finer, ascent.theta[0]
-    if reduced := diagnose(form, sample, first, ascent):
-        return form.settled(ascent.theta[0], ascent.sums.hessian[0])[0], reduced, None
-    return form.settled(ascent.theta[0], ascent.sums.hessian[0])
+    whole, at_bound, theta = form.settled(ascent.theta[0], ascent.sums.hessian[0])
+    if at_limit := diagnose(form, sample, first, ascent):
+        return whole, at_limit, None
+    return whole, at_bound, theta
+
+
+def _climb(form: Model, sample: Sample, start: Array) -> Ascent:
+    """One pass is spared by a looser stop, which still tells a drift from a maximum."""
+    return maximise(form, sample, start[None], tolerance=LAST_STEP_DECREMENT / sample.n_rows)

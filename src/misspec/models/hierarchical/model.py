@@ -32,8 +32,8 @@ from misspec.models.hierarchical.quadrature import Quadrature
 from misspec.models.hierarchical.structure import Structure
 from misspec.models.regression.model import START_ROWS, Regression
 
-NODES = (5, 7, 9, 11, 14, 17, 21, 26, 33, 41, 52, 65, 82, 103, 130, 163, 205)
-"""The numbers of nodes for each effect that are tried in turn."""
+NODES = (5, 7, 9, 11, 14, 18, 23, 29, 37, 47, 59, 74, 93, 117, 147, 184, 230)
+"""The numbers of nodes for each effect that are tried in turn. Each is checked against the next."""
 MOST_NODES = 40_000
 """The limit on their product."""
 ROWS_PER_BLOCK = 2**14
@@ -42,6 +42,10 @@ HESSIAN_CELLS_PER_BLOCK = 2**20
 """Entries in the groups' Hessians."""
 PILOT_ROWS = 4000
 """A large sample takes its early steps, and chooses its nodes, on about this many rows."""
+KNOWN, KNOWN_AT = ("(loglik)", "(score)", "(hessian)"), "(theta)"
+"""The columns that hold each group's terms at the estimate, and that estimate."""
+MOST_KNOWN_CELLS = 2**25
+"""Larger Hessians are computed again whenever they are wanted."""
 SHIFT = "(random effects)"
 """The column that holds what they add to each row's first predictor."""
 
@@ -158,8 +162,32 @@ class Hierarchical(Model):
 
     @np.errstate(all="ignore")
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
-        derivatives = self.integral(theta, block).derivatives(min(order, 2))
+        known = block.columns.get(KNOWN_AT)
+        if (
+            known is not None
+            and not (block.draws or self.structure.is_linear)
+            and np.array_equal(known[:1], theta)
+        ):
+            derivatives = tuple(np.moveaxis(block.columns[name], 0, -1)[None].copy() for name in KNOWN)
+        else:
+            derivatives = self.integral(theta, block).derivatives(min(order, 2))
         return DenseTerms(derivatives, functools.partial(self._third, theta, block, derivatives))
+
+    def remembered(self, theta: Array, sample: Sample) -> Sample:
+        if sample.n_rows * len(theta) ** 2 > MOST_KNOWN_CELLS:
+            return sample
+
+        def of_block(block: Block) -> tuple[list[Array], ...]:
+            return tuple(
+                [np.moveaxis(each[0], -1, 0)] for each in self.integral(theta[None], block).derivatives(2)
+            )
+
+        with np.errstate(all="ignore"):
+            known = dict(
+                zip(KNOWN, map(np.concatenate, sample.total(of_block, self.hints.block_rows)), strict=True)
+            )
+        known[KNOWN_AT] = np.tile(theta, (sample.n_rows, 1))
+        return sample.map(lambda block: replace(block, columns={**block.columns, **known}))
 
     def _third(self, theta: Array, block: Block, known: Sequence[Array], weights: Array | None) -> Array:
         """By differences, in steps that one group would hardly notice and that stay within the bounds."""
@@ -244,25 +272,30 @@ class Hierarchical(Model):
         pairs = zip(self.structure.terms, factors, strict=True)
         return np.concatenate([theta[: self.n_fixed], *(term.coordinates(f.value[0]) for term, f in pairs)])
 
+    @property
+    def _is_approximate(self) -> bool:
+        return not self.has_closed_form and len(self.structure.levels) > 0
+
+    def _logliks(self, theta: Array, sample: Sample, n_nodes: int) -> Array:
+        model = replace(self, n_nodes=n_nodes)
+        pieces = sample.total(lambda b: [model.evaluate(theta[None], b, 0).loglik[0]], self.hints.block_rows)
+        return np.concatenate(pieces)
+
+    def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:
+        if not self._is_approximate:
+            return True
+        finer = self._logliks(theta, sample, _finer(self.n_nodes)) @ sample.table.row_weights
+        return bool(abs(finer - loglik) <= _allowed_error(sample.n_rows))
+
     def refined(self, theta: Array, sample: Sample, n_groups: int) -> Hierarchical:
         """The model with enough nodes for `n_groups` like the sample's. It is this one if that has enough."""
-        n_effects = len(self.structure.levels)
-        if self.has_closed_form or not n_effects:
+        if not self._is_approximate:
             return self
-        allowed = max(QUADRATURE_ERROR, QUADRATURE_ERROR_PER_GROUP * n_groups)
-        ladder = [n for n in NODES if n >= self.n_nodes and n**n_effects <= MOST_NODES]
-
-        @functools.cache
-        def logliks(n_nodes: int) -> Array:
-            model = replace(self, n_nodes=n_nodes)
-            pieces = sample.total(
-                lambda b: [model.evaluate(theta[None], b, 0).loglik[0]], self.hints.block_rows
-            )
-            return np.concatenate(pieces)
-
+        n_effects, allowed = len(self.structure.levels), _allowed_error(n_groups)
+        ladder = [n for n in NODES[:-1] if n >= self.n_nodes and n**n_effects <= MOST_NODES]
+        logliks = functools.cache(functools.partial(self._logliks, theta, sample))
         for n_nodes in ladder:
-            finer = n_nodes + n_nodes // 3 + 2
-            error = np.abs(logliks(n_nodes) - logliks(finer)).mean() * n_groups
+            error = np.abs(logliks(n_nodes) - logliks(_finer(n_nodes))).mean() * n_groups
             if not error > allowed:
                 break
         if error > max(WORST_QUADRATURE_ERROR, allowed) and self.n_nodes == n_nodes:
@@ -328,3 +361,11 @@ class Hierarchical(Model):
     def linear_form(self, block: Block) -> LinearForm:
         form = self.regression.linear_form(self.rows(block))
         return replace(form, random=frozenset(self.structure.names))
+
+
+def _finer(n_nodes: int) -> int:
+    return NODES[NODES.index(n_nodes) + 1]
+
+
+def _allowed_error(n_groups: int) -> float:
+    return max(QUADRATURE_ERROR, QUADRATURE_ERROR_PER_GROUP * n_groups)

@@ -77,7 +77,7 @@ class ClosedForm:
         products = np.empty((len(residuals), known.shape[1], known.shape[1], len(starts)))
         for chosen, places, is_real in stacks(np.diff(starts, append=len(x)), ROWS_PER_STACK):
             rows = self._order[starts[chosen, None] + places]
-            columns, own = known[rows] * is_real[..., None], residuals[:, rows] * is_real
+            columns, own = known.take(rows, axis=0) * is_real[..., None], residuals[:, rows] * is_real
             found = np.repeat((columns.mT @ columns)[None], len(own), axis=0)
             found[..., q] = found[..., q, :] = np.vecmat(own, columns)
             found[..., q, q] = np.vecdot(own, own)

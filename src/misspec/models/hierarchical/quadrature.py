@@ -17,7 +17,7 @@ from scipy.special import roots_hermitenorm
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.tolerances import MODE_DECREMENT, NEGLIGIBLE_NODE
+from misspec.core.tolerances import MODE_DECREMENT
 from misspec.models.families.family import ZERO, Family
 from misspec.models.hierarchical.groups import LEVELS, stacks
 from misspec.models.hierarchical.structure import Factor
@@ -34,13 +34,12 @@ LEAST_CURVATURE = 0.25
 
 @functools.cache
 def grid(n_nodes: int, n_dimensions: int) -> tuple[Array, Array]:
-    """The nodes (Q, r), and the log of each one's weight over its normal density. Corners are left out."""
+    """The nodes (Q, r), and the log of each one's weight over its normal density."""
     points, weights = roots_hermitenorm(n_nodes)
     log_weights = np.log(weights / weights.sum())
     places = np.array(list(itertools.product(range(n_nodes), repeat=n_dimensions)), dtype=int)
     nodes, log_products = points[places], log_weights[places].sum(axis=1)
-    is_kept = log_products >= min(np.log(NEGLIGIBLE_NODE), log_weights.min())
-    return nodes[is_kept], (log_products + np.vecdot(nodes, nodes) / 2)[is_kept]
+    return nodes, log_products + np.vecdot(nodes, nodes) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +62,8 @@ class Stack:
 
     def _by_group(self, values: Array, count: int) -> Array:
         """From the family's shape to (U, count, m)."""
-        whole = np.broadcast_to(values, (count, self.is_real.size))
+        shape = count, self.is_real.size
+        whole = values if values.shape == shape else np.broadcast_to(values, shape)
         return whole.reshape(count, *self.is_real.shape).swapaxes(0, 1)
 
     def _slope_and_curvature(self, u: Array) -> tuple[Array, Array]:
@@ -103,7 +103,7 @@ class Stack:
         np.matmul(with_one, np.concatenate([self.loadings.mT, fixed], axis=1), out=eta.swapaxes(0, 1))
         terms = self._terms(eta.reshape(len(nodes), -1), order)
         heights = np.matvec(self._by_group(terms.loglik, len(nodes)), self.is_real)
-        heights += log_weights - np.vecdot(u, u) / 2
+        heights += log_weights - np.einsum("uqr,uqr->uq", u, u) / 2
         top = heights.max(axis=1, keepdims=True)
         weights = np.exp(heights - top)
         total = weights.sum(axis=1, keepdims=True)
@@ -124,14 +124,14 @@ class Stack:
             values = self._by_group(terms.derivative(len(key))[tuple(sorted(key))], weights.shape[1])
             return values if is_lost is None else np.where(is_lost, 0.0, values)  # they may have overflowed
 
-        of_z = partial(0) @ z
-        pieces = [partial(j) @ x for j, x in enumerate(designs)]
-        scores = np.concatenate([*pieces, *(of_z * u[..., [b]] for b in range(u.shape[2]))], axis=2)
-        mean = np.vecmat(weights, scores)
+        of_z = z.mT @ partial(0).mT
+        pieces = [x.mT @ partial(j).mT for j, x in enumerate(designs)]
+        scores = np.concatenate([*pieces, *(of_z * own[:, None] for own in np.moveaxis(u, 2, 0))], axis=1)
+        mean = np.matvec(scores, weights)
         yield mean
 
-        scores -= mean[:, None]
-        hessians = -(scores.mT * weights[:, None]) @ scores
+        scores -= mean[..., None]
+        hessians = (scores * -weights[:, None]) @ scores.mT
         slots = [
             *((j, x, 1.0) for j, x in enumerate(designs)),
             *((0, z, own) for own in np.moveaxis(u, 2, 0)),
@@ -187,7 +187,7 @@ class Quadrature:
             members, groups = np.divmod(chosen, count)
             rows = starts[groups, None] + places
             pick = functools.partial(_picked, members, rows)
-            z = self.z[rows] * is_real[..., None]
+            z = self.z.take(rows, axis=0) * is_real[..., None]
             factor = self.factor.value[members if len(self.theta) > 1 else 0]
             own = [pick(predictors[0]), *(each if each.size == 1 else pick(each) for each in predictors[1:])]
             y, columns = pick(self.rows.column("y")), {name: pick(each) for name, each in extras.items()}
@@ -195,13 +195,15 @@ class Quadrature:
 
     def derivatives(self, order: int) -> tuple[Array, ...]:
         """As `DenseTerms` holds them."""
-        designs = [x.T for x in self.regression.designs(self.rows)]
+        designs = [np.ascontiguousarray(x.T) for x in self.regression.designs(self.rows)]
         k, n_entries = self.theta.shape[1], self.factor.value[0].size
         shape = self._batch, len(self.sizes)
         found = [np.empty((np.prod(shape), *[k + n_entries] * n)) for n in range(order + 1)]
         for chosen, rows, z, stack in self._stacks():
             ones = stack.is_real[..., None]
-            own = [x[rows] * ones for x in designs if order] + [ones] * len(self.regression.family.auxiliary)
+            own = [x.take(rows, axis=0) * ones for x in designs if order] + [ones] * len(
+                self.regression.family.auxiliary
+            )
             for out, values in zip(found, stack.derivatives(own, z, order), strict=False):
                 out[chosen] = values
         loglik, *rest = (values.reshape(*shape, *values.shape[1:]) for values in found)

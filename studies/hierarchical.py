@@ -1,0 +1,88 @@
+"""Coverage of intervals, and the level and power of `check`, for random intercepts that are right or wrong.
+
+The simulated groups have 4 to 12 rows. x varies within them and w between them. A wrong model's target is its
+best fit to the population, for which one sample of many groups stands.
+"""
+
+import functools
+
+import numpy as np
+from harness import options, percent, show, simulate
+from scipy.signal import lfilter
+from scipy.special import logit, ndtr
+
+import misspec as ms
+
+FORMULA = "y ~ x + w + (1 | g)"
+FAULTS = ("none", "skewed effects", "omitted slope", "serial correlation")
+FAMILIES = ("gaussian", "logit")
+POPULATION_GROUPS = 40_000
+LONGEST = 12
+SERIAL_CORRELATION = 0.7
+SD = "sd(g:Intercept)"
+
+
+def drawn(family, fault, n_groups, rng):
+    def series(correlation):
+        shocks = rng.standard_normal((n_groups, LONGEST))
+        shocks[:, 1:] *= np.sqrt(1 - correlation**2)
+        return lfilter([1], [1, -correlation], shocks)
+
+    x, noise = series(SERIAL_CORRELATION), series(SERIAL_CORRELATION * (fault == "serial correlation"))
+    w, intercepts, slopes = rng.standard_normal((3, n_groups, 1))
+    if fault == "skewed effects":
+        intercepts = rng.exponential(size=(n_groups, 1)) - 1
+    eta = 0.5 * x + 0.3 * w + intercepts + (fault == "omitted slope") * 0.7 * slopes * x
+    y = eta + noise if family == "gaussian" else (eta + logit(ndtr(noise)) > 0) * 1.0
+    is_seen = np.arange(LONGEST) < rng.integers(4, LONGEST + 1, (n_groups, 1))
+    g = np.nonzero(is_seen)[0]
+    return {"y": y[is_seen], "x": x[is_seen], "w": w[g, 0], "g": g}
+
+
+def covers(family, fault, n_groups, targets, rng):
+    fit = ms.fit(FORMULA, drawn(family, fault, n_groups, rng), family)
+    found = {"on bound": bool(fit.boundary)}
+    for kind, each in ("default", fit), ("classical", fit.with_cov("hessian")):
+        ends = each.conf_int().dropna()
+        found |= {f"{kind} {name}": low <= targets[name] <= high for name, low, high in ends.itertuples()}
+    return found
+
+
+def rejects(family, fault, n_groups, rng):
+    fit = ms.fit(FORMULA, drawn(family, fault, n_groups, rng), family)
+    return {"rejected": ms.check(fit, rng=rng).rejected}
+
+
+def coverage(family, fault, given):
+    population = drawn(family, fault, POPULATION_GROUPS, np.random.default_rng(0))
+    targets = ms.fit(FORMULA, population, family).params
+    for n_groups in 10, 30, 100:
+        trial = functools.partial(covers, family, fault, n_groups, targets)
+        runs = simulate(trial, f"{family} {fault} {n_groups}", given.runs, given.jobs)
+        columns = [f"{kind} {name}" for name in ("x", "w", SD) for kind in ("default", "classical")]
+        rates = {column: percent(runs[column]) for column in [*columns, "on bound"]}
+        yield {
+            "family": family,
+            "fault": fault,
+            "groups": n_groups,
+            **rates,
+            "refused": runs.attrs["refused"],
+        }
+
+
+def rejections(family, fault, given):
+    """Power needs fewer runs than a level, and each takes longer."""
+    row = {"family": family, "fault": fault, "runs": given.runs // (1 if fault == "none" else 8)}
+    for n_groups in 20, 100:
+        trial = functools.partial(rejects, family, fault, n_groups)
+        runs = simulate(trial, f"check {family} {fault} {n_groups}", row["runs"], given.jobs)
+        row[f"{n_groups} groups"] = percent(runs["rejected"])
+    yield row
+
+
+if __name__ == "__main__":
+    given = options(__doc__, runs=500)
+    for title, study in ("Coverage of 95% intervals", coverage), ("Rejections by check at 5%", rejections):
+        cells = [(f, fault) for f in FAMILIES for fault in FAULTS if given.only in f"{title} {f} {fault}"]
+        if cells:
+            show(title, [row for cell in cells for row in study(*cell, given)])
