@@ -233,6 +233,27 @@ def test_check_tells_a_wrong_model_from_a_right_one():
     assert ms.check(ms.fit("count ~ x + (1 | g)", table(400), "poisson", cluster="pair")).pvalue <= 0.05
 
 
+def test_repair_adds_a_random_slope_and_holds_out_whole_groups():
+    result = ms.repair(ms.fit("y ~ x + (1 | g/h)", table(120), "gaussian"), holdout=0.5, max_steps=1)
+    assert result.fit.model == "gaussian: y ~ x + (1 + x | g) + (1 | g:h)"
+    held = result.fit.group_effects.table.loc["g:x"].index
+    assert list(ms.residuals(result.fit).values.index) == list(np.flatnonzero(table(120).g.isin(held)))
+
+
+def test_check_says_when_the_effects_are_not_normal():
+    data = table().assign(y=table().noise + np.random.default_rng(0).exponential(3, 60)[table().g] ** 1.5)
+    result = ms.check(ms.fit("y ~ 1 + (1 | g)", data, "gaussian"), n_simulations=19)
+    assert "g:Intercept do not look normal" in " ".join(str(result).split())
+
+
+def test_stacked_fits_of_the_same_groups_are_dependent():
+    data = table().assign(shifted=table().y + 0.1 * table().w)
+    first = ms.fit("y ~ x + (1 | g)", data, "gaussian")
+    for formula, options in ("shifted ~ x + (1 | g)", {}), ("shifted ~ x", {"cluster": "g"}):
+        both = ms.stack({"a": first, "b": ms.fit(formula, data.iloc[:0:-1], "gaussian", **options)})
+        assert both.corr.loc["a.Intercept", "b.Intercept"] > 0.9
+
+
 @each_model
 def test_gimt_follows_its_definition(name):
     """log tr(A^-1 B) / k, studentised by each group's influence, which is found here by reweighting."""

@@ -145,9 +145,6 @@ class HasGroups(Protocol):
     def sum_by_group(self, values: Array, block: Block) -> Array:
         """From a value for each of those rows."""
 
-    def label(self, block: Block) -> Any:
-        """What the user calls each of its groups, as an index."""
-
 
 @runtime_checkable
 class HasCells(Protocol):

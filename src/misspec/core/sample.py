@@ -18,6 +18,8 @@ from misspec.core.stream import STRETCH, Stream, ranked_below, read
 from misspec.core.threads import in_parallel
 from misspec.errors import InferenceError, MisspecError
 
+GROUP_CODE = "(code)"
+"""Where the observations are groups, the block column of their codes."""
 MOST_OPEN_CELLS = 2**22
 """How many numbers to hold, in one pass, for clusters whose rows are in several blocks."""
 FEW_OPEN_CLUSTERS = 20
@@ -101,6 +103,11 @@ class Sample:
     def n_units(self) -> int:
         """The number of independent units: clusters if there are any, else observations."""
         return self.nobs if self.cluster_sizes is None else int(np.count_nonzero(self.cluster_sizes))
+
+    def labels_of_groups(self, rows: Array) -> pd.Index:
+        """Where the observations are groups, the ids of those that begin at these positions."""
+        codes = self.table.columns[GROUP_CODE][pd.Index(self.table.rows).get_indexer(rows)]
+        return pd.Index(self.sampling.group_labels[codes])
 
     def total[Sum](self, function: Callable[[Block], Sum | None], block_rows: int) -> Sum:
         """`add_up` a function over blocks of at most `block_rows` rows, in order. None adds nothing."""

@@ -27,8 +27,13 @@ class Sampling:
     """The design of a survey, whose primary sampling units are the clusters."""
     subset: str | None = None
     """The condition that chose the rows."""
-    group: str | None = None
-    """If each observation is a group of rows that share random effects, what tells the groups apart."""
+    group_labels: Any = None
+    """If each observation is a group of rows that share random effects, a named index of the groups' ids."""
+
+    @property
+    def group(self) -> str | None:
+        """What tells those groups apart."""
+        return None if self.group_labels is None else str(self.group_labels.name)
 
     @property
     def is_two_way(self) -> bool:

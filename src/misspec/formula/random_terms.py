@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from misspec.errors import SpecificationError
-from misspec.formula.expression import LETTER, QUOTED, unquoted
+from misspec.formula.expression import LETTER, QUOTED, quoted, unquoted
 from misspec.formula.parser import TOKEN
 
 
@@ -21,8 +21,7 @@ def split_random_terms(formula: str) -> tuple[str, list[RandomTerm]]:
     kept, found, pieces = "", list[RandomTerm](), _outer_pieces(formula)
     for place, piece in enumerate(pieces):
         before = kept.rstrip()
-        is_call = re.search(rf"(?:[`.)\]]|{LETTER})$", before)
-        if piece[0] != "(" or piece[-1] != ")" or is_call or "|" not in _outer_pieces(piece[1:-1]):
+        if not _is_random(before, piece):
             kept += piece
             continue
         after = "".join(pieces[place + 1 :]).strip() or "+"
@@ -35,6 +34,30 @@ def split_random_terms(formula: str) -> tuple[str, list[RandomTerm]]:
         found += _random_terms(piece)
         kept = f"{before} 1" if before[-1] == "~" else before[:-1].rstrip()
     return kept, found
+
+
+def with_random_slope(formula: str, term: str, group: str) -> str:
+    """The formula with one more effect in the first bracket for the groups with this name."""
+    pieces = _outer_pieces(formula)
+    for place, piece in enumerate(pieces):
+        found = _random_terms(piece) if _is_random("".join(pieces[:place]), piece) else []
+        if group in (names := [":".join(each.columns) for each in found]):
+            at = names.index(group)
+            found[at] = found[at]._replace(terms=f"{found[at].terms} + {term}")
+            pieces[place] = " + ".join(map(_written, found))
+            break
+    return "".join(pieces)
+
+
+def _is_random(before: str, piece: str) -> bool:
+    """Whether it is a bracket with a bar, which holds no call's arguments."""
+    is_call = re.search(rf"(?:[`.)\]]|{LETTER})$", before)
+    return piece[0] + piece[-1] == "()" and not is_call and "|" in _outer_pieces(piece[1:-1])
+
+
+def _written(term: RandomTerm) -> str:
+    names = (name if name.isidentifier() else quoted(name) for name in term.columns)
+    return f"({term.terms} {'|' if term.is_correlated else '||'} {':'.join(names)})"
 
 
 def _outer_pieces(text: str) -> list[str]:

@@ -58,6 +58,11 @@ FEWEST_BLOCKS_TO_AGREE = 20
 BARTLETT_DF_FACTOR = 1.5
 """A long-run variance has this many degrees of freedom for each lags + 1 rows."""
 
+# Random effects
+
+NORMAL_EFFECTS_LEVEL = 0.01
+"""After a rejection, the chance of saying that normal effects do not look normal. It is a convention."""
+
 # The bootstrap. These are conventions. studies/coverage.py measures the intervals.
 
 MOST_FAILED_RESAMPLE_SHARE = 0.025

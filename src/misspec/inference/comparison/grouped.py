@@ -96,7 +96,7 @@ def _regrouped(fit: Fit, rows: Block, leader: Fit, pattern: Block) -> Fit:
             sample = sample.with_sampling(clusters=own.clusters, cluster_labels=own.cluster_labels)
     stream = Stream.of(model.groups(rows))
     sample = Sample(stream, sample.sampling, leader.estimate.sample.index, sample.workers)
-    sample = sample.with_sampling(group=leader.sampling.group).subset(lambda block: block)
+    sample = sample.with_sampling(group_labels=model.labels[0]).subset(lambda block: block)
     found = estimate(model, sample, None if fit.boundary else fit.estimate.theta)
     return replace(fit, estimate=found, covariance=covariance(found, "jackknife"), data=leader.data)
 

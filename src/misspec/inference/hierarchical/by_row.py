@@ -13,9 +13,11 @@ from misspec.core.sample import Sample
 from misspec.core.stream import Stream
 from misspec.core.terms import DenseTerms
 from misspec.errors import DataError, InferenceError, listing
-from misspec.estimation.sums import total_terms
+from misspec.estimation.estimate import Estimate
+from misspec.estimation.sums import loglik_sums, total_terms
 from misspec.inference.estimates import Fitted
-from misspec.inference.hierarchical.group_effects import hierarchical_model, posteriors, with_gradients
+from misspec.inference.hierarchical.drawn_effects import drawn_effects
+from misspec.inference.hierarchical.group_effects import hierarchical_model, with_gradients
 from misspec.inference.influence.long_tails import LongTails
 from misspec.io.data import as_table
 from misspec.models.hierarchical.groups import LEVELS, SIZE, labelled
@@ -61,44 +63,20 @@ def averaged(fit: Fitted) -> tuple[Fitted, Mean]:
 
 
 def given_drawn_effects[F: Fitted](fit: F, rng: np.random.Generator) -> F:
-    """The regression of the rows, given one draw of each group's effects from their posterior.
-
-    If the model is right, the rows and that draw have the law of the rows and the true effects. So residuals
-    are independent and standard normal (Waagepetersen 2006). The posterior is taken to be normal.
-    """
+    """The regression of the rows, given `drawn_effects`. Its residuals are independent and normal."""
     model, estimate = hierarchical_model(fit), fit.estimate
     rows = model.rows(estimate.sample.table)
-    effects = np.zeros((1, len(model.structure.levels)))
-    places = np.zeros(len(rows), dtype=int)
-    for level, found in enumerate(posteriors(estimate)):
-        own = np.searchsorted(found.codes, rows.columns[LEVELS][:, level])
-        parents = np.empty(len(found.codes), dtype=int)
-        parents[own], places = places, own
-        effects = _drawn(
-            found.means, found.covariances, effects[parents], model.structure.levels < level, rng
-        )
+    *_, (codes, effects) = drawn_effects(fit, rng)
+    places = np.searchsorted(codes, rows.columns[LEVELS][:, -1])
     sample = _sample_of_rows(fit, {SHIFT: np.vecdot(model.z(rows), effects[places])})
     regression, theta = Conditional.of(model.regression), estimate.theta[: model.n_fixed]
-    return replace(
-        fit, estimate=replace(estimate, model=regression, sample=sample, theta=theta, unreduced=None)
-    )
-
-
-def _drawn(
-    means: Array, covariances: Array, known: Array, is_known: Array, rng: np.random.Generator
-) -> Array:
-    """From each normal law, given some of its entries."""
-    values, vectors = np.linalg.eigh(covariances)
-    drawn = means + np.matvec(vectors, np.sqrt(np.maximum(values, 0)) * rng.standard_normal(means.shape))
-    if not is_known.any():
-        return drawn
-    cross = covariances[:, :, is_known]
-    return drawn + np.matvec(cross @ np.linalg.pinv(cross[:, is_known]), (known - drawn)[:, is_known])
+    sums = loglik_sums(regression, sample, theta[None])
+    return replace(fit, estimate=Estimate(regression, sample, theta, float(sums.loglik[0]), sums.hessian[0]))
 
 
 def _sample_of_rows(fit: Fitted, columns: dict[str, Array]) -> Sample:
     model, sample = hierarchical_model(fit), fit.estimate.sample
-    rows, sampling = model.rows(sample.table), replace(sample.sampling, group=None)
+    rows, sampling = model.rows(sample.table), replace(sample.sampling, group_labels=None)
     rows = replace(rows, columns={**rows.columns, **columns})
     if rows.clusters is None:
         rows = replace(rows, clusters=rows.columns[LEVELS][:, :1]).sorted_by_cluster()

@@ -48,7 +48,6 @@ class GroupEffects(Plottable):
 def group_effects(fit: Fitted) -> GroupEffects:
     model = hierarchical_model(fit)
     basis, tables = model.structure.basis, {}
-    names = [f"{term.group}:{effect}" for term in model.structure.terms for effect in term.effects]
     for level, (found, gradients) in enumerate(with_gradients(fit.estimate)):
         given_theta = np.vecdot(basis @ found.covariances, basis)
         of_theta = fit.covariance.variances((basis @ gradients).reshape(-1, gradients.shape[2]))
@@ -57,7 +56,9 @@ def group_effects(fit: Fitted) -> GroupEffects:
         columns = {"estimate": values, "se": errors, "lower": values - margins, "upper": values + margins}
         labels = model.labels[level][found.codes]
         for j in np.flatnonzero(model.structure.levels == level):
-            tables[names[j]] = pd.DataFrame({name: each[:, j] for name, each in columns.items()}, labels)
+            tables[model.structure.effects[j]] = pd.DataFrame(
+                {name: each[:, j] for name, each in columns.items()}, labels
+            )
     return GroupEffects(fit.model, pd.concat(tables, names=["effect", "group"]))
 
 

@@ -3,7 +3,6 @@
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.capabilities import HasGroups
 from misspec.estimation.estimate import Estimate
 
 
@@ -19,8 +18,7 @@ def unit_labels(estimate: Estimate, units: Array) -> pd.Index:
 
 def row_labels(estimate: Estimate, rows: Array) -> pd.Index:
     index = estimate.sample.index
-    if isinstance(estimate.model, HasGroups):
-        groups = estimate.sample.table
-        return pd.Index(estimate.model.label(groups)[pd.Index(groups.rows).get_indexer(rows)])
+    if estimate.sample.sampling.group:
+        return estimate.sample.labels_of_groups(rows)
     labels = pd.Index(rows + 1) if index is None else index[rows].to_flat_index()
     return labels.rename(labels.name or estimate.model.observations.removesuffix("s"))

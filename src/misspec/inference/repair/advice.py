@@ -18,6 +18,7 @@ from misspec.inference import calibration
 from misspec.inference.fit import Fit
 from misspec.inference.influence.labels import row_labels
 from misspec.inference.repair.suggestions import Search, Suggestion, suggest
+lazy from misspec.inference.hierarchical.drawn_effects import normality_remarks
 
 
 class Blame(NamedTuple):
@@ -58,6 +59,8 @@ class Advice:
         )
         if search.n_rows < self.fit.sample.n_rows:
             remarks.append(f"Changes were tried on a sample of {search.n_rows:,} rows.")
+        if self.fit.sampling.group:
+            remarks += normality_remarks(self.fit)
         return " ".join(remarks) or None
 
     @functools.cached_property

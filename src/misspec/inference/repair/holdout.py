@@ -5,6 +5,7 @@ import numbers
 import numpy as np
 
 from misspec.core.arrays import Array, Seed
+from misspec.core.capabilities import HasGroups
 from misspec.core.resampling import seed_sequence
 from misspec.errors import InferenceError, SpecificationError, spelt
 from misspec.formula import editing
@@ -27,8 +28,12 @@ def split(fit: Fit, call: Call, holdout: float, rng: Seed) -> tuple[Array, Array
         _, units = np.unique(rows.rows if rows.clusters is None else rows.clusters[:, 0], return_inverse=True)
         order = np.random.default_rng(seed_sequence(rng)).permutation(units.max() + 1)
         is_held = order[units] < round(holdout * len(order))
+    positions = rows.rows
+    if isinstance(model := fit.estimate.model, HasGroups):
+        positions = model.rows(rows).rows
+        is_held = np.repeat(is_held, model.sum_by_group(np.ones(len(positions), dtype=int), rows))
     searched, held = np.zeros((2, _table_length(fit, call)), dtype=bool)
-    searched[rows.rows[~is_held]] = held[rows.rows[is_held]] = True
+    searched[positions[~is_held]] = held[positions[is_held]] = True
     return searched, held
 
 

@@ -123,9 +123,8 @@ def repair(fit: Fit, *, holdout: float | None = None, max_steps: int = 10, rng: 
         searched, held = split(fit, call, holdout, seed)
         steps, stopped = _search(_on_share(fit, call, searched, "searched"), max_steps, seed)
         final, steps, stopped = _on_held_out(steps, held, stopped)
-        notes = [
-            f"The steps are those of {steps[0].fit.nobs:,} rows, and the fit is of {final.nobs:,} others."
-        ]
+        searched_rows = f"{steps[0].fit.nobs:,} {fit.estimate.model.observations}"
+        notes = [f"The steps are those of {searched_rows}, and the fit is of {final.nobs:,} others."]
 
     effects, errors = _effects(steps)
     calls = [call_of(step.fit).with_keywords(subset=call.keywords.get("subset")) for step in steps]

@@ -20,6 +20,7 @@ from misspec.io.data import as_table
 from misspec.models.call import Call, Change, ProposesChanges
 from misspec.models.regression.model import Regression
 from misspec.models.regression.variables import Variables
+lazy from misspec.inference.hierarchical.by_row import given_drawn_effects
 
 MOST_SEARCHED_ROWS = 30_000
 """Of a larger sample, about so many rows are refitted."""
@@ -84,6 +85,8 @@ def _worth_refitting(fit: Fit) -> Iterator[Change]:
     assert isinstance(model, ProposesChanges)
     if model.screened is None:
         yield from model.changes(call_of(fit), fit.sample.thinned(MOST_SEARCHED_ROWS).table)
+        if fit.sampling.group:  # given their effects, the rows propose what a plain regression's would
+            yield from _worth_refitting(given_drawn_effects(fit, np.random.default_rng(0)))
         return
     variables = Variables(model.screened)
     read = functools.partial(as_table(fit.data).read, variables.names, variables.encoder.formula.categories)

@@ -10,11 +10,12 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.sample import GROUP_CODE
 from misspec.errors import DataError, row_listing
 from misspec.io.rows import GROUP
 
-PACKED, SIZE, CODE = "(rows)", "(size)", "(code)"
-"""A group's columns, beside "y": the rest of its rows' values, how many rows it has, and its code."""
+PACKED, SIZE = "(rows)", "(size)"
+"""A group's columns, beside "y": the rest of its rows' values, and how many rows it has."""
 LEVELS = "(levels)"
 """A row's column of codes for the groups that it is in, from the outermost."""
 MOST_PADDING = 1.25
@@ -50,7 +51,7 @@ class Packing:
         packed = np.column_stack([rows.rows, *(rows.columns[name] for name in self.places)])
         columns = {PACKED: cut(packed, sizes), "y": cut(rows.columns["y"], sizes), SIZE: sizes}
         by = {GROUP: rows.columns[GROUP]} if GROUP in rows.columns else {}
-        groups = replace(rows, columns={CODE: codes, **by}).take(starts)
+        groups = replace(rows, columns={GROUP_CODE: codes, **by}).take(starts)
         groups = replace(groups, columns=columns | dict(groups.columns))
         return groups.sorted_by_row().sorted_by_cluster()
 

@@ -1,7 +1,7 @@
 """A regression with random effects behind the model interface."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -26,7 +26,9 @@ from misspec.core.tolerances import (
     WORST_QUADRATURE_ERROR,
 )
 from misspec.errors import ConvergenceError, listing
-from misspec.models.hierarchical.groups import CODE, LEVELS, SIZE, Packing, cut
+from misspec.models.call import Call, Change
+from misspec.models.hierarchical.changes import slope_changes
+from misspec.models.hierarchical.groups import LEVELS, SIZE, Packing, cut
 from misspec.models.hierarchical.normal import ClosedForm
 from misspec.models.hierarchical.quadrature import Quadrature
 from misspec.models.hierarchical.structure import Structure
@@ -140,9 +142,6 @@ class Hierarchical(Model):
     def sum_by_group(self, values: Array, block: Block) -> Array:
         sizes = block.columns[SIZE]
         return np.add.reduceat(values, np.cumsum(sizes) - sizes)
-
-    def label(self, block: Block) -> pd.Index:
-        return self.labels[0][block.columns[CODE]]
 
     def z(self, rows: Block) -> Array:
         """The design of the random effects, shape (n, q)."""
@@ -344,6 +343,11 @@ class Hierarchical(Model):
 
     def empty_cells(self, flat: Array) -> list[str]:
         return self.regression.empty_cells(flat[: self.n_fixed])
+
+    screened = None
+
+    def changes(self, call: Call, rows: Block) -> Iterator[Change]:
+        return slope_changes(self.regression, self.structure, call, self.rows(rows))
 
     # What shows which models lie inside this one
 

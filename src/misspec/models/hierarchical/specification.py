@@ -57,7 +57,7 @@ class HierarchicalFormula:
         groups = model.groups(rows)
         counts = listing(f"{len(level):,} groups of {level.name}" for level in labels)
         note = f"The {len(rows):,} rows are in {counts}, whose effects are taken to be normal."
-        sample = bound.sample.subset(lambda _: groups).with_sampling(group=labels[0].name)
+        sample = bound.sample.subset(lambda _: groups).with_sampling(group_labels=labels[0])
         return Bound(model, sample, (note, *bound.notes), bound.groups)
 
     def _sampling(self, sampling: SamplingColumns) -> SamplingColumns:

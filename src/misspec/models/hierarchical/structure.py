@@ -165,6 +165,10 @@ class Structure:
         return np.array([a == b for term in self.terms for a, b in term.free], dtype=bool)
 
     @functools.cached_property
+    def effects(self) -> tuple[str, ...]:
+        return tuple(f"{term.group}:{effect}" for term in self.terms for effect in term.effects)
+
+    @functools.cached_property
     def levels(self) -> Array:
         """That of each effect."""
         return np.array([term.level for term in self.terms for _ in term.effects], dtype=int)
