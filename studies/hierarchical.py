@@ -72,8 +72,8 @@ def coverage(family, fault, given):
 
 def rejections(family, fault, given):
     """Power needs fewer runs than a level, and each takes longer."""
-    row = {"family": family, "fault": fault, "runs": given.runs // (1 if fault == "none" else 8)}
-    for n_groups in 20, 100:
+    row = {"family": family, "fault": fault, "runs": given.runs // (1 if fault == "none" else 5)}
+    for n_groups in 20, 50:
         trial = functools.partial(rejects, family, fault, n_groups)
         runs = simulate(trial, f"check {family} {fault} {n_groups}", row["runs"], given.jobs)
         row[f"{n_groups} groups"] = percent(runs["rejected"])

@@ -234,7 +234,8 @@ def test_check_tells_a_wrong_model_from_a_right_one():
 
 
 def test_repair_adds_a_random_slope_and_holds_out_whole_groups():
-    result = ms.repair(ms.fit("y ~ x + (1 | g/h)", table(120), "gaussian"), holdout=0.5, max_steps=1)
+    data = table(120).assign(y=lambda d: d.y + 2 * np.sin(d.g) * d.x)
+    result = ms.repair(ms.fit("y ~ x + (1 | g/h)", data, "gaussian"), holdout=0.5, max_steps=1)
     assert result.fit.model == "gaussian: y ~ x + (1 + x | g) + (1 | g:h)"
     held = result.fit.group_effects.table.loc["g:x"].index
     assert list(ms.residuals(result.fit).values.index) == list(np.flatnonzero(table(120).g.isin(held)))

@@ -82,6 +82,7 @@ def maximise(
     tolerance: float = FINAL_DECREMENT,
     enough: float = 0.0,
     coordinates: Coordinates | None = None,
+    most_passes: int = MOST_PASSES,
 ) -> Ascent:
     """Climb from each row of `start`. In a batch of data sets, `members` says whose each row is.
 
@@ -89,7 +90,7 @@ def maximise(
     """
     with np.errstate(all="ignore"):
         search = _Search(model, sample, start, members, tolerance, coordinates or coordinates_of(model))
-        for _ in range(MOST_PASSES):
+        for _ in range(most_passes):
             if enough:
                 is_near = (search.status == Status.SEARCHING) & (search.decrement < enough)
                 search.status[is_near] = Status.CONVERGED

@@ -13,7 +13,9 @@ from misspec.core.tolerances import LAST_STEP_DECREMENT, ROUGH_DECREMENT
 from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import Ascent, Status, maximise
 
-_ENDED = (Status.CONVERGED, Status.STUCK)
+ROUGH_PASSES, MOST_PASSES = 20, 60
+"""The most in the first steps, and with any one approximation. A rough likelihood can keep a search going."""
+_ENDED = (Status.CONVERGED, Status.STUCK, Status.SEARCHING)
 """A search may stick because its likelihood is too rough. Any other end is for `diagnose` to explain."""
 
 
@@ -26,9 +28,9 @@ def located(
     theta = first = rough.start(sample) if start is None else model.to_search(start)
     pilot = sample.thinned(rough.hints.pilot_rows)
     for rows in dict.fromkeys([pilot, sample]):
-        near = maximise(rough, rows, theta[None], enough=ROUGH_DECREMENT)
-        theta = near.theta[0] if near.status[0] == Status.CONVERGED else first
-    form = rough.refined(theta, pilot, sample.n_rows) if theta is not first else rough
+        near = maximise(rough, rows, theta[None], enough=ROUGH_DECREMENT, most_passes=ROUGH_PASSES)
+        theta = near.theta[0] if near.status[0] in _ENDED else theta
+    form = rough.refined(theta, pilot, sample.n_rows)
     while True:
         ascent = _climb(form, sample, theta)
         if ascent.status[0] not in _ENDED:
@@ -49,4 +51,6 @@ def located(
 
 def _climb(form: Model, sample: Sample, start: Array) -> Ascent:
     """One pass is spared by a looser stop, which still tells a drift from a maximum."""
-    return maximise(form, sample, start[None], tolerance=LAST_STEP_DECREMENT / sample.n_rows)
+    return maximise(
+        form, sample, start[None], tolerance=LAST_STEP_DECREMENT / sample.n_rows, most_passes=MOST_PASSES
+    )

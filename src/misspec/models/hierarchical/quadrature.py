@@ -17,7 +17,7 @@ from scipy.special import roots_hermitenorm
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.tolerances import MODE_DECREMENT
+from misspec.core.tolerances import MODE_DECREMENT, SHORTEST_STEP
 from misspec.models.families.family import ZERO, Family
 from misspec.models.hierarchical.groups import LEVELS, stacks
 from misspec.models.hierarchical.structure import Factor
@@ -66,32 +66,38 @@ class Stack:
         whole = values if values.shape == shape else np.broadcast_to(values, shape)
         return whole.reshape(count, *self.is_real.shape).swapaxes(0, 1)
 
-    def _slope_and_curvature(self, u: Array) -> tuple[Array, Array]:
-        """Of each group's log-posterior."""
-        terms = self._terms(self.predictors[0] + np.matvec(self.loadings, u).reshape(1, -1), 2)
+    def _log_posterior(self, u: Array) -> tuple[Array, Array, Array]:
+        """Each group's height, slope and curvature. A family with a shortcut is concave: no height."""
+        terms = self._terms(self.predictors[0] + (u[:, None] @ self.loadings.mT).reshape(1, -1), 2)
         first, second = (self._by_group(terms.derivative(n)[(0,) * n], 1) for n in (1, 2))
+        height = np.zeros(len(u))
+        if self.family.traits.derivatives is None:
+            height = np.vecdot(self._by_group(terms.loglik, 1)[:, 0], self.is_real) - np.vecdot(u, u) / 2
+            is_convex = np.matvec(second, self.is_real)[..., None] > 0  # as in the far tail of a t law
+            second = np.where(is_convex, -np.abs(second), second)
         curvature = np.eye(u.shape[1]) - (self.loadings.mT * second) @ self.loadings
-        return (first @ self.loadings)[:, 0] - u, curvature
+        return height, (first @ self.loadings)[:, 0] - u, curvature
 
     def _modes(self) -> tuple[Array, Array]:
         """Each posterior's mode, and a root of its inverse curvature. Each group steps on its own."""
         mode = np.zeros(self.loadings.shape[::2])
-        slope, curvature = self._slope_and_curvature(mode)
+        height, slope, curvature = self._log_posterior(mode)
         root, length = _inverse_root(curvature), np.ones(len(mode))
         for _ in range(MOST_MODE_STEPS):
             step = np.matvec(root, np.vecmat(slope, root))
             decrement = np.vecdot(step, slope)
-            if not (is_moving := decrement > MODE_DECREMENT).any():
+            if not (is_moving := (decrement > MODE_DECREMENT) & (length > SHORTEST_STEP)).any():
                 break
             trial = mode + length[:, None] * step
-            new_slope, curvature = self._slope_and_curvature(trial)
+            new_height, new_slope, curvature = self._log_posterior(trial)
             onward = np.vecdot(new_slope, step)
-            is_taken = is_moving & (onward > -0.5 * decrement)
-            shrink = np.clip(np.nan_to_num(decrement / (decrement - onward)), 0.1, 0.7)
+            is_taken = is_moving & (onward > -0.5 * decrement) & (new_height >= height)
+            shrink = np.clip(np.nan_to_num(decrement / (decrement - onward)), 0.1, 0.5)
             length = np.where(is_taken, 1.0, length * shrink)
-            mode[is_taken], slope[is_taken] = trial[is_taken], new_slope[is_taken]
+            for kept, new in (mode, trial), (height, new_height), (slope, new_slope):
+                kept[is_taken] = new[is_taken]
             root[is_taken] = _inverse_root(curvature[is_taken])
-        return mode + step, root
+        return mode + step * (decrement <= MODE_DECREMENT)[:, None], root
 
     def posterior(self, order: int = 0) -> Posterior:
         nodes, log_weights = grid(self.n_nodes, self.loadings.shape[2])
