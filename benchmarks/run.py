@@ -14,6 +14,7 @@ MODULES = [
     "likelihood",
     "subjects",
     "sequence",
+    "hierarchical",
     "bootstrap",
     "misspecification",
     "repair",
