@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import HERE
+from conftest import HERE, public_data
 from jax.scipy.stats import norm
 
 import misspec as ms
@@ -193,3 +193,14 @@ def test_a_dispersion_with_no_adjusted_maximum_keeps_an_interval_near_its_estima
     fit = ms.fit(formula, data, **options)
     lower, upper = fit.conf_int().loc["log_alpha"]
     assert lower < fit.params.log_alpha < upper
+
+
+def test_a_barely_identified_part_does_not_carry_a_dispersions_interval_away():
+    """These 35 students show almost no excess zeros. The whole table's estimate stands for the truth."""
+    students = public_data("pscl", "bioChemists")
+    whole, fit = (
+        ms.fit("art ~ ment + phd", d, "zinb") for d in (students, students.sample(35, random_state=5))
+    )
+    lower, upper = fit.conf_int().loc["log_alpha"]
+    assert lower < fit.params.log_alpha < upper
+    assert lower < whole.params.log_alpha < upper

@@ -75,9 +75,14 @@ def _climb(
     adjustment: Array,
     is_dispersion: Array,
 ) -> Array:
-    """The adjusted maximum by Newton's method, or just the first step if there is none."""
+    """The adjusted maximum by Newton's method, or if there is none, just the first step.
+
+    The adjustment's slope has no limit where a coefficient is barely identified, and holds only nearby.
+    So that step goes no further than one standard error, or 1 in a dispersion's log if that is more.
+    """
     step = scaled_inverse(hessian) @ adjustment
-    first = point + step
+    length = min(np.sqrt(step @ hessian @ step), np.abs(step[is_dispersion]).max())
+    first = point + step / max(length, 1.0)
     for _ in range(MOST_STEPS):
         point = point + step
         # A dispersion is a log, so a step falls short by about its own size, in proportion.
