@@ -308,6 +308,8 @@ def test_a_slip_in_a_model_file(path, tmp_path, source, name, advice):
         ("fit FILE y /home/me x -f poisson", "Put the whole formula in quotes"),
         ("fit FILE y~x y~z -f poisson", "misspec compare"),
         ("fit FILE y~x -f poisson --clustr site", "--cluster"),
+        ("fit FILE y~x -f logit --success --format csv", "--success. The flag needs a value"),
+        ("fit FILE y~x -f poisson --offset --cluster site", "--offset. The flag needs a value"),
         ("fit FILE y~x -f poisson --lags 2", "--cov hac"),
         ("fit FILE y~x -f poisson --jobs 0", "--jobs"),
         ("fit FILE y~x -f poisson --seed -1", "--seed"),

@@ -1,5 +1,6 @@
 """The flags that several commands share. Each is named for the keyword it sets."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, make_dataclass
@@ -55,12 +56,18 @@ def _group(title: str, place: int) -> Parameter:
     return Parameter(name="*", group=Group(title, sort_key=place))
 
 
+def _is_no_flag(_: type, value: str | None) -> None:
+    """A value may begin with a minus sign, so the parser would take the next flag for a forgotten one."""
+    if value and re.fullmatch(r"--[a-z-]+[a-z](=.*)?", value):
+        raise ValueError("The flag needs a value, and this is another flag.")
+
+
+Signed = Annotated[str | None, Parameter(allow_leading_hyphen=True, validator=_is_no_flag)]
+
+
 def _with_family_flags[T](flags: type[T]) -> type[T]:
     """With a further flag for each option that a family declares."""
-    fields = [
-        (name, Annotated[str | None, Parameter(help=meaning, allow_leading_hyphen=True)], None)
-        for name, meaning in OPTIONS.items()
-    ]
+    fields = [(name, Annotated[Signed, Parameter(help=meaning)], None) for name, meaning in OPTIONS.items()]
     about = {"__doc__": flags.__doc__}
     return make_dataclass(flags.__name__, fields, bases=(flags,), namespace=about, frozen=True, kw_only=True)
 
@@ -111,8 +118,8 @@ class Modelling:
 
     family: Annotated[tuple[str, ...], Parameter(alias="-f", choices=tuple(FAMILIES))] = ()
     model: tuple[str, ...] = ()
-    offset: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
-    dispersion: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    offset: Signed = None
+    dispersion: Signed = None
     absorb: tuple[str, ...] = ()
     correct_bias: Annotated[bool, Parameter(negative="--no-correct-bias")] = True
     levels: tuple[str, ...] = ()
