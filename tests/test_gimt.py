@@ -124,15 +124,26 @@ def test_the_drawn_model_variance_is_near_the_closed_form(fit, written_by_hand):
 
 
 @pytest.mark.parametrize("family", ["logit", "probit", "cloglog", "binomial"])
-def test_closed_form_variances_match_draws_from_the_model(family, monkeypatch):
-    data = counts().assign(y=lambda d: np.minimum(d.y, 6 if family == "binomial" else 1))
-    fit = ms.fit(FORMULA, data, family, **({"trials": 6} if family == "binomial" else {}))
-    exact = statistic_of(fit, variance="model").statistic
-    monkeypatch.setattr("misspec.inference.misspecification.statistic.has_null_moments", lambda _: False)
-    monkeypatch.setattr("misspec.inference.calibration.MODEL_VARIANCE_DRAWS", 500_000)
-    drawn = statistic_of(fit, variance="model").statistic
-    assert drawn != exact
-    assert drawn == pytest.approx(exact, rel=0.1)
+def test_closed_form_variances_match_a_sum_over_all_outcomes(family):
+    trials = 6 if family == "binomial" else 1
+    data = counts().assign(y=lambda d: np.minimum(d.y, trials))
+    fit = ms.fit(FORMULA, data, family, **({"trials": trials} if family == "binomial" else {}))
+    chance = {"probit": special.ndtr, "cloglog": stats.gumbel_l.cdf}.get(family, special.expit)
+    x = np.array([np.ones(len(data)), data.x, data.z])
+    eta, step = fit.params.to_numpy() @ x, 1e-4
+    products = np.array([x[j] * x[k] for j, k in zip(*np.triu_indices(3), strict=True)])
+
+    def moments(y):
+        """Each row's probability of y, and its six indicators above its three scores."""
+        down, mass, up = (stats.binom.pmf(y, trials, chance(eta + move)) for move in (-step, 0, step))
+        slope, bend = (up - down) / (2 * step), (up - 2 * mass + down) / step**2
+        return mass, np.vstack([products * bend, x * slope]) / mass
+
+    joint = sum(mass * both @ both.T for mass, both in map(moments, range(trials + 1)))
+    total = moments(data.y.to_numpy())[1][:6].sum(axis=1)
+    variance = joint[:6, :6] - joint[:6, 6:] @ np.linalg.solve(joint[6:, 6:], joint[6:, :6])
+    expected = total @ np.linalg.pinv(variance, rtol=1e-9) @ total  # one of a probit's is a sum of scores
+    assert statistic_of(fit, variance="model").statistic == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_bootstrap_variance_is_near_the_analytic_one():

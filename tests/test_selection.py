@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import misspec as ms
+from misspec.inference.calibration import SHI_DIMENSIONS, SHI_SIGMAS
 
 
 def simulated(n=300, seed=0):
@@ -272,15 +273,19 @@ def test_classical_methods():
     assert ms.compare(*pair, alpha=0.01).shi.c > c.shi.c
 
 
-def test_many_weights_share_a_draw_without_changing_the_test(monkeypatch):
-    from misspec.inference.comparison import shi
-
-    pair = gaussian("y ~ C(g)"), gaussian("y ~ C(h) + c")
-    pooled = ms.compare(*pair)
-    monkeypatch.setattr(shi, "SHI_DIMENSIONS", 64)
-    monkeypatch.setattr(shi, "_normal_draws", shi._normal_draws.__wrapped__)
-    assert len(pooled.weights) > 48
-    assert ms.compare(*pair).pvalue == pytest.approx(pooled.pvalue, abs=0.01)
+def test_many_weights_share_a_draw_without_changing_the_test():
+    """Shi's limit law is drawn here with a normal variable for each weight."""
+    data = simulated(600).assign(g=np.arange(600) % 120)
+    c = ms.compare(gaussian("y ~ C(g) + a", data), gaussian("y ~ a + b", data))
+    assert len(c.weights) > 2 * SHI_DIMENSIONS
+    weights = np.array(sorted(c.weights, key=abs, reverse=True)) / np.linalg.norm(c.weights)
+    z = np.random.default_rng(0).standard_normal((len(weights), 50_000))
+    sigmas = np.array(SHI_SIGMAS)[:, None] * np.sign(weights[0])
+    lead = sigmas * z[0] + weights @ (z**2 - 1) / 2
+    variance = (sigmas + weights[0] * z[0]) ** 2 + weights[1:] ** 2 @ z[1:] ** 2
+    draws = np.abs(lead) / np.sqrt(variance + c.shi.c)
+    worst = np.mean(draws > abs(c.shi.statistic), axis=1).max()
+    assert c.shi.asymptotic_pvalue == pytest.approx(worst, abs=0.005)
 
 
 def test_a_boundary_has_only_a_simulated_pvalue():
