@@ -264,12 +264,12 @@ def test_ten_clusters_can_show_a_large_fault():
     assert ms.check(ms.fit(FORMULA, data, "poisson", cluster="id")).pvalue < 0.001
 
 
-def test_slopes_from_a_share_of_a_large_sample_give_the_same_evidence(monkeypatch):
-    fit = ms.fit(FORMULA, table(overdispersed, 100_000), "poisson", cov="sandwich")
-    quick = ms.check(fit, method="multipliers").directions.z.sort_index()
-    monkeypatch.setattr("misspec.inference.calibration.SLOPE_ROWS", 10**6)
-    full = ms.check(fit, method="multipliers").directions.z.sort_index()
-    assert not quick.equals(full)
+def test_slopes_from_a_share_of_a_large_sample_give_the_same_evidence():
+    """With weights, the slopes come from all the rows."""
+    data = table(overdispersed, 100_000).assign(one=1.0)
+    fits = (ms.fit(FORMULA, data, "poisson", cov="sandwich", weights=weights) for weights in (None, "one"))
+    quick, full = (ms.check(fit, method="multipliers").directions.z.sort_index() for fit in fits)
+    assert not np.allclose(quick, full, rtol=1e-6)
     assert_allclose(quick, full, rtol=0.03, atol=0.05)
 
 

@@ -11,7 +11,6 @@ from scipy.special import expit
 
 import misspec as ms
 from misspec.estimation.replicates import simulated
-from misspec.models.regression.means import Mean
 
 N = 500
 
@@ -230,19 +229,23 @@ def test_given_rows_keep_the_fits_weights(data):
     assert "rows given, weighted by times" in str(found)
 
 
-def test_a_file_with_missing_values_clusters_and_small_blocks(data, tmp_path, monkeypatch):
-    holed = data.assign(x=data.x.mask(data.site == 3))
-    holed.to_csv(path := tmp_path / "rows.csv", index=False)
+def test_a_file_of_several_blocks_with_missing_values_and_clusters(data, tmp_path):
+    """It holds each row 35 times, which is too many for one block. The weighted table fits in one."""
+    holed = data[["grade", "g", "times"]].assign(
+        x=data.x.mask(data.site == 3), site=data.site % 10, copies=35
+    )
+    repeated = pd.concat([holed] * 35, ignore_index=True)
+    repeated.to_csv(path := tmp_path / "rows.csv", index=False)
     formula = "grade ~ center(x)*g + C(times)"
-    expected = ms.fit(formula, holed.dropna(), "ordered_logit", cluster="site")
+    expected = ms.fit(formula, holed.dropna(), "ordered_logit", cluster="site", freq_weights="copies")
     effects, predicted = ms.marginal_effects(expected), expected.predict(holed)
-    monkeypatch.setattr(Mean, "block_rows", 64)
     fit = ms.fit(formula, path, "ordered_logit", cluster="site")
     assert_allclose(ms.marginal_effects(fit).vcov, effects.vcov, rtol=1e-6, atol=1e-12)
-    assert_allclose(fit.predict(), predicted.dropna(), rtol=1e-7)
-    for either in (fit, expected):
-        for rows in (holed, path):
-            assert_allclose(either.predict(rows), predicted, rtol=1e-7)
+    each_time = pd.concat([predicted] * 35)
+    assert_allclose(fit.predict(), each_time.dropna(), rtol=1e-7)
+    assert_allclose(fit.predict(holed), predicted, rtol=1e-7)
+    assert_allclose(fit.predict(path), each_time, rtol=1e-7)
+    assert_allclose(expected.predict(repeated), each_time, rtol=1e-7)
     assert predicted.index.equals(data.index)
     assert (predicted.isna().all(axis=1) == holed.x.isna()).all()
 
