@@ -2,12 +2,14 @@
 
 import functools
 import json
+import pickle
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import misspec
 from conftest import HERE, SIBLINGS, public_data, reference
 from scipy import integrate, special, stats
 
@@ -336,10 +338,17 @@ def test_files_in_parts_and_executors_give_the_same_fit(tmp_path):
 def test_results_print_plot_and_export():
     fit = fitted("nested")
     assert "60 groups of g" in str(fit)
+    assert str(pickle.loads(pickle.dumps(fit))) == str(fit)
     assert "g:h:Intercept" in str(fit.group_effects)
     assert json.loads(json.dumps(fit.group_effects.to_dict()))["model"] == fit.model
     points = fit.group_effects.plot(effect="g:x").lines[-1].get_xdata()
     close(points, np.sort(fit.group_effects.table.estimate["g:x"]))
+
+
+def test_the_command_takes_random_effects(tmp_path):
+    table().to_csv(tmp_path / "rows.csv", index=False)
+    printed = misspec("fit", tmp_path / "rows.csv", "y ~ x + (1 | g)", "--family", "gaussian").out
+    assert "sd(g:Intercept)" in printed
 
 
 @pytest.mark.parametrize(

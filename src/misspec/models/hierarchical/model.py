@@ -120,7 +120,7 @@ class Hierarchical(Model):
             step_limits=None if own.step_limits is None else np.append(own.step_limits, endless),
             has_exact_start=not self.structure.is_linear,
             pilot_rows=max(int(PILOT_ROWS / self.mean_size), 30 * len(self.names)),
-            loglik_units=lambda block: 1.0,
+            loglik_units=_unit_of_a_density,
             advice=own.advice,
         )
 
@@ -365,6 +365,10 @@ class Hierarchical(Model):
     def linear_form(self, block: Block) -> LinearForm:
         form = self.regression.linear_form(self.rows(block))
         return replace(form, random=frozenset(self.structure.names))
+
+
+def _unit_of_a_density(block: Block) -> float:
+    return 1.0
 
 
 def _finer(n_nodes: int) -> int:
