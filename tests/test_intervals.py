@@ -195,12 +195,17 @@ def test_a_dispersion_with_no_adjusted_maximum_keeps_an_interval_near_its_estima
     assert lower < fit.params.log_alpha < upper
 
 
-def test_a_barely_identified_part_does_not_carry_a_dispersions_interval_away():
-    """These 35 students show almost no excess zeros. The whole table's estimate stands for the truth."""
-    students = public_data("pscl", "bioChemists")
-    whole, fit = (
-        ms.fit("art ~ ment + phd", d, "zinb") for d in (students, students.sample(35, random_state=5))
-    )
+@pytest.mark.parametrize(
+    ("table", "formula", "draw"),
+    [
+        (("pscl", "bioChemists"), "art ~ ment + phd", {"n": 35, "random_state": 5}),
+        (("AER", "NMES1988"), "visits ~ chronic + school", {"n": 50, "replace": True, "random_state": 1006}),
+    ],
+)
+def test_a_barely_identified_part_does_not_carry_a_dispersions_interval_away(table, formula, draw):
+    """These samples show almost no excess zeros. The whole table's estimate stands for the truth."""
+    people = public_data(*table)
+    whole, fit = (ms.fit(formula, rows, "zinb") for rows in (people, people.sample(**draw)))
     lower, upper = fit.conf_int().loc["log_alpha"]
     assert lower < fit.params.log_alpha < upper
     assert lower < whole.params.log_alpha < upper

@@ -27,6 +27,9 @@ NEGLIGIBLE_DF_NOISE = 0.04
 """The nominal degrees of freedom stand unless restrictions / df rises by this, about a point of level."""
 FEWEST_DF = 1.0
 """A variance that rests on one unit has this many, and none has fewer."""
+MOST_DISPERSION_SLOPE = 1.25
+"""Of Cox and Reid's adjustment, for each coefficient. A normal regression's is 1, and a slope far above that
+comes from a coefficient that is barely identified. A convention."""
 NEGLIGIBLE_DISPERSION_BIAS = 0.05
 """A dispersion's bias is left alone below about this many standard errors. A convention."""
 SMALL_SAMPLE_ROWS_PER_PARAMETER = 100

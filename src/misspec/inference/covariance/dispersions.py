@@ -17,7 +17,7 @@ from misspec.core.tolerances import CURVATURE_STEP
 from misspec.estimation.bounds import coordinates_of
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import loglik_sums
-from misspec.inference.calibration import NEGLIGIBLE_DISPERSION_BIAS
+from misspec.inference.calibration import MOST_DISPERSION_SLOPE, NEGLIGIBLE_DISPERSION_BIAS
 from misspec.inference.covariance.totals import covariance_of_totals
 
 MOST_STEPS = 8
@@ -62,7 +62,8 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
         move, length = np.zeros_like(theta), CURVATURE_STEP / np.sqrt(hessian[j, j])
         move[j], move[~is_dispersion] = length, length * following[:, j]
         there = np.linalg.slogdet(derivatives(point + move)[1][coefficients])[1]
-        adjustment[j] = design_effect * (here - there) / (2 * length)
+        most = np.inf if j in estimate.scales else MOST_DISPERSION_SLOPE * n_fitted  # a scale's is exact
+        adjustment[j] = design_effect * np.clip((here - there) / (2 * length), -most, most)
 
     moved = _climb(derivatives, point, hessian, np.nan_to_num(adjustment, posinf=0, neginf=0), is_dispersion)
     return np.where(is_dispersion, theta - coordinates.to_theta(moved), 0.0)
@@ -77,8 +78,8 @@ def _climb(
 ) -> Array:
     """The adjusted maximum by Newton's method, or if there is none, just the first step.
 
-    The adjustment's slope has no limit where a coefficient is barely identified, and holds only nearby.
-    So that step goes no further than one standard error, or 1 in a dispersion's log if that is more.
+    The adjustment's slope holds only nearby. So that step goes no further than one standard error,
+    or 1 in a dispersion's log if that is more.
     """
     step = scaled_inverse(hessian) @ adjustment
     length = min(np.sqrt(step @ hessian @ step), np.abs(step[is_dispersion]).max())
