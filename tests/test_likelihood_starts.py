@@ -92,3 +92,20 @@ def test_the_first_error_is_raised_if_no_start_succeeds():
 def test_bad_starts(starts, message):
     with pytest.raises(ms.MisspecError, match=message):
         ms.fit(MIXTURE, {"x": X}, starts=starts)
+
+
+def test_a_leap_into_rounding_is_tried_again_more_gently():
+    """From this start, Newton's method goes to where the density cancels to noise, and stays there."""
+
+    def ex_gaussian(p, row):
+        ratio = jnp.exp(p["log_sigma"] - p["log_tau"])
+        z = (row["rt"] - p["mu"] - p["effect"] * row["hard"]) * jnp.exp(-p["log_sigma"])
+        return ratio**2 / 2 - z * ratio - p["log_tau"] + jax.scipy.special.log_ndtr(z - ratio)
+
+    start = {"mu": 0.4, "effect": 0.0, "log_sigma": np.log(0.1), "log_tau": np.log(0.1)}
+    rng = np.random.default_rng(29)
+    hard = rng.integers(2, size=1000)
+    rt = rng.normal(0.44 + 0.05 * hard, 0.06) + rng.exponential(0.15, 1000)
+    fit = ms.fit(ms.Likelihood(ex_gaussian, start), {"hard": hard, "rt": rt}, cov="sandwich")
+    truth = [0.44, 0.05, np.log(0.06), np.log(0.15)]
+    assert (np.abs(fit.params - truth) < 3.5 * fit.se).all()

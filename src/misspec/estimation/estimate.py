@@ -17,7 +17,8 @@ from misspec.errors import IdentificationError, InferenceError
 from misspec.estimation.existence import diagnose
 from misspec.estimation.kinks import kink_notes
 from misspec.estimation.loglik_scale import LoglikUnits
-from misspec.estimation.newton import Ascent, search_from
+from misspec.estimation.newton import Ascent, Status, search_from
+from misspec.estimation.quasi_newton import quasi_newton
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
 from misspec.estimation.search_form import located
@@ -182,7 +183,12 @@ def _climbed(model: Model, sample: Sample, start: Array | None) -> Estimate:
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
         near = warm_start(model, sample, first)
-    return estimate_at(model, sample, first, search_from(model, sample, near))
+        ascent = search_from(model, sample, near)
+        if ascent.status[0] in (Status.SEARCHING, Status.STUCK) and sample.fits_in_memory:
+            # Where the surface is nearly flat, a step can leap to where a formula is all rounding.
+            again = search_from(model, sample, quasi_newton(model, sample, first))
+            ascent = again if again.status[0] == Status.CONVERGED else ascent
+    return estimate_at(model, sample, first, ascent)
 
 
 def _profiled(absorbing: AbsorbsEffects, rows: Sample) -> Estimate:
