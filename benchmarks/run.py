@@ -11,6 +11,7 @@ from harness import run
 MODULES = [
     "fits",
     "families",
+    "absorbed",
     "likelihood",
     "subjects",
     "sequence",

@@ -229,3 +229,18 @@ def test_results_print_and_export(family):
     for result in results:
         assert family in str(result)
         assert json.loads(json.dumps(result.to_dict()))["pvalue"] == result.pvalue
+
+
+def test_absorbed_effects_are_dummies_or_are_refused(family):
+    formula, data, options = design(family)
+    data, declared = data.assign(g=data.id % 6), built_in(family)
+    if len(declared.parts) > 1 or declared.response in ("nominal", "ordinal") or family == "student_t":
+        with pytest.raises(ms.MisspecError, match=r"into the formula with C\(\)"):
+            ms.fit(formula, data, **options, absorb="g")
+        return
+    fit = ms.fit(formula, data, **options, absorb="g", correct_bias=False, cov="sandwich")
+    dummies, names = ms.fit(f"{formula} + C(g)", data, **options, cov="sandwich"), list(fit.names)
+    assert_close([fit.params, fit.se], [dummies.params[names], dummies.se[names]])
+    corrected = ms.fit(formula, data, **options, absorb="g", cluster="id")
+    assert (abs(corrected.params - fit.params) < corrected.se).all()
+    assert_close(ms.wald(corrected, "x1 = 0").pvalue, corrected.pvalues["x1"])
