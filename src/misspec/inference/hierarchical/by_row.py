@@ -41,8 +41,8 @@ class _Shares(Hierarchical):
 class _ByRow(Fitted):
     whole: Fitted
 
-    @property
-    def long_tails(self) -> LongTails:  # type: ignore[override]
+    @functools.cached_property
+    def long_tails(self) -> LongTails:
         return self.whole.long_tails
 
 

@@ -101,7 +101,7 @@ class Hierarchical(Model):
         return block_diag(self.regression.basis, np.eye(len(self.structure.names)))
 
     @functools.cached_property
-    def bounds(self) -> tuple[Array, Array] | None:  # type: ignore[override]
+    def bounds(self) -> tuple[Array, Array] | None:
         if self.structure.is_linear:
             return None
         endless, is_sd = np.full(self.n_fixed, np.inf), self.structure.is_sd
