@@ -43,7 +43,7 @@ def covers(family, fault, n_groups, targets, rng):
     fit = ms.fit(FORMULA, drawn(family, fault, n_groups, rng), family)
     found = {"on bound": bool(fit.boundary)}
     for kind, each in ("default", fit), ("classical", fit.with_cov("hessian")):
-        ends = each.conf_int().dropna()
+        ends = each.conf_int().drop(list(fit.boundary))
         found |= {f"{kind} {name}": low <= targets[name] <= high for name, low, high in ends.itertuples()}
     return found
 

@@ -151,6 +151,18 @@ def test_a_variance_at_zero_is_the_plain_fit(options):
     close(fit.loglik, ms.fit("y ~ 1", data, "gaussian").loglik)
 
 
+@pytest.mark.parametrize("excess", [1e-3, 1e-2])
+def test_a_variance_near_zero_leaves_finite_intervals(excess):
+    """The groups' means vary only a little more than their rows' noise explains."""
+    noise = np.random.default_rng(0).standard_normal((10, 6))
+    means = noise.mean(axis=1, keepdims=True)
+    within, between = noise - means, (means - means.mean()) / means.std()
+    y = within + between * np.sqrt((1 + excess) * within.var() / 5)
+    fit = ms.fit("y ~ 1 + (1 | g)", {"y": y.ravel(), "g": np.arange(60) // 6}, "gaussian")
+    assert not fit.boundary
+    assert (fit.conf_int().abs() < 100).all(axis=None)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_correlation_at_one_is_on_its_bound(sign):
     data = table()

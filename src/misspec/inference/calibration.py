@@ -63,6 +63,8 @@ BARTLETT_DF_FACTOR = 1.5
 
 # Random effects
 
+MOST_BOUNDED_BIAS = 2.0
+"""In classical errors, the furthest that the interval of a bounded dispersion is moved. It is a guard."""
 NORMAL_EFFECTS_LEVEL = 0.01
 """After a rejection, the chance of saying that normal effects do not look normal. It is a convention."""
 

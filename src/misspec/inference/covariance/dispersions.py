@@ -14,10 +14,10 @@ from misspec.core.capabilities import HasLinearPredictors
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.sample import Sample
 from misspec.core.tolerances import CURVATURE_STEP
-from misspec.estimation.bounds import coordinates_of
+from misspec.estimation.bounds import coordinates_of, is_bounded
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.sums import loglik_sums
-from misspec.inference.calibration import MOST_DISPERSION_SLOPE, NEGLIGIBLE_DISPERSION_BIAS
+from misspec.inference.calibration import MOST_BOUNDED_BIAS, MOST_DISPERSION_SLOPE, NEGLIGIBLE_DISPERSION_BIAS
 from misspec.inference.covariance.totals import covariance_of_totals
 
 MOST_STEPS = 8
@@ -66,7 +66,10 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
         adjustment[j] = design_effect * np.clip((here - there) / (2 * length), -most, most)
 
     moved = _climb(derivatives, point, hessian, np.nan_to_num(adjustment, posinf=0, neginf=0), is_dispersion)
-    return np.where(is_dispersion, theta - coordinates.to_theta(moved), 0.0)
+    # Near a bound the likelihood is flat in the log of the distance to it, so a step there can be endless.
+    is_limited = is_bounded(model) & ~np.isin(np.arange(len(theta)), estimate.scales)
+    reach = np.where(is_limited, MOST_BOUNDED_BIAS * np.sqrt(estimate.inverse_hessian.diagonal()), np.inf)
+    return np.where(is_dispersion, np.clip(theta - coordinates.to_theta(moved), -reach, reach), 0.0)
 
 
 def _climb(
