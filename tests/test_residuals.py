@@ -201,11 +201,11 @@ def test_a_stream_gives_the_same_residuals_and_a_thinned_plot(tmp_path):
     assert "of the 25,000 observations" in streamed.notes[0]
 
 
-@pytest.mark.parametrize("n", [30, 1000])
+@pytest.mark.parametrize("n", [20, 100, 1000])
 def test_the_band_holds_a_whole_normal_sample(n):
-    z = np.sort(np.random.default_rng(0).standard_normal((2000, n)))
+    z = np.sort(np.random.default_rng(0).standard_normal((10_000, n)))
     low, high = band((np.arange(n) + 0.5) / n, n)
-    assert ((low < z) & (z < high)).all(axis=1).mean() == pytest.approx(0.95, abs=0.015)
+    assert ((low < z) & (z < high)).all(axis=1).mean() == pytest.approx(0.95, abs=0.01)
 
 
 def test_the_report_shows_residuals_and_influential_rows():

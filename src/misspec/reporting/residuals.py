@@ -87,11 +87,12 @@ def plot(result: Residuals, ax: Any = None, variable: str | None = None) -> Any:
 def band(positions: Array, size: float) -> Array:
     """Limits at these plotting positions, within which a whole normal sample stays about 95% of the time.
 
-    Each order statistic has the same local level, by the approximation of Weine, McPeek and Abney (2023).
+    Each order statistic has the same local level, by the approximation of Gontscharuk and Finner (2017).
+    It is too large for a very small sample, which takes that of a larger one.
     """
-    log_size = math.log(max(size, 20))
+    log_size = math.log(max(size, 40))
     log_log = math.log(log_size)
-    level = -math.log(0.95) / (2 * log_log * log_size) * (1 - 1.591 * math.log(log_log) / log_log)
+    level = -math.log(0.95) / (2 * log_log * log_size) * (1 - 1.3 * math.log(log_log) / log_log)
     order = np.clip(positions * size + 0.5, 0.5, size + 0.5)
     return ndtri(betaincinv(order, size + 1 - order, [[level / 2], [1 - level / 2]]))
 
