@@ -116,3 +116,19 @@ def test_the_command_prints_commands_that_run(tmp_path):
     assert misspec("check", *arguments).json["suggestions"]["1"]["call"] == call
     again = misspec(*shlex.split(call)[1:], "--json", "--no-check").json
     assert (again["params"], again["se"]) == (printed["fit"]["params"], printed["fit"]["se"])
+
+
+def test_what_was_seen_is_said_when_no_change_helps():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(1500)
+    flat = ms.fit("y ~ x", {"x": x, "y": x + rng.random(1500)}, "gaussian")
+    result = ms.check(flat)
+    assert result.cause is None
+    assert "light tails" in result.verdict
+    assert "light tails" in ms.repair(flat).verdict
+
+    signs = pd.DataFrame(rng.choice([-1, 1], (800, 6)), columns=[*"abcdef"])
+    flipped = (rng.logistic(size=800) < 2 * signs.sum(axis=1)) ^ (rng.random(800) < 0.04)
+    result = ms.check(ms.fit("y ~ .", signs.assign(y=flipped), "logit"))
+    assert result.cause is None
+    assert "mislabelled outcomes" in result.verdict

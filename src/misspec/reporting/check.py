@@ -16,20 +16,19 @@ PARAMETERS_SHOWN = 25
 """The most rows in the table of parameters, and in the plot."""
 DIRECTIONS_SHOWN = 6
 """The most rows in the table of directions."""
+SIGNS = {
+    "link": "a bend along the linear predictor",
+    "curve": "a curve in a variable",
+    "wave": "an effect that levels off or turns, as with a ceiling or mislabelled outcomes",
+    "product": "an effect that depends on another variable",
+    "dispersion": "a spread that changes with the variables",
+    "zeros": "more zeros than the model expects",
+}
+"""What each score test has seen, if it rejects."""
 
 
 def summarise(result: Check) -> Summary:
-    verdict = outcome(result)
-    if blame := result.advice and result.advice.blame:
-        are_several = len(blame.rows) > 1
-        verdict += (
-            f" {'A few rows carry' if are_several else 'One row carries'} the rejection: without "
-            f"{blame.rows.name}{'s' * are_several} {listing(blame.rows)}, the model is not rejected "
-            f"({p_equals(blame.pvalue)}). Look there first for a mistake in the data."
-        )
-    if result.cause:
-        verdict += f" The likely cause is {result.cause}. Try {result.remedy}."
-    body: list[str | Table] = [verdict]
+    body: list[str | Table] = [" ".join([outcome(result), *diagnosis(result)])]
     notes = [*result.notes]
     if result.advice:
         body += _advice(result, result.advice)
@@ -50,6 +49,39 @@ def summarise(result: Check) -> Summary:
                 "These ratios show only what the model's shape does to errors, not the sampling design."
             )
     return Summary(f"Misspecification check of {result.model}", body, notes)
+
+
+def diagnosis(result: Check) -> Iterator[str]:
+    """After a rejection: any rows to blame, then the cause, or what was seen if no change helps."""
+    if result.advice is None:
+        return
+    if blame := result.advice.blame:
+        are_several = len(blame.rows) > 1
+        yield (
+            f"{'A few rows carry' if are_several else 'One row carries'} the rejection: without "
+            f"{blame.rows.name}{'s' * are_several} {listing(blame.rows)}, the model is not rejected "
+            f"({p_equals(blame.pvalue)}). Look there first for a mistake in the data."
+        )
+    if result.cause:
+        yield f"The likely cause is {result.cause}. Try {result.remedy}."
+    else:
+        yield f"The test sees {'; and '.join(_signs(result))}."
+
+
+def _signs(result: Check) -> Iterator[str]:
+    """Of the strongest component, and of any other that would reject by Bonferroni's rule."""
+    pvalues = result.components.pvalue
+    strong = pvalues.index[pvalues <= max(pvalues.min(), LEVEL / len(pvalues))]
+    if "gaic" in strong and result.spectrum.mean() < 1:
+        yield "fewer extreme values than the model expects, as with light tails or underdispersion"
+    elif "gaic" in strong:
+        yield (
+            "more extreme values than the model expects, as with heavy tails, overdispersion or mislabelled "
+            "outcomes"
+        )
+    elif not strong.isin(SIGNS).any():
+        yield "a spread or shape that is not the model's"
+    yield from (SIGNS[name] for name in strong if name in SIGNS)
 
 
 def _advice(result: Check, advice: Advice) -> Iterator[str | Table]:

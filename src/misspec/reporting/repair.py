@@ -1,6 +1,7 @@
 """A repair: the outcome, each step, how the effects moved, and the final fit."""
 
 from misspec.inference.repair.search import Repair
+from misspec.reporting.check import diagnosis
 from misspec.reporting.summary import Summary, Table, number, p_equals, pvalue
 
 EFFECTS_SHOWN = 25
@@ -24,10 +25,8 @@ def _verdict(result: Repair) -> str:
         return f"{after}, the search stopped. {result.stopped}"
     if result.passes:
         return f"{after}, the model is not rejected ({p_equals(last.pvalue)}). That does not make it right."
-    return (
-        f"{after}, the model is still rejected ({p_equals(last.pvalue)}), so keep to its robust errors. "
-        f"{result.stopped}"
-    )
+    outcome = f"{after}, the model is still rejected ({p_equals(last.pvalue)}), so keep to its robust errors."
+    return " ".join([outcome, *diagnosis(last), result.stopped])
 
 
 def _steps(result: Repair) -> Table:
