@@ -132,3 +132,12 @@ def test_what_was_seen_is_said_when_no_change_helps():
     result = ms.check(ms.fit("y ~ .", signs.assign(y=flipped), "logit"))
     assert result.cause is None
     assert "mislabelled outcomes" in result.verdict
+
+
+def test_a_quasi_likelihood_with_a_right_mean_is_told_why_it_is_rejected():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(400)
+    shares = {"x": x, "y": rng.beta(20 / (1 + np.exp(-x)), 20 / (1 + np.exp(x)))}
+    result = ms.repair(ms.fit("y ~ x", shares, "logit"))
+    assert len(result.steps) == 1
+    assert "rejected for its variance" in result.verdict

@@ -57,6 +57,11 @@ class Advice:
             if search.suggestions
             else ["No family, curve, product or dispersion that was tried fits better."]
         )
+        if search.is_quasi:
+            remarks.append(
+                "A quasi-likelihood is usually rejected for its variance, even if its mean is right. That "
+                "alone does not bias its estimates."
+            )
         if search.n_rows < self.fit.sample.n_rows:
             remarks.append(f"Changes were tried on a sample of {search.n_rows:,} rows.")
         if self.fit.sampling.group:

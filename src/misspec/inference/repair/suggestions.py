@@ -14,7 +14,7 @@ from misspec.errors import DataError, InferenceError, MisspecError
 from misspec.inference import calibration
 from misspec.inference.fit import Fit
 from misspec.inference.fitting import fit as fit_model
-from misspec.inference.repair.gains import gain
+from misspec.inference.repair.gains import gain, is_quasi
 from misspec.inference.repair.screening import screened_gains
 from misspec.io.data import as_table
 from misspec.models.call import Call, Change, ProposesChanges
@@ -38,6 +38,7 @@ class Search(NamedTuple):
     """Those that gain enough, the best first."""
     n_rows: int
     """How many rows the gains rest on."""
+    is_quasi: bool
 
 
 def refit(fit: Fit, call: Call) -> Fit:
@@ -63,7 +64,8 @@ def suggest(fit: Fit) -> Search:
                 if (changed := refit(base, change.call)).nobs == base.nobs:
                     found.append(Suggestion(change, gain(base, changed)))
     helpful = [each for each in found if each.gain >= calibration.LEAST_GAIN]
-    return Search(sorted(helpful, key=lambda each: -each.gain)[:MOST_SUGGESTIONS], base.sample.n_rows)
+    best = sorted(helpful, key=lambda each: -each.gain)[:MOST_SUGGESTIONS]
+    return Search(best, base.sample.n_rows, is_quasi(base.estimate))
 
 
 def _baseline(fit: Fit) -> Fit:
