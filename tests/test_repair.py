@@ -73,6 +73,7 @@ def test_holdout_splits_the_fitted_clusters():
     data.loc[5, "x"] = np.nan
     fit = ms.fit(FORMULA, data, "poisson", cluster="id", subset="id < 280")
     result = ms.repair(fit, holdout=0.25, max_steps=1)
+    assert "calls fit both shares" in result.notes[0]
     held = data[result.fit.call.keywords["subset"]]
     assert (held.id.nunique(), held.id.max() < 280) == (70, True)
     assert result.fit.nobs == data.id.isin(held.id)[data.x.notna()].sum()
@@ -141,3 +142,8 @@ def test_a_quasi_likelihood_with_a_right_mean_is_told_why_it_is_rejected():
     result = ms.repair(ms.fit("y ~ x", shares, "logit"))
     assert len(result.steps) == 1
     assert "rejected for its variance" in result.verdict
+
+
+def test_rows_that_were_searched_cannot_be_held_out(repaired):
+    with pytest.raises(ms.InferenceError, match="none is left to hold out"):
+        ms.repair(repaired.fit, holdout=0.5)

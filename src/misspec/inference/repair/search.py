@@ -27,7 +27,7 @@ from misspec.result import Result
 
 SEARCHED = (
     "This model was chosen by a search on these same rows, which its errors and p-values ignore. For valid "
-    "ones, repair with {}."
+    "ones, repair the first model with {}."
 )
 """The note on a repaired fit."""
 HELD_OUT = "This model was chosen on other rows, so its errors and p-values are valid after the search."
@@ -114,17 +114,25 @@ def repair(fit: Fit, *, holdout: float | None = None, max_steps: int = 10, rng: 
     if not isinstance(max_steps, numbers.Integral) or max_steps < 1:
         raise SpecificationError(f"{spelt('max_steps')} must be a whole number from 1 up, not {max_steps!r}.")
     seed = seed_sequence(rng)
+    note = SEARCHED.format(spelt("holdout", 0.5))
     if holdout is None:
         steps, stopped = _search(fit, max_steps, seed)
-        note = SEARCHED.format(spelt("holdout", 0.5))
         final = _with_note(steps[-1].fit, note) if len(steps) > 1 else fit
         notes = [note] if len(steps) > 1 else []
+    elif note in fit.data_notes:
+        raise InferenceError(
+            "This model was chosen by a search on all of its rows, so none is left to hold out. Repair the "
+            f"first model with {spelt('holdout', holdout)}."
+        )
     else:
         searched, held = split(fit, call, holdout, seed)
         steps, stopped = _search(_on_share(fit, call, searched, "searched"), max_steps, seed)
         final, steps, stopped = _on_held_out(steps, held, stopped)
         searched_rows = f"{steps[0].fit.nobs:,} {fit.estimate.model.observations}"
-        notes = [f"The steps are those of {searched_rows}, and the fit is of {final.nobs:,} others."]
+        notes = [
+            f"The steps are those of {searched_rows}, and the fit is of {final.nobs:,} others. The calls fit "
+            "both shares, so their errors ignore the search."
+        ]
 
     effects, errors = _effects(steps)
     calls = [call_of(step.fit).with_keywords(subset=call.keywords.get("subset")) for step in steps]
