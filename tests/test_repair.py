@@ -147,3 +147,13 @@ def test_a_quasi_likelihood_with_a_right_mean_is_told_why_it_is_rejected():
 def test_rows_that_were_searched_cannot_be_held_out(repaired):
     with pytest.raises(ms.InferenceError, match="none is left to hold out"):
         ms.repair(repaired.fit, holdout=0.5)
+
+
+def test_an_offset_keeps_its_meaning():
+    rng = np.random.default_rng(0)
+    x, base = rng.standard_normal(300), rng.uniform(0, 0.5, 300)
+    data = {"x": x, "base": base, "y": base + rng.lognormal(x / 2, 0.6)}
+    assert "lognormal" in str(ms.check(ms.fit("y ~ x", data, "gaussian")).suggestions.call.tolist())
+    calls = ms.check(ms.fit("y ~ x", data, "gaussian", offset="base")).suggestions.call
+    assert len(calls) > 0
+    assert calls.str.contains('"gaussian"|"student_t"').all()

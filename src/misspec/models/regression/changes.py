@@ -73,6 +73,8 @@ def _other_families(model: HasMean, mean: _Part, y: Array) -> Iterator[Change]:
             continue  # a density is near a probability only for whole numbers
         if is_transformed and model.family.valid is None and family.valid is not None:
             continue  # which would be a log of a log
+        if "offset" in call.keywords and (model.family.valid is None) != (family.valid is None):
+            continue  # an offset that adds to the mean would multiply it, or the reverse
         remedy = f"the {name} family"
         if "trials" in family.columns and "trials" not in call.keywords:
             if np.count_nonzero(y == y.max()) < FEWEST_AT_CEILING:
