@@ -157,3 +157,11 @@ def test_an_offset_keeps_its_meaning():
     calls = ms.check(ms.fit("y ~ x", data, "gaussian", offset="base")).suggestions.call
     assert len(calls) > 0
     assert calls.str.contains('"gaussian"|"student_t"').all()
+
+
+def test_an_amount_in_large_units_is_not_taken_for_a_share():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(300)
+    y = rng.gamma(np.exp(1 + x / 2))
+    found = [ms.check(ms.fit("y ~ x", {"x": x, "y": y / unit}, "gaussian")).suggestions for unit in (1, 1e6)]
+    pd.testing.assert_frame_equal(*found)

@@ -36,6 +36,8 @@ SMALL_QUANTILE = 0.1
 """Of the positive values of a variable that has zeros, the one that its log is shifted by."""
 FEWEST_AT_CEILING = 5
 """The largest count can be a number of trials if so many rows reach it."""
+LEAST_LARGEST_SHARE = 0.1
+"""A response that stays under this is below 1 by its units, and not by a bound."""
 
 
 def regression_changes(model: HasMean, call: Call, rows: Block) -> Iterator[Change]:
@@ -75,6 +77,8 @@ def _other_families(model: HasMean, mean: _Part, y: Array) -> Iterator[Change]:
             continue  # which would be a log of a log
         if "offset" in call.keywords and (model.family.valid is None) != (family.valid is None):
             continue  # an offset that adds to the mean would multiply it, or the reverse
+        if name == "beta" and y.max() < LEAST_LARGEST_SHARE:
+            continue
         remedy = f"the {name} family"
         if "trials" in family.columns and "trials" not in call.keywords:
             if np.count_nonzero(y == y.max()) < FEWEST_AT_CEILING:
