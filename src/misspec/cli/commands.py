@@ -249,11 +249,9 @@ def table(
     with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
         fits: Any = job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed)
         if effects:
-            fits = {
-                name: ms.marginal_effects(fit, ratio=exponentiate)
-                for name, fit in ms.table(fits).fits.items()
-            }
-        rows = {"keep": keep or None, "drop": drop, "labels": dict(map(_label, labels))}
+            each: dict[str, Any] = dict(ms.table(fits).fits)
+            fits = {name: ms.marginal_effects(fit, ratio=exponentiate) for name, fit in each.items()}
+        rows: dict[str, Any] = {"keep": keep or None, "drop": drop, "labels": dict(map(_label, labels))}
         printer.show(
             ms.table(fits, exponentiate=exponentiate and not effects, digits=digits, stars=stars, **rows)
         )

@@ -48,7 +48,7 @@ def ascents(
         weights = _in_lines([product(table.weights, table.row_weights) for table in tables])
         with np.errstate(all="ignore"):
             outers = model.evaluate(ascent.theta, batch.table, 1).outer(weights)
-        return {places[i]: (_member(ascent, i), outers[i]) for i in done}
+        return {places[i]: (_member(ascent, i), outers[i]) for i in done.tolist()}
 
     sizes = {place: sample.n_rows for place, sample in enumerate(samples)}
     small = {place: size for place, size in sizes.items() if len(start) < size <= model.hints.block_rows}

@@ -191,7 +191,7 @@ def _pairs(comparisons: list[Comparison], alpha: float) -> pd.DataFrame:
 
 
 def _table(
-    named: dict[str, Fit | Stack], comparisons: Mapping[tuple[str, str], Comparison], pairs: pd.DataFrame
+    named: Mapping[str, Fit | Stack], comparisons: Mapping[tuple[str, str], Comparison], pairs: pd.DataFrame
 ) -> pd.DataFrame:
     """Each model is placed against the first, whose own scale is that of any pair with a Jacobian."""
     leader, *others = named

@@ -87,7 +87,7 @@ class Comparison(Plottable):
     wilks: RatioTest | None = None
 
     view = "comparison"
-    exported = (
+    exported: ClassVar[tuple[str, ...]] = (
         *("verdict", "names", "relation", "null", "method", "statistic", "df", "pvalue", "preferred"),
         *("alpha", "lr", "omega2", "nobs", "n_clusters", "lags", "criteria", "test", "variance_test"),
         *("vuong", "two_step", "shi", "robust_lr", "wilks", "notes"),

@@ -242,7 +242,8 @@ def _across_groups(
     if not distinct:
         return result
     larger = larger_model(distinct, nested)
-    test = group_test(*table[["lead", "doubt", "chance"]].to_numpy().T, larger)
+    leads, doubts, chance = table[["lead", "doubt", "chance"]].to_numpy().T
+    test = group_test(leads, doubts, chance, larger)
     if larger is not None:
         return _decided(replace(result, relation="nested", larger=larger), test)
     criteria = _with_intervals(result, test.error, test.variance_df)

@@ -107,7 +107,7 @@ class _SharedDegrees(DegreesOfFreedom):
             np.full((len(self.blocks), len(rows)), np.inf),
         )
         is_used = np.array([rows[:, block].any(axis=1) for block in self.blocks])
-        for j in np.flatnonzero(is_used.any(axis=1)):
+        for j in np.flatnonzero(is_used.any(axis=1)).tolist():
             own = rows[is_used[j], self.blocks[j]]
             variances[j, is_used[j]], dfs[j, is_used[j]] = (
                 self.members[j].variances(own),
@@ -119,7 +119,7 @@ class _SharedDegrees(DegreesOfFreedom):
     def wald(self, rows: Array) -> float:
         is_used = np.array([rows[:, block].any() for block in self.blocks])
         pieces, dfs = [], np.full(len(self.blocks), np.inf)
-        for j in np.flatnonzero(is_used):
+        for j in np.flatnonzero(is_used).tolist():
             own = rows[:, self.blocks[j]]
             pieces.append(self.members[j].of(own))
             dfs[j] = self.members[j].df.wald(own)

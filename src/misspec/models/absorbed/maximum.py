@@ -174,7 +174,7 @@ class Search:
         basis = self.basis[: len(scale), : len(scale)]
         change = np.abs(basis @ directions) / np.linalg.norm(basis * scale, axis=1)[:, None]
         is_moved = (change > LEAST_INVOLVEMENT * change.max(axis=0)).any(axis=1)
-        return [self.names[j] for j in np.flatnonzero(is_moved)]
+        return [self.names[j] for j in np.flatnonzero(is_moved).tolist()]
 
     def _climb(self, point: Point, tilt: Array | None = None) -> Point | None:
         """None if it finds separated rows, which it drops. They are the same under any tilt."""
@@ -249,7 +249,7 @@ class Search:
             f"causes, which moved them by up to {moves.max():.1f} standard errors. The correction "
             "takes the rows of a level as independent."
         ]
-        if rough := [self.names[j] for j in np.flatnonzero(is_rough)]:
+        if rough := [self.names[j] for j in np.flatnonzero(is_rough).tolist()]:
             notes.append(f"Do not rely on the interval for {listing(rough)}: much bias may be left in it.")
         loss = panel.weighted(before.loglik - after.loglik).sum()
         return replace(found, point=point, bias=bias, loss=float(loss), notes=(*found.notes, *notes))

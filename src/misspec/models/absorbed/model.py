@@ -29,7 +29,7 @@ from misspec.models.absorbed.profile import Panel, Point
 from misspec.models.absorbed.projection import Grouping, Projection
 from misspec.models.call import Call, Change
 from misspec.models.families.family import Family
-from misspec.models.index_terms import IndexTerms
+from misspec.models.index_terms import IndexTerms, Partials
 from misspec.models.regression.incidental import has_unbiased_slopes
 from misspec.models.regression.model import Regression
 
@@ -198,7 +198,7 @@ class Absorbed(Model):
         terms = point.following(point.density(self.family, block, order))
         if "bias" not in block.columns:
             return terms
-        slopes = {(j,): slope - block.columns["bias"][:, j] for j, slope in enumerate(terms.slopes)}
+        slopes: Partials = {(j,): slope - block.columns["bias"][:, j] for j, slope in enumerate(terms.slopes)}
         partials = itertools.chain([slopes], map(terms.derivative, (2, 3)))
         return IndexTerms(terms.stored, lambda: terms.loglik + self.lift, partials)
 

@@ -113,7 +113,7 @@ class Sequences:
         if is_constant:
             return first
         lengths = np.bincount(self.owners, minlength=len(self))
-        places = np.minimum(np.arange(max(lengths.max(), 1)), lengths[:, None] - 1)
+        places = np.minimum(np.arange(max(int(lengths.max()), 1)), lengths[:, None] - 1)
         held = np.append(at_steps, 0.0)[(lengths.cumsum() - lengths)[:, None] + places]
         return np.where(lengths[:, None] > 0, held, first)
 

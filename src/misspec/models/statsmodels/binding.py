@@ -75,7 +75,10 @@ def _as_regression(model: Any, translation: Translation, rows: FittedRows, clust
             "trials": None if translation.trials is None else _column_for(data, "trials", translation.trials),
             "levels": translation.levels,
         }
-        sampling = {"cluster": _cluster_names(data, clusters) or None, **_weight_names(model, data)}
+        sampling: dict[str, Any] = {
+            "cluster": _cluster_names(data, clusters) or None,
+            **_weight_names(model, data),
+        }
         bound = FormulaModel(text, translation.family, **options).bind(data, SamplingColumns(**sampling))
         params = _without_dropped_columns(params, bound.model)
         if set(bound.model.names) != set(params):
