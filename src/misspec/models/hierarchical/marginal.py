@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from misspec.core.arrays import Array
+from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.tolerances import AVERAGED_MEAN_ERROR
 from misspec.errors import InferenceError
@@ -28,7 +29,8 @@ FURTHEST_NODE = 16.0
 def marginal_mean(model: Hierarchical, theta: Array, rows: Sample) -> Mean:
     regression, k = model.regression, model.n_fixed
     plain = replace(Mean.of(regression, theta[:k], rows), jacobian=np.eye(k, len(theta)))
-    parts, values, jacobians, end = [], [], [], k
+    parts: list[tuple[str, int]] = []
+    values, jacobians, end = [], [], k
     for term, factor in zip(model.structure.terms, model.structure.factors(theta[None, k:]), strict=True):
         start, end = end, end + len(term.free)
         for column in range(factor.value.shape[2]):
@@ -64,7 +66,9 @@ def marginal_mean(model: Hierarchical, theta: Array, rows: Sample) -> Mean:
         if np.abs(means(fewer) - means(more)).max() <= AVERAGED_MEAN_ERROR * np.abs(means(more)).max():
             if fewer == 1:  # the mean is linear in the predictor
                 return plain
-            return replace(Mean.of(with_nodes(fewer).model, whole, rows), jacobian=jacobian)
+            averaging = with_nodes(fewer).model
+            assert isinstance(averaging, Model)
+            return replace(Mean.of(averaging, whole, rows), jacobian=jacobian)
     raise InferenceError(
         "The random effects are too large for the expected response to be averaged over them. Predict for "
         "known groups, with conditional=True."

@@ -106,7 +106,9 @@ class ClosedForm:
             yield products, shrinkage, posterior
             if level:
                 firsts = np.searchsorted(self._starts[level], self._starts[level - 1])
-                products = Products(*(x if x is None else np.add.reduceat(x, firsts, -1) for x in products))
+                products = Products._make(
+                    x if x is None else np.add.reduceat(x, firsts, -1) for x in products
+                )
 
     def derivatives(self, order: int) -> tuple[Array, ...]:
         """As `DenseTerms` holds them."""
