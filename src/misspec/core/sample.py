@@ -205,6 +205,18 @@ class Sample:
         """The rows to allow for in choosing the width of a batch of data sets."""
         return DRAWN_ROWS if self.is_streamed and self.n_rows > WIDE_BATCHES_FROM else self.n_rows
 
+    def split_by(self, column: str, count: int) -> list[Self]:
+        """The rows with each code in a column. A table is sorted once, and a stream in each pass."""
+
+        def own_rows(code: int, block: Block) -> Block:
+            return block.take(np.flatnonzero(block.columns[column] == code))
+
+        if self.is_streamed:
+            return [self.subset(functools.partial(own_rows, code)) for code in range(count)]
+        codes = self.table.columns[column]
+        rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1])
+        return [self.subset(functools.partial(Block.take, rows=own)) for own in rows]
+
     def while_readable(self, compute: Callable[[], object]) -> None:
         """Call `compute`, which caches results, now if the files or workers could be gone later."""
         if self.is_streamed:

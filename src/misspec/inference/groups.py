@@ -1,6 +1,5 @@
 """`fit` with `by`: one fit for each group of a table."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array, Seed
-from misspec.core.blocks import Block
 from misspec.core.capabilities import Batchable
 from misspec.core.progress import progress
-from misspec.core.sample import Sample
 from misspec.errors import (
     DataError,
     EstimationError,
@@ -42,7 +39,7 @@ def fit_groups(
     """All groups share one design, so that levels and transforms mean the same in each."""
     by = [source if isinstance(source, str) else "group" for source in by_columns(bound.sample.sampling.by)]
     index = _index(bound.groups, by)
-    samples = _split(bound.sample, len(index))
+    samples = bound.sample.split_by(GROUP, len(index))
     if (sampling := bound.sample.sampling).is_two_way:
         raise InferenceError(
             f"Clusters of {listing(sampling.clusters)} may span the groups, and a stack's joint covariance "
@@ -54,9 +51,9 @@ def fit_groups(
         sizes = [sample.n_rows for sample in samples]
         typical = min(max(sizes), 2 * int(np.median(sizes)))
         model = bound.model.for_samples_of(typical)
-        if starts is None and not bound.sample.is_streamed:
+        if starts is None and bound.sample.fits_in_memory:
             start = typical_start(model, bound.sample, typical)
-            climbed = ascents(model, bound.model.column_names, samples, start)
+            climbed = ascents(model, bound.model.column_names, [each.held() for each in samples], start)
 
     fits, failed = dict[str, Fit](), dict[str, MisspecError]()
     names = [group_name(key) for key in index]
@@ -96,19 +93,6 @@ def _index(groups: tuple[Any, ...], by: list[str]) -> pd.Index:
     if len(set(map(group_name, groups))) < len(groups):
         raise DataError(f"Two groups of {listing(by)} would have the same name. Relabel one of them.")
     return pd.Index(groups, name=by[0]) if len(by) == 1 else pd.MultiIndex.from_tuples(groups, names=by)
-
-
-def _split(sample: Sample, count: int) -> list[Sample]:
-    """A table in memory is sorted once. A stream picks each group's rows as it is read."""
-
-    def own_rows(code: int, block: Block) -> Block:
-        return block.take(np.flatnonzero(block.columns[GROUP] == code))
-
-    if sample.is_streamed:
-        return [sample.subset(functools.partial(own_rows, code)) for code in range(count)]
-    codes = sample.table.columns[GROUP]
-    rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=count).cumsum()[:-1])
-    return [sample.subset(functools.partial(Block.take, rows=own)) for own in rows]
 
 
 def _failure(failed: Mapping[str, MisspecError], n_fitted: int, by: str) -> MisspecError:

@@ -18,7 +18,6 @@ from misspec.inference.repair.gains import gain, is_quasi
 from misspec.inference.repair.screening import screened_gains
 from misspec.io.data import as_table
 from misspec.models.call import Call, Change, ProposesChanges
-from misspec.models.regression.model import Regression
 from misspec.models.regression.variables import Variables
 lazy from misspec.inference.hierarchical.by_row import given_drawn_effects
 
@@ -43,7 +42,7 @@ class Search(NamedTuple):
 
 def refit(fit: Fit, call: Call) -> Fit:
     """The same data, fitted by another call."""
-    executor = fit.sample.workers.executor if fit.sample.is_streamed else None
+    executor = None if fit.sample.fits_in_memory else fit.sample.workers.executor
     found: Fit = fit_model(call.formula, fit.data, call.family, executor=executor, **call.keywords)
     return found
 
@@ -72,11 +71,11 @@ def _baseline(fit: Fit) -> Fit:
     """The same model, fitted to the rows that are to be searched."""
     call, table = call_of(fit), as_table(fit.data)
     # Absorbed or random effects need their groups whole.
-    share = MOST_SEARCHED_ROWS / fit.sample.n_rows if isinstance(fit.estimate.model, Regression) else 1
+    share = 1 if fit.estimate.absorbing or fit.sampling.group else MOST_SEARCHED_ROWS / fit.sample.n_rows
     if share < 1:
         with contextlib.suppress(MisspecError):  # as when a rare level is lost, or weights are an array
             return refit(replace(fit, data=table.held(share)), call)
-    again = refit(replace(fit, data=table if share < 1 and fit.sample.is_streamed else table.held()), call)
+    again = refit(replace(fit, data=table.held() if share >= 1 or fit.sample.fits_in_memory else table), call)
     if again.nobs != fit.nobs or not math.isclose(again.loglik, fit.loglik, rel_tol=SAME_ENCODING):
         raise DataError("The data have changed since the fit. Fit again.")
     return again
