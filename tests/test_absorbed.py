@@ -491,3 +491,15 @@ def test_separation_by_a_term_is_found_in_any_units(family, options):
     data = data.assign(z=(data.y == 0) & (data.index % 3 == 0), y=data.y * (1e-8 if options else 1))
     with pytest.raises(ms.SeparationError, match=r"z.* can predict some rows"):
         ms.fit("y ~ x + z", data, family, absorb=["firm", "year"], **options)
+
+
+@pytest.mark.parametrize("cluster", ["firm", "year"])
+@pytest.mark.parametrize("n_treated", [1, 4])
+def test_a_subset_is_the_same_as_its_rows(cluster, n_treated):
+    data, subset = treated(n_treated), "(year > 0) & (firm != 7)"
+    design = {"absorb": ["firm", "year"], "cluster": cluster}
+    found = ms.fit("y ~ x + z", data, "gaussian", subset=subset, **design)
+    expected = ms.fit("y ~ x + z", data.query(subset), "gaussian", **design)
+    pd.testing.assert_series_equal(found.se, expected.se)
+    pd.testing.assert_series_equal(found.dfs, expected.dfs)
+    assert found.n_clusters == expected.n_clusters

@@ -48,9 +48,9 @@ class AbsorbingModel:
         groupings = [factor.grouping(columns, positions) for factor in factors]
         labels = tuple(factor.labels(columns, own) for factor, own in zip(factors, groupings, strict=True))
         model = Absorbed(bound.model, factors, labels, self.corrects_bias)
-        return replace(
-            bound, model=model, sample=bound.sample.map(lambda rows: with_groupings(rows, groupings))
-        )
+        sample = bound.sample.map(lambda rows: with_groupings(rows, groupings))
+        # A subset of clustered rows is no survey's domain here. That jackknife knows nothing of the effects.
+        return replace(bound, model=model, sample=sample.with_sampling(strata=None))
 
 
 def _require_one_predictor(regression: Regression) -> None:
