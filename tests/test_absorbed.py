@@ -503,3 +503,14 @@ def test_a_subset_is_the_same_as_its_rows(cluster, n_treated):
     pd.testing.assert_series_equal(found.se, expected.se)
     pd.testing.assert_series_equal(found.dfs, expected.dfs)
     assert found.n_clusters == expected.n_clusters
+
+
+@pytest.mark.parametrize("cov", ["sandwich", "hc1"])
+def test_an_effect_that_rests_on_one_unit_has_no_sandwich_error(cov):
+    data, cluster = treated(1), "firm"
+    if cov == "hc1":
+        data, cluster = data.assign(x=(data.index == 0).astype(float)), None
+    fit, dummies, _ = both(data, ["firm", "year"], "gaussian", cluster=cluster, cov=cov)
+    assert np.isnan(dummies.se["x"])
+    assert np.isnan(fit.se["x"])
+    assert_close(fit.se["z"], dummies.se["z"])

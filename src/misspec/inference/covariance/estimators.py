@@ -158,7 +158,8 @@ def _with_lone_directions(
             "The scores overflow, so there are no robust errors. Look for extreme values in the data or the "
             "offset. If this is a score test, the hypothesis is too far from the data: use wald."
         )
-    if not _is_singular(meat, estimate):
+    # Absorbed effects lend such a direction a little score from the other units.
+    if not (estimate.absorbing or _is_singular(meat, estimate)):
         return Covariance(name, name, matrix, timeline=timeline)
     if timeline is not None and timeline.time is not None:  # the rows of a period are one unit
         estimate = long_run.in_blocks(estimate, timeline, timeline.n_periods)
