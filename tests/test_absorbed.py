@@ -514,3 +514,24 @@ def test_an_effect_that_rests_on_one_unit_has_no_sandwich_error(cov):
     assert np.isnan(dummies.se["x"])
     assert np.isnan(fit.se["x"])
     assert_close(fit.se["z"], dummies.se["z"])
+
+
+@pytest.mark.parametrize("term", ["x:region", "x:C(region)", "x:year", "I(age**2)"])
+def test_a_variable_that_the_effects_span_has_no_marginal_effect(term):
+    data = panel("poisson").eval("age = year + 2 * firm")
+    name = next(name for name in ("region", "year", "age") if name in term)
+    fit = ms.fit(f"y ~ x + {term}", data, "poisson", absorb=["firm", "year"])
+    effects = ms.marginal_effects(fit)
+    assert list(effects.params.index) == ["x"]
+    assert f"The effect of {name} cannot be told" in str(effects)
+    with pytest.raises(ms.InferenceError, match="a column of its own"):
+        ms.marginal_effects(fit, name)
+    for procedure in (ms.marginal_effects, ms.predict):
+        with pytest.raises(ms.InferenceError, match="use subset"):
+            procedure(fit, at={name: 1})
+
+
+def test_a_linear_slope_can_be_taken_at_a_value_of_a_spanned_variable():
+    fit = ms.fit("y ~ x + x:region", panel(), "gaussian", absorb="firm")
+    slope = ms.marginal_effects(fit, at={"region": 2}).params["x"]
+    assert_close(slope, fit.params["x"] + 2 * fit.params["x:region"], rtol=1e-6)

@@ -25,6 +25,7 @@ from misspec.models.regression.means import Change, Mean, MeanOfRows
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
 lazy from misspec.inference.absorbed.means import with_effects
+lazy from misspec.inference.absorbed.variables import estimable_choice, require_not_held
 lazy from misspec.inference.hierarchical.by_row import InGroups, averaged
 
 STATISTICS = ("estimate", "se", "lower", "upper")
@@ -83,6 +84,8 @@ def predict(
     """The expected response in each row: its `estimate`, `se`, and an interval from `lower` to `upper`.
 
     For a multinomial or ordered response, each of the four has a column for every level's probability.
+    With absorbed effects, only the average has an error. That of a row is NaN, as its effect rests on the few
+    rows of its level, which cannot give a robust error.
 
     Parameters
     ----------
@@ -122,6 +125,8 @@ def predict(
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and weights is None and subset is None and not at
     population = None if is_as_fitted else _population(fit, mean, data, at, weights, subset, average)
+    if population is not None and fit.estimate.absorbing:
+        require_not_held(fit.estimate, population)
     sample = fit.estimate.sample if population is None else population.sample
 
     def rows_of(block: Block) -> MeanOfRows:
@@ -234,6 +239,10 @@ def marginal_effects(
     """
     fit, mean = _mean_of(fit)
     population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
+    if fit.estimate.absorbing:
+        population, variables = estimable_choice(fit.estimate, population, variables)
+        if ratio or not mean.model.family.traits.least_squares:  # otherwise the effects cancel
+            require_not_held(fit.estimate, population)
     effects = chosen_effects(population, _typical(fit, population), variables, mean.block_rows)
     effects = [_as_ratio(fit, mean, population, effect) for effect in effects] if ratio else effects
     prefixes = [f"{level}:" for level in mean.levels] or [""]

@@ -1,0 +1,62 @@
+"""Variables that the absorbed effects span, such as `treated` in `treated:post`.
+
+The effects hold such a variable's main effect, so nothing shows what changing it would do.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from misspec.core.arrays import Array
+from misspec.core.tolerances import ABSORBED_COLUMN
+from misspec.errors import InferenceError, listing
+from misspec.estimation.estimate import Estimate
+from misspec.inference.absorbed.requirements import absorbed_model
+from misspec.inference.effects.population import Population
+from misspec.models.absorbed.projection import Projection
+
+
+def spanned_variables(estimate: Estimate, population: Population) -> list[str]:
+    block, names = population.sample.table, population.variables.in_terms
+    projection = Projection(absorbed_model(estimate).panel(block).groupings, np.ones(len(block)))
+    columns = np.array([_centred(values) for values in block.sources(names).values()])
+    left = projection.residuals(columns)
+    is_spanned = np.vecdot(left, left) <= ABSORBED_COLUMN * np.vecdot(columns, columns)
+    return [name for name, spanned in zip(names, is_spanned, strict=True) if spanned]
+
+
+def require_not_held(estimate: Estimate, population: Population) -> None:
+    if population.at:
+        held = [name for name in spanned_variables(estimate, population) if name in population.at]
+        _refuse(held, "To average over the rows that have a value, use subset in place of at.")
+
+
+def estimable_choice(estimate: Estimate, population: Population, choice: Any) -> tuple[Population, Any]:
+    """The variables to give effects for. By default the spanned ones are left out, with a note."""
+    if not (spanned := spanned_variables(estimate, population)):
+        return population, choice
+    remedy = "Ask for another variable, or give the term that holds it a column of its own."
+    if choice is not None:
+        asked = [choice] if isinstance(choice, str) else choice
+        _refuse([name for name in spanned if name in asked], remedy)
+        return population, choice
+    if not (others := [name for name in population.variables.in_terms if name not in spanned]):
+        _refuse(spanned, remedy)
+    return replace(population, notes=(*population.notes, _reason(spanned))), others
+
+
+def _centred(values: Any) -> Array:
+    numbers = np.asarray(values.codes if isinstance(values, pd.Categorical) else values, float)
+    return numbers - numbers.mean()
+
+
+def _reason(names: Collection[str]) -> str:
+    return f"The effect of {listing(names)} cannot be told from the absorbed effects."
+
+
+def _refuse(names: Collection[str], remedy: str) -> None:
+    if names:
+        raise InferenceError(f"{_reason(names)} {remedy}")
