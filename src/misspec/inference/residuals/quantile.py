@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block, join
 from misspec.core.capabilities import HasVariables, Response
+from misspec.core.model import Model
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
 from misspec.core.stream import STRETCH, rank
@@ -78,7 +79,7 @@ class Residuals(Plottable):
 
         def of_stretches(block: Block) -> list[tuple[Array, Array]]:
             found = []
-            for rows in block.sorted_by_row().stretches(STRETCH):
+            for rows in _with_response(model, block).sorted_by_row().stretches(STRETCH):
                 rng = np.random.default_rng([seed, rows.rows[0]])
                 found.append(
                     (rows.rows, normal_scores(distribution_of(model, theta, rows, rng).tails(), rng))
@@ -180,11 +181,17 @@ def _observations(sample: Sample) -> Block:
     return join(sample.total(chosen, STRETCH)).sorted_by_row()
 
 
+def _with_response(model: Model, block: Block) -> Block:
+    """A row that was kept with its response missing has no residual."""
+    is_missing = np.isnan(response_of(model, block).values)
+    return block.take(np.flatnonzero(~is_missing)) if is_missing.any() else block
+
+
 def _with_variables(fit: Fit) -> tuple[Block, dict[str, Column], tuple[str, ...]]:
     """The observations to show, the user's variables in them, and a note if those cannot be had."""
     model, sample = fit.estimate.model, fit.estimate.sample
     if not isinstance(model, HasMean):
-        block = _observations(sample)
+        block = _with_response(model, _observations(sample))
         return block, model.variables(block) if isinstance(model, HasVariables) else {}, ()
     try:
         population = Population.fitted(fit, Variables(model), {})

@@ -148,7 +148,10 @@ class UserModel[P: Program | NumpyProgram](Model):
                     'simulate must return a dict of the new columns, as in {"y": values}.'
                 )
             draws.append({name: self._as_column(name, values, block) for name, values in by_column(drawn)})
-        return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+        return {
+            name: _with_same_holes(np.stack([draw[name] for draw in draws]), block.columns[name])
+            for name in draws[0]
+        }
 
     def probe_functions(self, theta: Array, sample: Sample) -> None:
         if self.simulator is not None:
@@ -234,6 +237,14 @@ def _draw(
     p = NamedParameters(program.parameters.unpack(values.copy()))
     read = functools.cache(lambda name: columns[name].copy())
     return simulator(p, as_row(program.table_names, program.columns, read), rng)
+
+
+def _with_same_holes(draws: Array, observed: Array) -> Array:
+    """Simulated data lack what the data lack, unless the simulator draws which values are missing."""
+    is_missing = np.isnan(observed)
+    if not is_missing.any() or np.isnan(draws[:, ~is_missing]).any():
+        return draws
+    return np.where(is_missing, np.nan, draws)
 
 
 def _probe(
