@@ -223,8 +223,9 @@ def _unequal(left: Array, right: Array, *, tolerance: float = RECOMPUTED_ROUNDIN
         return np.ones(len(left), dtype=bool)
     differ = left != right
     if differ.any():
-        floor = tolerance * float(np.median(np.abs(left.astype(float))))
-        differ = ~np.isclose(left, right, tolerance, floor)
+        sizes = np.abs(left[~np.isnan(left)].astype(float))
+        floor = tolerance * float(np.median(sizes)) if len(sizes) else 0.0
+        differ = ~np.isclose(left, right, tolerance, floor, equal_nan=True)
     return differ.reshape(len(left), -1).any(axis=1) if left.ndim > 1 else differ
 
 
