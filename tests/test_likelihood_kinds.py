@@ -1,6 +1,8 @@
 """Likelihoods in NumPy, of whole series, with missing values, and with kinks."""
 
 import pickle
+import time
+import types
 
 import cloudpickle
 import jax
@@ -107,6 +109,21 @@ def test_a_numpy_fit_keeps_its_function(times):
 def test_a_numpy_function_that_would_mislead_is_refused(times, loglik, message):
     with pytest.raises(ms.SpecificationError, match=message):
         ms.fit(ms.Likelihood(loglik, NORMAL, numpy=True), times)
+
+
+def test_a_numpy_function_may_write_to_an_object_on_any_number_of_threads(times):
+    agent = types.SimpleNamespace()
+
+    def loglik(p, data):
+        agent.mu = p["mu"]
+        time.sleep(0)  # lets any other thread in
+        return -(((data["y"] - agent.mu) / 100) ** 2)
+
+    fit, errors = ms.fit(ms.Likelihood(loglik, {"mu": 500.0}, numpy=True), times), []
+    for count in (1, 2):
+        with ms.threads(count):
+            errors.append(ms.bootstrap(fit, 64).se)
+    assert_allclose(*errors)
 
 
 def test_an_error_in_tracing_points_to_numpy(times):

@@ -1,5 +1,6 @@
 """A user's log-likelihood in plain NumPy, which takes whole columns and is differentiated numerically."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,9 @@ from misspec.models.likelihood.row import NamedParameters, Row
 
 MOST_RESCALINGS = 6
 """Each can change a step a thousandfold or more."""
+
+_one_call = threading.RLock()
+"""Threads take turns, since the function may write to a work array or an object, and return that array."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +53,13 @@ class NumpyProgram:
     def terms(self, function: Callable[..., Any], columns: Mapping[str, Array], flat: Array) -> Array:
         """What a version of the function returns. It gets copies, which it is free to overwrite."""
         row = as_row(self.table_names, self.columns, lambda name: columns[name].copy())
-        with explaining(self.frozen.original, "The log-likelihood", "(p, data)"), np.errstate(all="ignore"):
-            terms = np.asarray(function(NamedParameters(self.parameters.unpack(flat.copy())), row))
+        p = NamedParameters(self.parameters.unpack(flat.copy()))
+        with (
+            explaining(self.frozen.original, "The log-likelihood", "(p, data)"),
+            np.errstate(all="ignore"),
+            _one_call,
+        ):
+            terms = np.array(function(p, row))
         n_rows = len(next(iter(columns.values())))
         if terms.shape != (n_rows,):
             raise SpecificationError(
