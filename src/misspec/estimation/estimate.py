@@ -184,6 +184,8 @@ def _climbed(model: Model, sample: Sample, start: Array | None) -> Estimate:
         first = model.start(sample) if start is None else start
         near = warm_start(model, sample, first)
         ascent = search_from(model, sample, near)
+        if ascent.status[0] != Status.CONVERGED and model.hints.has_costly_hessian and near is not first:
+            ascent = search_from(model, sample, first)  # BFGS may have leapt onto a mixture's spike
         if ascent.status[0] in (Status.SEARCHING, Status.STUCK) and sample.fits_in_memory:
             # Where the surface is nearly flat, a step can leap to where a formula is all rounding.
             again = search_from(model, sample, quasi_newton(model, sample, first))
