@@ -173,6 +173,17 @@ def test_a_series_is_the_regression_on_its_lags(panel, xp):
     )
 
 
+def test_a_series_may_have_only_a_reverse_mode(panel):
+    @jax.custom_vjp
+    def exp(x):
+        return jnp.exp(x)
+
+    exp.defvjp(lambda x: (exp(x), exp(x)), lambda value, change: (value * change,))
+    xp = types.SimpleNamespace(exp=exp, concatenate=jnp.concatenate, zeros=jnp.zeros, where=jnp.where)
+    fit = ms.fit(ms.Likelihood(*autoregression(xp), series=True, group="id"), panel)
+    assert_same_fit(fit, ms.fit("y ~ lag", panel, "gaussian"), 1e-6)
+
+
 def test_each_group_of_by_is_a_series_of_its_own(panel):
     model = ms.Likelihood(*autoregression(np), series=True, numpy=True)
     each, twins = ms.fit(model, panel, by="id"), ms.fit("y ~ lag", panel, "gaussian", by="id")

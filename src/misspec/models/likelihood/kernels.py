@@ -81,6 +81,18 @@ def series(loglik: Function, is_reverse: bool, order: int) -> Function:
 
         return with_next
 
+    def row_by_row(flat: Any, lines: Any) -> Any:
+        """Reverse mode takes a pass over the series for each of its rows."""
+
+        def at(place: Any) -> Any:
+            kernel = scores if order == 1 else hessians
+            return kernel(lambda flat, line: loglik(flat, line)[place], is_reverse)(flat, lines)
+
+        places = jax.numpy.arange(next(iter(lines.values())).shape[1])
+        return [jax.numpy.moveaxis(values, 0, -1) for values in jax.lax.map(at, places)]
+
+    if is_reverse:
+        return row_by_row
     first = differentiated(lambda flat, lines: (jax.vmap(loglik, (None, 0))(flat, lines),))
     return first if order == 1 else differentiated(first)
 
