@@ -191,6 +191,14 @@ def test_each_group_of_by_is_a_series_of_its_own(panel):
     assert 0 < ms.check(each[0], n_simulations=19).pvalue <= 1
 
 
+def test_a_series_must_be_in_the_order_of_a_named_time(panel):
+    model = ms.Likelihood(*autoregression(np), series=True, numpy=True, group="id")
+    timed, cov = panel.assign(t=panel.groupby("id").cumcount()), ms.HAC(2, time="t")
+    assert_allclose(ms.fit(model, timed, cov=cov).se, ms.fit("y ~ lag", timed, "gaussian", cov=cov).se, 1e-5)
+    with pytest.raises(ms.DataError, match="not that of 't'"):
+        ms.fit(model, timed[::-1], cov=cov)
+
+
 def test_a_series_starts_at_its_first_value_and_refuses_an_unmarked_gap(panel):
     def walk(p, data):
         return stats.norm.logpdf(np.diff(data["y"], prepend=0), p["mu"], p["sigma"])

@@ -29,6 +29,14 @@ class Simulator(Protocol):
         """`size` new responses for each row at one `theta`, as a block's `draws`."""
 
 
+@runtime_checkable
+class HasSeries(Protocol):
+    """Each row's term is given the rows before it in its series, in the table's order."""
+
+    def series_of(self, block: Block) -> Array:
+        """Which series each row is in."""
+
+
 def cannot_simulate(model: Model) -> str | None:
     if isinstance(model, Simulator):
         return model.cannot_simulate

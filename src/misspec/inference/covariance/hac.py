@@ -10,6 +10,7 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasSeries
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.timeline import Timeline
@@ -91,7 +92,10 @@ def timeline_of(cov: HAC, data: Any, model: Model, sample: Sample) -> Timeline:
     if cov.time is not None:
         name = repr(cov.time) if isinstance(cov.time, str) else "time"
         periods = period_numbers(_column(cov.time, data, sample), name, counts_gaps=cov.lags is not None)
-        return Timeline(cov.lags, cov.time, periods)
+        timeline = Timeline(cov.lags, cov.time, periods)
+        if isinstance(model, HasSeries):
+            _require_series_in_order(model, sample.table.sorted_by_row(), timeline, name)
+        return timeline
     _require_time_order(sample)
     if (by := sample.sampling.by) is not None:
         groups = [_column(source, data, sample) for source in by_columns(by)]
@@ -166,6 +170,15 @@ def _require_time_order(sample: Sample) -> None:
         raise DataError(
             "HAC takes each row as the next period, but the dates in the index are out of order. Pass "
             f"cov=ms.HAC(time={time}), or sort the rows by date."
+        )
+
+
+def _require_series_in_order(model: HasSeries, table: Block, timeline: Timeline, name: str) -> None:
+    periods = pd.Series(timeline.periods(table)).groupby(model.series_of(table))
+    if not periods.is_monotonic_increasing.all():
+        raise DataError(
+            f"The likelihood reads each series in the table's order, which is not that of {name}. Sort the "
+            "rows by it."
         )
 
 

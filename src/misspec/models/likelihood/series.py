@@ -50,6 +50,9 @@ class SeriesModel(UserModel[Program | NumpyProgram]):
     def hints(self) -> SolverHints:
         return replace(super().hints, pilot_rows=self.n_rows)  # a part of a series costs as much as all of it
 
+    def series_of(self, block: Block) -> Array:
+        return block.columns[SERIES]
+
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> Terms:
         touched, line = np.unique(block.columns[SERIES], return_inverse=True)
         picks, program = (line, block.columns[PLACE]), self.program
