@@ -185,10 +185,13 @@ def test_a_series_may_have_only_a_reverse_mode(panel):
 
 
 def test_each_group_of_by_is_a_series_of_its_own(panel):
-    model = ms.Likelihood(*autoregression(np), series=True, numpy=True)
+    model = ms.Likelihood(*autoregression(np), series=True, numpy=True, response="y", discrete=False)
     each, twins = ms.fit(model, panel, by="id"), ms.fit("y ~ lag", panel, "gaussian", by="id")
     assert_allclose(each.params, twins.params, atol=1e-7)
-    assert 0 < ms.check(each[0], n_simulations=19).pvalue <= 1
+    check = ms.check(each[0], n_simulations=19)
+    assert 0 < check.pvalue <= 1
+    assert check.null.startswith("each series")
+    assert "not given the rows before it" in ms.residuals(each[0]).notes[0]
 
 
 def test_a_series_must_be_in_the_order_of_a_named_time(panel):

@@ -21,7 +21,7 @@ from misspec.inference.misspecification.hypotheses import chosen_test
 from misspec.inference.misspecification.independent_units import count_units
 from misspec.inference.misspecification.information import Information, fitted_information, information
 from misspec.inference.misspecification.redundancy import adjusted
-from misspec.inference.misspecification.results import DISTRIBUTION_NULL, GIMT, equality_null, tested_estimate
+from misspec.inference.misspecification.results import GIMT, distribution_null, equality_null, tested_estimate
 from misspec.inference.misspecification.statistic import Hypothesis, Statistic, quadratic_form
 from misspec.inference.monte_carlo import rank_pvalue
 
@@ -188,7 +188,7 @@ def _by_simulation(result: GIMT, statistic: Statistic, count: int | None, rng: S
         result,
         pvalue=draws.pvalue,
         method=draws.method,
-        null=DISTRIBUTION_NULL.format(estimate.model.observations),
+        null=distribution_null(estimate.model),
         n_simulations=len(draws),
         notes=(*result.notes, *draws.notes),
     )

@@ -33,9 +33,9 @@ from misspec.inference.misspecification.information import (
 )
 from misspec.inference.misspecification.location import Findings
 from misspec.inference.misspecification.results import (
-    DISTRIBUTION_NULL,
     NOT_TESTABLE,
     Check,
+    distribution_null,
     equality_null,
     tested_estimate,
 )
@@ -225,7 +225,7 @@ class _Checker:
             components={name: (each[0], df.get(name, np.nan), rank_pvalue(each)) for name, each in ranked},
             entries=location.among_simulations(values[:, indicators.entries]),
             parameters=location.among_simulations(location.error_ratios(values[:, indicators.parameters])),
-            null=DISTRIBUTION_NULL.format(estimate.model.observations),
+            null=distribution_null(estimate.model),
             pvalue=draws.pvalue,
             method=draws.method,
             n_simulations=len(draws),
@@ -264,7 +264,7 @@ class _Checker:
             components=components,
             pvalue=_simes(components),
             method="chi-square laws, with the variance under the model",
-            null=DISTRIBUTION_NULL.format(estimate.model.observations),
+            null=distribution_null(estimate.model),
         )
 
     def _by_multipliers(self) -> Outcome:

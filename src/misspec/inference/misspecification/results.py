@@ -6,6 +6,8 @@ from typing import Any
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.capabilities import HasSeries
+from misspec.core.model import Model
 from misspec.core.sampling import Sampling
 from misspec.errors import SpecificationError
 from misspec.estimation.estimate import Estimate
@@ -23,8 +25,6 @@ LEVEL = 0.05
 """Of the verdict, and of the limits for each parameter."""
 NOT_TESTABLE = "not testable"
 """The method of a test whose statistic is zero whatever the data."""
-DISTRIBUTION_NULL = "the {} are independent, and each has exactly the distribution that the model gives it"
-"""The null hypothesis of a test that simulates, or uses the variance under the model."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -147,6 +147,14 @@ def tested_estimate(given: object, executor: Any) -> Estimate:
     require_effective_size(fit.estimate)
     estimate = replace(fit.estimate, sample=fit.sample.on(executor))
     return with_independent_units(restored(estimate) if estimate.absorbing else estimate)
+
+
+def distribution_null(model: Model) -> str:
+    """The null hypothesis of a test that simulates, or uses the variance under the model."""
+    exact = "has exactly the distribution that the model gives it"
+    if isinstance(model, HasSeries):
+        return f"each series {exact}"
+    return f"the {model.observations} are independent, and each {exact}"
 
 
 def equality_null(sampling: Sampling) -> str:

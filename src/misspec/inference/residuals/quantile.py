@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from misspec.core.arrays import Array, Seed
 from misspec.core.blocks import Block, join
-from misspec.core.capabilities import HasVariables, Response
+from misspec.core.capabilities import HasSeries, HasVariables, Response
 from misspec.core.model import Model
 from misspec.core.resampling import seed_sequence
 from misspec.core.sample import Sample
@@ -147,6 +147,11 @@ def residuals(fit: Fit, *, rng: Seed = 0) -> Residuals:
         fit = given_drawn_effects(fit, generator)
         remarks = (f"They are given one draw of the effects of each {group}, from their posterior.",)
     model, theta = fit.estimate.model, fit.estimate.theta
+    if isinstance(model, HasSeries):
+        remarks = (
+            "Each places its row among whole simulated series, and not given the rows before it. So even if "
+            "the model is right they are correlated, and their patterns look stronger than they are.",
+        )
     response_of(model, fit.estimate.sample.thinned(1).table)
     block, variables, notes = _with_variables(fit)
     response, distribution = response_of(model, block), distribution_of(model, theta, block, generator)
