@@ -1,5 +1,7 @@
 """Ratios, chosen rows and labels in tables, and tests of whole terms."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,3 +126,11 @@ def test_a_term_is_tested_in_every_equation_of_the_mean(births):
         ms.wald(fit, terms="race")
     with pytest.raises(ms.SpecificationError, match="either a hypothesis"):
         ms.wald(fit, "age = 0", terms="age")
+
+
+def test_latex_has_minus_signs_in_intervals_and_before_stars():
+    fit = ms.fit("y ~ x", {"y": [0, 1, 0, 0, 0, 1] * 9, "x": [0, 0, 0, 1, 1, 1] * 9}, "poisson")
+    latex = ms.table(fit, exponentiate=True, stars=True, keep="Intercept").to_latex()
+    assert "$-$1.099{*}" in latex
+    assert latex.count("$-$") >= 3
+    assert not re.search(r"-\d", latex)

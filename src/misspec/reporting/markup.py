@@ -56,8 +56,11 @@ def _pipe_table(table: Table) -> str:
 
 
 def _tabular(table: Table) -> str:
+    number = r"-?\d[\d.,]*(e[+-]\d+)?"
+
     def cell(text: str) -> str:
-        return re.sub(r"^-(?=\d[\d.,]*(e[+-]\d+)?$)", "$-$", _latex(text))
+        is_numbers = re.fullmatch(rf"{number}\**|\[{number}, {number}\]\W?", text)
+        return re.sub(r"(?<!e)-(?=\d)", "$-$", _latex(text)) if is_numbers else _latex(text)
 
     header, *rows = (" & ".join(row) + r" \\" for row in padded_rows(table, cell))
     if table.footer_rows:
