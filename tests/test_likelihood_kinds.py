@@ -184,6 +184,24 @@ def test_a_series_may_have_only_a_reverse_mode(panel):
     assert_same_fit(fit, ms.fit("y ~ lag", panel, "gaussian"), 1e-6)
 
 
+@pytest.mark.parametrize("series", [False, True])
+def test_a_reverse_rule_is_not_run_where_the_start_is_only_tried(series, capfd):
+    @jax.custom_vjp
+    def same(x):
+        return x
+
+    def backward(x, change):
+        jax.debug.print("at {}", x)
+        return (change,)
+
+    same.defvjp(lambda x: (same(x), x), backward)
+    model = ms.Likelihood(lambda p, row: -((row["y"] - same(p["mu"])) ** 2), {"mu": 7.0}, series=series)
+    assert ms.fit(model, {"y": [5.0, 6.0, 7.0]}).params["mu"] == pytest.approx(6)
+    printed = capfd.readouterr().out
+    assert "at 7.0" in printed
+    assert "at 70.0" not in printed
+
+
 def test_each_group_of_by_is_a_series_of_its_own(panel):
     model = ms.Likelihood(*autoregression(np), series=True, numpy=True, response="y", discrete=False)
     each, twins = ms.fit(model, panel, by="id"), ms.fit("y ~ lag", panel, "gaussian", by="id")

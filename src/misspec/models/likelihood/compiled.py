@@ -13,6 +13,7 @@ from misspec.core.blocks import Block
 from misspec.core.model import SolverHints
 from misspec.core.optional_jax import float64, load_jax
 from misspec.core.sample import Sample
+from misspec.core.terms import Terms
 from misspec.errors import DataError, row_listing
 from misspec.models.autodiff.compiling import padded, padded_length
 from misspec.models.likelihood import kernels
@@ -57,16 +58,17 @@ class CompiledModel(UserModel[Program]):
     def for_samples_of(self, n_rows: int) -> CompiledModel:
         return replace(self, n_rows=n_rows)
 
-    def evaluate(self, theta: Array, block: Block, order: int = 2) -> UserTerms:
+    def evaluate(self, theta: Array, block: Block, order: int = 2) -> Terms:
         parameters = np.tile(self.values, (len(theta), 1))
         parameters[:, self.free] = theta
         is_batch = len(theta) > MOST_UNBATCHED_FITS or bool(block.draws)
         is_spared = self.hints.has_cheap_gradient or (order < 2 and self.hints.has_costly_hessian)
         is_whole = not (is_batch or is_spared)
         columns, length = self.read(block.columns), self._length(block)
-        return UserTerms(
+        terms = UserTerms(
             self.program, parameters, self.free, columns, block.draws, len(block), length, is_whole, is_batch
         )
+        return terms.without_derivatives() if self.program.is_plain_at(order) else terms
 
     def _length(self, block: Block) -> int:
         usual = padded_length(math.ceil(self.n_rows / math.ceil(self.n_rows / self.block_rows)))

@@ -15,6 +15,10 @@ from misspec.models.autodiff.compiling import Kernel
 Function = Callable[..., Any]
 
 
+def logliks(loglik: Function, is_reverse: bool) -> Function:
+    return lambda flat, rows: (jax.vmap(loglik, (None, 0))(flat, rows),)
+
+
 def scores(loglik: Function, is_reverse: bool) -> Function:
     return jax.vmap(jax.value_and_grad(loglik), (None, 0), -1)
 
@@ -91,9 +95,11 @@ def series(loglik: Function, is_reverse: bool, order: int) -> Function:
         places = jax.numpy.arange(next(iter(lines.values())).shape[1])
         return [jax.numpy.moveaxis(values, 0, -1) for values in jax.lax.map(at, places)]
 
+    if order == 0:
+        return logliks(loglik, is_reverse)
     if is_reverse:
         return row_by_row
-    first = differentiated(lambda flat, lines: (jax.vmap(loglik, (None, 0))(flat, lines),))
+    first = differentiated(logliks(loglik, is_reverse))
     return first if order == 1 else differentiated(first)
 
 

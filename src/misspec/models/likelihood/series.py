@@ -99,7 +99,8 @@ class SeriesModel(UserModel[Program | NumpyProgram]):
         order: int,
     ) -> DenseTerms:
         size = max(len(theta), len(members))
-        order = 2 if size == 1 else int(np.clip(order, 1, 2))  # a fit then takes one compile
+        if not program.is_plain_at(order):
+            order = 2 if size == 1 else int(np.clip(order, 1, 2))  # a fit then takes one compile
         batch = [(self.with_free(theta[i % len(theta)]), members[i % len(members)]) for i in range(size)]
         free = np.arange(len(self.values))[self.free]
 

@@ -61,6 +61,11 @@ class UserTerms(Terms):
     def scores(self) -> Array:
         return self._first[1]
 
+    def without_derivatives(self) -> DenseTerms:
+        compiled = self.program.compiled(kernels.over_members, kernels.logliks, order=0)
+        (loglik,) = self._in_calls(compiled, self._members_per_call, ())
+        return DenseTerms((loglik[:, : self.n_rows],), self._third)
+
     def hessian(self, weights: Array | None = None) -> Array:
         if self.is_whole or "_dense" in vars(self):
             return self._dense.hessian(weights)

@@ -47,6 +47,10 @@ class Program(Traced):
         }
         return self.parameters.start, blank_row
 
+    def is_plain_at(self, order: int) -> bool:
+        """Whether to spare derivatives that were not asked for. Far from the estimate, odeint's never end."""
+        return order == 0 and self.recording.has_reverse_rule
+
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         flat, values = arguments
         row = as_row(self.table_names, self.columns, values.get)
