@@ -234,6 +234,27 @@ def test_the_bootstrap_agrees_with_the_sandwich(name):
     close(ms.bootstrap(fit, 60).se, fit.se, rtol=0.35)
 
 
+def test_resamples_that_reach_a_bound_count():
+    fit = ms.fit("Reaction ~ Days + (Days | Subject)", public_data("lme4", "sleepstudy"), "gaussian")
+    boot = ms.bootstrap(fit, 200)
+    assert boot.n_failed == 0
+    assert (boot.draws["cor(Subject:Intercept,Days)"] == 1).mean() > 0.02
+    close(boot.se["Days"], fit.se["Days"], rtol=0.15)
+    close(boot.conf_int().loc["Days"], fit.conf_int().loc["Days"], rtol=0.1)
+    assert (boot.conf_int().abs() < 300).all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["nested", "poisson"])
+def test_refits_map_back_to_the_reported_parameters(name):
+    fit = fitted(name)
+    model, theta = fit.estimate.model, fit.estimate.theta
+    point, steps = model.to_search(theta), 1e-6 * np.eye(len(theta))
+    found, jacobian = model.from_search(point[None], fit.estimate.hessian)
+    above, below = (model.from_search(point + step, fit.estimate.hessian)[0] for step in (steps, -steps))
+    close(found[0], theta)
+    close(jacobian[0], (above - below).T / 2e-6, atol=1e-7)
+
+
 def test_simulated_data_have_the_fitted_law():
     fit = fitted("nested")
     draws = ms.bootstrap(fit, 100, method="model").draws

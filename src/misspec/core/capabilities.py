@@ -127,6 +127,12 @@ class HasSearchForm(Protocol):
     def to_search(self, theta: Array) -> Array:
         """The same point in those."""
 
+    def from_search(self, points: Array, hessian: Array) -> tuple[Array, Array]:
+        """The reverse for a batch of refits, with the Jacobians. A parameter on a bound has a row of zeros.
+
+        `hessian` is the search's at the estimate, and tells what is too small to differ from zero.
+        """
+
     def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:
         """Whether a better approximation gives the same log-likelihood."""
 

@@ -60,6 +60,8 @@ SADDLE_EIGENVALUE = 1e-6
 """An eigenvalue of that Hessian this far below zero marks a saddle."""
 REFIT_PRECISION = 1e-5
 """How close to its maximum each refit gets, in standard errors."""
+REFIT_ZERO = 10 * REFIT_PRECISION
+"""In standard errors: a refitted spread of random effects that is smaller has reached zero."""
 LEAST_REFIT_CURVATURE = 1e-7
 """The least eigenvalue of a refit's Hessian beside the full fit's. Below it, a maximum is in doubt."""
 LEFT_OUT_WEIGHT = 1e-7

@@ -1,5 +1,6 @@
 """The resamples of one fit. They are remade from the seed when needed again, so none is kept."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import cannot_simulate
+from misspec.core.capabilities import HasSearchForm, cannot_simulate
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.progress import progress
 from misspec.core.resampling import over_batches, resampled, resampled_among, resampling_scheme
@@ -103,24 +104,46 @@ class Resampling:
 
     def refits(self, executor: Any) -> Refits:
         batches = list(self._over_refits(lambda _, refits: refits, executor))
-        return Refits(
-            np.concatenate([b.theta for b in batches]), np.concatenate([b.converged for b in batches])
-        )
+        theta, _ = self._reported(np.concatenate([b.theta for b in batches]))
+        return Refits(theta, np.concatenate([b.converged for b in batches]))
+
+    @functools.cached_property
+    def _searched(self) -> Estimate:
+        """The estimate in the parameters that are refitted, where a variance of zero is no failure."""
+        estimate, model = self.estimate, self.estimate.model
+        if not isinstance(model, HasSearchForm) or self.alone is not None:
+            return estimate
+        form, theta = model.search_form, model.to_search(estimate.theta)
+        hessian = loglik_sums(form, estimate.sample, theta[None]).hessian[0]
+        return Estimate(form, estimate.sample, theta, estimate.loglik, hessian)
+
+    def _reported(self, points: Array) -> tuple[Array, Array | None]:
+        """From those parameters to theta, with the Jacobians if they differ."""
+        if self._searched is self.estimate:
+            return points, None
+        assert isinstance(self.estimate.model, HasSearchForm)
+        return self.estimate.model.from_search(points, self._searched.hessian)
 
     def sandwiches(self) -> Iterator[Array]:
-        """For each batch in turn, each resample's own sandwich on the user's scale."""
+        """For each batch in turn, each resample's own sandwich on the user's scale.
+
+        A parameter that reaches a bound has no variance there, and takes that in the sample.
+        """
         if self.estimate.sample.sampling.strata is not None:
             raise InferenceError(
                 "A resample of a survey can have one PSU in a stratum, and so has no errors of its own. Use "
                 "t, BCa or percentile intervals, and the fit's own correlations."
             )
-        estimate, model = self.estimate, self.estimate.model
+        model, own = self._searched.model, np.diag(self.sandwich().diagonal())
 
         def sandwich(batch: Sample, refits: Refits) -> Array:
             hessians = loglik_sums(model, batch, refits.theta).hessian
-            hessians[~refits.converged] = estimate.hessian
-            bread = estimate.basis @ scaled_inverse(hessians)
-            return sandwiches(model, batch, refits.theta, bread, score_products(model, batch, refits.theta))
+            hessians[~refits.converged] = self._searched.hessian
+            _, jacobians = self._reported(refits.theta)
+            basis = self.estimate.basis if jacobians is None else self.estimate.basis @ jacobians
+            bread, meat = basis @ scaled_inverse(hessians), score_products(model, batch, refits.theta)
+            is_on_bound = ~basis.any(axis=-1, keepdims=True)
+            return sandwiches(model, batch, refits.theta, bread, meat) + is_on_bound * own
 
         return self._over_refits(sandwich)
 
@@ -162,7 +185,7 @@ class Resampling:
         def run(rng: np.random.Generator, size: int) -> Outcome:
             batch = self._batch(rng, size)
             if self.alone is None:
-                return function(batch, refit(self.estimate, batch, size))
+                return function(batch, refit(self._searched, batch, size))
             return function(*_with_undrawn_clusters(self.estimate, self.alone, batch, size))
 
         most = self.batch or batch_size(self.estimate)

@@ -23,6 +23,7 @@ from misspec.core.tolerances import (
     NEGLIGIBLE_VARIANCE_GAIN,
     QUADRATURE_ERROR,
     QUADRATURE_ERROR_PER_GROUP,
+    REFIT_ZERO,
     WORST_QUADRATURE_ERROR,
 )
 from misspec.errors import ConvergenceError, listing
@@ -270,6 +271,18 @@ class Hierarchical(Model):
         factors = self.structure.factors(theta[None, self.n_fixed :])
         pairs = zip(self.structure.terms, factors, strict=True)
         return np.concatenate([theta[: self.n_fixed], *(term.coordinates(f.value[0]) for term, f in pairs)])
+
+    def from_search(self, points: Array, hessian: Array) -> tuple[Array, Array]:
+        k, identity = self.n_fixed, np.eye(points.shape[1])
+        is_zero = np.abs(points) < REFIT_ZERO * unit_scale(hessian)
+        factors = self.structure.linear.factors(np.where(is_zero, 0.0, points)[:, k:])
+        values, jacobians, end = [points[:, :k]], [np.tile(identity[:k], (len(points), 1, 1))], k
+        for term, factor in zip(self.structure.terms, factors, strict=True):
+            start, end = end, end + len(term.entries)
+            for value, gradient in term.reported(factor):
+                values.append(value[:, None])
+                jacobians.append(gradient[:, None] @ identity[start:end])
+        return np.hstack(values), np.hstack(jacobians)
 
     @property
     def _is_approximate(self) -> bool:

@@ -126,6 +126,27 @@ class Term:
         triangle = np.linalg.qr(np.vstack([factor.T, np.zeros_like(self.basis)]), mode="r").T
         return np.array([triangle[entry] for entry in self.entries])
 
+    def reported(self, factor: Factor) -> Iterator[tuple[Array, Array]]:
+        """For a batch, each free parameter (R,) and its gradient (R, v), which is zero on a bound.
+
+        An effect that does not vary is taken to be uncorrelated with the others.
+        """
+        rows, changes = self.basis @ factor.value, self.basis @ factor.first
+        sds = np.linalg.norm(rows, axis=2)
+        inverse = 1 / np.where(sds > 0, sds, np.inf)
+        directions = rows * inverse[..., None]
+        of_sds = np.vecdot(changes, directions[:, None])
+        of_directions = (changes - of_sds[..., None] * directions[:, None]) * inverse[:, None, :, None]
+        for a, b in self.free:
+            if a == b:
+                yield sds[:, a], of_sds[..., a]
+                continue
+            value = np.vecdot(directions[:, a], directions[:, b])
+            gradient = np.matvec(of_directions[:, :, a], directions[:, b])
+            gradient += np.matvec(of_directions[:, :, b], directions[:, a])
+            is_inside = np.abs(value) < 1 - DEPENDENT_EFFECT**2
+            yield np.where(is_inside, value, np.sign(value)), gradient * is_inside[:, None]
+
     def described(self, factor: Array) -> tuple[Term, dict[str, float]]:
         """The term with the ranks that this F has, and every standard deviation and correlation."""
         rows = self.basis @ factor
