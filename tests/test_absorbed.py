@@ -535,3 +535,11 @@ def test_a_linear_slope_can_be_taken_at_a_value_of_a_spanned_variable():
     fit = ms.fit("y ~ x + x:region", panel(), "gaussian", absorb="firm")
     slope = ms.marginal_effects(fit, at={"region": 2}).params["x"]
     assert_close(slope, fit.params["x"] + 2 * fit.params["x:region"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("cluster", [None, "firm"])
+def test_the_correction_does_not_widen_the_errors(cluster):
+    data, design = panel(n_firms=100, n_years=5, kept=1), {"absorb": ["firm", "year"], "cluster": cluster}
+    corrected = ms.fit("exp(y) ~ x + z", data, "lognormal", **design)
+    exact = ms.fit("y ~ x + z", data, "gaussian", **design)
+    assert_close(corrected.se[SLOPES], exact.se[SLOPES], rtol=0.02)

@@ -20,12 +20,12 @@ from misspec.models.absorbed.profile import Panel, Point
 from misspec.models.absorbed.projection import Projection
 
 
-def score_bias(panel: Panel, point: Point, is_quasi: bool) -> Array:
+def score_bias(panel: Panel, point: Point, is_binary: bool) -> Array:
     """The mean of each row's derivative in the linear predictor and each auxiliary one: shape (1 + a, n)."""
     family, block = panel.family, panel.block
     density = point.density(family, block, 3)
     projection, weights = panel.projection(density), 1.0 if block.weights is None else block.weights
-    if family.response == "binary" and not is_quasi:
+    if is_binary:
         squares, covariances, thirds = _expected(panel, point)
     else:
         terms = point.following(density)

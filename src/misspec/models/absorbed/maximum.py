@@ -217,10 +217,9 @@ class Search:
             raise self._too_short(rows_each)
         # A second round finds the bias at better values. It would add an error of its own to a bias that is
         # found from the rows' slopes, and so is only for binary rows and for dispersions.
-        for _ in range(
-            2 if len(point.auxiliary) or (panel.family.response == "binary" and not is_quasi) else 1
-        ):
-            bias = score_bias(panel, point, is_quasi)
+        is_binary = panel.family.response == "binary" and not is_quasi
+        for _ in range(2 if len(point.auxiliary) or is_binary else 1):
+            bias = score_bias(panel, point, is_binary)
             tilt = np.append(point.within @ (bias[0] * panel.weights), bias[1:] @ panel.weights)
             point = self._climb(point, tilt) or point
         # The residual design has moved with theta. This much of it keeps the rows' shares adding up.
@@ -231,6 +230,9 @@ class Search:
         bias[0] += (along @ point.within) * projection.weights / panel.weights
 
         before, after = (each.density(panel.family, panel.block, 2) for each in (found.point, point))
+        if not is_binary:
+            # A bias found from the rows' slopes stretches the scores by T / (T - 1), and not the Hessian.
+            bias[0] += (after.slopes[0][0] - bias[0]) / rows_each
         hessian = point.following(after).hessian(panel.block.multiplier)[0]
         if not is_invertible(hessian):
             raise self._too_short(rows_each)
