@@ -404,6 +404,7 @@ def test_effects_and_predictions_are_those_with_dummies(family, cluster):
         assert_close(found[["estimate", "se"]], expected[["estimate", "se"]], rtol=0.02)
     assert_close(fit.predict(at={"x": 0}).estimate, dummies.predict(at={"x": 0}).estimate, rtol=1e-6)
     assert fit.predict().se.isna().all()
+    assert "single rows have no errors" in " ".join(fit.notes)
 
 
 def test_the_effects_themselves_give_the_predictions():

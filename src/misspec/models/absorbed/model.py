@@ -175,7 +175,10 @@ class Absorbed(Model):
     @property
     def _note(self) -> str:
         factors = listing(f"{name} ({count:,} levels)" for name, count in self.absorbed.items())
-        return f"Absorbed {factors}: {self.n_effects:,} effects, which AIC, BIC and TIC count."
+        return (
+            f"Absorbed {factors}: {self.n_effects:,} effects, which AIC, BIC and TIC count. Each rests on "
+            "its own level's rows, so predictions for single rows have no errors."
+        )
 
     @property
     def _warnings(self) -> tuple[str, ...]:
