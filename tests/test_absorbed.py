@@ -544,3 +544,12 @@ def test_the_correction_does_not_widen_the_errors(cluster):
     corrected = ms.fit("exp(y) ~ x + z", data, "lognormal", **design)
     exact = ms.fit("y ~ x + z", data, "gaussian", **design)
     assert_close(corrected.se[SLOPES], exact.se[SLOPES], rtol=0.02)
+
+
+def test_the_bootstrap_points_to_dependence_within_levels():
+    data = panel(n_firms=60, kept=1).sort_values("year")
+    walks = (
+        data.assign(y=np.random.default_rng(1).normal(size=len(data))).groupby("firm")[["x", "y"]].cumsum()
+    )
+    fit = ms.fit("y ~ x", data.assign(**walks), "gaussian", absorb="firm")
+    assert "With no cluster" in ms.bootstrap(fit, 100).verdict

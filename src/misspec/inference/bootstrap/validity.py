@@ -53,7 +53,7 @@ def validity(fits: Sequence[Fitted], thetas: Sequence[Array], long_tailed: Seque
     agreement = pd.DataFrame.from_dict(rows, orient="index")
     noise = _gap(of_draws(slice(0, None, 2)), of_draws(slice(1, None, 2))) / 2
     table = pd.DataFrame(spectra, index=pd.RangeIndex(1, len(spectra["bootstrap"]) + 1, name="rank"))
-    return Validity(table, agreement, noise, _verdict(agreement, names[0], long_tailed))
+    return Validity(table, agreement, noise, _verdict(agreement, names[0], long_tailed, _cause(fits)))
 
 
 def _candidates(fit: Fitted) -> dict[str, Array]:
@@ -109,7 +109,16 @@ def _log_ratios(fit: Fitted, matrix: Array, theta: Array) -> Array:
     return np.stack([0.5 * np.log(ratios), error])
 
 
-def _verdict(agreement: pd.DataFrame, own: str, long_tailed: Sequence[str]) -> str:
+def _cause(fits: Sequence[Fitted]) -> str:
+    """The likely reason for errors that differ from the bootstrap's."""
+    if fits[0].cov in LABELS:
+        return "They assume that the model is right"
+    if any(fit.estimate.absorbing and not (fit.sampling.clusters or fit.sampling.is_serial) for fit in fits):
+        return "With no cluster, they take the rows of an absorbed level as independent"
+    return "The sample may be too small for them"
+
+
+def _verdict(agreement: pd.DataFrame, own: str, long_tailed: Sequence[str], cause: str) -> str:
     lowest, highest, agrees = agreement.loc[own, ["lowest", "highest", "agrees"]]
     ratios = f"they are {lowest:.2f} to {highest:.2f} times the bootstrap's"
     if long_tailed:
@@ -128,11 +137,6 @@ def _verdict(agreement: pd.DataFrame, own: str, long_tailed: Sequence[str]) -> s
         return (
             f"The {own} errors agree with the bootstrap: {ratios}. By this check the sample is large enough."
         )
-    cause = (
-        "They assume that the model is right"
-        if own in LABELS.values()
-        else "The sample may be too small for them"
-    )
     return (
         f"The {own} errors differ from the bootstrap by more than Monte Carlo error explains: {ratios}. "
         f"{cause}, so compare the bootstrap's intervals before relying on them."
