@@ -328,6 +328,14 @@ def test_compare_finds_how_models_relate():
     assert ranking.best == "mixed"
 
 
+def test_a_weighted_boundary_test_finds_plain_random_effects():
+    """Half the simulated fits end on the boundary, and must not outrank the data."""
+    plain, mixed = (
+        ms.fit(f"y ~ x{random}", table(), "gaussian", weights="weight") for random in ("", " + (1 | g)")
+    )
+    assert ms.compare(plain, mixed).pvalue == 0.005
+
+
 def test_compare_checks_the_rows_within_groups():
     data = table().assign(t=np.exp(table().y / 3), gap=table().w.where(table().index != 400))
     fit = ms.fit("t ~ x + (1 | g)", data, "gaussian")

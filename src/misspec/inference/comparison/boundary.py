@@ -77,7 +77,8 @@ def boundary_test(
         rows = outer.table
         ratios = around.evaluate(theta, rows, 0).loglik
         ratios = Units(rows).sum(ratios - inside.evaluate(low.theta, inner.table, 0).loglik)
-        return np.where(gain == 0, 0, gain / np.sqrt(ratios.var(axis=1, keepdims=True) * ratios.shape[1]))
+        error = np.sqrt(ratios.var(axis=1, keepdims=True) * ratios.shape[1])
+        return np.where(gain < enough, 0, gain / error)  # on the boundary, both are the searches' noise
 
     batch_size = min(rival.model.hints.batch_size(sample.n_rows) for rival in pair.rivals)
     replicates = Replicates(statistics, seed_and_children(rng), batch_size, sample, executor)
