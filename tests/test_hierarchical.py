@@ -177,6 +177,16 @@ def test_a_correlation_at_one_is_on_its_bound(sign):
     assert_derivatives_match_differences(fit, 1e-6)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "lognormal"])
+def test_the_higher_of_two_maxima_is_found(family):
+    """The slope is -1 within groups and 1 between them, and there is a maximum near each."""
+    data = table().assign(x=lambda rows: 0.3 * rows.x + 3 * np.sin(rows.g))
+    means = data.x.groupby(data.g).transform("mean")
+    y = 2 * means - data.x + 0.05 * data.noise
+    fit = ms.fit("y ~ x + (1 | g)", data.assign(y=y if family == "gaussian" else np.exp(y)), family)
+    close(fit.params["x"], -1, atol=0.03)
+
+
 def test_a_family_at_its_limit_keeps_its_random_effects():
     rng, data = np.random.default_rng(0), table()
     data = data.assign(y=rng.binomial(12, special.expit(np.sin(data.g))))

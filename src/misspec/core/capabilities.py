@@ -122,7 +122,7 @@ class AbsorbsEffects(Protocol):
 class HasSearchForm(Protocol):
     @property
     def search_form(self) -> Any:
-        """The same model in parameters that have no bounds, on which `is_exact` to `settled` are called."""
+        """The same model in parameters that have no bounds, on which `second_start` to `settled` are called."""
 
     def to_search(self, theta: Array) -> Array:
         """The same point in those."""
@@ -131,6 +131,15 @@ class HasSearchForm(Protocol):
         """The reverse for a batch of refits, with the Jacobians. A parameter on a bound has a row of zeros.
 
         `hessian` is the search's at the estimate, and tells what is too small to differ from zero.
+        """
+
+    def second_start(
+        self, first: Array, theta: Array, hessian: Array, sample: Sample
+    ) -> tuple[Array, Array] | None:
+        """Where to search again, if there may be a higher maximum than `theta`.
+
+        That was found from `first`, and `hessian` is the mean of the observations' there. With the start come
+        the directions in which to move first, as columns.
         """
 
     def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:

@@ -10,6 +10,7 @@ from misspec.core.capabilities import HasSearchForm, Reduced
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.tolerances import LAST_STEP_DECREMENT, ROUGH_DECREMENT
+from misspec.estimation.bounds import Subspace
 from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import Ascent, Status, maximise
 
@@ -25,11 +26,11 @@ def located(
 ) -> tuple[Model, Reduced | None, Array | None]:
     """The model to report, what remains of it at any bound, and the maximum of that if it is known."""
     rough = model.search_form
-    theta = first = rough.start(sample) if start is None else model.to_search(start)
+    first = rough.start(sample) if start is None else model.to_search(start)
     pilot = sample.thinned(rough.hints.pilot_rows)
-    for rows in dict.fromkeys([pilot, sample]):
-        near = maximise(rough, rows, theta[None], enough=ROUGH_DECREMENT, most_passes=ROUGH_PASSES)
-        theta = near.theta[0] if near.status[0] in _ENDED else theta
+    theta, near = _approach(rough, pilot, sample, first)
+    if (second := rough.second_start(first, theta, near.sums.hessian[0] / sample.nobs, pilot)) is not None:
+        theta = _higher(rough, pilot, sample, theta, *second)
     form = rough.refined(theta, pilot, sample.n_rows)
     while True:
         ascent = _climb(form, sample, theta)
@@ -47,6 +48,26 @@ def located(
     if at_limit := diagnose(form, sample, first, ascent):
         return whole, at_limit, None
     return whole, at_bound, theta
+
+
+def _approach(form: Model, pilot: Sample, sample: Sample, theta: Array) -> tuple[Array, Ascent]:
+    """A point near a maximum, and the last search for it."""
+    for rows in dict.fromkeys([pilot, sample]):
+        near = maximise(form, rows, theta[None], enough=ROUGH_DECREMENT, most_passes=ROUGH_PASSES)
+        theta = near.theta[0] if near.status[0] in _ENDED else theta
+    return theta, near
+
+
+def _higher(form: Model, pilot: Sample, sample: Sample, theta: Array, start: Array, free: Array) -> Array:
+    """The higher of the maxima near `theta` and beyond `start`, which first moves only along `free`."""
+    subspace = Subspace(None, form, start, free)
+    held = maximise(
+        form, pilot, start[None], enough=ROUGH_DECREMENT, coordinates=subspace, most_passes=ROUGH_PASSES
+    )
+    other, _ = _approach(form, pilot, sample, held.theta[0])
+    own, rival = (_climb(form, sample, point) for point in (theta, other))
+    is_higher = rival.status[0] in _ENDED and rival.sums.loglik[0] > own.sums.loglik[0]
+    return rival.theta[0] if is_higher else theta
 
 
 def _climb(form: Model, sample: Sample, start: Array) -> Ascent:

@@ -12,7 +12,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Coefficient, LinearForm, Reduced
 from misspec.core.differences import central_difference
-from misspec.core.matrices import unit_scale
+from misspec.core.matrices import is_invertible, scaled_inverse, unit_scale
 from misspec.core.model import Model, SolverHints
 from misspec.core.products import Stored
 from misspec.core.sample import Sample
@@ -45,6 +45,10 @@ HESSIAN_CELLS_PER_BLOCK = 2**20
 """Entries in the groups' Hessians."""
 PILOT_ROWS = 4000
 """A large sample takes its early steps, and chooses its nodes, on about this many rows."""
+WIDE_EFFECTS = 30.0
+"""Effects so many times as large as the start's leave the coefficients to the contrasts within groups."""
+RIVAL_DISTANCE = 0.5
+"""In one group's variances. Coefficients nearer than this to a maximum lie on its own hill."""
 KNOWN, KNOWN_AT = ("(loglik)", "(score)", "(hessian)"), "(theta)"
 """The columns that hold each group's terms at the estimate, and that estimate."""
 MOST_KNOWN_CELLS = 2**25
@@ -256,6 +260,27 @@ class Hierarchical(Model):
                 found = np.array([described[term.name(*entry)] for entry in term.free])
             values.append(found)
         return np.concatenate([own, *values])
+
+    def second_start(
+        self, first: Array, theta: Array, hessian: Array, sample: Sample
+    ) -> tuple[Array, Array] | None:
+        """Where slopes differ within and between groups, each can have a maximum (Maddala 1971).
+
+        The first start is near the pooled slopes. With very wide effects, a Newton step finds those within.
+        """
+        if self.regression.family.response != "numbers" or not self.structure.terms:
+            return None
+        k, main = self.n_fixed, self.regression.slices[0]
+        point = np.append(theta[:k], WIDE_EFFECTS * first[k:])
+        terms = self.evaluate(point[None], sample.table)
+        weights = sample.table.multiplier
+        gradient, curvature = terms.gradient(weights)[0, main], terms.hessian(weights)[0, main, main]
+        if not is_invertible(curvature):
+            return None
+        step = scaled_inverse(curvature) @ gradient
+        point[main] += step
+        is_far = step @ hessian[main, main] @ step > RIVAL_DISTANCE
+        return (point, np.eye(len(point), k)) if is_far else None
 
     def _with_every_level(self, rows: Block, sample: Sample) -> Sample:
         """A regression's start refuses rows that lack a level of the response."""
