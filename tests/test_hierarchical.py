@@ -187,6 +187,16 @@ def test_the_higher_of_two_maxima_is_found(family):
     close(fit.params["x"], -1, atol=0.03)
 
 
+def test_slopes_that_the_design_cannot_show_are_refused():
+    data = table().assign(arm=table().g % 2, visit=table().groupby("g").cumcount())
+    for family, response in ("gaussian", "y"), ("poisson", "count"):
+        with pytest.raises(ms.IdentificationError, match="same in all of a group's rows"):
+            ms.fit(f"{response} ~ arm + (arm | g)", data, family)
+    with pytest.raises(ms.IdentificationError, match="no more rows than effects"):
+        ms.fit("y ~ visit + (visit | g)", data[data.visit < 2], "gaussian")
+    assert ms.fit("y ~ arm + (0 + C(arm) || g)", data, "gaussian").se.notna().all()
+
+
 def test_a_family_at_its_limit_keeps_its_random_effects():
     rng, data = np.random.default_rng(0), table()
     data = data.assign(y=rng.binomial(12, special.expit(np.sin(data.g))))

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
+from misspec.core.matrices import is_invertible
 from misspec.errors import DataError, IdentificationError, SpecificationError, listing, spelt
 from misspec.formula.random_terms import RandomTerm, split_random_terms
 from misspec.io.columns.levels import ids_of
@@ -54,6 +56,8 @@ class HierarchicalFormula:
             regression, structure, Packing.of(rows), labels, innermost, len(rows) / len(labels[0])
         )
         _require_possible(model, len(rows))
+        for term in structure.terms:
+            _require_identified(model, term, rows)
         groups = model.groups(rows)
         counts = listing(f"{len(level):,} groups of {level.name}" for level in labels)
         note = f"The {len(rows):,} rows are in {counts}, whose effects are taken to be normal."
@@ -133,6 +137,32 @@ def _structure(regression: Regression, random: Sequence[RandomTerm], levels: Seq
             "as in (1 | g) + (0 + x | g)."
         )
     return structure
+
+
+def _require_identified(model: Hierarchical, term: Term, rows: Block) -> None:
+    """Each parameter adds a matrix to the covariance of a group's rows. These must be independent."""
+    if len(term.effects) == 1:
+        return
+    z = np.asarray(model.regression.encoder.stored(rows.columns, term.part))
+    if not term.is_correlated:
+        z = np.linalg.solve(term.basis.T, z)
+    codes = rows.columns[LEVELS][:, term.level]
+    products = np.array([[np.bincount(codes, left * right) for right in z] for left in z])
+    a, b = np.array(term.entries).T
+    gram = np.vecdot(products[a][:, a], products[b][:, b]) + np.vecdot(products[a][:, b], products[b][:, a])
+    effects = f"The effects {listing(term.effects)} of {term.group} are not identified"
+    if not is_invertible(gram):
+        raise IdentificationError(
+            f"{effects}, as when a variable is the same in all of a group's rows. Remove its random slope. "
+            "To let the variance differ between kinds of group, write (0 + C(kind) || g)."
+        )
+    with_noise = 2 * products[a, b].sum(axis=1, keepdims=True)
+    whole = np.block([[gram, with_noise], [with_noise.T, np.array([[2.0 * len(rows)]])]])
+    if model.has_closed_form and not is_invertible(whole):
+        raise IdentificationError(
+            f"{effects}: a group has no more rows than effects, so they cannot be told from the rows' own "
+            "noise. Remove a random slope. The robust errors allow for it."
+        )
 
 
 def _require_possible(model: Hierarchical, n_rows: int) -> None:
