@@ -449,6 +449,12 @@ def test_refusals(formula, family, options, message):
         ms.fit(formula, table(), family, **options)
 
 
+def test_one_group_can_stand_for_every_row():
+    fit = fitted("logit")
+    short, long = (fit.predict({"x": [0, 1], "w": 0, "g": g}, conditional=True) for g in (3, [3, 3]))
+    close(short, long)
+
+
 def test_conditional_predictions_need_a_known_group():
     with pytest.raises(ms.DataError, match="no group 99 of g"):
         fitted("logit").predict({"x": [0], "w": [0], "g": [99]}, conditional=True)

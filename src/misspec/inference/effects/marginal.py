@@ -16,7 +16,7 @@ from misspec.errors import InferenceError, MisspecError, SpecificationError, lis
 from misspec.inference.covariance.estimators import lone_shares
 from misspec.inference.effects.averages import Averages, RowQuantities, averages, errors_and_dfs, mean_of_rows
 from misspec.inference.effects.contrasts import Effect, chosen_effects
-from misspec.inference.effects.population import Population
+from misspec.inference.effects.population import Population, broadcast
 from misspec.inference.estimates import Fitted
 from misspec.inference.hypotheses.delta import Delta
 from misspec.inference.laws import critical_value, probability
@@ -120,7 +120,7 @@ def predict(
     """
     if conditional and average:
         raise SpecificationError("conditional is for single rows. An average is over all groups.")
-    in_groups = InGroups.of(fit, data) if conditional and isinstance(fit, Fitted) else None
+    in_groups = InGroups.of(fit, broadcast(data)) if conditional and isinstance(fit, Fitted) else None
     (fit, mean), level = _mean_of(fit), probability("confidence_level", confidence_level)
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and weights is None and subset is None and not at

@@ -62,7 +62,7 @@ class Population:
     ) -> Self:
         """Without `weights`, the rows are weighted by the column `fitted_weights` if they have it."""
         _check(variables, at)
-        table = as_table(_broadcast(data) if isinstance(data, Mapping) else data)
+        table = as_table(broadcast(data))
         sampling = SamplingColumns(
             weights=fitted_weights if weights is None and fitted_weights in table.names else weights
         )
@@ -138,8 +138,10 @@ class Population:
                 raise _changed()
 
 
-def _broadcast(data: Mapping[str, Any]) -> Mapping[str, Any]:
+def broadcast(data: Any) -> Any:
     """In a dict, a single value stands for every row."""
+    if not isinstance(data, Mapping):
+        return data
     length = max((len(values) for values in data.values() if not pd.api.types.is_scalar(values)), default=1)
     return {
         name: [values] * length if pd.api.types.is_scalar(values) else values for name, values in data.items()
