@@ -122,7 +122,7 @@ class AbsorbsEffects(Protocol):
 class HasSearchForm(Protocol):
     @property
     def search_form(self) -> Any:
-        """The same model in parameters that have no bounds, on which `second_start` to `settled` are called."""
+        """The same model in parameters with no bounds, on which `second_start` to `settled` are called."""
 
     def to_search(self, theta: Array) -> Array:
         """The same point in those."""
