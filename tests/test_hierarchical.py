@@ -406,6 +406,16 @@ def test_results_print_plot_and_export():
     close(points, np.sort(fit.group_effects.table.estimate["g:x"]))
 
 
+def test_a_table_counts_rows_and_groups_and_says_what_compares():
+    plain, mixed, other = (
+        ms.fit(formula, table(), "gaussian") for formula in ("y ~ x", "y ~ x + (1 | g)", "w ~ x + (1 | g)")
+    )
+    words = " ".join(str(ms.table([plain, mixed])).split())
+    assert f"Observations {len(table())} {len(table())} Groups 60" in words
+    assert "rest on different groups" in words
+    assert "different responses" in " ".join(str(ms.table([mixed, other])).split())
+
+
 def test_the_command_takes_random_effects(tmp_path):
     table().to_csv(tmp_path / "rows.csv", index=False)
     printed = misspec("fit", tmp_path / "rows.csv", "y ~ x + (1 | g)", "--family", "gaussian").out

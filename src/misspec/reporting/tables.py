@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from misspec.core.capabilities import HasResponse
+from misspec.core.capabilities import HasGroups, HasResponse
 from misspec.errors import SpecificationError, listing
+from misspec.inference.estimates import Fitted
 from misspec.inference.fit import Fit
 from misspec.inference.hypotheses.delta import Delta
 from misspec.inference.influence.long_tails import MARK
@@ -161,15 +162,25 @@ def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
     responses = set()
     for estimate in (fit.parts[0].estimate for fit in fits):
         model, rows = estimate.model, estimate.sample.thinned(1).table
+        if isinstance(model, HasGroups):
+            model, rows = model.regression, model.rows(rows)
         if isinstance(model, HasResponse) and (response := model.response(rows)):
             responses.add((response.name, response.discrete))
     if len(responses) > 1:
         reason = "explain different responses, or one in different ways"
-    elif len({fit.nobs for fit in fits}) > 1:
+    elif len({sum(map(_n_rows, fit.parts)) for fit in fits}) > 1:
         reason = "use different rows"
+    elif len({fit.nobs for fit in fits}) > 1:
+        return ["The models' BIC and TIC rest on different groups, and cannot be compared here. Use rank."]
     else:
         return []
     return [f"The models {reason}, so the log-likelihoods and criteria here cannot be compared."]
+
+
+def _n_rows(fit: Fitted) -> int:
+    """The observations, or where those are groups, the rows in them."""
+    model, sample = fit.estimate.model, fit.estimate.sample
+    return len(model.rows(sample.table)) if isinstance(model, HasGroups) else sample.nobs
 
 
 def _formula(fit: Fit) -> str:
@@ -303,7 +314,8 @@ def _side_by_side(result: FitTable) -> Table:
 
 def _facts(fit: Fit) -> dict[str, str]:
     return {
-        "Observations": f"{fit.nobs:,}",
+        "Observations": f"{_n_rows(fit):,}",
+        "Groups": f"{fit.nobs:,}" if fit.sampling.group else "",
         "Clusters": f"{fit.n_clusters:,}" if fit.n_clusters else "",
         "Absorbed": ", ".join(absorbing.absorbed) if (absorbing := fit.estimate.absorbing) else "",
         "Strata": f"{len(strata.sizes):,}" if (strata := fit.sampling.strata) and strata.name else "",
