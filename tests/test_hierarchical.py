@@ -348,6 +348,14 @@ def test_compare_finds_how_models_relate():
     assert ranking.best == "mixed"
 
 
+def test_compare_tests_whether_an_outer_level_is_needed():
+    data = table().assign(cell=3 * table().g + table().h)
+    inner, both = (ms.fit(f"y ~ x + (1 | {groups})", data, "gaussian") for groups in ("cell", "g/h"))
+    result = ms.compare(inner, both, n_simulations=39)
+    assert (result.relation, result.pvalue) == ("boundary", 0.025)
+    close(result.test.statistic, 2 * (both.loglik - inner.loglik))
+
+
 def test_a_weighted_boundary_test_finds_plain_random_effects():
     """Half the simulated fits end on the boundary, and must not outrank the data."""
     plain, mixed = (
@@ -366,7 +374,7 @@ def test_compare_checks_the_rows_within_groups():
     for other, message in [
         (fewer, "different rows"),
         (ms.fit("y ~ x + (1 | g)", data, "gaussian"), "different responses"),
-        (ms.fit("t ~ x + (1 | pair)", data, "gaussian"), "same outermost groups"),
+        (ms.fit("t ~ x + (1 | row)", data.assign(row=data.index % 20), "gaussian"), "same outermost groups"),
         (ms.fit("t ~ x", data, "gaussian", cluster="pair"), "different clusters"),
     ]:
         with pytest.raises(ms.InferenceError, match=message):

@@ -20,13 +20,13 @@ from misspec.inference.fit import Fit
 from misspec.io.table import Notes
 from misspec.models.hierarchical.groups import LEVELS, Packing
 from misspec.models.hierarchical.model import Hierarchical
-from misspec.models.hierarchical.structure import Structure
+from misspec.models.hierarchical.structure import Structure, Term
 from misspec.models.regression.model import Regression
 
 
 def in_same_groups(fits: Sequence[Fit], common_rows: bool) -> tuple[list[Fit], Notes]:
     """The fits with the same rows, in the same order within the same groups. Any that differ are refitted."""
-    leader = next(fit for fit in fits if fit.sampling.group)
+    leader = min((fit for fit in fits if fit.sampling.group), key=lambda fit: fit.nobs)
     tables = [_rows_of(fit, leader) for fit in fits]
     used = np.zeros((len(fits), 1 + max(rows.rows.max() for rows in tables)), dtype=bool)
     for line, rows in zip(used, tables, strict=True):
@@ -79,17 +79,15 @@ def _regrouped(fit: Fit, rows: Block, leader: Fit, pattern: Block) -> Fit:
     model, lead, sample = fit.estimate.specified, leader.estimate.specified, fit.estimate.sample
     assert isinstance(lead, Hierarchical)
     codes = pattern.columns[LEVELS][:, :1]
-    if isinstance(model, Hierarchical):
-        if not is_one_to_one(rows.columns[LEVELS][:, 0], codes[:, 0]):
-            raise InferenceError(
-                f"The observations of one model are {lead.observations}, and of the other "
-                f"{model.observations}. Give both random effects for the same outermost groups."
-            )
+    if isinstance(model, Hierarchical) and is_one_to_one(rows.columns[LEVELS][:, 0], codes[:, 0]):
         if _is_in_place(model, sample, rows, leader):
             return fit
     else:
-        rows = replace(rows, columns={**rows.columns, LEVELS: codes})
-        model = _without_effects(model, rows, lead)
+        if isinstance(model, Hierarchical):
+            model, rows = _with_outer_level(model, rows, lead, pattern)
+        else:
+            rows = replace(rows, columns={**rows.columns, LEVELS: codes})
+            model = _without_effects(model, rows, lead)
         if rows.clusters is None or _are_groups(rows.clusters, codes):
             rows = replace(rows, clusters=pattern.clusters)
             own = leader.sampling
@@ -108,6 +106,31 @@ def _is_in_place(model: Hierarchical, sample: Sample, rows: Block, leader: Fit) 
 
 def _are_groups(clusters: Array, codes: Array) -> bool:
     return clusters.shape[1] == 1 and is_one_to_one(clusters[:, 0], codes[:, 0])
+
+
+def _with_outer_level(
+    model: Hierarchical, rows: Block, lead: Hierarchical, pattern: Block
+) -> tuple[Hierarchical, Block]:
+    """The same model inside the leader's groups, which get no effects. Shared levels take its names."""
+    own, theirs = rows.columns[LEVELS], pattern.columns[LEVELS]
+    codes = np.column_stack([theirs[:, 0], own])
+    is_nested = len(np.unique(codes[:, :2], axis=0)) == len(np.unique(own[:, 0]))
+    if not (is_nested and model.has_closed_form):
+        raise InferenceError(
+            f"The observations of one model are {lead.observations}, and of the other {model.observations}. "
+            "Those compare only if one kind lies within the other and its model is gaussian, with no formula "
+            "for its dispersion. Give both random effects for the same outermost groups."
+        )
+
+    def moved(term: Term) -> Term:
+        pairs = zip(lead.labels, theirs.T, strict=True)
+        names = (str(level.name) for level, each in pairs if is_one_to_one(each, own[:, term.level]))
+        return replace(term, level=term.level + 1, group=next(names, term.group))
+
+    rows = replace(rows, columns={**rows.columns, LEVELS: codes})
+    structure, labels = Structure(tuple(map(moved, model.structure.terms))), [lead.labels[0], *model.labels]
+    packing = Packing.of(rows)
+    return replace(model, structure=structure, packing=packing, labels=labels, mean_size=lead.mean_size), rows
 
 
 def _without_effects(model: Model, rows: Block, lead: Hierarchical) -> Hierarchical:
