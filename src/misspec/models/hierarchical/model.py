@@ -266,12 +266,14 @@ class Hierarchical(Model):
     ) -> tuple[Array, Array] | None:
         """Where slopes differ within and between groups, each can have a maximum (Maddala 1971).
 
-        The first start is near the pooled slopes. With very wide effects, a Newton step finds those within.
+        The first start is near the pooled slopes. If each bracket's first effect, as a rule its intercept, is
+        made very wide, a Newton step finds those within.
         """
-        if self.regression.family.response != "numbers" or not self.structure.terms:
+        if not self.structure.terms:
             return None
         k, main = self.n_fixed, self.regression.slices[0]
-        point = np.append(theta[:k], WIDE_EFFECTS * first[k:])
+        widening = [WIDE_EFFECTS if a == 0 else 1.0 for term in self.structure.terms for a, _ in term.entries]
+        point = np.append(theta[:k], widening * first[k:])
         terms = self.evaluate(point[None], sample.table)
         weights = sample.table.multiplier
         gradient, curvature = terms.gradient(weights)[0, main], terms.hessian(weights)[0, main, main]
