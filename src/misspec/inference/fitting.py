@@ -144,6 +144,7 @@ def fit(
     >>> fit.names
     ('Intercept', 'idp', 'log_alpha:Intercept', 'log_alpha:idp')
     """
+    family = family.frozen() if isinstance(family, Family) else family  # the call keeps it too
     call = _call(locals())
     specification = _specification(model, family, {"offset": offset, "dispersion": dispersion, **options})
     if absorb is not None:

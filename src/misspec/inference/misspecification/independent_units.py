@@ -29,6 +29,14 @@ def with_independent_units(estimate: Estimate) -> Estimate:
     return in_blocks(estimate, timeline, max(int(count), 1))
 
 
+def missed_variance(estimate: Estimate) -> float:
+    """The share of a variance that lies between blocks of time, which may be more than persistence allows."""
+    if (timeline := estimate.sample.sampling.timeline) is None:
+        return 0.0
+    allowed = score_persistence(estimate, timeline).n_independent
+    return calibration.MISSED_VARIANCE_SHARE * estimate.sample.n_units / allowed
+
+
 def each_way(sample: Sample) -> list[Sample]:
     """Two-way clusters are grouped each way. Adding both variances errs on the safe side."""
     return [sample.clustered_by(0), sample.clustered_by(1)] if sample.sampling.is_two_way else [sample]

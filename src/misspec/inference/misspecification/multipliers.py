@@ -29,7 +29,12 @@ from misspec.core.tolerances import ZERO_STATISTIC
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference import calibration
-from misspec.inference.misspecification.independent_units import count_units, each_way, unit_total
+from misspec.inference.misspecification.independent_units import (
+    count_units,
+    each_way,
+    missed_variance,
+    unit_total,
+)
 from misspec.inference.misspecification.information import Information, rows_per_block, share_of
 from misspec.inference.misspecification.null_moments import null_moments
 from misspec.inference.misspecification.score_tests import ScoreTests
@@ -100,7 +105,8 @@ def multiplier_tests(
     observed = powers(np.vstack([pull, scores.pull]) if scores else pull)
     if scores:
         n_ways = len(each_way(estimate.sample))
-        departure = np.append(departure, observed.totals[n_entries:] / n_ways / scores.shrinkage())
+        understated = scores.shrinkage() * np.sqrt(1 + missed_variance(estimate))
+        departure = np.append(departure, observed.totals[n_entries:] / n_ways / understated)
         levels = np.append(levels, np.zeros(len(scores)))
     z = _with_unseen_unit(departure, levels, observed)
     if null := null_moments(estimate, of_rows, n_indicators, rng):
