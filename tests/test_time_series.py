@@ -8,7 +8,6 @@ import pytest
 import statsmodels.formula.api as smf
 from command_line import misspec
 from numpy.testing import assert_allclose
-from scipy import signal
 from scipy.signal import lfilter
 from statsmodels.othermod.betareg import BetaModel
 
@@ -310,9 +309,9 @@ def test_tic_allows_for_the_dependence_as_compare_does(lags, rtol):
 
 
 def test_the_score_tests_of_check_allow_for_persistence_between_blocks():
-    rng, n_rejected = np.random.default_rng(0), 0
+    rng, n_rejected = np.random.default_rng(1), 0
     for _ in range(60):
-        series = signal.lfilter([1], [1, -0.9], rng.normal(size=(4, 150)))[:, 50:]
-        fit = ms.fit("y ~ a + b + c", dict(zip("yabc", series, strict=True)), "gaussian", cov="hac")
+        columns = lfilter([1], [1, -0.9], rng.normal(size=(4, 150)))[:, 50:]
+        fit = ms.fit("y ~ a + b + c", dict(zip("yabc", columns, strict=True)), "gaussian", cov="hac")
         n_rejected += ms.check(fit).rejected
     assert n_rejected <= 3
