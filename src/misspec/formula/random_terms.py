@@ -51,7 +51,7 @@ def with_random_slope(formula: str, term: str, group: str) -> str:
 
 def _is_random(before: str, piece: str) -> bool:
     """Whether it is a bracket with a bar, which holds no call's arguments."""
-    is_call = re.search(rf"(?:[`.)\]]|{LETTER})$", before)
+    is_call = re.fullmatch(rf"[`.)\]]|{LETTER}", before[-1:])
     return piece[0] + piece[-1] == "()" and not is_call and "|" in _outer_pieces(piece[1:-1])
 
 

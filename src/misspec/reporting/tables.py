@@ -163,7 +163,7 @@ def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
     for estimate in (fit.parts[0].estimate for fit in fits):
         model, rows = estimate.model, estimate.sample.thinned(1).table
         if isinstance(model, HasGroups):
-            model, rows = model.regression, model.rows(rows)
+            rows, model = model.rows(rows), model.regression
         if isinstance(model, HasResponse) and (response := model.response(rows)):
             responses.add((response.name, response.discrete))
     if len(responses) > 1:
