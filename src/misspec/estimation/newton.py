@@ -209,7 +209,8 @@ class _Search:
         which, unit = which[is_kink], unit[is_kink]
         self.gradient[which] += (share * jump)[is_kink]
         self.step[which] += (share * turn)[is_kink]
-        self.decrement[which] = np.vecdot(self.gradient[which], self.step[which])
+        mixed, step = self.gradient[which], self.step[which]
+        self.decrement[which] = np.vecdot(mixed, step)
         self._limit_length(which)
         ended = which[self.decrement[which] < TRUSTED_DECREMENT * unit]
         self.step[ended] *= is_bounded(self.model) & (np.abs(self.step[ended]) > 0.5)  # on its way to a bound

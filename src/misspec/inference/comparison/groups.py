@@ -112,7 +112,9 @@ def group_numbers(pair: Pair, moments: Moments, is_same: bool) -> dict[str, floa
     if is_same and len(pair.rivals[0].theta) == len(pair.rivals[1].theta):
         return dict.fromkeys(("lr", "overfitting", "lead", "doubt", "chance"), 0.0)
     jackknifed = [np.sum(fit.estimate.hessian * robust_covariance(fit).matrix) for fit in pair.fits]
-    traces = np.array([moments.penalties, np.sqrt(moments.penalties * np.maximum(jackknifed, 0))])
+    positive: Array = np.maximum(jackknifed, 0)
+    geometric: Array = (moments.penalties * positive) ** 0.5
+    traces = np.array([moments.penalties, geometric])
     low, high = (traces[:, 0] - traces[:, 1]) / 2
     return {
         "lr": moments.lr,

@@ -88,7 +88,9 @@ def with_gradients(estimate: Estimate) -> Iterator[tuple[Posteriors, Array]]:
     """Each level's `posteriors`, with the gradients of the means in theta: shape (U, q, k)."""
     theta = estimate.theta
     lower, upper = estimate.model.bounds or (-np.inf, np.inf)
-    reach = np.minimum(estimate.hessian.diagonal() ** -0.5, np.minimum(theta - lower, upper - theta))
+    below, above, errors = theta - lower, upper - theta, estimate.hessian.diagonal() ** -0.5
+    room: Array = np.minimum(below, above)
+    reach = np.minimum(errors, room)
 
     def along(j: int) -> Array:
         move = DIFFERENCE_STEP * reach * (np.arange(len(theta)) == j)

@@ -48,8 +48,10 @@ def effective_sizes(codes: Array, weights: Array) -> Array:
 def strengths(variable: Column, residuals: Array, weights: Array) -> tuple[float, float]:
     """Of the pattern in location and in spread: analyses of variance, the second of them Levene's."""
     labels = as_labels(variable)
-    codes = quantile_groups(np.asarray(variable), GROUPS) if labels is None else labels.codes
-    distances = np.abs(residuals - group_means(codes, residuals, weights)[codes])
+    codes: Array = quantile_groups(np.asarray(variable), GROUPS) if labels is None else labels.codes
+    means: Array = group_means(codes, residuals, weights)[codes]
+    deviations: Array = residuals - means
+    distances: Array = np.abs(deviations)
     return _between_groups(codes, residuals, weights), _between_groups(codes, distances, weights)
 
 

@@ -198,7 +198,10 @@ class Hierarchical(Model):
         scores, hessians = known[1:]
         sizes = np.abs(hessians.diagonal(axis1=1, axis2=2)).mean(axis=1) + np.mean(scores**2, axis=2)
         lower, upper = self.bounds or (-np.inf, np.inf)
-        reach = np.minimum(np.where(sizes > 0, sizes, 1.0) ** -0.5, np.minimum(theta - lower, upper - theta))
+        below, above = theta - lower, upper - theta
+        room: Array = np.minimum(below, above)
+        errors: Array = np.where(sizes > 0, sizes, 1.0) ** -0.5
+        reach = np.minimum(errors, room)
 
         def along(j: int) -> Array:
             move = DIFFERENCE_STEP * reach * (np.arange(theta.shape[1]) == j)

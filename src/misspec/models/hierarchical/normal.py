@@ -87,11 +87,12 @@ class ClosedForm:
     def _ratio(self, level: int) -> tuple[Array, Array, Array]:
         """D and its derivatives. It is zero but for this level's effects, and has an axis for the groups."""
         batch, v, q, r = self.factor.first.shape
-        scale = np.exp(-self.theta[:, -1, None, None]) * (self.levels == level)[:, None]
+        scale: Array = np.exp(-self.theta[:, -1, None, None]) * (self.levels == level)[:, None]
         f, first, second = (np.zeros((batch, *[1 + v] * order, q + 1, r)) for order in range(3))
         f[:, :q] = self.factor.value * scale
-        first[:, 1:, :q] = self.factor.first * scale[:, None]
-        second[:, 1:, 1:, :q] = self.factor.second * scale[:, None, None]
+        slopes: Array = self.factor.first * scale[:, None]
+        bends: Array = self.factor.second * scale[:, None, None]
+        first[:, 1:, :q], second[:, 1:, 1:, :q] = slopes, bends
         first[:, 0] = -f
         second[:, 0] = second[:, :, 0] = -first
         half = first @ f.mT[:, None]

@@ -42,17 +42,20 @@ def cumulants(values: Array, spans: list[slice], chances: Array, order: int) -> 
     mean, second = np.empty((r, k, size)), np.empty((r, n_entries(k, 2), size))
     weighted = np.empty_like(chances)
     for a, span in enumerate(spans):
-        np.multiply(chances[:, span], values[a, span], out=weighted[:, span]).sum(axis=1, out=mean[:, a])
+        chance, value, product = chances[:, span], values[a, span], weighted[:, span]
+        np.multiply(chance, value, out=product)
+        product.sum(axis=1, out=mean[:, a])
         row = second[:, n_entries(a, 2) : n_entries(a + 1, 2)]
         np.einsum("kds,rds->rks", values[: a + 1, span], weighted[:, span], out=row)
         row -= mean[:, : a + 1] * mean[:, a, None]
     if order == 2:
         return [mean, second]
     centred = values - mean[:, :, None]
-    third = [
-        np.einsum("rkds,rds->rks", centred[:, : b + 1], chances * centred[:, a] * centred[:, b])
-        for a, b in entries(k, 2)
-    ]
+    third = []
+    for a, b in entries(k, 2):
+        left, right, earlier = centred[:, a], centred[:, b], centred[:, : b + 1]
+        pair: Array = chances * left * right
+        third.append(np.einsum("rkds,rds->rks", earlier, pair))
     return [mean, second, np.concatenate([second[:, :0], *third], axis=1)]
 
 

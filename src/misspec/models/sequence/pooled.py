@@ -52,7 +52,8 @@ def pooled_derivatives(design: Design, theta: Array, block: Block) -> list[Array
         loglik[held] += np.bincount(part.owners, by_step, len(y))
         mean, weighted = np.empty((k, len(by_step))), np.empty_like(chances[0])
         for a, span in enumerate(design.spans):
-            own = np.multiply(chances[0, span], part.values[a, span], out=weighted[span])
+            chance, value, own = chances[0, span], part.values[a, span], weighted[span]
+            np.multiply(chance, value, out=own)
             np.matmul(np.ones(len(own)), own, out=mean[a])
             hessian[a, : a + 1] += part.values[: a + 1, span].reshape(a + 1, -1) @ own.ravel()
         gradient[:k] += (part.chosen - mean).sum(axis=1)
