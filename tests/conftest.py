@@ -8,10 +8,6 @@ from hypothesis import HealthCheck, settings
 # Test processes share the cores, and draw on no screen.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
-# Their data are small, so JAX spends its time in compiling.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-)
 
 HERE = Path(__file__).parent
 SIBLINGS = ("lognormal", "loglogistic", "ordered_probit")
