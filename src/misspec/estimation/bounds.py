@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from misspec.core.arrays import Array
+from misspec.core.link import Link
 from misspec.core.model import Model
 from misspec.estimation.sums import Sums
 
@@ -36,33 +36,19 @@ class Coordinates:
 
 @dataclass(frozen=True, eq=False)
 class BoundedCoordinates(Coordinates):
-    """The log of the distance to a single bound, or the logit of the place between two."""
-
-    lower: Array
-    upper: Array
-
-    def _cases(self, both: Array, above: Array, below: Array, neither: Array | float) -> Array:
-        has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
-        return np.where(has_lower, np.where(has_upper, both, above), np.where(has_upper, below, neither))
+    link: Link
 
     def from_theta(self, theta: Array) -> Array:
-        above, below = np.log(theta - self.lower), -np.log(self.upper - theta)
-        return self._cases(above + below, above, below, theta)
+        return self.link(theta)
 
     def to_theta(self, point: Array) -> Array:
-        inside = self.lower + (self.upper - self.lower) * expit(point)
-        return self._cases(inside, self.lower + np.exp(point), self.upper - np.exp(-point), point)
+        return self.link.inverse(point)
 
     def slope(self, point: Array) -> Array:
-        inside = (self.upper - self.lower) * expit(point) * expit(-point)
-        return self._cases(inside, np.exp(point), np.exp(-point), 1.0)
+        return self.link.slope(point)
 
     def derivatives(self, point: Array, sums: Sums) -> tuple[Array, Array]:
-        slope = self.slope(point)
-        bend = self._cases(-np.tanh(point / 2), np.ones(1), -np.ones(1), 0.0)  # second derivative over first
-        gradient = sums.gradient * slope
-        hessian = sums.hessian * slope[:, :, None] * slope[:, None]
-        return gradient, hessian - (gradient * bend)[:, :, None] * np.eye(point.shape[1])
+        return self.link.derivatives(point, sums.gradient, sums.hessian)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +76,7 @@ def coordinates_of(model: Model) -> Coordinates:
     limits = np.where(
         bounded, BOUNDED_STEP, np.inf if model.hints.step_limits is None else model.hints.step_limits
     )
-    return BoundedCoordinates(limits, *model.bounds)
+    return BoundedCoordinates(limits, Link(*model.bounds))
 
 
 def is_bounded(model: Model) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.estimation.bounds import BoundedCoordinates
+from misspec.core.link import Link
 
 
 @np.errstate(all="ignore")
@@ -14,10 +14,8 @@ def interval_ends(centres: Array, margins: Array, lower: Array, upper: Array) ->
     its test implies, and on the other side it grows only by the rest of its margin.
     """
     room = np.column_stack([centres - lower, upper - centres])
-    sides, coordinates = np.array([[-1], [1]]), BoundedCoordinates(None, lower, upper)
-    point, within = coordinates.from_theta(centres), np.minimum(margins, room.min(axis=1))
-    ends = coordinates.to_theta(point + sides * within / coordinates.slope(point)) + sides * (
-        margins - within
-    )
+    sides, link = np.array([[-1], [1]]), Link(lower, upper)
+    point, within = link(centres), np.minimum(margins, room.min(axis=1))
+    ends = link.inverse(point + sides * within / link.slope(point)) + sides * (margins - within)
     ends = np.where(margins >= room.T, [lower, upper], np.clip(ends, lower, upper))
     return ends.T

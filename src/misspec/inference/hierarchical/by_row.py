@@ -55,7 +55,9 @@ def averaged(fit: Fitted) -> tuple[Fitted, Mean]:
     sizes = estimate.sample.table.columns[SIZE]
     shares = np.repeat(np.concatenate(scores) / sizes[:, None], sizes, axis=0)
     sample = _sample_of_rows(fit, {SCORES: shares})
-    shared = _Shares(model.regression, model.structure, model.packing, model.labels, model.ids, 1.0)
+    shared = _Shares(
+        model.regression, model.packing, model.ids, 1.0, structure=model.structure, labels=model.labels
+    )
     rows = replace(estimate, model=shared, sample=sample)
     return _ByRow(rows, fit.covariance, data=fit.data, whole=fit), marginal_mean(
         model, estimate.theta, sample

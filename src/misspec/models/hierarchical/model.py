@@ -5,40 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
-import pandas as pd
-from scipy.linalg import block_diag
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import Coefficient, LinearForm, Reduced
-from misspec.core.differences import central_difference
-from misspec.core.matrices import is_invertible, scaled_inverse, unit_scale
-from misspec.core.model import Model, SolverHints
+from misspec.core.matrices import is_invertible, scaled_inverse
+from misspec.core.model import SolverHints
 from misspec.core.products import Stored
 from misspec.core.sample import Sample
 from misspec.core.stream import Stream
-from misspec.core.terms import DenseTerms
-from misspec.core.tolerances import (
-    DIFFERENCE_STEP,
-    NEGLIGIBLE_VARIANCE_GAIN,
-    QUADRATURE_ERROR,
-    QUADRATURE_ERROR_PER_GROUP,
-    REFIT_ZERO,
-    WORST_QUADRATURE_ERROR,
-)
-from misspec.errors import ConvergenceError, listing
 from misspec.models.call import Call, Change
 from misspec.models.hierarchical.changes import slope_changes
 from misspec.models.hierarchical.groups import LEVELS, SIZE, Packing, cut
+from misspec.models.hierarchical.integrated import Integrated, starting_sds
 from misspec.models.hierarchical.normal import ClosedForm
 from misspec.models.hierarchical.quadrature import Quadrature
-from misspec.models.hierarchical.structure import Structure
 from misspec.models.regression.model import START_ROWS, Regression
 
-NODES = (5, 7, 9, 11, 14, 18, 23, 29, 37, 47, 59, 74, 93, 117, 147, 184, 230)
-"""The numbers of nodes for each effect that are tried in turn. Each is checked against the next."""
-MOST_NODES = 40_000
-"""The limit on their product."""
 ROWS_PER_BLOCK = 2**14
 """Rows times data sets."""
 HESSIAN_CELLS_PER_BLOCK = 2**20
@@ -49,10 +32,6 @@ WIDE_EFFECTS = 30.0
 """Effects so many times as large as the start's leave the coefficients to the contrasts within groups."""
 RIVAL_DISTANCE = 0.5
 """In one group's variances. Coefficients nearer than this to a maximum lie on its own hill."""
-KNOWN, KNOWN_AT = ("(loglik)", "(score)", "(hessian)"), "(theta)"
-"""The columns that hold each group's terms at the estimate, and that estimate."""
-MOST_KNOWN_CELLS = 2**25
-"""Larger Hessians are computed again whenever they are wanted."""
 SHIFT = "(random effects)"
 """The column that holds what they add to each row's first predictor."""
 
@@ -71,46 +50,19 @@ class Conditional(Regression):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Hierarchical(Model):
+class Hierarchical(Integrated):
     """theta is the regression's own, and then the parameters of the `structure`."""
 
     regression: Regression
-    structure: Structure
     packing: Packing
-    labels: Sequence[pd.Index]
-    """For each level from the outermost, what the groups' codes stand for."""
     ids: tuple[str, ...]
     """The columns that tell the innermost groups apart."""
     mean_size: float
     """Rows in an outermost group."""
-    n_nodes: int = NODES[0]
 
     @property
-    def observations(self) -> str:  # type: ignore[override]
-        return f"groups of {self.labels[0].name}"
-
-    @property
-    def description(self) -> str:
-        return self.regression.description
-
-    @functools.cached_property
-    def names(self) -> tuple[str, ...]:
-        return (*self.regression.names, *self.structure.names)
-
-    @property
-    def n_fixed(self) -> int:
-        return len(self.regression.names)
-
-    @functools.cached_property
-    def basis(self) -> Array:
-        return block_diag(self.regression.basis, np.eye(len(self.structure.names)))
-
-    @functools.cached_property
-    def bounds(self) -> tuple[Array, Array] | None:
-        if self.structure.is_linear:
-            return None
-        endless, is_sd = np.full(self.n_fixed, np.inf), self.structure.is_sd
-        return np.append(-endless, np.where(is_sd, 0, -1)), np.append(endless, np.where(is_sd, np.inf, 1))
+    def given(self) -> Regression:
+        return self.regression
 
     @property
     def has_closed_form(self) -> bool:
@@ -164,53 +116,6 @@ class Hierarchical(Model):
             else Quadrature(*given, self.n_nodes)
         )
 
-    @np.errstate(all="ignore")
-    def evaluate(self, theta: Array, block: Block, order: int = 2) -> DenseTerms:
-        known = block.columns.get(KNOWN_AT)
-        if (
-            known is not None
-            and not (block.draws or self.structure.is_linear)
-            and np.array_equal(known[:1], theta)
-        ):
-            derivatives = tuple(np.moveaxis(block.columns[name], 0, -1)[None].copy() for name in KNOWN)
-        else:
-            derivatives = self.integral(theta, block).derivatives(min(order, 2))
-        return DenseTerms(derivatives, functools.partial(self._third, theta, block, derivatives))
-
-    def remembered(self, theta: Array, sample: Sample) -> Sample:
-        if sample.n_rows * len(theta) ** 2 > MOST_KNOWN_CELLS:
-            return sample
-
-        def of_block(block: Block) -> tuple[list[Array], ...]:
-            return tuple(
-                [np.moveaxis(each[0], -1, 0)] for each in self.integral(theta[None], block).derivatives(2)
-            )
-
-        with np.errstate(all="ignore"):
-            known = dict(
-                zip(KNOWN, map(np.concatenate, sample.total(of_block, self.hints.block_rows)), strict=True)
-            )
-        known[KNOWN_AT] = np.tile(theta, (sample.n_rows, 1))
-        return sample.map(lambda block: replace(block, columns={**block.columns, **known}))
-
-    def _third(self, theta: Array, block: Block, known: Sequence[Array], weights: Array | None) -> Array:
-        """By differences, in steps that one group would hardly notice and that stay within the bounds."""
-        scores, hessians = known[1:]
-        sizes = np.abs(hessians.diagonal(axis1=1, axis2=2)).mean(axis=1) + np.mean(scores**2, axis=2)
-        lower, upper = self.bounds or (-np.inf, np.inf)
-        below, above = theta - lower, upper - theta
-        room: Array = np.minimum(below, above)
-        errors: Array = np.where(sizes > 0, sizes, 1.0) ** -0.5
-        reach = np.minimum(errors, room)
-
-        def along(j: int) -> Array:
-            move = DIFFERENCE_STEP * reach * (np.arange(theta.shape[1]) == j)
-            return central_difference(
-                lambda n: self.evaluate(theta + n * move, block).hessian(weights), move[:, j, None, None], 2
-            )
-
-        return np.stack([along(j) for j in range(theta.shape[1])], axis=-1)
-
     # Simulation
 
     simulates_rows_alone = False
@@ -254,14 +159,7 @@ class Hierarchical(Model):
             scores, information = (
                 np.stack([np.bincount(codes, x) for x in each]) for each in (slope * z, curvature * z**2)
             )
-            noise = information.sum(axis=1)
-            excess = np.maximum(np.vecdot(scores, scores) - noise, 0.3 * noise)
-            sds = np.nan_to_num(np.sqrt(excess / np.vecdot(information, information)), nan=1.0, posinf=1.0)
-            found = term.coordinates(np.diag(sds))
-            if not self.structure.is_linear:
-                described = term.described(np.diag(sds))[1]
-                found = np.array([described[term.name(*entry)] for entry in term.free])
-            values.append(found)
+            values.append(self.start_of(term, starting_sds(scores, information)))
         return np.concatenate([own, *values])
 
     def second_start(
@@ -292,86 +190,6 @@ class Hierarchical(Model):
         if len(np.unique(rows.columns["y"])) < len(self.regression.family.levels):
             rows = replace(self.rows(sample.table), clusters=None)
         return Sample(Stream.of(rows))
-
-    @property
-    def search_form(self) -> Hierarchical:
-        return replace(self, structure=self.structure.linear)
-
-    def to_search(self, theta: Array) -> Array:
-        factors = self.structure.factors(theta[None, self.n_fixed :])
-        pairs = zip(self.structure.terms, factors, strict=True)
-        return np.concatenate([theta[: self.n_fixed], *(term.coordinates(f.value[0]) for term, f in pairs)])
-
-    def from_search(self, points: Array, hessian: Array) -> tuple[Array, Array]:
-        k, identity = self.n_fixed, np.eye(points.shape[1])
-        is_zero = np.abs(points) < REFIT_ZERO * unit_scale(hessian)
-        factors = self.structure.linear.factors(np.where(is_zero, 0.0, points)[:, k:])
-        values, jacobians, end = [points[:, :k]], [np.tile(identity[:k], (len(points), 1, 1))], k
-        for term, factor in zip(self.structure.terms, factors, strict=True):
-            start, end = end, end + len(term.entries)
-            for value, gradient in term.reported(factor):
-                values.append(value[:, None])
-                jacobians.append(gradient[:, None] @ identity[start:end])
-        return np.hstack(values), np.hstack(jacobians)
-
-    @property
-    def _is_approximate(self) -> bool:
-        return not self.has_closed_form and len(self.structure.levels) > 0
-
-    def _logliks(self, theta: Array, sample: Sample, n_nodes: int) -> Array:
-        model = replace(self, n_nodes=n_nodes)
-        pieces = sample.total(lambda b: [model.evaluate(theta[None], b, 0).loglik[0]], self.hints.block_rows)
-        return np.concatenate(pieces)
-
-    def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:
-        if not self._is_approximate:
-            return True
-        finer = self._logliks(theta, sample, _finer(self.n_nodes)) @ sample.table.row_weights
-        return bool(abs(finer - loglik) <= _allowed_error(sample.n_rows))
-
-    def refined(self, theta: Array, sample: Sample, n_groups: int) -> Hierarchical:
-        """The model with enough nodes for `n_groups` like the sample's. It is this one if that has enough."""
-        if not self._is_approximate:
-            return self
-        n_effects, allowed = len(self.structure.levels), _allowed_error(n_groups)
-        ladder = [n for n in NODES[:-1] if n >= self.n_nodes and n**n_effects <= MOST_NODES]
-        logliks = functools.cache(functools.partial(self._logliks, theta, sample))
-        for n_nodes in ladder:
-            error = np.abs(logliks(n_nodes) - logliks(_finer(n_nodes))).mean() * n_groups
-            if not error > allowed:
-                break
-        if error > max(WORST_QUADRATURE_ERROR, allowed) and self.n_nodes == n_nodes:
-            raise ConvergenceError(
-                f"The likelihood cannot be integrated over the effects of {self.labels[0].name}: with "
-                f"{n_nodes} nodes each it is still uncertain by {error:.2g}. They are enormous, as when the "
-                "response hardly varies within groups. Use fewer random effects, or cluster in their place."
-            )
-        return self if n_nodes == self.n_nodes else replace(self, n_nodes=n_nodes)
-
-    def settled(self, theta: Array, hessian: Array) -> tuple[Hierarchical, Reduced | None, Array]:
-        """From the search's maximum: the model to report, what remains at any bound, and theta there."""
-        gains = (theta / unit_scale(hessian)) ** 2
-        values = np.where(gains < NEGLIGIBLE_VARIANCE_GAIN, 0.0, theta)[None, self.n_fixed :]
-        terms, found = [], dict[str, float]()
-        for term, factor in zip(self.structure.terms, self.structure.factors(values), strict=True):
-            ranked, own = term.described(factor.value[0])
-            terms.append(ranked)
-            found |= own
-        whole, rest = (
-            replace(self, structure=Structure(tuple(each))) for each in (self.structure.terms, terms)
-        )
-        theta = np.append(theta[: self.n_fixed], [found[name] for name in rest.structure.names])
-        held = {
-            name: value for name, value in found.items() if name not in rest.names and not np.isnan(value)
-        }
-        if not held:
-            return whole, None, theta
-        note = (
-            "The covariance of the random effects is on its boundary, at "
-            f"{listing(f'{name} = {value:.4g}' for name, value in held.items())}. There is no standard error "
-            f"for {listing(held)}, and the other errors take the boundary as given."
-        )
-        return whole, Reduced(rest, held, note), theta
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
         """At a limit of the family. Those of the random effects are found by `settled`."""
@@ -412,11 +230,3 @@ class Hierarchical(Model):
 
 def _unit_of_a_density(block: Block) -> float:
     return 1.0
-
-
-def _finer(n_nodes: int) -> int:
-    return NODES[NODES.index(n_nodes) + 1]
-
-
-def _allowed_error(n_groups: int) -> float:
-    return max(QUADRATURE_ERROR, QUADRATURE_ERROR_PER_GROUP * n_groups)

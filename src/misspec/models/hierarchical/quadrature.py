@@ -8,7 +8,7 @@ In shapes, U is the number of groups in a stack, m the rows of each, and Q the n
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +31,9 @@ MOST_MODE_STEPS = 100
 LEAST_CURVATURE = 0.25
 """What stands in where a log-density is not concave, so that the posterior is flatter than the prior."""
 
+type LogPosterior = Callable[[Array], tuple[Array, Array, Array]]
+"""From u, each group's height, slope and curvature."""
+
 
 @functools.cache
 def grid(n_nodes: int, n_dimensions: int) -> tuple[Array, Array]:
@@ -40,6 +43,67 @@ def grid(n_nodes: int, n_dimensions: int) -> tuple[Array, Array]:
     places = np.array(list(itertools.product(range(n_nodes), repeat=n_dimensions)), dtype=int)
     nodes, log_products = points[places], log_weights[places].sum(axis=1)
     return nodes, log_products + np.vecdot(nodes, nodes) / 2
+
+
+def _modes(log_posterior: LogPosterior, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """Each posterior's mode, and a root of its inverse curvature. Each group steps on its own."""
+    mode = np.zeros(shape)
+    height, slope, curvature = log_posterior(mode)
+    root, length = _inverse_root(curvature), np.ones(len(mode))
+    for _ in range(MOST_MODE_STEPS):
+        step = np.matvec(root, np.vecmat(slope, root))
+        decrement = np.vecdot(step, slope)
+        if not (is_moving := (decrement > MODE_DECREMENT) & (length > SHORTEST_STEP)).any():
+            break
+        trial = mode + length[:, None] * step
+        new_height, new_slope, curvature = log_posterior(trial)
+        onward = np.vecdot(new_slope, step)
+        is_taken = is_moving & (onward > -0.5 * decrement) & (new_height >= height)
+        shrink = np.clip(np.nan_to_num(decrement / (decrement - onward)), 0.1, 0.5)
+        length = np.where(is_taken, 1.0, length * shrink)
+        for kept, new in (mode, trial), (height, new_height), (slope, new_slope):
+            kept[is_taken] = new[is_taken]
+        root[is_taken] = _inverse_root(curvature[is_taken])
+    return mode + step * (decrement <= MODE_DECREMENT)[:, None], root
+
+
+def placed_nodes(log_posterior: LogPosterior, shape: tuple[int, int], n_nodes: int) -> tuple[Array, Array]:
+    """For u of this shape, each group's nodes (U, Q, r) and the logs of their weights under the prior."""
+    nodes, log_weights = grid(n_nodes, shape[1])
+    mode, root = _modes(log_posterior, shape)
+    u = mode[:, None] + nodes @ root.mT
+    log_volumes = np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
+    return u, log_weights + log_volumes - np.einsum("uqr,uqr->uq", u, u) / 2
+
+
+def normalised(heights: Array) -> tuple[Array, Array]:
+    """From the logs of the nodes' contributions, each group's log-likelihood and its posterior weights."""
+    top = heights.max(axis=1, keepdims=True)
+    weights = np.exp(heights - top)
+    total = weights.sum(axis=1, keepdims=True)
+    return (top + np.log(total))[:, 0], weights / total
+
+
+def moments(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The posterior means and covariances of values of shape (U, Q, k)."""
+    means = np.vecmat(weights, values)
+    deviations = values - means[:, None]
+    return means, (deviations.mT * weights[:, None]) @ deviations
+
+
+def in_parameters(factor: Factor, scores: Array, hessians: Array | None = None) -> Iterator[Array]:
+    """The chain rule, from the entries of F to the parameters that give it."""
+    (batch, v), n_entries = factor.first.shape[:2], factor.value[0].size
+    k = scores.shape[-1] - n_entries
+    jacobian = np.zeros((batch, k + v, k + n_entries))
+    jacobian[:, :k, :k] = np.eye(k)
+    jacobian[:, k:, k:] = factor.first.mT.reshape(batch, v, n_entries)
+    yield jacobian @ scores.mT
+    if hessians is not None:
+        hessians = jacobian[:, None] @ hessians @ jacobian.mT[:, None]
+        bend = scores[..., k:] @ factor.second.mT.reshape(batch, v * v, n_entries).mT
+        hessians[..., k:, k:] -= bend.reshape(*bend.shape[:2], v, v)
+        yield np.moveaxis(hessians, 1, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,43 +142,17 @@ class Stack:
         curvature = np.eye(u.shape[1]) - (self.loadings.mT * second) @ self.loadings
         return height, (first @ self.loadings)[:, 0] - u, curvature
 
-    def _modes(self) -> tuple[Array, Array]:
-        """Each posterior's mode, and a root of its inverse curvature. Each group steps on its own."""
-        mode = np.zeros(self.loadings.shape[::2])
-        height, slope, curvature = self._log_posterior(mode)
-        root, length = _inverse_root(curvature), np.ones(len(mode))
-        for _ in range(MOST_MODE_STEPS):
-            step = np.matvec(root, np.vecmat(slope, root))
-            decrement = np.vecdot(step, slope)
-            if not (is_moving := (decrement > MODE_DECREMENT) & (length > SHORTEST_STEP)).any():
-                break
-            trial = mode + length[:, None] * step
-            new_height, new_slope, curvature = self._log_posterior(trial)
-            onward = np.vecdot(new_slope, step)
-            is_taken = is_moving & (onward > -0.5 * decrement) & (new_height >= height)
-            shrink = np.clip(np.nan_to_num(decrement / (decrement - onward)), 0.1, 0.5)
-            length = np.where(is_taken, 1.0, length * shrink)
-            for kept, new in (mode, trial), (height, new_height), (slope, new_slope):
-                kept[is_taken] = new[is_taken]
-            root[is_taken] = _inverse_root(curvature[is_taken])
-        return mode + step * (decrement <= MODE_DECREMENT)[:, None], root
-
     def posterior(self, order: int = 0) -> Posterior:
-        nodes, log_weights = grid(self.n_nodes, self.loadings.shape[2])
-        mode, root = self._modes()
-        u = mode[:, None] + nodes @ root.mT
-        eta = np.empty((len(nodes), *self.is_real.shape))
+        count, _, n_dimensions = self.loadings.shape
+        u, log_weights = placed_nodes(self._log_posterior, (count, n_dimensions), self.n_nodes)
+        eta = np.empty((u.shape[1], *self.is_real.shape))
         fixed = self.predictors[0].reshape(len(u), 1, -1)
         with_one = np.concatenate([u, np.ones((*u.shape[:2], 1))], axis=2)
         np.matmul(with_one, np.concatenate([self.loadings.mT, fixed], axis=1), out=eta.swapaxes(0, 1))
-        terms = self._terms(eta.reshape(len(nodes), -1), order)
-        heights = np.matvec(self._by_group(terms.loglik, len(nodes)), self.is_real)
-        heights += log_weights - np.einsum("uqr,uqr->uq", u, u) / 2
-        top = heights.max(axis=1, keepdims=True)
-        weights = np.exp(heights - top)
-        total = weights.sum(axis=1, keepdims=True)
-        loglik = (top + np.log(total))[:, 0] + np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        return Posterior(loglik, u, weights / total, terms)
+        terms = self._terms(eta.reshape(len(eta), -1), order)
+        heights = np.matvec(self._by_group(terms.loglik, len(eta)), self.is_real)
+        loglik, weights = normalised(heights + log_weights)
+        return Posterior(loglik, u, weights, terms)
 
     def derivatives(self, designs: Sequence[Array], z: Array, order: int) -> Iterator[Array]:
         """The log-likelihoods, scores (U, K) and minus the Hessians (U, K, K).
@@ -213,20 +251,7 @@ class Quadrature:
             for out, values in zip(found, stack.derivatives(own, z, order), strict=False):
                 out[chosen] = values
         loglik, *rest = (values.reshape(*shape, *values.shape[1:]) for values in found)
-        return (loglik, *self._in_parameters(*rest)) if rest else (loglik,)
-
-    def _in_parameters(self, scores: Array, hessians: Array | None = None) -> Iterator[Array]:
-        """The chain rule, from the entries of F to the parameters that give it."""
-        (batch, k), v, n_entries = self.theta.shape, self.factor.first.shape[1], self.factor.value[0].size
-        jacobian = np.zeros((batch, k + v, k + n_entries))
-        jacobian[:, :k, :k] = np.eye(k)
-        jacobian[:, k:, k:] = self.factor.first.mT.reshape(batch, v, n_entries)
-        yield jacobian @ scores.mT
-        if hessians is not None:
-            hessians = jacobian[:, None] @ hessians @ jacobian.mT[:, None]
-            bend = scores[..., k:] @ self.factor.second.mT.reshape(batch, v * v, n_entries).mT
-            hessians[..., k:, k:] -= bend.reshape(*bend.shape[:2], v, v)
-            yield np.moveaxis(hessians, 1, -1)
+        return (loglik, *in_parameters(self.factor, *rest)) if rest else (loglik,)
 
     def effects(self) -> list[tuple[Array, Array, Array]]:
         """For the one level, each group's code, posterior mean (G, q) and covariance (G, q, q)."""
@@ -234,10 +259,7 @@ class Quadrature:
         means, covariances = np.empty((count, len(factor))), np.empty((count, len(factor), len(factor)))
         for chosen, _, _, stack in self._stacks():
             posterior = stack.posterior()
-            effects = posterior.nodes @ factor.T
-            means[chosen] = np.vecmat(posterior.weights, effects)
-            effects -= means[chosen, None]
-            covariances[chosen] = (effects.mT * posterior.weights[:, None]) @ effects
+            means[chosen], covariances[chosen] = moments(posterior.nodes @ factor.T, posterior.weights)
         return [(self.rows.columns[LEVELS][np.cumsum(self.sizes) - 1, 0], means, covariances)]
 
 

@@ -21,14 +21,12 @@ from misspec.io.rows import SamplingColumns
 from misspec.io.table import Table
 from misspec.models.families.family import Family
 from misspec.models.hierarchical.groups import LEVELS, Packing, labelled
+from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
 from misspec.models.hierarchical.model import Hierarchical
 from misspec.models.hierarchical.structure import Rank, Structure, Term
 from misspec.models.regression import FormulaModel
 from misspec.models.regression.model import Regression
 from misspec.models.specification import Bound
-
-MOST_INTEGRATED_EFFECTS = 3
-"""The work of quadrature grows tenfold with each."""
 
 
 class HierarchicalFormula:
@@ -53,7 +51,12 @@ class HierarchicalFormula:
         structure = _structure(regression, self.random, levels)
         innermost = self.random[int(np.argmax(levels))].columns
         model = Hierarchical(
-            regression, structure, Packing.of(rows), labels, innermost, len(rows) / len(labels[0])
+            regression,
+            Packing.of(rows),
+            innermost,
+            len(rows) / len(labels[0]),
+            structure=structure,
+            labels=labels,
         )
         _require_possible(model, len(rows))
         for term in structure.terms:
