@@ -400,11 +400,12 @@ def test_weights_given_as_an_array_do_not_hide_a_column_named_weights():
     assert_same(numbers(fit), numbers(ms.fit("y ~ x", visits(), "poisson", weights="w")))
 
 
-def test_effects_on_given_rows_take_the_kind_of_a_variable_from_the_fitted_rows(files):
-    """In these rows z looks like a dummy."""
+@pytest.mark.parametrize("n", [N, 21_000])
+def test_effects_on_given_rows_take_the_kind_of_a_variable_from_the_fitted_rows(n, tmp_path):
+    """In these rows z looks like a dummy. The larger stream is never held in memory."""
     streamed, in_memory = (
         ms.marginal_effects(ms.fit("y ~ z", data, "poisson"), data={"z": [0, 1]})
-        for data in (files, visits())
+        for data in (saved([visits(n)], tmp_path, "parquet"), visits(n))
     )
     assert_same(streamed.params, in_memory.params)
 

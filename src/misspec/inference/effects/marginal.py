@@ -359,11 +359,11 @@ def _population(
 
 def _typical(fit: Fitted, population: Population) -> Population:
     """What kind a variable is, and its scale, are best judged on the fitted rows."""
-    if population.n_given is None or not fit.estimate.sample.fits_in_memory:
+    if population.n_given is None:
         return population
     try:
         fitted = Population.fitted(fit, population.variables, {})
-        return replace(fitted, sample=fitted.sample.held())
+        return replace(fitted, sample=fitted.sample.held()) if fitted.sample.fits_in_memory else fitted
     except MisspecError, OSError:
         return population
 
