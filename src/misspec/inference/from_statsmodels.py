@@ -43,6 +43,37 @@ def from_statsmodels(result: Any, *, cov: str | HAC | None = None, cluster: Any 
     Fit
         Its `notes` say how it was converted.
 
+    Notes
+    -----
+    The log-likelihoods must agree to a relative 1e-6. These models become families:
+
+    - `OLS`, `WLS`, `Logit`, `Probit`, `Poisson`, `MNLogit`, and `OrderedModel` with the logit link;
+    - `NegativeBinomial` and `NegativeBinomialP` in the NB2 form;
+    - `ZeroInflatedPoisson` and `ZeroInflatedNegativeBinomialP` with logit inflation;
+    - `HurdleCountModel` with its Poisson hurdle, whose `zero:` terms then have the cloglog link;
+    - a Gaussian, Gamma, InverseGaussian, Binomial, Poisson or NegativeBinomial `GLM`, with a log, power,
+      logit, probit, Cauchy, log-log, complementary log-log or complementary log link.
+
+    `GenericLikelihoodModel` and other models with `loglikeobs` may have 200 million rows, divided by the
+    squared number of parameters. `fit_regularized`, `fit_constrained`, `GLMGam`, a Tweedie `GLM` and a link
+    of your own are refused. So are fractions in `Logit` or `Probit`, for which use a Binomial `GLM`.
+
+    `WLS` weights and `var_weights` become sampling weights, so the log-likelihood differs. A `cov_type` of
+    "cluster", "cluster-crv3" or "cluster-jk" keeps its clusters. A Bartlett "HAC", "hac-groupsum" or
+    "hac-panel" keeps its lags, and dropped rows leave no gaps unless `cov` gives a `time`. "nonrobust",
+    "fixed scale" and "HC0" to "HC3" become the jackknife, and any other is refused unless `cov` or `cluster`
+    replaces it.
+
+    Effects are by original variable if the result has a formula that means the same here, and else by column
+    of the design. An offset, exposure, trials or weights go by the column that has their values, which new
+    rows must have. If there is none, the name is `statsmodels_offset`, `statsmodels_exposure`,
+    `statsmodels_trials` or `statsmodels_weights`.
+
+    The data may have been sorted, extended or edited since the fit, as rows are found by label or by value.
+    If they cannot be, pass `cluster` as an array in the fitted order. Once rows have moved, a Series or array
+    is refused unless it makes the same clusters as a column of the data. So is a Series whose index may have
+    been reset, and a result whose `groups` were in another order than its rows.
+
     Examples
     --------
     >>> import misspec as ms

@@ -2,6 +2,13 @@
 
 The tail beyond x is an integral of the moment generating function along a contour. The contour starts
 at the integrand's saddle point and runs downhill, so nothing cancels and tiny tails keep their digits.
+
+Repeat a weight to give it more degrees of freedom. For a quadratic form Z'MZ, the weights are the eigenvalues
+of M. Weights of 0 are ignored, NaN gives NaN, and a chance of 0 or 1 gives the end of the support. An x or
+weight under about 1e-550 times the largest weight counts as 0. One call on an array is faster than a loop.
+
+The worst relative error of `sf` and `cdf` is 1.1e-13 in 79 cases, which were computed in 130-bit arithmetic
+and reach p = 1e-300. `pytest tests/test_wchi2.py` holds them to 1e-10.
 """
 
 import numpy as np

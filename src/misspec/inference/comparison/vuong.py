@@ -97,6 +97,27 @@ def compare(
         The `verdict`, the `preferred` model (0, 1 or None), the `pvalue`, and the information `criteria`.
         For stacks also `by_group`, and `n_favouring`: how many groups favour each model.
 
+    Notes
+    -----
+    Shi's test takes the overfitting out of Vuong's numerator, and pads the variance. Its p-value is the worst
+    over all distances between the best fits, from 16,384 fixed draws, so the least is 6.1e-05. That is
+    `shi.asymptotic_pvalue`. The statistic must also pass a t test, which takes the overfitting from each
+    fit's jackknife or long-run covariance where there are clusters, weights or HAC. Its degrees of freedom,
+    `shi.variance_df`, are at most the clusters less one. They fall as far as 4 if the units' ratios have a
+    long tail that favours the model that is behind, since samples often miss such a tail.
+
+    For nested models, twice the gain in log-likelihood is referred to a weighted sum of chi-squares. The
+    weights are the ratios of robust to classical variance in the restricted directions. The default takes
+    them from the jackknife, "robust_lr" from the sandwich, and "wilks" sets them to 1.
+
+    On a boundary, samples of over 25,000 rows are simulated at that size, and a draw with no fit is replaced.
+    With clusters, weights or HAC the ratio is divided by its standard error, so the draws need not share the
+    dependence. If the larger model was fitted with `starts`, each draw gets as many as reached a maximum.
+
+    For stacks, the mean lead must exceed the gap between two estimates of the overfitting, which more
+    subjects do not average away. Its variance is at least what chance gives a difference of two maxima, and a
+    long tail lowers the degrees of freedom as above. The test is one-sided if the models are nested.
+
     References
     ----------
     Vuong (1989). Likelihood ratio tests for model selection and non-nested hypotheses. Econometrica, 57(2).

@@ -39,6 +39,30 @@ class HAC:
         labels such as "2001Q1". The rows may then be in any order, and those of one period are summed
         (Driscoll and Kraay). By default each row is the next period, and a dropped row leaves a gap.
 
+    Notes
+    -----
+    Blocks are made so long that they miss at most 10% of the most persistent variance, and each direction is
+    then scaled up by what they miss. For n periods there are at most 0.4 n^(2/3) blocks, up to 512, and at
+    least 8. A note says if even 8 miss over 10%.
+
+    Without lags, only the order of the times matters. With lags, periods that have no rows are gaps, and one
+    lag is:
+
+    - for numbers, times of day and durations, the least step between them;
+    - for pandas periods and labels such as 2001Q1, Q1 2001, 2001H1, 2001-03, 2001m3, Mar 2001 or 2001-W05,
+      the least step in those units, as it is for digits such as 19901, 199001 or 19900131;
+    - for dates with at most one in a month or a week, the least step in months or weeks;
+    - for other dates a day, skipping days of the week that never occur, so that a holiday is a gap;
+    - for an ordered categorical, a level.
+
+    Other labels, ambiguous dates and fitted rows with no time are refused. So are lags where the times are
+    not whole steps apart, or where under a quarter of the periods are followed by the next.
+
+    `score_test` uses the fit's lags or blocks. `compare` and `rank` use long-run variances (Rivers and Vuong
+    2002), from blocks if any fit has them and else with the most lags. `check` and `gimt` take as many blocks
+    as the persistence allows, and at least 10. `bootstrap` resamples blocks, and does not vouch for a series
+    with room for under 20. `influence` leaves out single rows.
+
     References
     ----------
     Bester, C. A., Conley, T. G. and Hansen, C. B. (2011). Inference with dependent data using cluster

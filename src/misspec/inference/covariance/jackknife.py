@@ -2,6 +2,9 @@
 
 For a light unit, d = (nA - H)^-1 g is one Newton step. The eigenvalues of (nA)^-1 H are its leverages h, and
 the step inflates its score by 1 / (1 - h). For a heavy unit one step can be far out, so it is refitted.
+
+If all are light, the errors of a logit's or poisson's coefficients without clusters are HC3, as a gaussian's
+always are. A unit without which there is no estimate, such as the only event in a level, keeps its one step.
 """
 
 from typing import NamedTuple

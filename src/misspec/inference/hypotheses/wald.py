@@ -86,6 +86,16 @@ def wald(
     HypothesisTest
         If the covariance cannot support the test, its `pvalue` is None and its `reason` says why.
 
+    Notes
+    -----
+    With the default covariance, no clusters and at most 100 rows for each parameter, a joint test would be
+    too cautious. So its F is corrected for the jackknife's erring high, and for the curve of the likelihood
+    (Hauck and Donner's effect). `chi2` stays the plain quadratic form. Redundant restrictions do not count in
+    `df`.
+
+    Where a parameter b is on its bound, "a = 1, b = 0" is tested by the error of a. A mean of b over a stack
+    has an error if most fits have b inside its bounds, and a difference in b between two fits has none.
+
     References
     ----------
     Golden, R. M. (1995). Making correct statistical inferences using a wrong probability model. Journal of

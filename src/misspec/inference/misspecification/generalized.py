@@ -41,6 +41,14 @@ def gimt(
 ) -> GIMT:
     """Test that s(A, B) = 0, where A is minus the mean Hessian and B the mean outer product of the scores.
 
+    Redundant components of s are dropped, so `df` is the rank of their variance. There may be 500, and fewer
+    above 129 parameters. "gaic", "log_gaic", "log_gaic_ratio" and "log_det" agree to first order, so they are
+    one piece of evidence. "fisher_spectra" is unchanged by rescaling the parameters, but not by centring.
+
+    The `pvalue` ranks the statistic among simulations from the fit. Where `check` could not simulate, it is
+    the multiplier test of the components of s, and does not depend on `variance`. That is also the default
+    if n (1 + k^2 / 1000) passes 200,000, with 25 or more observations for each of the k parameters.
+
     Parameters
     ----------
     fit

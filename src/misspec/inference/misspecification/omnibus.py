@@ -89,6 +89,50 @@ def check(
         The `pvalue` and `verdict`, the `parameters` whose errors are affected, and after a rejection the
         `suggestions`, of which the first gives the likely `cause` and its `remedy`.
 
+    Notes
+    -----
+    For n observations and k parameters, "auto" takes the first of these that applies:
+
+    1. Multipliers, with clusters, sampling weights, HAC or no simulator.
+    2. Chi-square, for a gaussian, poisson, binomial or binary family with k up to 12 and n from 5,000 to
+       400,000 (160,000 at k = 12), unless a few rows dominate the statistics.
+    3. Simulation, if n (1 + k^2 / 1000) is at most 10,000, or there are under 25 observations for each
+       parameter. Up to 100,000 it is also used if the multipliers give a p-value between 0.001 and 0.5.
+    4. Multipliers. For very rare events, "simulation" can have more power.
+
+    The null hypothesis of simulation and chi-square is that the rows are independent, each with exactly the
+    model's distribution. That of multipliers is that the model is right for one observation at a time, in the
+    weighted population.
+
+    These `components` measure B - A, and share a weight of 4:
+
+    - "score" is all of it, weighted by its variance under the model, for the families and k of the second
+      case. "index" is its part along the intercept and the linear predictor.
+    - "spectrum" takes their place in other models. It is the sum of (eigenvalue - 1)^2 for A^-1 B.
+    - "gaic" is tr(A^-1 B) - k.
+    - "trend" is the largest entry that joins the first axis, usually the intercept, to any axis.
+
+    A regression adds the largest score test of each of these kinds, with the weight in brackets. The 16
+    variables of the largest effects get curves and the 8 largest get products, in up to three linear
+    predictors.
+
+    - "link" (8) tests the square of the linear predictor.
+    - "curve" (1) tests the square of each numeric variable.
+    - "wave" (0.5) tests the tanh of each of those and of the linear predictor, standardised.
+    - "product" (1) tests each pair of variables. A category or spline enters by its fitted effect.
+    - "dispersion" (0.5) tests one that changes with a variable or the linear predictor.
+    - "zeros" (0.5) tests for more zeros than a built-in count family expects.
+
+    Simulation gives each component a p-value among all the data sets, and ranks the weighted sum of 1 / p. It
+    takes 59 draws for a large, wide model, and stopping early can never cause a rejection. A draw whose refit
+    fails is replaced and counted in `notes`. With `event`, censoring times are drawn from a Cox model. The
+    other methods combine the components by Simes' rule.
+
+    Multipliers take part of their variance from responses drawn from the fit. That part is left out, which
+    makes the test cautious, if there is no simulator, if n (1 + k^2 / 1000) passes 50,000, or if weights
+    leave under 3 effective rows for each parameter. With over 16 parameters or very many rows, only the
+    diagonal and first row of B - A are tested.
+
     References
     ----------
     White (1982). Maximum likelihood estimation of misspecified models. Econometrica, 50(1), 1-25.

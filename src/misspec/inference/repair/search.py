@@ -98,6 +98,17 @@ def repair(fit: Fit, *, holdout: float | None = None, max_steps: int = 10, rng: 
     Repair
         The final `fit`, the `steps` that led to it, and the `effects` of the variables after each.
 
+    Notes
+    -----
+    Added terms are screened by their scores, in a zero part too, and the best five are refitted, as is each
+    neighbouring family. A logged response is tried as "lognormal", so that all likelihoods are of one
+    response. With an offset, an identity link is not swapped for another. With another family or a
+    dispersion's terms, "hc1" to "hc3" give way to the default covariance.
+
+    With clusters, weights or HAC, a likelihood ratio is divided by its design effect before BIC's penalty is
+    taken. Of more than 30,000 rows, about 30,000 are searched. From 1,000 rows, a check by multipliers stands
+    if its p is at most 0.001. In each `call`, `data` stands for `fit.data`.
+
     References
     ----------
     Cox, D. R. (1975). A note on data-splitting for the evaluation of significance levels. Biometrika, 62,

@@ -124,6 +124,18 @@ def residuals(fit: Fit, *, rng: Seed = 0) -> Residuals:
     Residuals
         With the `values` by row, each variable's `patterns`, the `worst` variable, and `plot()`.
 
+    Notes
+    -----
+    Built-in families are exact out to ±37.5, and allow for `entry`. A `Family` without `sf` stops at about
+    8.3. With only a simulator, the response is ranked among 400 draws, so a size beyond ±2.8 is random. A
+    quasi-likelihood, or several responses in one observation, is refused. The order of a multinomial's levels
+    is arbitrary, so rely on its calibration curves.
+
+    The QQ plot's band holds all the points in about 95% of samples or more, and is for the effective size if
+    there are sampling weights. An event's calibration band is 95% at each point. `patterns` come from
+    analyses of variance over a variable's levels or eight groups of its values. They rank the variables, and
+    are not tests. Of more than 10,000 observations, the plot and summary take about 10,000.
+
     References
     ----------
     Dunn, P. K. and Smyth, G. K. (1996). Randomized quantile residuals. Journal of Computational and Graphical

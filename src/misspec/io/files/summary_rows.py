@@ -1,4 +1,18 @@
-"""Find the rows that summarise a table. Arithmetic lets a row be skipped; a label only stops the read."""
+"""Find the rows that summarise a table. Arithmetic lets a row be skipped; a label only stops the read.
+
+A summary's numbers are the totals, means, counts, standard deviations, variances, standard errors, quartiles
+or extremes of the other rows, up to rounding. A blank line above it, or a cell unlike its column, adds to the
+evidence. Up to 12 are looked for at each end, and a folder's last file may summarise all the files. These
+stop the read:
+
+- an inner row with a word or gap that is new to its column, and the totals or means of all the other rows, of
+  a group, or of the rows just above;
+- a first or last row with a cell that is exactly its column's total, or that starts with a word in a column
+  of numbers;
+- a last row labelled All or Overall, or one unlike the rest whose numbers are all extremes or medians;
+- a label such as Total or Mean that does not recur nearby;
+- subtotals in a long table.
+"""
 
 import functools
 import re

@@ -2,6 +2,17 @@
 
 A module of this folder declares a family by listing it in `__all__`: the constant NEGBIN is "negbin".
 Its `OPTIONS` describe the keywords of `fit` that it brings, each of which is then a flag of the command.
+
+To add a family:
+
+1. Write its module. Build the density from +, -, * and the functions of special.py, which carry their own
+   derivatives. A parameter cannot go through /, ** or a NumPy function, though the response can. `Traits`
+   holds what only built-in families need. For times censored by `event`, add a `Lifetime` to survival.py.
+2. Give its textbook density in `TEXTBOOK` of tests/test_families.py, and its law in `LAWS` of
+   tests/test_residuals.py.
+3. Run `python docs/write_tables.py`, and then `pytest -k NAME`.
+
+student.py is a whole example.
 """
 
 import ast

@@ -66,6 +66,39 @@ class Likelihood:
     name
         What to call the model in output. By default it is the function's name.
 
+    Notes
+    -----
+    A fit needs second derivatives, and some misspecification tests need third ones. Without those, use a
+    simulator and `check(fit, method="simulation")`. The following holds for a `Family` too.
+
+    - A zero in the data under a power, root, norm or logarithm is taken as flat, where the chain rule would
+      give 0 times infinity.
+    - If the maximum is on a kink, the errors use the curvature beside it, and a note gives its size. One that
+      could hold the estimate back by over 2 standard errors is refused.
+    - `odeint` and `jax.custom_vjp` take longer to compile, and in a series the time grows with the square of
+      its length. `odeint` fails for a fast decay over a long gap, so use `numpy=True` there.
+    - `jax.pure_callback` needs a `vmap_method` and a rule from `jax.custom_jvp`, as does a callback inside
+      that rule. It gets NumPy arrays in float64.
+    - `gammainc`, `gammaincc` and `betainc` are refused if their shape is estimated.
+
+    A start that is plainly in other units than the data is first moved by powers of ten. With
+    `missing="keep"`, rows that lack a label, weight or id are still dropped, and simulated data lack the same
+    values unless the simulator draws NaN.
+
+    A series begins at its first usable row. Later gaps and short series are padded, so the function must then
+    read `row.present`. The jackknife and bootstrap reweight its terms and never break their order. A
+    simulator gets one series at a time, and `compare` needs `response` and `discrete`.
+
+    With `numpy=True`, derivatives are central differences of fourth order, and a Hessian of k parameters
+    takes about 2k^2 + 12k calls. With `group`, each column has a line for each group. Threads call the
+    function in turn, so to use several cores, give `fit` a pool of processes as its `executor`.
+
+    A log-likelihood is kept as the arithmetic that JAX recorded. Other functions, such as a simulator or a
+    NumPy likelihood, get a trial call on up to 200 rows at the fit and before each use. If one has changed, a
+    shallow copy from the fit runs in its place, provided that it repeats the trial. Otherwise the work is
+    refused, as for a change in a large array or a file. Such a change goes unseen if it alters nothing in the
+    trial.
+
     Examples
     --------
     >>> import misspec as ms

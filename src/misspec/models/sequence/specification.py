@@ -65,6 +65,25 @@ class SequenceModel:
         They default to "sequence", "state" and "position", or with a "trial_type" column to psifr's names.
         For a wide table, with a row for each sequence, `state` lists the columns of its steps in order.
 
+    Notes
+    -----
+    The paper counts the start vector as a step and gives that count the Poisson law, which then does not sum
+    to one. Here the law is that of the steps themselves, so a sequence may be empty.
+
+    A table of edges may call its columns `source` and `target`, and a labelled matrix whose index is named
+    "to" has the targets on its rows. An undirected edge goes both ways. A bare matrix is refused, as its
+    direction is not known. Without a column for the order, each sequence's rows must be together and in
+    order. In a wide table a sequence ends at its last value, and an earlier blank is a step that is not a
+    state. Simulations keep covariates as observed, and past a sequence's end its last value stands.
+
+    Work grows with steps times states, except with `mu=0`, repeats allowed and shared digraphs. The limits
+    are:
+
+    - 30,000 states, or 2,000 in `transitions` and `fitted_digraphs`;
+    - 200 each of digraphs, features and first-step features;
+    - 200 million for the sequences times the longest length;
+    - 100 million weights in digraphs that differ by sequence, and as many values from `probabilities`.
+
     Examples
     --------
     >>> import misspec as ms
