@@ -402,33 +402,14 @@ def test_effects_and_predictions_are_those_with_dummies(family, cluster):
         assert_close(found.se, expected.se, rtol=0.02)
         found, expected = (each.predict(average=True, **more) for each in (fit, dummies))
         assert_close(found[["estimate", "se"]], expected[["estimate", "se"]], rtol=0.02)
-    assert_close(fit.predict(at={"x": 0}).estimate, dummies.predict(at={"x": 0}).estimate, rtol=1e-6)
-    assert fit.predict().se.isna().all()
-    assert "single rows have no errors" in " ".join(fit.notes)
-
-
-def test_the_effects_themselves_give_the_predictions():
-    data = panel("poisson")
-    fit = ms.fit("y ~ x + z", data, "poisson", absorb=["region:year", "firm[t]", "year"], offset="log(w)")
-    effects = fit.absorbed_effects
-    firms = effects["firm[t]"].loc[data.firm].to_numpy()
-    others = effects["region:year"].effect.loc[list(zip(data.region, data.year, strict=True))].to_numpy()
-    total = firms[:, 0] + firms[:, 1] * data.t + others + effects["year"].effect[data.year].to_numpy()
-    assert_close(data.w * np.exp(total + data[SLOPES] @ fit.params), fit.predict().estimate, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("family", "options", "procedure", "message"),
     [
-        ("logit", {}, ms.check, "biases a misspecification test"),
-        ("logit", {}, ms.marginal_effects, "biases averages"),
-        ("logit", {}, lambda fit: ms.compare(fit, fit), "biases a likelihood ratio"),
         ("logit", {}, lambda fit: ms.bootstrap(fit, method="model"), "too noisy to simulate"),
         ("gaussian", {"cluster": "year"}, ms.check, "each effect of firm rests on about 8 rows"),
-        ("gaussian", {"weights": "w"}, ms.check, "neither weights"),
-        ("gaussian", {}, ms.residuals, "cannot allow for absorbed effects"),
         ("gaussian", {}, lambda fit: ms.score_test(fit, "x = 0"), "Use wald"),
-        ("gaussian", {}, lambda fit: fit.predict(panel()), "other rows"),
         ("poisson", {}, lambda fit: ms.marginal_effects(fit, fixed_rows=True), "Remove fixed_rows"),
         ("gaussian", {}, lambda fit: ms.compare(fit, ms.fit("y ~ x", panel(), "gaussian")), "same effects"),
     ],

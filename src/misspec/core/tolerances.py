@@ -143,6 +143,8 @@ ABSORBED_RESIDUAL = 1e-11
 """Conjugate gradients stop at a residual this small beside the column that is regressed."""
 ABSORBED_DECREMENT = 1e-19
 """The decrement per row at which the search for effects and slopes stops."""
+IDENTIFIED_EFFECT = 1e-4
+"""A sum of effects is identified if arbitrary ones of size 1 are found again from the rows to within this."""
 SEPARATING_STEP = 1e-6
 """A step shows separation if it moves all other rows by less than this share of the furthest."""
 

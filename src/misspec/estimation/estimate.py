@@ -43,6 +43,8 @@ class Estimate:
     """What `model` was reduced from, if any parameter reached a bound."""
     unit: float = 1.0
     """Of the log-likelihood: near 1, unless it is a quasi-likelihood or has large weights."""
+    given: Sample | None = None
+    """If rows were dropped because absorbed effects fit them exactly, the sample that had them."""
 
     @property
     def specified(self) -> Model:
@@ -198,7 +200,8 @@ def _profiled(absorbing: AbsorbsEffects, rows: Sample) -> Estimate:
     model, sample, theta, notes = found.model, found.sample, found.theta, found.notes
     sums = loglik_sums(model, sample, theta[None])
     unit = float(LoglikUnits(model, sample).typical(sums.magnitude, sums.magnitude)[0])
-    return Estimate(model, sample, theta, float(sums.loglik[0]), sums.hessian[0], notes=notes, unit=unit)
+    loglik, given = float(sums.loglik[0]), rows if sample.n_rows < rows.n_rows else None
+    return Estimate(model, sample, theta, loglik, sums.hessian[0], notes=notes, unit=unit, given=given)
 
 
 def estimate_at(

@@ -41,6 +41,15 @@ WELCH_MANY_GROUPS_FACTOR = 4 / 3
 
 MOST_CROSSING_LEVERAGE = 0.1
 """Units count as independent if the effects that they share have no more leverage in a row. A convention."""
+FEWEST_EFFECT_DF = 0.5
+"""An effect with fewer degrees of freedom rests on one unit, and has no error. A convention."""
+FEWEST_EFFECT_SOLUTIONS, EFFECT_SOLUTION_CELLS = 64, 2**23
+"""The errors of effects take at least so many solutions, and more until those times the rows reach the
+second. Their noise comes off the degrees of freedom. A convention."""
+CENTRING_DRAWS, CENTRING_CELLS = (4, 16), 2**20
+"""The fewest and most data sets on which `check` is centred, and the rows in all that decide between them."""
+NEAR_SCORE = 0.3
+"""In those, each level's score is within so many standard errors of the data's."""
 
 # Time series: studies/time_series.py.
 

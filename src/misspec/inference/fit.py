@@ -52,9 +52,13 @@ class Fit(Fitted):
         return group_effects(self)
 
     @property
-    def absorbed_effects(self) -> dict[str, pd.DataFrame]:
-        """With `absorb`, a table for each factor of its levels' effects and any slopes."""
-        return absorbed_effects(self.estimate)
+    def absorbed_effects(self) -> pd.DataFrame:
+        """With `absorb`, each effect's "estimate", "se", "lower" and "upper", by "term" and "level".
+
+        The factor with most levels holds the constant, and the others have mean zero over the rows. An effect
+        has no error if it rests on one cluster, or if the rows cannot tell it from another.
+        """
+        return absorbed_effects(self)
 
     @property
     def parts(self) -> Sequence[Fit]:

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from misspec.errors import InferenceError
-from misspec.estimation.estimate import Estimate
+from misspec.estimation.estimate import Estimate, estimate
 from misspec.inference.calibration import MOST_CROSSING_LEVERAGE
+from misspec.inference.estimates import Fitted
 from misspec.models.absorbed.factors import is_spanned
 from misspec.models.absorbed.model import Absorbed
 from misspec.models.absorbed.projection import Grouping
-from misspec.models.regression.incidental import has_unbiased_slopes
 
 
 def absorbed_model(estimate: Estimate) -> Absorbed:
@@ -18,20 +18,25 @@ def absorbed_model(estimate: Estimate) -> Absorbed:
     return estimate.model
 
 
-def require_unbiased(estimate: Estimate, procedure: str, remedy: str) -> None:
-    if not has_unbiased_slopes(family := absorbed_model(estimate).family):
-        raise InferenceError(
-            f"The noise of absorbed effects biases {procedure} in the {family.name} family, and only the "
-            f"estimates are corrected for it. {remedy}"
-        )
+def in_memory[F: Fitted](fit: F) -> F:
+    """These procedures need whole columns, so a long stream is refused."""
+    return replace(fit, estimate=replace(fit.estimate, sample=fit.estimate.sample.held()))
+
+
+def corrected(found: Estimate) -> Estimate:
+    """The estimate with its bias corrected, even if the fit kept it."""
+    model = absorbed_model(found)
+    return found if model.corrects_bias else estimate(replace(model, corrects_bias=True), found.sample)
 
 
 def in_independent_units(estimate: Estimate, procedure: str, remedy: str) -> Estimate:
     """Rows that share a fitted effect depend on each other. Its level must lie in one unit, or be long."""
     model = absorbed_model(estimate)
-    sample = model.in_groups(estimate.sample)
+    sample = estimate.sample.held()
+    sample = sample if sample.sampling.is_serial else model.in_groups(sample)
     block = sample.table
-    units = [] if block.clusters is None else [Grouping(way, int(way.max()) + 1) for way in block.clusters.T]
+    ways = [] if block.clusters is None or sample.sampling.is_serial else block.clusters.T
+    units = [Grouping(way, int(way.max()) + 1) for way in ways]
     for j in model.solved:
         name, grouping = model.factors[j].name, model.grouping(block, j)
         rows_each = sample.nobs / np.count_nonzero(grouping.tally()) / (1 + len(grouping.slopes))

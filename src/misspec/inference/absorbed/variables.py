@@ -13,30 +13,33 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.tolerances import ABSORBED_COLUMN
 from misspec.errors import InferenceError, listing
-from misspec.estimation.estimate import Estimate
 from misspec.inference.absorbed.requirements import absorbed_model
 from misspec.inference.effects.population import Population
+from misspec.inference.estimates import Fitted
 from misspec.models.absorbed.projection import Projection
 
 
-def spanned_variables(estimate: Estimate, population: Population) -> list[str]:
-    block, names = population.sample.table, population.variables.in_terms
-    projection = Projection(absorbed_model(estimate).panel(block).groupings, np.ones(len(block)))
+def spanned_variables(fit: Fitted, population: Population) -> list[str]:
+    block, names = (
+        Population.fitted(fit, population.variables, {}).sample.table,
+        population.variables.in_terms,
+    )
+    projection = Projection(absorbed_model(fit.estimate).panel(block).groupings, np.ones(len(block)))
     columns = np.array([_centred(values) for values in block.sources(names).values()])
     left = projection.residuals(columns)
     is_spanned = np.vecdot(left, left) <= ABSORBED_COLUMN * np.vecdot(columns, columns)
     return [name for name, spanned in zip(names, is_spanned, strict=True) if spanned]
 
 
-def require_not_held(estimate: Estimate, population: Population) -> None:
+def require_not_held(fit: Fitted, population: Population) -> None:
     if population.at:
-        held = [name for name in spanned_variables(estimate, population) if name in population.at]
+        held = [name for name in spanned_variables(fit, population) if name in population.at]
         _refuse(held, "To average over the rows that have a value, use subset in place of at.")
 
 
-def estimable_choice(estimate: Estimate, population: Population, choice: Any) -> tuple[Population, Any]:
+def estimable_choice(fit: Fitted, population: Population, choice: Any) -> tuple[Population, Any]:
     """The variables to give effects for. By default the spanned ones are left out, with a note."""
-    if not (spanned := spanned_variables(estimate, population)):
+    if not (spanned := spanned_variables(fit, population)):
         return population, choice
     remedy = "Ask for another variable, or give the term that holds it a column of its own."
     if choice is not None:

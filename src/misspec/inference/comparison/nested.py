@@ -15,14 +15,18 @@ from misspec.inference.comparison.results import RatioTest
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.fit import Fit
 from misspec.inference.laws import chi2_pvalue
+lazy from misspec.inference.absorbed.comparison import corrected_ratio, is_biased
 
 
 def nested_tests(pair: Pair, moments: Moments, nesting: Nesting) -> tuple[RatioTest, RatioTest, RatioTest]:
     """The robust test for ordinary sample sizes, its large-sample form, and Wilks' test."""
     larger = nesting.larger
     fit, sign = pair.fits[larger], 1 - 2 * larger
-    statistic = ratio_statistic(pair, moments, larger)
     restriction = estimated_restriction(pair, larger) if nesting.restriction is None else nesting.restriction
+    if fit.estimate.absorbing and is_biased(fit.estimate):
+        statistic = corrected_ratio(fit.estimate, pair.fits[1 - larger].estimate, restriction)
+    else:
+        statistic = ratio_statistic(pair, moments, larger)
     df = len(restriction)
     root = fit.estimate.inverse_root
     directions = np.linalg.qr((restriction @ root).T).Q

@@ -32,6 +32,8 @@ class Pair:
     subsample: Block
     """A few of its rows."""
     notes: Notes
+    originals: tuple[Fit, Fit] | None = None
+    """The fits whose criteria are reported, where `fits` had to be changed for the test."""
 
     @property
     def has_jacobian(self) -> bool:
@@ -59,9 +61,11 @@ def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
         try:
             fits = on_common_rows(first, second, numbering) if common_rows else (first, second)
             is_refitted = fits[0] is not first or fits[1] is not second
-            if first.estimate.absorbing:
-                fits = comparable(fits[0]), comparable(fits[1])
-            return _checked(fits, numbering, refit_notes(fits[0]) if is_refitted else ())
+            notes = refit_notes(fits[0]) if is_refitted else ()
+            if not first.estimate.absorbing:
+                return _checked(fits, numbering, notes)
+            pair = _checked((comparable(fits[0]), comparable(fits[1])), numbering, notes)
+            return replace(pair, originals=fits)
         except InferenceError as error:
             errors.append(error)
     raise errors[0]

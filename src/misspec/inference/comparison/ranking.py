@@ -157,11 +157,16 @@ def _alike(named: dict[str, Fit], common_rows: bool) -> tuple[dict[str, Fit], tu
         fits, notes = in_same_groups(fits, common_rows)
     hac = common_hac(fits)
     fits = [with_hac(fit, hac) for fit in fits]
+
+    def on_shared_rows(first: Fit, second: Fit) -> tuple[Fit, Fit]:
+        pair = paired(first, second, True)
+        return pair.originals or pair.fits
+
     if common_rows:
         shared = fits[0]
         for fit in fits[1:]:
-            shared = paired(shared, fit, True).fits[0]
-        refitted = [shared, *(paired(shared, fit, True).fits[1] for fit in fits[1:])]
+            shared = on_shared_rows(shared, fit)[0]
+        refitted = [shared, *(on_shared_rows(shared, fit)[1] for fit in fits[1:])]
         fits, notes = refitted, refit_notes(shared) if refitted != fits else ()
     return dict(zip(named, fits, strict=True)), notes
 

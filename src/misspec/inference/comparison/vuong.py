@@ -43,6 +43,7 @@ from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value, probability, two_sided_pvalue
 from misspec.inference.stack import Stack
 from misspec.io.table import Notes
+lazy from misspec.inference.absorbed.comparison import chance_gain
 
 _SUITED = {
     "non-nested": ("auto", "shi", "two_step", "vuong"),
@@ -208,7 +209,8 @@ def winner(result: Comparison, test: RatioTest) -> int:
 def _untested(pair: Pair, names: tuple[str, str], alpha: float) -> tuple[Comparison, Moments]:
     """The comparison as it stands if the models turn out to be identical."""
     logliks = np.array([fit.estimate.loglik for fit in pair.fits]) + pair.log_jacobians()
-    moments = moments_of(pair, float(logliks[0] - logliks[1]))
+    gains = [chance_gain(fit.estimate) if fit.estimate.absorbing else 0.0 for fit in pair.fits]
+    moments = moments_of(pair, float(logliks[0] - logliks[1]) - (gains[0] - gains[1]))
     result = Comparison(
         pair=pair,
         names=names,
@@ -321,6 +323,8 @@ def _criteria(pair: Pair, logliks: Array, moments: Moments) -> pd.DataFrame:
     penalties = moments.penalties + np.array(
         [fit.is_held.sum() + fit.estimate.n_absorbed for fit in pair.fits]
     )
+    if pair.originals is not None:
+        penalties = np.array([fit.tic / 2 + fit.estimate.loglik for fit in pair.originals])
     values = np.array([2 * sizes, sizes * math.log(pair.sample.nobs), 2 * penalties]) - 2 * logliks
     table = np.column_stack([values, values[:, 0] - values[:, 1], np.full((3, 3), np.nan)])
     return pd.DataFrame(

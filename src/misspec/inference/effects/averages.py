@@ -24,7 +24,7 @@ from misspec.inference.covariance.long_run import Series
 from misspec.inference.covariance.totals import covariance_of_totals
 from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted, with_errors
-lazy from misspec.inference.absorbed.means import with_noise_of_effects
+lazy from misspec.inference.absorbed.averages import Dependence
 
 type Choice = Callable[[Block], Array]
 """The places of a block's rows that are averaged over."""
@@ -69,12 +69,18 @@ def averages(
             each[:, rows] = (quantities.values(block.take(rows)) - values[:, None]) / weight
         return each
 
+    absorbed = Dependence.of(fit.estimate, sample, deviations) if fit.estimate.absorbing else None
+    if absorbed is not None:
+        gradients = gradients + absorbed.gradients
     variances = np.maximum(fit.covariance.variances(gradients), 0)
     matrix = with_errors(fit.covariance.of(gradients), np.sqrt(variances))
     errors, dfs = errors_and_dfs(fit, gradients)
     series: Series = deviations
-    if fit.estimate.absorbing:
-        sample, series = with_noise_of_effects(fit, sample, deviations, variances, is_sampled)
+    biases: Array | float = 0.0
+    if absorbed is not None and is_sampled:
+        biases, (sample, series) = absorbed.biases(), absorbed.with_pulls()
+    elif absorbed is not None:
+        absorbed.require_none(variances)
     if is_sampled:
         df = _df_of_rows(fit, sample, choose, quantities.block_rows)
         of_rows, cross = _sampling_covariances(fit, sample, series, gradients, quantities.block_rows)
@@ -84,7 +90,7 @@ def averages(
         # A lone unit has no residual, so its deviation holds all of its noise.
         is_valid = ~np.isnan(errors) | quantities.stays_in_row
         errors = np.sqrt(np.where(is_valid, matrix.diagonal(), np.nan))
-    return Averages(values, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
+    return Averages(values - biases, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
 
 
 def mean_of_rows(

@@ -24,7 +24,9 @@ from misspec.io.table import Columns
 from misspec.models.regression.means import Change, Mean, MeanOfRows
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
+lazy from misspec.inference.absorbed.averages import with_certain_rows
 lazy from misspec.inference.absorbed.means import with_effects
+lazy from misspec.inference.absorbed.predictions import errors_of_rows, placed, with_spread
 lazy from misspec.inference.absorbed.variables import estimable_choice, require_not_held
 lazy from misspec.inference.hierarchical.by_row import InGroups, averaged
 
@@ -84,8 +86,8 @@ def predict(
     """The expected response in each row: its `estimate`, `se`, and an interval from `lower` to `upper`.
 
     For a multinomial or ordered response, each of the four has a column for every level's probability.
-    With absorbed effects, only the average has an error. That of a row is NaN, as its effect rests on the few
-    rows of its level, which cannot give a robust error.
+    With absorbed effects, each row must be of levels that the fit has seen. Its error is NaN if one of its
+    effects rests on a single cluster, and all is NaN if the fit dropped its level.
 
     Parameters
     ----------
@@ -124,9 +126,10 @@ def predict(
     (fit, mean), level = _mean_of(fit), probability("confidence_level", confidence_level)
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and weights is None and subset is None and not at
+    is_as_fitted &= not (average and fit.estimate.given is not None)
     population = None if is_as_fitted else _population(fit, mean, data, at, weights, subset, average)
     if population is not None and fit.estimate.absorbing:
-        require_not_held(fit.estimate, population)
+        require_not_held(fit, population)
     sample = fit.estimate.sample if population is None else population.sample
 
     def rows_of(block: Block) -> MeanOfRows:
@@ -149,6 +152,8 @@ def predict(
         margin = error * critical_value(level, found.dfs)[:, None]
         limits = _limits(mean, value, margin, logs=mean.model.family.discrete)
         return _frame(mean, np.stack([value, error, *limits]), pd.Index(["average"]))
+    if fit.estimate.absorbing:
+        sample = with_spread(fit, sample, is_fitted=data is None)
     positions, pieces = sample.total(each_row, mean.block_rows)
     frame = _frame(mean, np.concatenate(pieces, axis=-1), pd.Index(np.concatenate(positions))).sort_index()
     if population is not None and population.n_given is not None:
@@ -240,9 +245,9 @@ def marginal_effects(
     fit, mean = _mean_of(fit)
     population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
     if fit.estimate.absorbing:
-        population, variables = estimable_choice(fit.estimate, population, variables)
+        population, variables = estimable_choice(fit, population, variables)
         if ratio or not mean.model.family.traits.least_squares:  # otherwise the effects cancel
-            require_not_held(fit.estimate, population)
+            require_not_held(fit, population)
     effects = chosen_effects(population, _typical(fit, population), variables, mean.block_rows)
     effects = [_as_ratio(fit, mean, population, effect) for effect in effects] if ratio else effects
     prefixes = [f"{level}:" for level in mean.levels] or [""]
@@ -265,6 +270,8 @@ def marginal_effects(
     if ratio:
         means = [effect.means for effect in effects if effect.means is not None]
         ratios = np.concatenate([each[1:] / each[0] for each in means]).T.ravel()
+        if fit.estimate.absorbing:  # a linearised log is zero, less the bias
+            ratios *= np.exp(found.values)
         found = Averages(ratios, ratios * found.errors, found.dfs, found.matrix * np.outer(ratios, ratios))
     return Effects(
         pd.Series(found.values, labels, name="estimate"),
@@ -347,13 +354,16 @@ def _population(
     if subset is not None and not is_averaged:
         raise SpecificationError("subset is for averages. Add average=True, or pass the rows as data.")
     if data is None:
-        population = Population.fitted(fit, variables, at)
+        rows = with_certain_rows(fit) if is_averaged and fit.estimate.absorbing else fit
+        population = Population.fitted(rows, variables, at)
+        if (count := rows.sample.nobs - fit.sample.nobs) > 0:
+            note = f"The average counts {count:,} rows that the fit dropped as certain. Nothing changes them."
+            population = replace(population, notes=(note,))
     else:
-        fit.estimate.require_no_absorbed(
-            "A prediction for other rows", "Remove data, and set values with at."
-        )
         fitted_weights = fit.estimate.sample.sampling.weights if is_averaged else None
         population = Population.given(data, variables, at, weights, fitted_weights)
+        if fit.estimate.absorbing:
+            population = placed(fit.estimate, population, data)
     return population if subset is None else population.among(subset)
 
 
@@ -381,7 +391,11 @@ def _description(population: Population) -> str:
 def _errors_and_margins(
     fit: Fitted, rows: MeanOfRows, slopes: Mapping[int, Array], level: float
 ) -> tuple[Array, Array]:
-    errors, dfs = errors_and_dfs(fit, rows.gradients(slopes))
+    gradients = rows.gradients(slopes)
+    if fit.estimate.absorbing:
+        errors, dfs = errors_of_rows(fit, rows.block, gradients)
+    else:
+        errors, dfs = errors_and_dfs(fit, gradients)
     errors = np.hypot(errors, np.sqrt(rows.other_variance(slopes)))
     distinct, places = np.unique(dfs, return_inverse=True)  # most are the same, and a quantile is slow
     return errors, errors * critical_value(level, distinct)[places].reshape(dfs.shape)

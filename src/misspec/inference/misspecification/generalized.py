@@ -87,7 +87,7 @@ def gimt(
     >>> test.df, test.pvalue
     (1, 0.05)
     """
-    estimate = tested_estimate(fit, executor)
+    estimate = tested_estimate(fit, executor, rng)
     chosen = chosen_test(test, len(estimate.theta))
     require_choice("variance", variance, VARIANCES)
     if n_simulations is not None and n_simulations != 0:

@@ -145,7 +145,7 @@ def check(
     >>> result.rejected, result.cause
     (True, 'overdispersion')
     """
-    estimate = tested_estimate(fit, executor)
+    estimate = tested_estimate(fit, executor, rng)
     require_choice("method", method, METHODS)
     if n_simulations is not None:
         if method not in ("auto", "simulation"):

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from misspec.core.arrays import Array
+from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import HasSeries
 from misspec.core.model import Model
+from misspec.core.resampling import seed_sequence
 from misspec.core.sampling import Sampling
 from misspec.errors import SpecificationError
 from misspec.estimation.estimate import Estimate
@@ -16,7 +18,7 @@ from misspec.inference.fit import Fit
 from misspec.inference.misspecification.effective_size import require_effective_size
 from misspec.inference.misspecification.independent_units import with_independent_units
 from misspec.result import Plottable, Result
-lazy from misspec.inference.absorbed.restored import restored
+lazy from misspec.inference.absorbed.recentred import recentred
 lazy from misspec.inference.repair.advice import Advice
 lazy from misspec.inference.repair.spelling import spelt_call
 lazy from misspec.inference.repair.suggestions import Suggestion
@@ -140,13 +142,15 @@ def require_one_fit(fit: object) -> Fit:
     return fit
 
 
-def tested_estimate(given: object, executor: Any) -> Estimate:
+def tested_estimate(given: object, executor: Any, rng: Seed) -> Estimate:
     """The fit's estimate, with a sample that knows its independent units and where its work runs."""
     fit = require_one_fit(given)
     fit.require_free_parameter()
     require_effective_size(fit.estimate)
     estimate = replace(fit.estimate, sample=fit.sample.on(executor))
-    return with_independent_units(restored(estimate) if estimate.absorbing else estimate)
+    if estimate.absorbing:
+        estimate = recentred(estimate, np.random.default_rng(seed_sequence(rng)))
+    return with_independent_units(estimate)
 
 
 def distribution_null(model: Model) -> str:

@@ -32,6 +32,8 @@ from misspec.io.table import Column
 from misspec.models.regression.means import HasMean
 from misspec.models.regression.variables import Variables
 from misspec.result import Plottable
+lazy from misspec.inference.absorbed.means import as_regression
+lazy from misspec.inference.absorbed.requirements import in_memory
 lazy from misspec.inference.hierarchical.by_row import given_drawn_effects
 
 MOST_SHOWN = 10_000
@@ -152,12 +154,18 @@ def residuals(fit: Fit, *, rng: Seed = 0) -> Residuals:
         raise SpecificationError(
             f"residuals takes one fit, not a {type(fit).__name__}. Of a stack, pass one of its fits."
         )
-    fit.estimate.require_no_absorbed("Quantile residuals", "Use check.")
     seed = int(seed_sequence(rng).generate_state(1)[0])
     generator, remarks = np.random.default_rng(seed), tuple[str, ...]()
     if group := fit.sampling.group:
         fit = given_drawn_effects(fit, generator)
         remarks = (f"They are given one draw of the effects of each {group}, from their posterior.",)
+    if fit.estimate.absorbing:
+        share = fit.estimate.n_absorbed / fit.nobs
+        fit = replace(fit, estimate=as_regression(in_memory(fit).estimate))
+        remarks = (
+            f"They take the absorbed effects as known. Fitting those takes about {share:.0%} of their "
+            "variance, and shortens their tails, even if the model is right. check allows for that.",
+        )
     model, theta = fit.estimate.model, fit.estimate.theta
     if isinstance(model, HasSeries):
         remarks = (

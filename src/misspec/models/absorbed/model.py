@@ -176,8 +176,8 @@ class Absorbed(Model):
     def _note(self) -> str:
         factors = listing(f"{name} ({count:,} levels)" for name, count in self.absorbed.items())
         return (
-            f"Absorbed {factors}: {self.n_effects:,} effects, which AIC, BIC and TIC count. Each rests on "
-            "its own level's rows, so predictions for single rows have no errors."
+            f"Absorbed {factors}: {self.n_effects:,} effects, which AIC, BIC and TIC count. One that "
+            "lies within a cluster has no error, and nor has a row's prediction that uses it."
         )
 
     @property
