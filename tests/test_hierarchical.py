@@ -12,6 +12,7 @@ import pytest
 from command_line import misspec
 from conftest import HERE, SIBLINGS, public_data, reference
 from scipy import integrate, special, stats
+from test_streaming import divided, saved
 
 import misspec as ms
 from misspec.formula.random_terms import split_random_terms
@@ -396,12 +397,40 @@ def test_residuals_are_standard_normal(name):
     assert stats.kstest(values, "norm").pvalue > 0.01
 
 
-def test_files_in_parts_and_executors_give_the_same_fit(tmp_path):
-    for part in range(2):
-        table().iloc[part::2].to_csv(tmp_path / f"{part}.csv", index=False)
+@pytest.fixture
+def in_parts(tmp_path, monkeypatch):
+    """Saves a table as files that cut through its groups, and that count as large."""
+    monkeypatch.setattr("misspec.core.sample.MOST_HELD_ROWS", 10)
+    monkeypatch.setattr("misspec.io.parts.joining.FEWEST_TASK_ROWS", 1)
+    return lambda data: saved(divided(data, [101, 103, 300]), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("nested", {"cluster": "pair", "weights": "weight"}), ("logit", {})]
+)
+def test_streamed_groups_give_the_results_of_a_table(name, options, in_parts):
+    data = table().sort_values("g", ascending=False, ignore_index=True)
+    data = data.assign(g="g" + data.g.astype(str), w=data.w.mask(data.index % 50 == 0))
+
+    def results(fit):
+        rival = fitted(name, data, without=" + w", **options)
+        yield from (fit.loglik, fit.params, fit.conf_int(), fit.group_effects.table)
+        yield from (ms.marginal_effects(fit, "x").se, ms.residuals(fit).values)
+        yield from (ms.influence(fit).table.iloc[:, 2], ms.compare(fit, rival, common_rows=True).lr)
+
     with ThreadPoolExecutor(2) as executor:
-        fit = fitted("logit", tmp_path, executor=executor)
-        close(fit.se, fitted("logit").se, rtol=1e-6)
+        streamed = fitted(name, in_parts(data), executor=executor, **options)
+        assert streamed.sample.is_streamed
+        for found, expected in zip(results(streamed), results(fitted(name, data, **options)), strict=True):
+            close(found, expected, rtol=1e-6, atol=1e-6)
+
+
+def test_scattered_groups_are_gathered_if_there_is_room(in_parts, monkeypatch):
+    files = in_parts(table())
+    close(fitted("logit", files).se, fitted("logit").se, rtol=1e-9)
+    monkeypatch.setattr("misspec.models.hierarchical.gathering.MOST_GATHERED_CELLS", 1000)
+    with pytest.raises(ms.LimitError, match="Sort the data by g"):
+        fitted("logit", files)
 
 
 def test_results_print_plot_and_export():

@@ -174,6 +174,14 @@ def test_every_procedure_on_a_dask_table(client, files):
     assert_same(results(table, client), results(files))
 
 
+def test_random_effects_on_a_dask_table_whose_groups_span_partitions(client, monkeypatch):
+    monkeypatch.setattr("misspec.core.sample.MOST_HELD_ROWS", 10)
+    data, formula = visits().sort_values("site", ignore_index=True), "y ~ x + (1 | site)"
+    fit = ms.fit(formula, dask.dataframe.from_pandas(data, npartitions=3), "poisson", executor=client)
+    assert fit.sample.is_streamed
+    np.testing.assert_allclose(fit.se, ms.fit(formula, data, "poisson").se, rtol=1e-6)
+
+
 def test_a_users_likelihood_runs_in_float64_on_the_workers(client):
     import jax
     import jax.numpy as jnp

@@ -12,6 +12,9 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.threads import for_cells
 
+SOURCE, DERIVED = "source of ", "derived "
+"""How the names begin of the user's own columns, and of those that were worked out from the response."""
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -82,8 +85,9 @@ class Block:
 
     def as_drawn(self, member: int) -> Self:
         """One simulated data set of a batch, with its draws as its columns."""
+        kept = {name: values for name, values in self.columns.items() if not name.startswith(DERIVED)}
         drawn = {name: values[member] for name, values in self.draws.items()}
-        return replace(self, columns={**self.columns, **drawn}, draws={})
+        return replace(self, columns=kept | drawn, draws={})
 
     def sorted_by_cluster(self) -> Self:
         """The same rows with each cluster's together, in their original order."""
@@ -124,7 +128,7 @@ def join(blocks: Sequence[Block]) -> Block:
         return np.concatenate([getattr(block, name) for block in blocks], axis)
 
     return Block(
-        {name: _concatenate([block.columns[name] for block in blocks]) for name in first.columns},
+        {name: concatenated([block.columns[name] for block in blocks]) for name in first.columns},
         joined("rows", 0),
         joined("weights", 0),
         joined("counts", -1),
@@ -136,7 +140,7 @@ def join(blocks: Sequence[Block]) -> Block:
 
 def source_key(name: str) -> str:
     """The block column for a column of the user's table, when it is kept beside those that a model reads."""
-    return f"source of {name}"
+    return SOURCE + name
 
 
 def product(*factors: Array | None) -> Array | None:
@@ -153,7 +157,7 @@ def _take(values: Array, rows: slice | Array) -> Array:
     return out
 
 
-def _concatenate(pieces: Sequence[Any]) -> Any:
+def concatenated(pieces: Sequence[Any]) -> Any:
     """Columns that are not yet encoded may be labels."""
     if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)

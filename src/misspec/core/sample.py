@@ -106,8 +106,9 @@ class Sample:
 
     def labels_of_groups(self, rows: Array) -> pd.Index:
         """Where the observations are groups, the ids of those that begin at these positions."""
-        codes = self.table.columns[GROUP_CODE][pd.Index(self.table.rows).get_indexer(rows)]
-        return pd.Index(self.sampling.group_labels[codes])
+        found = self.total(lambda block: ([block.rows], [block.columns[GROUP_CODE]]), STRETCH)
+        starts, codes = map(np.concatenate, found)
+        return pd.Index(self.sampling.group_labels[codes[pd.Index(starts).get_indexer(rows)]])
 
     def total[Sum](self, function: Callable[[Block], Sum | None], block_rows: int) -> Sum:
         """`add_up` a function over blocks of at most `block_rows` rows, in order. None adds nothing."""
@@ -138,6 +139,11 @@ class Sample:
         if self.stream.pool is None:
             return self.stream.kept
         return next(read(self.stream.steps, [self.stream.pool.take(slice(PROBE_ROWS))]), None)
+
+    @property
+    def probe(self) -> Block:
+        """Some of the rows, to show what all are like."""
+        return self._probe or self.thinned(PROBE_ROWS).table
 
     def subset(self, choose: Callable[[Block], Block]) -> Self:
         """The rows that `choose` keeps, with their weights scaled to mean 1 again."""
@@ -240,7 +246,10 @@ class Sample:
         A stream reads them in each pass. Kept blocks have let them go, and get them from `read_again`.
         """
         if self.is_streamed:
-            steps = (replace(s, retained=names) if isinstance(s, Encoding) else s for s in self.stream.steps)
+            steps = (
+                replace(step, retained=(*step.retained, *names)) if isinstance(step, Encoding) else step
+                for step in self.stream.steps
+            )
             return replace(self, stream=replace(self.stream, steps=tuple(steps)))
         sources = {source_key(name): values[self.table.rows] for name, values in read_again().items()}
         return self.map(lambda block: replace(block, columns={**block.columns, **sources}))
@@ -276,7 +285,7 @@ class Sample:
         n_open = min(self.census.n_spanning + self.n_rows // STRETCH, self.n_units)
         if not self.is_streamed or self.cluster_sizes is None or n_open < FEW_OPEN_CLUSTERS:
             return [self]
-        open_cells = n_open * cells(self._probe or self.thinned(PROBE_ROWS).table)
+        open_cells = n_open * cells(self.probe)
         count = min(-(-open_cells // MOST_OPEN_CELLS), n_open)
         share_of = (np.cumsum(self.cluster_sizes > 0) % count).astype(np.min_scalar_type(count))
 

@@ -180,7 +180,9 @@ def _unlike(fits: Sequence[Fit | Stack]) -> list[str]:
 def _n_rows(fit: Fitted) -> int:
     """The observations, or where those are groups, the rows in them."""
     model, sample = fit.estimate.model, fit.estimate.sample
-    return len(model.rows(sample.table)) if isinstance(model, HasGroups) else sample.nobs
+    if not isinstance(model, HasGroups):
+        return sample.nobs
+    return sample.total(lambda block: len(model.rows(block)), fit.estimate.model.hints.block_rows)
 
 
 def _formula(fit: Fit) -> str:

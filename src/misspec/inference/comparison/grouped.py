@@ -26,6 +26,7 @@ from misspec.models.regression.model import Regression
 
 def in_same_groups(fits: Sequence[Fit], common_rows: bool) -> tuple[list[Fit], Notes]:
     """The fits with the same rows, in the same order within the same groups. Any that differ are refitted."""
+    fits = [_in_memory(fit) if fit.sampling.group else fit for fit in fits]
     leader = min((fit for fit in fits if fit.sampling.group), key=lambda fit: fit.nobs)
     tables = [_rows_of(fit, leader) for fit in fits]
     used = np.zeros((len(fits), 1 + max(rows.rows.max() for rows in tables)), dtype=bool)
@@ -56,6 +57,13 @@ def on_one_scale_by_row(rivals: Rivals, sample: Sample) -> tuple[Rivals, Notes]:
         replace(rivals[0], transform=first.transform),
         replace(rivals[1], transform=second.transform),
     ), notes
+
+
+def _in_memory(fit: Fit) -> Fit:
+    sample = fit.estimate.sample
+    if not sample.is_streamed:
+        return fit
+    return replace(fit, estimate=replace(fit.estimate, sample=sample.thinned(sample.n_rows)))
 
 
 def _rows_of(fit: Fit, leader: Fit) -> Block:

@@ -1,7 +1,7 @@
 """A fit with random effects as residuals, predictions and marginal effects see it: row by row."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,11 +10,11 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
-from misspec.core.stream import Stream
+from misspec.core.stream import STRETCH
 from misspec.core.terms import DenseTerms
 from misspec.errors import DataError, InferenceError, listing
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.sums import loglik_sums, total_terms
+from misspec.estimation.sums import loglik_sums
 from misspec.inference.estimates import Fitted
 from misspec.inference.hierarchical.drawn_effects import drawn_effects
 from misspec.inference.hierarchical.group_effects import hierarchical_model, with_gradients
@@ -51,10 +51,12 @@ def averaged(fit: Fitted) -> tuple[Fitted, Mean]:
     model, estimate = hierarchical_model(fit), fit.estimate
     if fit.sampling.is_serial:
         raise InferenceError("Predictions need independent groups or clusters. Use the default covariance.")
-    scores = total_terms(model, estimate.sample, estimate.theta[None], lambda t, _: [t.scores[0].T], order=1)
-    sizes = estimate.sample.table.columns[SIZE]
-    shares = np.repeat(np.concatenate(scores) / sizes[:, None], sizes, axis=0)
-    sample = _sample_of_rows(fit, {SCORES: shares})
+
+    def shares(groups: Block, rows: Block) -> dict[str, Array]:
+        scores, sizes = model.evaluate(estimate.theta[None], groups, 1).scores[0], groups.columns[SIZE]
+        return {SCORES: np.repeat((scores / sizes).T, sizes, axis=0)}
+
+    sample = _sample_of_rows(fit, shares)
     shared = _Shares(
         model.regression, model.packing, model.ids, 1.0, structure=model.structure, labels=model.labels
     )
@@ -67,23 +69,33 @@ def averaged(fit: Fitted) -> tuple[Fitted, Mean]:
 def given_drawn_effects[F: Fitted](fit: F, rng: np.random.Generator) -> F:
     """The regression of the rows, given `drawn_effects`. Its residuals are independent and normal."""
     model, estimate = hierarchical_model(fit), fit.estimate
-    rows = model.rows(estimate.sample.table)
     *_, (codes, effects) = drawn_effects(fit, rng)
-    places = np.searchsorted(codes, rows.columns[LEVELS][:, -1])
-    sample = _sample_of_rows(fit, {SHIFT: np.vecdot(model.z(rows), effects[places])})
+
+    def shifts(groups: Block, rows: Block) -> dict[str, Array]:
+        places = np.searchsorted(codes, rows.columns[LEVELS][:, -1])
+        return {SHIFT: np.vecdot(model.z(rows), effects[places])}
+
+    sample = _sample_of_rows(fit, shifts)
     regression, theta = Conditional.of(model.regression), estimate.theta[: model.n_fixed]
     sums = loglik_sums(regression, sample, theta[None])
     return replace(fit, estimate=Estimate(regression, sample, theta, float(sums.loglik[0]), sums.hessian[0]))
 
 
-def _sample_of_rows(fit: Fitted, columns: dict[str, Array]) -> Sample:
+def _sample_of_rows(fit: Fitted, added: Callable[[Block, Block], dict[str, Array]]) -> Sample:
+    """`added` gives more columns, from some groups and their rows."""
     model, sample = hierarchical_model(fit), fit.estimate.sample
-    rows, sampling = model.rows(sample.table), replace(sample.sampling, group_labels=None)
-    rows = replace(rows, columns={**rows.columns, **columns})
-    if rows.clusters is None:
-        rows = replace(rows, clusters=rows.columns[LEVELS][:, :1]).sorted_by_cluster()
+
+    def rows_of(groups: Block) -> Block:
+        rows = model.rows(groups)
+        rows = replace(rows, columns={**rows.columns, **added(groups, rows)})
+        if rows.clusters is not None:
+            return rows
+        return replace(rows, clusters=rows.columns[LEVELS][:, :1]).sorted_by_cluster()
+
+    sampling = replace(sample.sampling, group_labels=None)
+    if not sampling.clusters:
         sampling = replace(sampling, clusters=(str(model.labels[0].name),), cluster_labels=model.labels[0])
-    return Sample(Stream.of(rows), sampling, sample.index, sample.workers)
+    return Sample(sample.stream.map(rows_of), sampling, sample.index, sample.workers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,15 +116,17 @@ class InGroups:
     def of(cls, fit: Fitted, data: object) -> InGroups:
         model, theta = hierarchical_model(fit), fit.estimate.theta
         *_, (found, gradients) = with_gradients(fit.estimate)
-        rows = model.rows(fit.estimate.sample.table)
+        rows = model.ungrouped(fit.estimate.sample)
         if data is None:
-            labels, places = pd.Index([]), np.zeros(rows.rows.max() + 1, dtype=int)
-            places[rows.rows] = np.searchsorted(found.codes, rows.columns[LEVELS][:, -1])
+            pieces = rows.total(lambda block: ([block.rows], [block.columns[LEVELS][:, -1]]), STRETCH)
+            positions, codes = map(np.concatenate, pieces)
+            labels, places = pd.Index([]), np.zeros(positions.max() + 1, dtype=int)
+            places[positions] = np.searchsorted(found.codes, codes)
         else:
             columns = as_table(data).read(model.ids, model.ids)[0]
             labels = labelled([np.asarray(columns[name]) for name in model.ids])
             places = model.labels[-1][found.codes].get_indexer(labels)
-        mean = Mean.of(model.regression, theta[: model.n_fixed], Sample(Stream.of(rows)))
+        mean = Mean.of(model.regression, theta[: model.n_fixed], rows)
         mean = replace(mean, jacobian=np.eye(model.n_fixed, len(theta)))
         return cls(model, mean, places, labels, found.means, found.covariances, gradients)
 

@@ -10,6 +10,7 @@ import numpy as np
 lazy from scipy import stats
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.inference.calibration import NORMAL_EFFECTS_LEVEL
 from misspec.inference.estimates import Fitted
 from misspec.inference.hierarchical.group_effects import hierarchical_model, posteriors
@@ -22,7 +23,13 @@ FEWEST_GROUPS = 20
 def drawn_effects(fit: Fitted, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
     """For each level from the outermost, its groups' codes and their effects, as in `Posteriors`."""
     model = hierarchical_model(fit)
-    codes, levels = model.rows(fit.estimate.sample.table).columns[LEVELS], model.structure.levels
+
+    def of_innermost(groups: Block) -> list[Array]:
+        codes = model.rows(groups).columns[LEVELS]
+        return [codes[np.unique(codes[:, -1], return_index=True)[1]]]
+
+    codes = np.concatenate(fit.estimate.sample.total(of_innermost, model.hints.block_rows))
+    levels = model.structure.levels
     effects, places = np.zeros((1, len(levels))), np.zeros(len(codes), dtype=int)
     for level, found in enumerate(posteriors(fit.estimate)):
         own, parents = np.searchsorted(found.codes, codes[:, level]), np.empty(len(found.codes), dtype=int)
@@ -36,7 +43,8 @@ def _drawn(
 ) -> Array:
     """From each normal law, given some of its entries."""
     values, vectors = np.linalg.eigh(covariances)
-    drawn = means + np.matvec(vectors, np.sqrt(np.maximum(values, 0)) * rng.standard_normal(means.shape))
+    normals = np.vecmat(rng.standard_normal(means.shape), vectors)  # so that the vectors' signs do not matter
+    drawn = means + np.matvec(vectors, np.sqrt(np.maximum(values, 0)) * normals)
     if not is_known.any():
         return drawn
     cross = covariances[:, :, is_known]

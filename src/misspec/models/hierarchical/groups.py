@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
+from misspec.core.blocks import SOURCE, Block, concatenated
 from misspec.core.sample import GROUP_CODE
 from misspec.errors import DataError, row_listing
 from misspec.io.rows import GROUP
@@ -33,7 +33,7 @@ class Packing:
     def of(cls, rows: Block) -> Self:
         places, end = dict[str, int | slice](), 1
         for name, values in rows.columns.items():
-            if name not in ("y", GROUP):
+            if name not in ("y", GROUP) and not name.startswith(SOURCE):
                 start, end = end, end + values[0].size
                 places[name] = start if values.ndim == 1 else slice(start, end)
         return cls(places, {name: rows.columns[name].dtype for name in places})
@@ -50,6 +50,7 @@ class Packing:
         _require_constant(rows, starts, sizes, name)
         packed = np.column_stack([rows.rows, *(rows.columns[name] for name in self.places)])
         columns = {PACKED: cut(packed, sizes), "y": cut(rows.columns["y"], sizes), SIZE: sizes}
+        columns |= {key: cut(values, sizes) for key, values in rows.columns.items() if key.startswith(SOURCE)}
         by = {GROUP: rows.columns[GROUP]} if GROUP in rows.columns else {}
         groups = replace(rows, columns={GROUP_CODE: codes, **by}).take(starts)
         groups = replace(groups, columns=columns | dict(groups.columns))
@@ -62,6 +63,7 @@ class Packing:
             name: packed[:, at].astype(self.types[name], copy=False) for name, at in self.places.items()
         }
         columns["y"] = np.concatenate(groups.columns["y"].tolist())
+        columns |= {key: concatenated(each) for key, each in groups.columns.items() if key.startswith(SOURCE)}
         return Block(
             columns,
             packed[:, 0].astype(np.int64),

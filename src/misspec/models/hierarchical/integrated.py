@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
+from misspec.core.blocks import DERIVED, Block
 from misspec.core.capabilities import Reduced
 from misspec.core.differences import central_difference
 from misspec.core.matrices import unit_scale
@@ -35,7 +35,7 @@ MOST_NODES = 40_000
 """The limit on their product."""
 MOST_INTEGRATED_EFFECTS = 3
 """The work of quadrature grows tenfold with each."""
-KNOWN, KNOWN_AT = ("(loglik)", "(score)", "(hessian)"), "(theta)"
+KNOWN, KNOWN_AT = (f"{DERIVED}loglik", f"{DERIVED}score", f"{DERIVED}Hessian"), f"{DERIVED}theta"
 """The columns that hold each group's terms at the estimate, and that estimate."""
 MOST_KNOWN_CELLS = 2**25
 """Larger Hessians are computed again whenever they are wanted."""
@@ -117,7 +117,7 @@ class Integrated(Model):
         return DenseTerms(derivatives, functools.partial(self._third, theta, block, derivatives))
 
     def remembered(self, theta: Array, sample: Sample) -> Sample:
-        if sample.n_rows * len(theta) ** 2 > MOST_KNOWN_CELLS:
+        if sample.is_streamed or sample.n_rows * len(theta) ** 2 > MOST_KNOWN_CELLS:
             return sample
 
         def of_block(block: Block) -> tuple[list[Array], ...]:
@@ -192,7 +192,11 @@ class Integrated(Model):
     def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:
         if not self._is_approximate:
             return True
-        finer = self._logliks(theta, sample, _finer(self.n_nodes)) @ sample.table.row_weights
+        model = replace(self, n_nodes=_finer(self.n_nodes))
+        finer = sample.total(
+            lambda block: model.evaluate(theta[None], block, 0).loglik[0] @ block.row_weights,
+            self.hints.block_rows,
+        )
         return bool(abs(finer - loglik) <= _allowed_error(sample.n_rows))
 
     def refined(self, theta: Array, sample: Sample, n_groups: int) -> Self:

@@ -13,8 +13,10 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block, join
 from misspec.core.model import Model
 from misspec.core.sample import Sample
+from misspec.core.stream import STRETCH
 from misspec.core.tolerances import AVERAGED_MEAN_ERROR
 from misspec.errors import InferenceError
 from misspec.models.hierarchical.model import Hierarchical
@@ -54,8 +56,11 @@ def marginal_mean(model: Hierarchical, theta: Array, rows: Sample) -> Mean:
         wider = replace(family, parts=(*family.parts, *parts), mean=mean, traits=traits)
         return Mean(replace(regression, family=wider), whole, {}, jacobian)
 
-    spreads = np.square(with_nodes(1).on(rows.table).predictors[places]).sum(axis=0)[0]
-    trial = rows.table.take(np.argsort(spreads)[np.linspace(0, len(spreads) - 1, STEP_TRIAL_ROWS, dtype=int)])
+    def of_every_spread(block: Block) -> Block:
+        spreads = np.square(with_nodes(1).on(block).predictors[places]).sum(axis=0)[0]
+        return block.take(np.argsort(spreads)[np.linspace(0, len(block) - 1, STEP_TRIAL_ROWS, dtype=int)])
+
+    trial = of_every_spread(join(rows.total(lambda block: [of_every_spread(block)], 16 * STRETCH)))
 
     @functools.cache
     def means(n_nodes: int) -> Array:

@@ -96,6 +96,10 @@ class Hierarchical(Integrated):
         """The reverse."""
         return self.packing.groups(rows, str(self.labels[0].name))
 
+    def ungrouped(self, sample: Sample) -> Sample:
+        """The sample of those rows."""
+        return Sample(sample.stream.map(self.rows), index=sample.index, workers=sample.workers)
+
     def sum_by_group(self, values: Array, block: Block) -> Array:
         sizes = block.columns[SIZE]
         return np.add.reduceat(values, np.cumsum(sizes) - sizes)
@@ -188,7 +192,7 @@ class Hierarchical(Integrated):
     def _with_every_level(self, rows: Block, sample: Sample) -> Sample:
         """A regression's start refuses rows that lack a level of the response."""
         if len(np.unique(rows.columns["y"])) < len(self.regression.family.levels):
-            rows = replace(self.rows(sample.table), clusters=None)
+            return self.ungrouped(sample).map(lambda block: replace(block, clusters=None))
         return Sample(Stream.of(rows))
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
@@ -199,7 +203,7 @@ class Hierarchical(Integrated):
         return replace(
             limit,
             model=replace(self, regression=limit.model),
-            is_reached=lambda sample: limit.is_reached(Sample(Stream.of(self.rows(sample.table)))),
+            is_reached=lambda sample: limit.is_reached(self.ungrouped(sample)),
         )
 
     def empty_cells(self, flat: Array) -> list[str]:

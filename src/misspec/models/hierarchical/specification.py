@@ -1,31 +1,31 @@
 """From a formula with random effects, a family and a table to a model and its sample of groups."""
 
-import itertools
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import is_invertible
-from misspec.errors import DataError, IdentificationError, SpecificationError, listing, spelt
+from misspec.core.sample import PROBE_ROWS, Sample
+from misspec.errors import IdentificationError, SpecificationError, listing, spelt
 from misspec.formula.random_terms import RandomTerm, split_random_terms
-from misspec.io.columns.levels import ids_of
 from misspec.io.data import as_table
-from misspec.io.memory import check_ids
 from misspec.io.rows import SamplingColumns
-from misspec.io.table import Table
 from misspec.models.families.family import Family
-from misspec.models.hierarchical.groups import LEVELS, Packing, labelled
+from misspec.models.hierarchical.gathering import gathered
+from misspec.models.hierarchical.groups import LEVELS, Packing
 from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
+from misspec.models.hierarchical.levels import Levels
 from misspec.models.hierarchical.model import Hierarchical
 from misspec.models.hierarchical.structure import Rank, Structure, Term
 from misspec.models.regression import FormulaModel
 from misspec.models.regression.model import Regression
+from misspec.models.regression.variables import Variables
 from misspec.models.specification import Bound
 
 
@@ -38,33 +38,29 @@ class HierarchicalFormula:
         self.fixed = FormulaModel(fixed, family, **options)
 
     def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
-        source = as_table(data)
-        table = Table(source.names, source.fetch, source.index)  # groups are gathered in memory
-        table.require(self.ids)
-        bound = self.fixed.bind(
-            table, self._sampling(sampling), [term.terms for term in self.random], self.ids
-        )
+        table, ids = as_table(data), self.ids
+        table.require(ids)
+        bound = self.fixed.bind(table, self._sampling(sampling), [term.terms for term in self.random], ids)
         assert isinstance(bound.model, Regression)
-        regression, rows = self._described(bound.model), bound.sample.table
-        codes, labels, levels = _levels(table, self.random, rows.rows)
-        rows = replace(rows, columns={**rows.columns, LEVELS: codes})
-        structure = _structure(regression, self.random, levels)
-        innermost = self.random[int(np.argmax(levels))].columns
+        regression = self._described(bound.model)
+        rows = bound.sample.with_sources(ids, lambda: table.read(ids, ids)[0])
+        levels = Levels.learn(rows, ids, self.random)
+        labels, n_rows = levels.labels, rows.n_rows
+        rows = rows.map(functools.partial(levels.coded, Variables(regression).names))
         model = Hierarchical(
             regression,
-            Packing.of(rows),
-            innermost,
-            len(rows) / len(labels[0]),
-            structure=structure,
+            Packing.of(rows.probe),
+            self.random[int(np.argmax(levels.of_terms))].columns,
+            n_rows / len(labels[0]),
+            structure=_structure(regression, self.random, levels.of_terms),
             labels=labels,
         )
-        _require_possible(model, len(rows))
-        for term in structure.terms:
-            _require_identified(model, term, rows)
-        groups = model.groups(rows)
+        _require_possible(model, n_rows)
+        sample = gathered(rows, levels, model.groups).with_sampling(group_labels=labels[0])
+        for term in model.structure.terms:
+            _require_identified(model, term, sample)
         counts = listing(f"{len(level):,} groups of {level.name}" for level in labels)
-        note = f"The {len(rows):,} rows are in {counts}, whose effects are taken to be normal."
-        sample = bound.sample.subset(lambda _: groups).with_sampling(group_labels=labels[0])
+        note = f"The {n_rows:,} rows are in {counts}, whose effects are taken to be normal."
         return Bound(model, sample, (note, *bound.notes), bound.groups)
 
     def _sampling(self, sampling: SamplingColumns) -> SamplingColumns:
@@ -84,47 +80,6 @@ class HierarchicalFormula:
         return replace(regression, encoder=replace(regression.encoder, formula=formula))
 
 
-def _levels(
-    table: Table, random: Sequence[RandomTerm], positions: Array
-) -> tuple[Array, list[pd.Index], list[int]]:
-    """Each row's codes and the groups' labels, from the outermost level inwards, and each term's level."""
-    found = {
-        columns: _groups(table, columns, positions) for columns in dict.fromkeys(t.columns for t in random)
-    }
-    order = sorted(found, key=lambda columns: len(found[columns][1]))
-    for outer, inner in itertools.pairwise(order):
-        (outer_codes, outer_labels), (codes, labels) = found[outer], found[inner]
-        parents = np.empty(len(labels), dtype=int)
-        parents[codes] = outer_codes
-        first, second = outer_labels.name, labels.name
-        if (parents[codes] != outer_codes).any():
-            raise SpecificationError(
-                f"The groups of {first} and {second} are crossed, so no part of the data is independent of "
-                f"the rest, and robust errors have nothing to rest on. Leave the random effects out and "
-                f"cluster both ways, with {spelt('cluster', [first, second])}, or keep one and make the "
-                f"other a term, as C({first}). If ids are only reused within groups, write "
-                f"(1 | {first}/{second})."
-            )
-        if len(labels) == len(outer_labels):
-            raise IdentificationError(f"{first} and {second} make the same groups. Use only one of them.")
-    codes = np.column_stack([found[columns][0] for columns in order])
-    return codes, [found[columns][1] for columns in order], [order.index(term.columns) for term in random]
-
-
-def _groups(table: Table, names: Sequence[str], positions: Array) -> tuple[Array, pd.Index]:
-    """Codes, in the order of their labels."""
-    columns, codes = table.read(names, names)[0], np.zeros(len(positions), dtype=np.int64)
-    for name in names:
-        if columns[name].ndim != 1:
-            raise DataError(f"The group {name!r} must have one value for each row.")
-        check_ids(columns[name], name)
-        own, distinct = pd.factorize(ids_of(columns[name][positions]), sort=True)
-        codes = own if name == names[0] else pd.factorize(codes * len(distinct) + own, sort=True)[0]
-    examples = np.empty(codes.max() + 1, dtype=int)
-    examples[codes] = positions
-    return codes, labelled([np.asarray(columns[name][examples]) for name in names]).rename(":".join(names))
-
-
 def _structure(regression: Regression, random: Sequence[RandomTerm], levels: Sequence[int]) -> Structure:
     encoder, terms = regression.encoder, []
     for part, (term, level) in enumerate(
@@ -142,30 +97,39 @@ def _structure(regression: Regression, random: Sequence[RandomTerm], levels: Seq
     return structure
 
 
-def _require_identified(model: Hierarchical, term: Term, rows: Block) -> None:
+def _require_identified(model: Hierarchical, term: Term, sample: Sample) -> None:
     """Each parameter adds a matrix to the covariance of a group's rows. These must be independent."""
     if len(term.effects) == 1:
         return
-    z = np.asarray(model.regression.encoder.stored(rows.columns, term.part))
-    if not term.is_correlated:
-        z = np.linalg.solve(term.basis.T, z)
-    codes = rows.columns[LEVELS][:, term.level]
-    products = np.array([[np.bincount(codes, left * right) for right in z] for left in z])
-    a, b = np.array(term.entries).T
-    gram = np.vecdot(products[a][:, a], products[b][:, b]) + np.vecdot(products[a][:, b], products[b][:, a])
+    for groups in sample.thinned(PROBE_ROWS), sample:  # what a few groups show, all do
+        gram = groups.total(functools.partial(_covariance_gram, model, term), model.hints.block_rows)
+        of_effects = gram[:-1, :-1]
+        if is_invertible(gram if model.has_closed_form else of_effects):
+            return
     effects = f"The effects {listing(term.effects)} of {term.group} are not identified"
-    if not is_invertible(gram):
+    if not is_invertible(of_effects):
         raise IdentificationError(
             f"{effects}, as when a variable is the same in all of a group's rows. Remove its random slope. "
             "To let the variance differ between kinds of group, write (0 + C(kind) || g)."
         )
+    raise IdentificationError(
+        f"{effects}: a group has no more rows than effects, so they cannot be told from the rows' own "
+        "noise. Remove a random slope. The robust errors allow for it."
+    )
+
+
+def _covariance_gram(model: Hierarchical, term: Term, groups: Block) -> Array:
+    """The inner products of those matrices, and last of the identity, which the rows' noise adds."""
+    rows = model.rows(groups)
+    z = np.asarray(model.regression.encoder.stored(rows.columns, term.part))
+    if not term.is_correlated:
+        z = np.linalg.solve(term.basis.T, z)
+    codes = np.unique(rows.columns[LEVELS][:, term.level], return_inverse=True)[1]
+    products = np.array([[np.bincount(codes, left * right) for right in z] for left in z])
+    a, b = np.array(term.entries).T
+    gram = np.vecdot(products[a][:, a], products[b][:, b]) + np.vecdot(products[a][:, b], products[b][:, a])
     with_noise = 2 * products[a, b].sum(axis=1, keepdims=True)
-    whole = np.block([[gram, with_noise], [with_noise.T, np.array([[2.0 * len(rows)]])]])
-    if model.has_closed_form and not is_invertible(whole):
-        raise IdentificationError(
-            f"{effects}: a group has no more rows than effects, so they cannot be told from the rows' own "
-            "noise. Remove a random slope. The robust errors allow for it."
-        )
+    return np.block([[gram, with_noise], [with_noise.T, np.array([[2.0 * len(rows)]])]])
 
 
 def _require_possible(model: Hierarchical, n_rows: int) -> None:
