@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from scipy import special
+from scipy import special, stats
 
 import misspec as ms
 from misspec.formula import editing
@@ -188,3 +188,24 @@ def test_data_that_changed_since_the_fit_get_no_suggestions():
     result = ms.check(fit, n_simulations=19)
     assert result.suggestions.empty
     assert "The data have changed" in repr(result)
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_heaps_at_the_ends_suggest_a_tobit_whose_gain_is_free_of_units(unit):
+    data = table(lambda d, rng: unit * rng.normal(d.x).clip(0, 2.5))
+    fit = ms.fit(FORMULA, data, "gaussian")
+    first = ms.check(fit, n_simulations=19).suggestions.loc[1]
+    assert first.call == f'ms.fit("{FORMULA}", data, "tobit", left=0.0, right={2.5 * unit})'
+
+    law = stats.norm(
+        fit.params.Intercept + data[["x", "z"]] @ fit.params[["x", "z"]], np.exp(fit.params.log_sigma)
+    )
+    at_ends = [data.y == 0, data.y == data.y.max()]
+    loglik = np.select(at_ends, [law.logcdf(data.y), law.logsf(data.y)], law.logpdf(data.y)).sum()
+    assert first.gain == pytest.approx(2 * (eval(first.call).loglik - loglik))
+
+
+def test_rounding_is_no_heap():
+    data = table(lambda d, rng: np.round(rng.uniform(0, 4, len(d)) + 0.1 * d.x))
+    result = checked(FORMULA, data, "gaussian")
+    assert result.rejected and not any("tobit" in call for call in result.suggestions.call)

@@ -9,7 +9,9 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import HasResponse
 from misspec.core.terms import weighted
+from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
+from misspec.estimation.sums import total_loglik
 from misspec.inference.fit import Fit
 from misspec.inference.misspecification.independent_units import (
     count_units,
@@ -20,10 +22,22 @@ from misspec.inference.misspecification.independent_units import (
 
 def gain(old: Fit, new: Fit) -> float:
     """The fall in BIC, with the likelihood ratio divided by its design effect, as by Rao and Scott."""
+    if old.call and new.call and old.call.family != new.call.family == "tobit":
+        old = _censored_like(old, new)
     ratio = 2 * (new.estimate.loglik - old.estimate.loglik)
     if ratio > 0 and (is_quasi(old.estimate) or not old.sampling.is_simple):
         ratio /= _design_effect(old, new, ratio)
     return ratio - (len(new.names) - len(old.names)) * math.log(old.nobs)
+
+
+def _censored_like(gaussian: Fit, tobit: Fit) -> Fit:
+    """A density is no rival to a chance, so a row at a limit gets the gaussian fit's chance of passing it."""
+    plain, censored = gaussian.estimate, tobit.estimate
+    if plain.model.names != censored.model.names:
+        raise InferenceError("The two fits have different parameters on their bounds.")
+    theta = np.linalg.solve(censored.model.basis, plain.model.basis @ plain.theta)
+    loglik = float(total_loglik(censored.model, censored.sample, theta[None])[0])
+    return replace(tobit, estimate=replace(censored, theta=theta, loglik=loglik))
 
 
 def is_quasi(estimate: Estimate) -> bool:

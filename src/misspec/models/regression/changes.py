@@ -35,7 +35,7 @@ MOST_PRODUCTS = 1000
 SMALL_QUANTILE = 0.1
 """Of the positive values of a variable that has zeros, the one that its log is shifted by."""
 FEWEST_AT_CEILING = 5
-"""The largest count can be a number of trials if so many rows reach it."""
+"""The largest count can be a number of trials, or an extreme value a limit, if so many rows reach it."""
 LEAST_LARGEST_SHARE = 0.1
 """A response that stays under this is below 1 by its units, and not by a bound."""
 
@@ -44,6 +44,8 @@ def regression_changes(model: HasMean, call: Call, rows: Block) -> Iterator[Chan
     columns = Variables(model).columns(rows)
     parts = _parts(model, _with_dispersion_by_name(call), columns, rows.rows)
     yield from _other_families(model, parts[0], rows.columns["y"])
+    if model.family.name == "gaussian" and not model.family.traits.uses_jax:
+        yield from _censored(parts[0].call, rows.columns["y"])
     for part in parts:
         if part.place != DISPERSION:
             yield from part.products()
@@ -93,6 +95,18 @@ def _other_families(model: HasMean, mean: _Part, y: Array) -> Iterator[Change]:
             yield Change(cause, f"{remedy} with a constant zero part", constant)
         if name == "lognormal" and model.family.valid is None:
             yield from _power_law(mean, changed)
+
+
+def _censored(call: Call, y: Array) -> Iterator[Change]:
+    """An end of the response is taken for a limit if it has more rows than any value between the ends."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 3:
+        return
+    is_heap = (counts > counts[1:-1].max()) & (counts >= FEWEST_AT_CEILING)
+    if limits := {side: float(values[end]) for side, end in (("left", 0), ("right", -1)) if is_heap[end]}:
+        places = listing(f"{limit:g}" for limit in limits.values())
+        changed = replace(_with_valid_covariance(call), family="tobit").with_keywords(**limits)
+        yield Change(f"a heap of responses at {places}", f"the tobit family, censored at {places}", changed)
 
 
 def _allows(family: Family, y: Array) -> bool:
