@@ -293,3 +293,12 @@ def test_too_few_units_are_refused():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ms.SpecificationError, match=message):
         ms.check(**{"fit": right("poisson")} | options)
+
+
+def test_the_long_tail_of_a_skewed_statistic_does_not_hide_underdispersion():
+    n_rejected = 0
+    for rng in map(np.random.default_rng, range(20)):
+        x = rng.standard_normal(150)
+        fit = ms.fit("y ~ x", {"x": x, "y": rng.binomial(5, 0.3 * np.exp(0.2 * x))}, "poisson")
+        n_rejected += ms.check(fit).rejected
+    assert n_rejected >= 10

@@ -143,6 +143,8 @@ INFORMATION_WEIGHT = 4.0
 """Of the measures of B - A together, in equal parts."""
 SCORE_TEST_WEIGHTS = {"link": 8.0, "curve": 1.0, "wave": 0.5, "product": 1.0, "dispersion": 0.5, "zeros": 0.5}
 """The link needs half of the level to match RESET, which spends all of its own there."""
+WEIGHT_OF_EACH_TAIL = {"link": 0.5, "gaic": 1.0}
+"""In a simulation, as a share of the component's. No other measure sees the lower tail of gaic as well."""
 
 # Simulated p-values. These are conventions, and any values keep the level exact.
 # studies/misspecification.py measures the power, and studies/selection.py the test on a boundary.

@@ -179,6 +179,19 @@ def _simes(components: dict[str, Component]) -> float:
     return simes([p for *_, p in components.values()], _weights(components))
 
 
+def _combined_pvalue(ranked: dict[str, Array], signed: dict[str, Array]) -> float:
+    """Each tail of a `signed` z is ranked apart, since in a skewed z squared the long one hides the short."""
+    columns, weights = [], []
+    for (name, statistic), weight in zip(ranked.items(), _weights(ranked), strict=True):
+        if name in signed:
+            columns += [np.maximum(side, 0).max(axis=1) ** 2 for side in (signed[name], -signed[name])]
+            weights += [weight * calibration.WEIGHT_OF_EACH_TAIL[name]] * 2
+        else:
+            columns.append(statistic)
+            weights.append(weight)
+    return rank_pvalue(simulation.combined(np.column_stack(columns), np.array(weights)))
+
+
 @dataclass(frozen=True, eq=False)
 class _Checker:
     indicators: Indicators
@@ -255,8 +268,11 @@ class _Checker:
             return ranked
 
         def pvalue(found: Array) -> float:
-            ranked = components(found)
-            return rank_pvalue(simulation.combined(np.column_stack([*ranked.values()]), _weights(ranked)))
+            ranked, z = components(found), location.pooled_z(found[:, width:])
+            signed = {"gaic": z[:, :1]}
+            if scores and "link" in ranked:
+                signed["link"] = z[:, -len(scores) :][:, scores.kinds["link"]]
+            return _combined_pvalue(ranked, signed)
 
         observed = np.column_stack([*own.values(), values])
         draws = simulation.calibrate(
