@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import misspec as ms
-from misspec.models.absorbed.projection import Grouping, Projection
+from misspec.models.absorbed.groupings import Grouping
+from misspec.models.absorbed.projection import Projection
 
 SLOPES = ["x", "z"]
 
@@ -247,6 +248,7 @@ def test_a_term_that_separates_is_named():
         ("y ~ 1", "gaussian", {}, "Add a term"),
         ("I(2 * x + firm) ~ x", "gaussian", {}, "fit the data exactly"),
         ("y ~ x", "gaussian", {"dispersion": "z"}, "one linear predictor"),
+        ("region ~ x", "ordered_logit", {}, "place of the first cutpoint"),
         ("y ~ x", "gaussian", {"absorb": "frim"}, "no column 'frim'.*'firm'"),
         ("y ~ x", "gaussian", {"absorb": "firm[t"}, "Cannot read"),
         ("y ~ x", "gaussian", {"absorb": [np.arange(3)]}, "must name columns"),
@@ -295,6 +297,43 @@ def test_files_groups_gaps_and_pickles(tmp_path):
     each = ms.fit("y ~ x + z", data, "gaussian", absorb=["firm", "year"], by="region").parts[1]
     alone = ms.fit("y ~ x + z", data[data.region == 1], "gaussian", absorb=["firm", "year"])
     assert_close([*each.params, *each.se], [*alone.params, *alone.se], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "absorb", "options"),
+    [
+        ("gaussian", ["firm", "year"], {"cluster": "region", "weights": "w"}),
+        ("gaussian", ["firm[t]", "region:year"], {"freq_weights": "repeats"}),
+        ("poisson", ["firm", "site", "year"], {"cluster": "firm"}),
+        ("logit", ["firm", "year"], {"cluster": "site"}),
+    ],
+)
+def test_a_stream_gives_the_result_in_memory(tmp_path, family, absorb, options):
+    """Rows are shuffled over the files. One region holds most of z, and so is refitted."""
+    data = panel(family, n_firms=1300, n_years=20)
+    data = data.assign(
+        region=data.firm % 40, site=(data.firm + data.year) % 700, firm="f" + data.firm.astype(str)
+    )
+    data.loc[data.region > 0, "z"] *= 0.03
+    data.loc[data.firm == "f7", "y"] = 0
+    data.loc[:2, "firm"] = ["lone", None, "alone"]
+    for part in range(2):
+        data[part::2].to_parquet(tmp_path / f"{part}.parquet")
+    streamed = ms.fit("y ~ x + z", tmp_path, family, absorb=absorb, **options)
+    held = ms.fit("y ~ x + z", pd.concat([data[::2], data[1::2]]), family, absorb=absorb, **options)
+    assert streamed.sample.is_streamed
+    assert (streamed.nobs, streamed.estimate.notes) == (held.nobs, held.estimate.notes)
+    assert_close([streamed.params, streamed.se, streamed.dfs], [held.params, held.se, held.dfs], rtol=1e-7)
+    assert_close(streamed.tic, held.tic)
+    with pytest.raises(ms.InferenceError, match="ead them into a table"):
+        ms.bootstrap(streamed, 20)
+
+
+def test_a_lognormal_is_a_gaussian_of_the_log():
+    data, design = panel(n_years=3), {"absorb": ["firm", "year"], "cluster": "firm"}
+    found = ms.fit("exp(y) ~ x + z", data, "lognormal", **design)
+    expected = ms.fit("y ~ x + z", data, "gaussian", **design)
+    assert_close([found.params, found.se], [expected.params, expected.se], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -522,7 +561,7 @@ def test_a_linear_slope_can_be_taken_at_a_value_of_a_spanned_variable():
 @pytest.mark.parametrize("cluster", [None, "firm"])
 def test_the_correction_does_not_widen_the_errors(cluster):
     data, design = panel(n_firms=100, n_years=5, kept=1), {"absorb": ["firm", "year"], "cluster": cluster}
-    corrected = ms.fit("exp(y) ~ x + z", data, "lognormal", **design)
+    corrected = ms.fit("exp(y) ~ x + z", data.assign(died=1), "lognormal", event="died", **design)
     exact = ms.fit("y ~ x + z", data, "gaussian", **design)
     assert_close(corrected.se[SLOPES], exact.se[SLOPES], rtol=0.02)
 

@@ -108,6 +108,12 @@ class AbsorbsEffects(Protocol):
     def profile(self, sample: Sample) -> Profile:
         """Search for theta and the effects together."""
 
+    def moved(self, theta: Array, sample: Sample) -> Profile | None:
+        """The fitted rows with the best effects for another theta, if they are found."""
+
+    def refit(self, sample: Sample) -> tuple[Array, Array] | None:
+        """Theta and its Hessian for the fitted rows with other weights, if the search ends."""
+
     def for_leaving_out(self, sample: Sample, inverse_hessian: Array) -> Sample:
         """The sample with the leverage that the effects give its units, for `leave_out_terms`."""
 

@@ -145,6 +145,10 @@ ABSORBED_DECREMENT = 1e-19
 """The decrement per row at which the search for effects and slopes stops."""
 IDENTIFIED_EFFECT = 1e-4
 """A sum of effects is identified if arbitrary ones of size 1 are found again from the rows to within this."""
+FEWEST_ROWS_PER_EFFECT = 3.5
+"""With fewer, a correction of order one over their number means nothing. From studies/panels.py."""
+MOST_BIAS_LEFT = 1.0
+"""The correction in standard errors, over the rows per effect. Up to half this is left, in that study."""
 SEPARATING_STEP = 1e-6
 """A step shows separation if it moves all other rows by less than this share of the furthest."""
 

@@ -22,7 +22,7 @@ from misspec.estimation.quasi_newton import quasi_newton
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
 from misspec.estimation.search_form import located
-from misspec.estimation.sums import loglik_sums, total_loglik
+from misspec.estimation.sums import Sums, loglik_sums, total_loglik
 from misspec.estimation.warm_start import warm_start
 
 
@@ -117,6 +117,12 @@ class Estimate:
     def n_absorbed(self) -> int:
         return self.absorbing.n_effects if self.absorbing else 0
 
+    def sums_at(self, theta: Array) -> Sums:
+        """Those of the same rows at one other theta."""
+        if self.absorbing and (moved := self.absorbing.moved(theta, self.sample)):
+            return loglik_sums(moved.model, moved.sample, theta[None], block_rows=self.model.hints.block_rows)
+        return loglik_sums(self.model, self.sample, theta[None])
+
     def require_no_absorbed(self, procedure: str, remedy: str) -> None:
         if self.absorbing:
             raise InferenceError(f"{procedure} cannot allow for absorbed effects. {remedy}")
@@ -198,7 +204,7 @@ def _climbed(model: Model, sample: Sample, start: Array | None) -> Estimate:
 def _profiled(absorbing: AbsorbsEffects, rows: Sample) -> Estimate:
     found = absorbing.profile(rows)
     model, sample, theta, notes = found.model, found.sample, found.theta, found.notes
-    sums = loglik_sums(model, sample, theta[None])
+    sums = loglik_sums(model, sample, theta[None], block_rows=model.hints.block_rows)
     unit = float(LoglikUnits(model, sample).typical(sums.magnitude, sums.magnitude)[0])
     loglik, given = float(sums.loglik[0]), rows if sample.n_rows < rows.n_rows else None
     return Estimate(model, sample, theta, loglik, sums.hessian[0], notes=notes, unit=unit, given=given)

@@ -19,6 +19,9 @@ def leave_out(estimate: Estimate, units: Array) -> tuple[Array, Array]:
     Also, in how many directions the likelihood is flat there. That is infinite where the search failed.
     """
     model, sample = estimate.model, estimate.sample
+    if estimate.absorbing:
+        found = [_with_new_effects(estimate, unit) for unit in units[:, None]]
+        return np.array([theta for theta, _ in found]), np.array([count for _, count in found])
     size = model.hints.batch_size(sample.batch_rows)
     theta, n_flat = [], []
     for batch in np.split(units, range(size, len(units), size)):
@@ -29,6 +32,12 @@ def leave_out(estimate: Estimate, units: Array) -> tuple[Array, Array]:
         theta.append(ascent.theta)
         n_flat.append(np.where(has_ended, _count_flat(estimate, ascent.sums.hessian), np.inf))
     return np.concatenate(theta), np.concatenate(n_flat)
+
+
+def _with_new_effects(estimate: Estimate, unit: Array) -> tuple[Array, float]:
+    assert estimate.absorbing
+    found = estimate.absorbing.refit(estimate.sample.redrawn(functools.partial(_without, unit, None)))
+    return (estimate.theta, np.inf) if found is None else (found[0], _count_flat(estimate, found[1][None])[0])
 
 
 def _count_flat(estimate: Estimate, hessians: Array) -> Array:

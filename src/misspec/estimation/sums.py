@@ -31,6 +31,7 @@ def total_terms[Sum](
     *,
     order: int = 2,
     members: Array | None = None,
+    block_rows: int | None = None,
 ) -> Sum:
     """Add up a function of each block's terms at a batch of parameters, shape (R, k).
 
@@ -41,15 +42,19 @@ def total_terms[Sum](
         block = block if members is None else block.members(members)
         return function(model.evaluate(theta, block, order), block)
 
-    return sample.total(of_block, model.hints.rows_for(len(theta if members is None else members)))
+    return sample.total(
+        of_block, block_rows or model.hints.rows_for(len(theta if members is None else members))
+    )
 
 
-def loglik_sums(model: Model, sample: Sample, theta: Array, members: Array | None = None) -> Sums:
+def loglik_sums(
+    model: Model, sample: Sample, theta: Array, members: Array | None = None, block_rows: int | None = None
+) -> Sums:
     def of_terms(terms: Terms, block: Block) -> tuple[Array, ...]:
         weights, each = block.multiplier, _weighted_loglik(terms, block)
         return each.sum(axis=-1), terms.gradient(weights), terms.hessian(weights), np.abs(each).sum(axis=-1)
 
-    return Sums(*total_terms(model, sample, theta, of_terms, members=members))
+    return Sums(*total_terms(model, sample, theta, of_terms, members=members, block_rows=block_rows))
 
 
 def total_loglik(model: Model, sample: Sample, theta: Array) -> Array:

@@ -26,16 +26,18 @@ def scan_rows(
     as_labels: Collection[str] = (),
     factors: Sequence[Factor] = (),
     distinct: Collection[Factor] = (),
+    ids: Collection[str] = (),
 ) -> Rows:
     """Like `select_rows`, but a table in parts is streamed.
 
     Its representatives show every level of the columns and of the formula's `factors`, and every value of the
-    `distinct` factors.
+    `distinct` factors. The columns that are only `ids` are left out, and so may have any number of levels.
     """
     by = [Factor.of_column(name) for name in by_columns(sampling.by) if isinstance(name, str)]
-    stateless = [*map(Factor.of_column, names), *by, *(f for f in factors if not is_stateful(f))]
+    shown = [Factor.of_column(name) for name in names if name not in ids]
+    stateless = [*shown, *by, *(f for f in factors if not is_stateful(f))]
     represent = functools.partial(representatives, list(dict.fromkeys(stateless)), {*distinct, *by}, {})
-    rows = select_rows(table, names, sampling, as_labels, represent)
+    rows = select_rows(table, names, sampling, as_labels, represent, ids)
     sample = rows.sample
 
     def total(function: Callable[[Any, Array | None], Any]) -> Any:

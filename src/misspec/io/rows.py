@@ -140,11 +140,12 @@ def select_rows(
     sampling: SamplingColumns,
     as_labels: Collection[str] = (),
     represent: Callable[[Block], Block] | None = None,
+    ids: Collection[str] = (),
 ) -> Rows:
     """Read `names`, and drop every row that is outside the subset, lacks a value or has weight zero.
 
     A table in parts is streamed only if there is a way to `represent` a block by a few of its rows, which
-    must show every level of `names` and of `by`.
+    must show every level of `by` and of `names`, but for the `ids` among them.
     """
     wanted, as_labels = sampling.request(names, as_labels)
     if represent is not None and is_streamed(table, len(wanted)):
@@ -186,6 +187,8 @@ def select_rows(
         stream = replace(stream, pool=join(held) or None, pool_share=pool_share)
 
     coding, described, census = _learn_coding(roles, names, shown, dropped.n_kept, *totals[:-1])
+    if not is_kept:
+        coding = replace(coding, levels={**coding.levels, **dict.fromkeys(ids)})
     if has_design:
         survey = Survey.learn(roles, shown, *design)
         coding = replace(coding, survey=survey)

@@ -19,7 +19,7 @@ from misspec.inference.covariance.long_run import Series
 from misspec.inference.estimates import Fitted
 from misspec.models.absorbed.bias import score_bias
 from misspec.models.absorbed.profile import Panel
-from misspec.models.absorbed.separation import escapes
+from misspec.models.absorbed.separation import can_escape, escapes
 from misspec.models.regression.incidental import has_unbiased_slopes
 
 EFFECT_STEP = 1e-3
@@ -39,9 +39,10 @@ def with_certain_rows(fit: Fitted) -> Fitted:
     if estimate.given is None:
         return fit
     given, kept, family = estimate.given.table, estimate.sample.table, model.family
-    groupings = [model.grouping(given, j) for j in model.solved]
-    if (sides := escapes(Panel(family, given, groupings))) is None:
+    if not can_escape(family):
         return fit
+    groupings = [model.grouping(given, j) for j in model.solved]
+    sides = escapes(Panel(family, given, groupings))
     is_certain = (sides != 0) & ~np.isin(given.rows, kept.rows)
     for grouping in groupings:  # a singleton is dropped whatever its outcome
         is_certain &= grouping.tally(given.counts)[grouping.codes] > 1
@@ -114,7 +115,10 @@ class Dependence:
 
     def biases(self) -> Array | float:
         model, block = absorbed_model(self.estimate), self.estimate.sample.table
-        if has_unbiased_slopes(model.family) or not model.corrects_bias:
+        # A lognormal's mean is convex in the effects, so their noise biases it though not the slopes.
+        if (
+            has_unbiased_slopes(model.family) and model.family.name != "lognormal"
+        ) or not model.corrects_bias:
             return 0.0
         panel, point = model.panel(block), model.point(block)
         is_binary = model.family.response == "binary" and not model.regression.is_quasi

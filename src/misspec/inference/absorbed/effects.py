@@ -15,7 +15,7 @@ from misspec.inference.absorbed.requirements import absorbed_model, in_memory
 from misspec.inference.effects.averages import errors_and_dfs
 from misspec.inference.estimates import Fitted
 from misspec.inference.laws import critical_value
-from misspec.models.absorbed.projection import Grouping
+from misspec.models.absorbed.groupings import Grouping
 
 
 def absorbed_effects(fit: Fitted) -> pd.DataFrame:

@@ -22,7 +22,8 @@ from misspec.inference.covariance.degrees_of_freedom import welch_df
 from misspec.inference.covariance.long_run import in_blocks
 from misspec.inference.estimates import Fitted
 from misspec.inference.misspecification.independent_units import each_way
-from misspec.models.absorbed.projection import Grouping, Projection
+from misspec.models.absorbed.groupings import Grouping
+from misspec.models.absorbed.projection import Projection
 
 SOLVED_CELLS = 2**18
 """Rows times solutions that are found at once."""

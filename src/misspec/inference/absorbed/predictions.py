@@ -21,7 +21,8 @@ from misspec.inference.estimates import Fitted
 from misspec.io.columns.levels import numbers_behind
 from misspec.io.data import as_table
 from misspec.models.absorbed.factors import columns_of
-from misspec.models.absorbed.projection import Grouping, Projection
+from misspec.models.absorbed.groupings import Grouping
+from misspec.models.absorbed.projection import Projection
 
 
 def placed(estimate: Estimate, population: Population, data: Any) -> Population:
@@ -60,7 +61,7 @@ def placed(estimate: Estimate, population: Population, data: Any) -> Population:
 
 
 def _level_columns(estimate: Estimate, data: Any, positions: Array) -> dict[str, Array]:
-    """As `with_groupings` names them. A missing level has the code -1."""
+    """As `with_levels` names them. A missing level has the code -1."""
     model, table = absorbed_model(estimate), as_table(broadcast(data))
     is_id = columns_of(model.factors)
     if absent := [name for name in is_id if name not in table.names]:

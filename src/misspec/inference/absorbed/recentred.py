@@ -27,6 +27,7 @@ from misspec.estimation.sums import total_terms
 from misspec.inference import calibration
 from misspec.inference.absorbed.means import as_regression
 from misspec.inference.absorbed.requirements import absorbed_model, corrected, in_independent_units
+from misspec.models.absorbed.ascent import towards_best_effects
 from misspec.models.absorbed.model import Absorbed
 from misspec.models.absorbed.profile import Panel, Point
 from misspec.models.absorbed.projection import Projection
@@ -122,9 +123,7 @@ def _refitted_draws(panel: Panel, point: Point, rng: np.random.Generator) -> Ite
     scores = panel.groupings[0].tally(point.density(panel.family, panel.block, 2).slopes[0][0])
     while True:
         block = replace(panel.block, columns={**panel.block.columns, "y": _draw(panel, point, scores, rng)})
-        found = point
-        for step in itertools.islice(replace(panel, block=block).steps(point, None), REFIT_STEPS):
-            found = replace(point, predictor=step.point.predictor + step.change)
+        found = towards_best_effects(replace(panel, block=block), point, REFIT_STEPS)
         yield found.density(panel.family, block, 2)
 
 

@@ -8,9 +8,8 @@ from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.inference.calibration import MOST_CROSSING_LEVERAGE
 from misspec.inference.estimates import Fitted
-from misspec.models.absorbed.factors import is_spanned
+from misspec.models.absorbed.groupings import Grouping, is_spanned
 from misspec.models.absorbed.model import Absorbed
-from misspec.models.absorbed.projection import Grouping
 
 
 def absorbed_model(estimate: Estimate) -> Absorbed:

@@ -16,7 +16,6 @@ from misspec.core.sample import Sample
 from misspec.core.tolerances import CURVATURE_STEP
 from misspec.estimation.bounds import coordinates_of, is_bounded
 from misspec.estimation.estimate import Estimate
-from misspec.estimation.sums import loglik_sums
 from misspec.inference.calibration import MOST_BOUNDED_BIAS, MOST_DISPERSION_SLOPE, NEGLIGIBLE_DISPERSION_BIAS
 from misspec.inference.covariance.totals import covariance_of_totals
 
@@ -50,9 +49,7 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
     hessian = estimate.hessian * np.outer(slope, slope)
 
     def derivatives(point: Array) -> tuple[Array, Array]:
-        found = coordinates.derivatives(
-            point[None], loglik_sums(model, estimate.sample, coordinates.to_theta(point[None]))
-        )
+        found = coordinates.derivatives(point[None], estimate.sums_at(coordinates.to_theta(point[None])[0]))
         return found[0][0], found[1][0]
 
     # The slope of the adjustment, as each dispersion moves and the coefficients follow it.

@@ -9,6 +9,7 @@ where w is the row's sampling weight and v is one over its level's summed curvat
 See Hahn and Newey (2004), and Fernández-Val and Weidner (2016).
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,41 +17,74 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.terms import weighted
 from misspec.core.tolerances import FULL_LEVERAGE
-from misspec.models.absorbed.profile import Panel, Point
-from misspec.models.absorbed.projection import Projection
+from misspec.models.absorbed.groupings import leverages
+from misspec.models.absorbed.profile import Panel, Panels, Point
+from misspec.models.absorbed.tallies import Tallies
 
 
 def score_bias(panel: Panel, point: Point, is_binary: bool) -> Array:
     """The mean of each row's derivative in the linear predictor and each auxiliary one: shape (1 + a, n)."""
-    family, block = panel.family, panel.block
-    density = point.density(family, block, 3)
-    projection, weights = panel.projection(density), 1.0 if block.weights is None else block.weights
-    if is_binary:
-        squares, covariances, thirds = _expected(panel, point)
-    else:
-        terms = point.following(density)
-        slope, second, third = terms.slopes[0][0], terms.derivative(2), terms.derivative(3)
-        # A fitted effect shrinks the slopes of its own rows.
-        left = 1 - projection.leverages(block.counts)
-        unshrunk = slope / np.where(left > FULL_LEVERAGE, left, np.inf)
-        keys = range(len(terms.stored))
-        squares, covariances = slope * unshrunk, np.array([unshrunk * second[0, j][0] for j in keys])
-        thirds = np.array([np.broadcast_to(third.get((0, 0, j), 0.0), (1, len(block)))[0] for j in keys])
-    inverse, variance = np.zeros((2, len(block)))
-    for dummies in projection.dummies:
-        own = dummies.entries**2
-        inverse += own
-        variance += (
-            own * dummies.grouping.tally(own * squares * weights * panel.weights)[dummies.grouping.codes]
-        )
-    return covariances * (weights * inverse) + thirds * variance / 2
+    return with_score_bias(Panels.of(panel, point), point.theta, is_binary).sample.table.columns["bias"].T
 
 
-def least_squares_bias(panel: Panel, projection: Projection, n_effects: int) -> Array:
-    """The same for a normal regression, where it is exact: each effect takes one row from sigma."""
-    leverages = projection.leverages(counts := panel.block.counts)
-    leverages *= -n_effects / weighted(leverages, counts).sum()
-    return np.stack([np.zeros(len(leverages)), leverages])
+def with_score_bias(panels: Panels, theta: Array, is_binary: bool) -> Panels:
+    """The same for any rows, as their column "bias"."""
+    roots = panels.roots(lambda panel: panel.curvature(panel.density(theta)))
+
+    def squared_entries(panel: Panel) -> list[list[Array]]:
+        each = zip(panel.groupings, roots, strict=True)
+        return [[grouping.spread(line) ** 2 for line in root] for grouping, root in each]
+
+    def moments(panel: Panel) -> dict[str, Array]:
+        point = Point.of(theta, panel.block)
+        found = _expected(panel, point) if is_binary else _observed(panel, point, roots)
+        return dict(zip(("squares", "covariances", "thirds"), found, strict=True))
+
+    def of_levels(panel: Panel) -> tuple[Tallies, ...]:
+        squares = weighted(panel.block.columns["squares"], panel.block.weights) * panel.weights
+        each = zip(panel.groupings, squared_entries(panel), strict=True)
+        return tuple(grouping.tallies([own * squares for own in entries]) for grouping, entries in each)
+
+    panels = panels.with_columns(moments)
+    variances = [each.dense() for each in panels.total(of_levels)]
+
+    def bias(panel: Panel) -> dict[str, Array]:
+        columns, (inverse, variance) = panel.block.columns, np.zeros((2, len(panel.block)))
+        for grouping, entries, lines in zip(panel.groupings, squared_entries(panel), variances, strict=True):
+            for own, line in zip(entries, lines, strict=True):
+                inverse += own
+                variance += own * grouping.of_rows(line)
+        inverse = weighted(inverse, panel.block.weights)
+        return {"bias": columns["covariances"].T * inverse + columns["thirds"].T * variance / 2}
+
+    return panels.with_columns(bias).without_columns("squares", "covariances", "thirds")
+
+
+def with_normal_bias(panels: Panels, roots: Sequence[Array], n_effects: int) -> tuple[Panels, float]:
+    """The same for a normal regression, where each effect takes one row from sigma, and its weighted sum."""
+
+    def hat(panel: Panel) -> Array:
+        return leverages(panel.groupings, roots, panel.per_repeat(panel.weights))
+
+    def totals(panel: Panel) -> tuple[float, float]:
+        own = hat(panel)
+        return weighted(own, panel.block.counts).sum(), weighted(own, panel.block.multiplier).sum()
+
+    plain, with_weights = panels.total(totals)
+    scales = np.array([0.0, -n_effects / plain])
+    return panels.with_columns(lambda panel: {"bias": scales[:, None] * hat(panel)}), scales[1] * with_weights
+
+
+def _observed(panel: Panel, point: Point, roots: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """s s, s g' and g''. A fitted effect shrinks the slopes of its own rows, which is undone."""
+    density = point.density(panel.family, panel.block, 3)
+    terms = point.following(density)
+    slope, second, third = terms.slopes[0][0], terms.derivative(2), terms.derivative(3)
+    left = 1 - leverages(panel.groupings, roots, panel.per_repeat(panel.curvature(density)))
+    unshrunk = slope / np.where(left > FULL_LEVERAGE, left, np.inf)
+    keys = range(len(terms.stored))
+    thirds = [np.broadcast_to(third.get((0, 0, j), 0.0), (1, len(slope)))[0] for j in keys]
+    return slope * unshrunk, np.array([unshrunk * second[0, j][0] for j in keys]), np.array(thirds)
 
 
 def _expected(panel: Panel, point: Point) -> tuple[Array, Array, Array]:

@@ -9,16 +9,16 @@ the difference could matter, it is found exactly, as the unit's residuals from a
 """
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.tolerances import FULL_LEVERAGE
-from misspec.core.units import Units
-from misspec.models.absorbed.factors import is_spanned
-from misspec.models.absorbed.profile import Panel, Point
-from misspec.models.absorbed.projection import Dummies, Grouping, Projection
+from misspec.models.absorbed.groupings import Grouping, are_spanned, leverages, spread
+from misspec.models.absorbed.profile import Panel, Panels
+from misspec.models.absorbed.tallies import Tallies
 from misspec.models.index_terms import IndexTerms, Partials
 
 EXACT_LEVERAGE = 0.5
@@ -27,94 +27,195 @@ MOST_EXACT_CLUSTERS, MOST_EXACT_ROWS = 30, 20_000
 """With no more clusters and rows, all the clusters are."""
 NEGLIGIBLE_LEVERAGE = 1e-3
 """A factor that gives no cluster more is left out. It would add less than this share to any error."""
-CACHED_ROWS = 2**13
 
 
-def row_factors(panel: Panel, point: Point, inverse: Array) -> Array:
-    """1 / sqrt(1 - P) for each row, by which to multiply its design. `inverse` is that of the Hessian.
+def with_row_factors(panels: Panels, inverse: Array) -> Panels:
+    """The column "inflation" is 1 / sqrt(1 - P), by which to multiply a row's design.
 
     That gives the Hessian its Z'WX. The score gets only the square root of its factor, as in HC2. The whole
-    would double the variance in groups of two rows, however many groups there are.
+    would double the variance in groups of two rows, however many groups there are. The rows hold their
+    "curvature", and `inverse` is that of the Hessian.
     """
-    density = point.density(panel.family, panel.block, 2)
-    projection, counts = panel.projection(density), panel.block.counts
-    curvature = projection.weights if counts is None else projection.weights / counts
-    left = 1 - projection.leverages(counts)
-    own = curvature * _forms(point.within, inverse, point.within)
-    for row in np.flatnonzero((own > EXACT_LEVERAGE * left) & (len(panel.groupings) > 1)):
-        pull = np.where(np.arange(len(left)) == row, curvature, 0.0)
-        left[row] = 1 - projection.fitted([pull])[0, row]
-    return 1 / np.sqrt(np.where(left > FULL_LEVERAGE, left, 1.0))
+    roots = panels.roots(_curvature)
+
+    def left_by_effects(panel: Panel) -> Array:
+        return 1 - leverages(panel.groupings, roots, panel.per_repeat(_curvature(panel)))
+
+    def heavy_rows(panel: Panel) -> list[int]:
+        within = panel.block.columns["within"].T
+        own = panel.per_repeat(_curvature(panel)) * _forms(within, inverse, within)
+        return list(panel.block.rows[own > EXACT_LEVERAGE * left_by_effects(panel)])
+
+    heavy = np.array(panels.total(heavy_rows) if len(roots) > 1 else [], dtype=int)
+    exact = {row: _exact_leverage(panels, row) for row in heavy}
+
+    def inflation(panel: Panel) -> dict[str, Array]:
+        left = left_by_effects(panel)
+        for row, leverage in exact.items():
+            left[panel.block.rows == row] = 1 - leverage
+        return {"inflation": 1 / np.sqrt(np.where(left > FULL_LEVERAGE, left, 1.0))}
+
+    return panels.with_columns(inflation)
 
 
-def cluster_excess(panel: Panel, point: Point, inverse: Array) -> Array | None:
-    """Z - X, or None if that is nothing, as when every factor is nested in the clusters."""
+def _exact_leverage(panels: Panels, row: int) -> float:
+    def pull(panel: Panel) -> list[Array]:
+        return [np.sqrt(np.where(panel.block.rows == row, panel.per_repeat(_curvature(panel)), 0.0))]
+
+    equations, sums = panels.regression(lambda panel: (_curvature(panel), pull(panel)))
+    return float(equations.solved(sums)[1][0, 0])
+
+
+def with_cluster_excess(panels: Panels, inverse: Array) -> Panels:
+    """The column "excess" is Z - X, unless that is nothing, as when every factor is nested in clusters."""
+    sizes = panels.sample.cluster_sizes
+    assert sizes is not None
+    count = len(sizes)
+    are_nested = are_spanned(
+        panels.total, lambda panel: [(_clusters(count, panel), g) for g in panel.groupings]
+    )
+    if all(are_nested):
+        return panels
+    roots = panels.roots(_curvature)
+    for j, root in enumerate(roots):
+        for line in () if are_nested[j] else root:
+            panels = _Cells(count, j, line).with_excess(panels)
+    if sum(map(len, roots)) == 1:
+        return panels
+    is_few = panels.sample.n_units <= MOST_EXACT_CLUSTERS and panels.sample.n_rows <= MOST_EXACT_ROWS
+    exact = np.flatnonzero(sizes) if is_few else _heavy_clusters(panels, count, inverse)
+    if not len(exact):
+        return panels
+    return panels.with_columns(functools.partial(_exact_excess, {c: _without(panels, c) for c in exact}))
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """One orthonormal column of each level of factor j. A cell is the rows of one level in one cluster."""
+
+    n_clusters: int
+    j: int
+    root: Array
+
+    def keys(self, panel: Panel) -> Array:
+        grouping = panel.groupings[self.j]
+        return _clusters(self.n_clusters, panel).codes * grouping.n_levels + grouping.codes
+
+    def entries(self, panel: Panel) -> Array:
+        return panel.groupings[self.j].spread(self.root)
+
+    def shares(self, panel: Panel) -> Array:
+        return self.entries(panel) ** 2 * _curvature(panel)
+
+    def with_excess(self, panels: Panels) -> Panels:
+        """Multiply Z by (I - P)^-1 for these columns. Only cells of several rows need their sums held."""
+        of_clusters = panels.total(
+            lambda panel: _clusters(self.n_clusters, panel).tallies([self.shares(panel)])
+        )
+        if of_clusters.dense().max() < NEGLIGIBLE_LEVERAGE:
+            return panels
+        if (shared := self._shared(panels)) is None:
+            return panels
+        keys, shares = shared
+
+        def pulls(panel: Panel) -> tuple[Array, Array, Array]:
+            """Every row's, and then the rows that share their cells and those cells' places."""
+            lines = _inflated(panel) * (self.entries(panel) * _curvature(panel))
+            if not len(keys):
+                return lines, keys, keys
+            places = np.searchsorted(keys, own := self.keys(panel))
+            rows = np.flatnonzero(keys.take(places, mode="clip") == own)
+            return lines, rows, places[rows]
+
+        def of_cells(panel: Panel) -> Tallies:
+            lines, rows, places = pulls(panel)
+            return Tallies.of(places, len(keys), lines.take(rows, axis=1))
+
+        sums = panels.total(of_cells).dense() if len(keys) else np.empty((1, 0))
+
+        def excess(panel: Panel) -> dict[str, Array]:
+            (lines, rows, places), left = pulls(panel), 1 - self.shares(panel)
+            left[rows] = 1 - shares[places]
+            for line, of_cell in zip(lines, sums, strict=False):
+                line[rows] = of_cell.take(places)
+            lines *= self.entries(panel) / np.where(left > FULL_LEVERAGE, left, np.inf)
+            return {"excess": lines + panel.block.columns["excess"].T if _has_excess(panel) else lines}
+
+        return panels.with_columns(excess)
+
+    def _shared(self, panels: Panels) -> tuple[Array, Array] | None:
+        """The cells of several rows, and their leverages. None if no cell's matters."""
+
+        def of_cells(panel: Panel) -> Tallies:
+            lines = [np.ones(len(panel.block)), self.shares(panel)]
+            return Tallies.of(self.keys(panel), self.n_clusters * self.root.shape[1], lines)
+
+        keys, (counts, shares) = panels.total(of_cells).sparse()
+        return None if shares.max() < NEGLIGIBLE_LEVERAGE else (keys[counts > 1], shares[counts > 1])
+
+
+def _heavy_clusters(panels: Panels, count: int, inverse: Array) -> Array:
+    def traces(panel: Panel) -> Tallies:
+        forms = _forms(_inflated(panel), inverse, panel.block.columns["within"].T)
+        return _clusters(count, panel).tallies([forms * _curvature(panel)])
+
+    if not len(suspects := np.flatnonzero(panels.total(traces).dense()[0] > EXACT_LEVERAGE)):
+        return suspects
+
+    def hessians(panel: Panel) -> Array:
+        codes, inflated = _clusters(count, panel).codes, _inflated(panel)
+        pulls = panel.block.columns["within"].T * _curvature(panel)
+        each = map(slice, np.searchsorted(codes, suspects), np.searchsorted(codes, suspects + 1), strict=True)
+        return np.array([inflated[:, rows] @ pulls[:, rows].T for rows in each])
+
+    values = np.linalg.eigvals(inverse @ panels.total(hessians))
+    return suspects[values.real.max(axis=1) > EXACT_LEVERAGE]
+
+
+def _without(panels: Panels, cluster: int) -> Array:
+    """The coefficients of X on the dummies, in the other clusters."""
+
+    def weights_and_pulls(panel: Panel) -> tuple[Array, Array]:
+        assert panel.block.clusters is not None
+        weights = _curvature(panel) * (panel.block.clusters[:, 0] != cluster)
+        return weights, panel.block.columns["within"].T * weights
+
+    equations, sums = panels.regression(weights_and_pulls)
+    return equations.solved(sums)[0]
+
+
+def _exact_excess(coefficients: Mapping[int, Array], panel: Panel) -> dict[str, Array]:
     assert panel.block.clusters is not None
-    codes = panel.block.clusters[:, 0].astype(np.intp)
-    clusters = Grouping(codes, int(codes[-1]) + 1)
-    if not (crossing := [grouping for grouping in panel.groupings if not is_spanned(clusters, grouping)]):
-        return None
-    projection, within = panel.projection(point.density(panel.family, panel.block, 2)), point.within
-    units, inflated = Units(panel.block), within
-    for dummies in projection.dummies:
-        if dummies.grouping in crossing:
-            inflated = _inflated(inflated, dummies, clusters, projection.weights)
-    if len(projection.dummies) > 1 and (
-        exact := _exact_clusters(units, inflated, within, projection, inverse)
-    ):
-        inflated = inflated.copy()
-        for rows in exact:
-            others = projection.weights.copy()
-            others[rows] = 0
-            inflated[:, rows] = Projection(panel.groupings, others).residuals(within)[:, rows]
-    return None if inflated is within else inflated - within
+    excess = _inflated(panel) - panel.block.columns["within"].T
+    for cluster, lines in coefficients.items():
+        rows = np.flatnonzero(panel.block.clusters[:, 0] == cluster)
+        groupings = [grouping.take(rows) for grouping in panel.groupings]
+        excess[:, rows] = [-spread(groupings, line) for line in lines]
+    return {"excess": excess}
 
 
-def _inflated(design: Array, dummies: Dummies, clusters: Grouping, weights: Array) -> Array:
-    """(I - P)^-1 times the design, for one set of dummies. A cell is the rows of one level in one cluster."""
-    cells = clusters.codes * len(dummies.scale) + dummies.grouping.codes
-    if clusters.n_levels * len(dummies.scale) > 4 * len(cells):
-        cells = _numbered_cells(cells)
-    entries = dummies.entries
-    pulls = entries * weights
-    shares = np.bincount(cells, pulls * entries)
-    if shares.max() < NEGLIGIBLE_LEVERAGE:
-        return design
-    gains = entries / np.where(shares < 1 - FULL_LEVERAGE, 1 - shares, np.inf).take(cells)
-    out = np.empty_like(design)
-    for column, line in zip(design, out, strict=True):
-        np.add(column, gains * np.bincount(cells, pulls * column).take(cells), out=line)
-    return out
+def _curvature(panel: Panel) -> Array:
+    return panel.block.columns["curvature"]
 
 
-def _numbered_cells(cells: Array) -> Array:
-    """The clusters are in order, which makes sorting quicker than hashing."""
-    order = np.argsort(cells, kind="stable")
-    numbers = np.empty_like(cells)
-    numbers[order] = np.cumsum(np.diff(cells[order], prepend=cells[order[0]]) > 0)
-    return numbers
+def _clusters(count: int, panel: Panel) -> Grouping:
+    assert panel.block.clusters is not None
+    return Grouping(np.ascontiguousarray(panel.block.clusters[:, 0], dtype=np.intp), count)
 
 
-def _exact_clusters(
-    units: Units, inflated: Array, within: Array, projection: Projection, inverse: Array
-) -> list[slice]:
-    starts, ends, weights = units.starts, units.ends, projection.weights
-    if len(starts) <= MOST_EXACT_CLUSTERS and ends[-1] <= MOST_EXACT_ROWS:
-        return list(map(slice, starts, ends, strict=True))
+def _has_excess(panel: Panel) -> bool:
+    return "excess" in panel.block.columns
 
-    def is_heavy(rows: slice) -> bool:
-        leverages = np.linalg.eigvals(inverse @ inflated[:, rows] @ (within[:, rows] * weights[rows]).T)
-        return bool(leverages.real.max() > EXACT_LEVERAGE)
 
-    traces = np.add.reduceat(_forms(inflated, inverse, within) * weights, starts)
-    has_enough = traces > EXACT_LEVERAGE
-    return list(filter(is_heavy, map(slice, starts[has_enough], ends[has_enough], strict=True)))
+def _inflated(panel: Panel) -> Array:
+    """Z, as far as it is known."""
+    columns = panel.block.columns
+    return columns["within"].T + columns["excess"].T if _has_excess(panel) else columns["within"].T
 
 
 def _forms(left: Array, matrix: Array, right: Array) -> Array:
-    """z' S x for each row, a few rows at a time so that they stay in the cache."""
-    pieces = (slice(start, start + CACHED_ROWS) for start in range(0, left.shape[1], CACHED_ROWS))
-    return np.concatenate([np.einsum("jn,jn->n", matrix @ left[:, rows], right[:, rows]) for rows in pieces])
+    """z' S x for each row."""
+    return np.einsum("jn,jn->n", matrix @ left, right)
 
 
 @dataclass(frozen=True, eq=False)

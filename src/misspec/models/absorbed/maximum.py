@@ -1,18 +1,23 @@
 """The estimate of a panel: drop the rows that say nothing, climb, and correct the bias."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from misspec.core.arrays import Array
+from misspec.core.blocks import Block
 from misspec.core.matrices import is_invertible, scaled_inverse, unit_scale
 from misspec.core.products import gram
+from misspec.core.sample import PROBE_ROWS
+from misspec.core.terms import weighted
 from misspec.core.tolerances import (
     ABSORBED_COLUMN,
     EXACT_FIT,
+    FEWEST_ROWS_PER_EFFECT,
     LEAST_INVOLVEMENT,
+    MOST_BIAS_LEFT,
     NEGLIGIBLE_DECREMENT,
     SINGULAR_COVARIANCE,
 )
@@ -24,18 +29,17 @@ from misspec.errors import (
     listing,
     spelt,
 )
-from misspec.models.absorbed.bias import least_squares_bias, score_bias
-from misspec.models.absorbed.profile import Panel, Point
-from misspec.models.absorbed.projection import Grouping, Projection
-from misspec.models.absorbed.separation import escapes, lone_rows, one_sided_rows, separated_rows
-from misspec.models.regression.incidental import has_unbiased_slopes
+from misspec.models.absorbed.ascent import Ascent, Step
+from misspec.models.absorbed.bias import with_normal_bias, with_score_bias
+from misspec.models.absorbed.groupings import less_fitted, spread
+from misspec.models.absorbed.profile import Panel, Panels, Point
+from misspec.models.absorbed.separation import Rule, can_escape, level_counts, plain_cases, separated_rows
+from misspec.models.families.family import Family
+from misspec.models.regression.incidental import has_unbiased_slopes, is_normal
+from misspec.models.regression.model import START_ROWS
 
-# The correction of slopes: studies/panels.py. They would be in inference/calibration.py, a layer above.
-FEWEST_ROWS_PER_EFFECT = 3.5
-"""With fewer, an expansion in one over their number means nothing."""
-MOST_BIAS_LEFT = 1.0
-"""The correction in standard errors, over the rows per effect. Up to about half this much bias is left."""
-
+SLOW_FALL = 0.01
+"""On the way to infinity, a step leaves far more than this share of the decrement."""
 REASONS = {
     "lone": "that an effect of their own fits exactly (singletons)",
     "one-sided": "of levels whose responses are all at one end, such as all zero",
@@ -46,14 +50,14 @@ REASONS = {
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
-    panel: Panel
-    """The rows that were kept."""
-    point: Point
+    panels: Panels
+    """The rows that were kept, with the columns of the `Point` and of any correction for bias."""
+    theta: Array
     n_effects: int
-    bias: Array | None = None
-    """What is taken from each row's derivatives, so that the scores sum to zero at the `point`."""
-    loss: float = 0.0
-    """How far below its maximum that leaves the log-likelihood."""
+    loglik: float = 0.0
+    """At the plain maximum, if it was climbed to."""
+    lift: float = 0.0
+    """How far below its maximum a correction leaves the log-likelihood, for each unit of weight."""
     notes: tuple[str, ...] = ()
 
 
@@ -61,94 +65,100 @@ class Maximum:
 class Search:
     """`names` are those of the user's parameters, and `basis` takes theta to them."""
 
-    panel: Panel
-    design: Array
+    family: Family
+    panels: Panels
+    design_of: Callable[[Block], Array]
     names: Sequence[str]
     basis: Array
     dropped: Counter[str] = field(default_factory=Counter)
 
     def run(self, corrects_bias: bool, is_quasi: bool) -> Maximum:
-        while True:
+        found = None
+        while found is None:
             self._drop_plain_cases()
-            projection = Projection(self.panel.groupings, self.panel.weights)
-            n_effects = projection.rank
-            self._require_enough_rows(n_effects)
-            if (point := self._climb(self._start(projection))) is not None:
-                break
-        found = Maximum(self.panel, point, n_effects, notes=tuple(self._notes()))
-        if not corrects_bias or (has_unbiased_slopes(self.panel.family) and not len(point.auxiliary)):
+            start, roots = self._start()
+            found = start if is_normal(self.family) else self._climb(start)
+        found = replace(found, notes=tuple(self._notes()))
+        if not corrects_bias or (has_unbiased_slopes(self.family) and not self.family.auxiliary):
             return found
-        if self.panel.family.traits.least_squares:
-            return _with_unbiased_variance(found, projection)
+        if is_normal(self.family):
+            return _with_unbiased_variance(found, roots)
         return self._corrected(found, is_quasi)
 
-    def _drop(self, is_dropped: Array, reason: str) -> bool:
-        if not (count := int(np.count_nonzero(is_dropped))):
+    @property
+    def _n_slopes(self) -> int:
+        return len(self.names) - len(self.family.auxiliary)
+
+    def _drop(self, panels: Panels, reason: str, rule: Rule) -> bool:
+        if not (count := panels.total(lambda panel: np.count_nonzero(rule(panel)))):
             return False
-        self.dropped[reason] += count
-        if not len(kept := np.flatnonzero(~is_dropped)):
+        self.dropped[reason] += int(count)
+        if count == panels.sample.n_rows:
             raise SeparationError(
                 f"No rows are left to fit. {' '.join(self._notes())} Absorb fewer or coarser factors, or "
                 "look for a term that predicts the response perfectly."
             )
-        groupings = [
-            Grouping(each.codes[kept], each.n_levels, [values[kept] for values in each.slopes])
-            for each in self.panel.groupings
-        ]
-        self.panel = Panel(self.panel.family, self.panel.block.take(kept), groupings)
-        self.design = self.design.take(kept, axis=1)
+        self.panels = panels.without(rule)
         return True
 
     def _drop_plain_cases(self) -> None:
         """Dropping one level's rows can leave another level with nothing to say."""
-        while self._drop(lone_rows(self.panel), "lone") or self._drop(
-            one_sided_rows(self.panel), "one-sided"
-        ):
-            pass
+        while True:
+            counts = [each.dense() for each in self.panels.total(level_counts)]
+            cases = plain_cases(self.panels, counts)
+            if not any(self._drop(self.panels, reason, rule) for reason, rule in cases):
+                return
 
     def _notes(self) -> Iterator[str]:
         for reason, count in self.dropped.items():
             yield f"Dropped {count:,} row{'s' * (count > 1)} {REASONS[reason]}."
 
-    @property
-    def _nobs(self) -> float:
-        block = self.panel.block
-        return len(block) if block.counts is None else float(block.counts.sum())
-
     def _require_enough_rows(self, n_effects: int) -> None:
-        if self._nobs <= n_effects + len(self.design):
+        if (nobs := self.panels.sample.nobs) <= n_effects + self._n_slopes:
             raise IdentificationError(
-                f"The model has {n_effects:,} absorbed effects and {len(self.design):,} slopes, but only "
-                f"{self._nobs:,.0f} informative rows. Absorb fewer or coarser factors."
+                f"The model has {n_effects:,} absorbed effects and {self._n_slopes:,} slopes, but only "
+                f"{nobs:,} informative rows. Absorb fewer or coarser factors."
             )
 
-    def _start(self, projection: Projection) -> Point:
-        """The least-squares fit of the family's guess of the linear predictor."""
-        family, columns, weights = self.panel.family, self.panel.block.columns, self.panel.block.multiplier
-        y, extras = columns["y"], {name: columns[name] for name in family.columns}
-        guess = family.guess(y, **extras)[0] if family.guess else np.zeros(len(y))
-        target = guess - columns["offset"] if "offset" in columns else guess
-        residuals = projection.residuals([*self.design, target - target[0]])
-        within, left, products = residuals[:-1], residuals[-1], gram(residuals, weights)
-        self._require_identified(products[:-1, :-1])
-        slopes = scaled_inverse(products[:-1, :-1]) @ products[:-1, -1]
-        left -= slopes @ within
-        predictor = guess - left
-        if not family.traits.least_squares:
-            guessed = family.guess_auxiliary(y, predictor, **extras) if family.guess_auxiliary else 0.0
-            return Point(np.append(slopes, guessed * np.ones(len(family.auxiliary))), predictor, within)
-        variance = gram(left[None], weights)[0, 0] / self.panel.weights.sum()
-        if not np.sqrt(variance) > 10 * EXACT_FIT * max(y.max(), -y.min()):
-            raise EstimationError(
-                "The terms and the absorbed effects fit the data exactly, so there is no error to estimate. "
-                "Check that the response varies within the levels, and is not computed from the terms."
-            )
-        return Point(np.append(slopes, np.log(variance) / 2), predictor, within)
+    def _start(self) -> tuple[Maximum, list[Array]]:
+        """The least-squares fit of the family's guess of the linear predictor, and its equations' roots."""
+        panels, design_of = self.panels, self.design_of
+        first = panels.panel_of(panels.sample.thinned(PROBE_ROWS).table)
+        centre = (_guess(first) - _offset(first))[0]
 
-    def _require_identified(self, products: Array) -> None:
-        """`products` are those of the design's residuals."""
+        def weights_and_pulls(panel: Panel) -> tuple[Array, list[Array]]:
+            columns = [*design_of(panel.block), _guess(panel) - _offset(panel) - centre]
+            return panel.weights, [weighted(x, panel.block.multiplier) for x in columns]
+
+        equations, sums = panels.regression(weights_and_pulls)
+        self._require_enough_rows(n_effects := equations.rank)
+        coefficients = equations.solved(sums)[0]
+
+        def with_no_slopes(panel: Panel) -> dict[str, Array]:
+            within = less_fitted(panel.groupings, design_of(panel.block), coefficients[:-1])
+            predictor = spread(panel.groupings, coefficients[-1]) + (_offset(panel) + centre)
+            return {"within": within, "predictor": predictor}
+
+        def products_of(panel: Panel) -> tuple[Array, Array, Array]:
+            design, within = design_of(panel.block), panel.block.columns["within"].T
+            weights = panel.block.multiplier
+            return gram(within, weights), within @ weighted(_left(panel), weights), np.vecdot(design, design)
+
+        panels = panels.with_columns(with_no_slopes)
+        products, with_guess, squares = panels.total(products_of)
+        self._require_identified(products, squares)
+        slopes = scaled_inverse(products) @ with_guess
+
+        def with_slopes(panel: Panel) -> dict[str, Array]:
+            return {"predictor": panel.block.columns["predictor"] + panel.block.columns["within"] @ slopes}
+
+        panels = panels.with_columns(with_slopes)
+        auxiliary = _log_sigma(panels) if is_normal(self.family) else _guessed_auxiliary(self.family, panels)
+        return Maximum(panels, np.append(slopes, auxiliary), n_effects), equations.roots
+
+    def _require_identified(self, products: Array, squares: Array) -> None:
+        """`products` are those of the design's residuals, and `squares` those of its own columns."""
         # A column is judged beside its own size, and a combination also beside the rounding of the products.
-        squares = np.einsum("jn,jn->j", self.design, self.design)
         scale = unit_scale(products + np.diag(squares * ABSORBED_COLUMN / SINGULAR_COVARIANCE))
         values, vectors = np.linalg.eigh(products * np.outer(scale, scale))
         if not (is_null := values < SINGULAR_COVARIANCE).any():
@@ -176,73 +186,75 @@ class Search:
         is_moved = (change > LEAST_INVOLVEMENT * change.max(axis=0)).any(axis=1)
         return [self.names[j] for j in np.flatnonzero(is_moved).tolist()]
 
-    def _climb(self, point: Point, tilt: Array | None = None) -> Point | None:
+    def _climb(self, start: Maximum, tilt: Array | None = None) -> Maximum | None:
         """None if it finds separated rows, which it drops. They are the same under any tilt."""
-        if self.panel.family.traits.least_squares:
-            return point
-        sides = escapes(self.panel) if tilt is None else None
-        for step in self.panel.steps(point, np.zeros_like(point.theta) if tilt is None else tilt):
-            point = step.point
+        panels, before = start.panels, np.inf
+        may_separate = tilt is None and can_escape(self.family)
+        ascent = Ascent(panels, start.theta, np.zeros_like(start.theta) if tilt is None else tilt)
+        for step in ascent.steps():
+            theta = start.theta + step.reached.move
             if step.is_last:
-                self._require_interior(point)
-                return point
-            if sides is not None and (rows := separated_rows(sides, step.change)) is not None:
-                self._drop(rows, "separated")
+                self._require_interior(step)
+                return replace(
+                    start, panels=panels.with_columns(step.columns), theta=theta, loglik=step.loglik
+                )
+            is_slow, before = step.decrement > SLOW_FALL * before, step.decrement
+            if may_separate and is_slow and (rule := separated_rows(panels, step.step)) is not None:
+                self._drop(panels, "separated", rule)
                 return None
-        self._require_interior(point)
-        values = self.basis @ point.theta
+        self._require_interior(step)
+        values = self.basis @ theta
         where = listing(f"{name} = {value:.4g}" for name, value in zip(self.names, values, strict=True))
         raise ConvergenceError(
             f"The search with absorbed effects did not converge. It stopped at {where}. The likelihood may "
             "have no maximum: look for extreme values, or absorb fewer factors."
         )
 
-    def _require_interior(self, point: Point) -> None:
+    def _require_interior(self, step: Step) -> None:
         """On the way to a limit, an auxiliary parameter loses its curvature."""
-        family = self.panel.family
-        for j, name in enumerate(family.auxiliary, len(point.within)):
-            if name not in family.traits.limits:
-                continue
-            terms = point.following(point.density(family, self.panel.block, 2))
-            if abs(terms.hessian(self.panel.block.multiplier)[0, j, j]) < NEGLIGIBLE_DECREMENT * self._nobs:
+        family, least = self.family, NEGLIGIBLE_DECREMENT * self.panels.sample.nobs
+        for j, name in enumerate(family.auxiliary, self._n_slopes):
+            if name in family.traits.limits and abs(step.hessian[j, j]) < least:
                 raise EstimationError(
                     f"With these effects absorbed, {name} runs to the end of its range, where the "
                     f"{family.name} model is the {family.limit(name).name} model. Fit that family."
                 )
 
-    def _corrected(self, found: Maximum, is_quasi: bool) -> Maximum:
+    def _corrected(self, plain: Maximum, is_quasi: bool) -> Maximum:
         """Solve for the theta at which the scores equal their bias."""
-        panel, point, rows_each = self.panel, found.point, self._nobs / found.n_effects
+        rows_each = self.panels.sample.nobs / plain.n_effects
         if rows_each < FEWEST_ROWS_PER_EFFECT:
             raise self._too_short(rows_each)
         # A second round finds the bias at better values. It would add an error of its own to a bias that is
         # found from the rows' slopes, and so is only for binary rows and for dispersions.
-        is_binary = panel.family.response == "binary" and not is_quasi
-        for _ in range(2 if len(point.auxiliary) or is_binary else 1):
-            bias = score_bias(panel, point, is_binary)
-            tilt = np.append(point.within @ (bias[0] * panel.weights), bias[1:] @ panel.weights)
-            point = self._climb(point, tilt) or point
-        # The residual design has moved with theta. This much of it keeps the rows' shares adding up.
-        projection = panel.projection(point.density(panel.family, panel.block, 2))
-        k = len(point.within)
-        missing = tilt[:k] - point.within @ (bias[0] * panel.weights)
-        along = scaled_inverse(gram(point.within, projection.weights)) @ missing
-        bias[0] += (along @ point.within) * projection.weights / panel.weights
+        found, is_binary = plain, self.family.response == "binary" and not is_quasi
+        for _ in range(2 if self.family.auxiliary or is_binary else 1):
+            found = replace(found, panels=with_score_bias(found.panels, found.theta, is_binary))
+            tilt = found.panels.total(summed_bias)
+            found = self._climb(found, tilt) or found
+        # A bias found from the rows' slopes stretches the scores by T / (T - 1), and not the Hessian.
+        panels = _shared_out(found.panels, found.theta, tilt, 0.0 if is_binary else 1 / rows_each)
+        notes = self._bias_notes(found, plain.theta, rows_each)
+        lift = (plain.loglik - found.loglik) / panels.total(_weight)
+        return replace(found, panels=panels, lift=float(lift), notes=(*found.notes, *notes))
 
-        before, after = (each.density(panel.family, panel.block, 2) for each in (found.point, point))
-        if not is_binary:
-            # A bias found from the rows' slopes stretches the scores by T / (T - 1), and not the Hessian.
-            bias[0] += (after.slopes[0][0] - bias[0]) / rows_each
-        hessian = point.following(after).hessian(panel.block.multiplier)[0]
+    def _bias_notes(self, found: Maximum, plain: Array, rows_each: float) -> list[str]:
+        """It raises if too much bias may be left in a slope."""
+        theta, k = found.theta, self._n_slopes
+
+        def hessian_and_outer(panel: Panel) -> tuple[Array, Array]:
+            terms, weights = Point.of(theta, panel.block).following(panel.density(theta)), panel.block.weights
+            return terms.hessian(panel.block.multiplier)[0], terms.outer(weighted(panel.weights, weights))[0]
+
+        hessian, outer = found.panels.total(hessian_and_outer)
         if not is_invertible(hessian):
             raise self._too_short(rows_each)
-        outer = gram(point.following(after).scores[0], panel.weights * _own_weights(panel))
         pulls = self.basis @ scaled_inverse(hessian)
         per_error = unit_scale(pulls @ outer @ pulls.T)
-        moves = np.abs(self.basis @ (point.theta - found.point.theta)) * per_error
+        moves = np.abs(self.basis @ (theta - plain)) * per_error
         left = moves / rows_each
-        if panel.family.censoring:  # the first term of its bias can be near zero, and the second is not
-            left[:k] = np.maximum(left, np.abs(self.basis @ point.theta) * per_error / rows_each**2)[:k]
+        if self.family.censoring:  # the first term of its bias can be near zero, and the second is not
+            left[:k] = np.maximum(left, np.abs(self.basis @ theta) * per_error / rows_each**2)[:k]
         is_rough = left > MOST_BIAS_LEFT
         if is_rough[:k].any():
             raise self._too_short(rows_each)
@@ -253,27 +265,86 @@ class Search:
         ]
         if rough := [self.names[j] for j in np.flatnonzero(is_rough).tolist()]:
             notes.append(f"Do not rely on the interval for {listing(rough)}: much bias may be left in it.")
-        loss = panel.weighted(before.loglik - after.loglik).sum()
-        return replace(found, point=point, bias=bias, loss=float(loss), notes=(*found.notes, *notes))
+        return notes
 
     def _too_short(self, rows_each: float) -> EstimationError:
         return EstimationError(
             f"There are only {rows_each:.1f} informative rows for each absorbed effect. In the "
-            f"{self.panel.family.name} family that biases the slopes, by more than a correction can remove "
+            f"{self.family.name} family that biases the slopes, by more than a correction can remove "
             "at this sample size. Use a random effect, as in y ~ x + (1 | g), or the gaussian or poisson "
             f"family, whose slopes have no such bias. {spelt('correct_bias', False)} keeps the bias."
         )
 
 
-def _own_weights(panel: Panel) -> Array | float:
-    return 1.0 if panel.block.weights is None else panel.block.weights
+def summed_bias(panel: Panel) -> Array:
+    """That of theta's score."""
+    bias = panel.block.columns["bias"].T
+    return np.append(panel.block.columns["within"].T @ (bias[0] * panel.weights), bias[1:] @ panel.weights)
 
 
-def _with_unbiased_variance(found: Maximum, projection: Projection) -> Maximum:
+def _guess(panel: Panel) -> Array:
+    y = panel.block.columns["y"]
+    return panel.family.guess(y, **panel.extras)[0] if panel.family.guess else np.zeros(len(y))
+
+
+def _offset(panel: Panel) -> Array | float:
+    return panel.block.columns.get("offset", 0.0)
+
+
+def _left(panel: Panel) -> Array:
+    return _guess(panel) - panel.block.columns["predictor"]
+
+
+def _weight(panel: Panel) -> float:
+    return len(panel.block) if panel.block.multiplier is None else panel.weights.sum()
+
+
+def _log_sigma(panels: Panels) -> Array:
+    def measure(panel: Panel) -> tuple[float, float, list[float]]:
+        left = _left(panel)
+        return left @ weighted(left, panel.block.multiplier), _weight(panel), [np.abs(_guess(panel)).max()]
+
+    squares, weight, sizes = panels.total(measure)
+    if not np.sqrt(squares / weight) > 10 * EXACT_FIT * max(sizes):
+        raise EstimationError(
+            "The terms and the absorbed effects fit the data exactly, so there is no error to estimate. "
+            "Check that the response varies within the levels, and is not computed from the terms."
+        )
+    return np.log([squares / weight]) / 2
+
+
+def _guessed_auxiliary(family: Family, panels: Panels) -> Array:
+    if not family.guess_auxiliary:
+        return np.zeros(len(family.auxiliary))
+    some = panels.panel_of(panels.sample.thinned(START_ROWS).table)
+    return np.array(
+        family.guess_auxiliary(some.block.columns["y"], some.block.columns["predictor"], **some.extras)
+    )
+
+
+def _shared_out(panels: Panels, theta: Array, tilt: Array, shrinkage: float) -> Panels:
+    """The residual design has moved with theta. Some of it keeps the rows' shares of the `tilt` adding up."""
+
+    def measure(panel: Panel) -> tuple[Array, Array]:
+        return summed_bias(panel), gram(
+            panel.block.columns["within"].T, panel.curvature(panel.density(theta))
+        )
+
+    so_far, products = panels.total(measure)
+    along = scaled_inverse(products) @ (tilt - so_far)[: len(products)]
+
+    def bias(panel: Panel) -> dict[str, Array]:
+        density, lines = panel.density(theta), panel.block.columns["bias"].T.copy()
+        lines[0] -= (panel.block.columns["within"] @ along) * density.derivative(2)[0, 0][0]
+        lines[0] += (density.slopes[0][0] - lines[0]) * shrinkage
+        return {"bias": lines}
+
+    return panels.with_columns(bias)
+
+
+def _with_unbiased_variance(found: Maximum, roots: Sequence[Array]) -> Maximum:
     """The squares are divided by the rows less the effects. The slopes stay as they are."""
-    panel, theta = found.panel, found.point.theta.copy()
-    bias, total = least_squares_bias(panel, projection, found.n_effects), panel.weights.sum()
-    share = 1 + bias[1] @ panel.weights / total
+    panels, bias = with_normal_bias(found.panels, roots, found.n_effects)
+    share, theta = 1 + bias / panels.total(_weight), found.theta.copy()
     theta[-1] -= np.log(share) / 2
-    loss = total * (share - 1 - np.log(share)) / 2
-    return replace(found, point=replace(found.point, theta=theta), bias=bias, loss=float(loss))
+    return replace(found, panels=panels, theta=theta, lift=float(share - 1 - np.log(share)) / 2)

@@ -2,14 +2,14 @@
 
 Once it is fitted, each row carries its linear predictor and its residual design, so any block can be
 evaluated at the estimate. At any other theta, or for other weights or responses, the effects are found again,
-which takes all the rows at once.
+which `evaluate` can do only for all the rows at once.
 """
 
 import functools
 import itertools
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,11 +22,15 @@ from misspec.core.model import Model, SolverHints
 from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, Terms
 from misspec.errors import InferenceError, SpecificationError, listing, spelt
-from misspec.models.absorbed.factors import AbsorbedFactor, is_spanned
-from misspec.models.absorbed.leverage import LeftOutClusters, cluster_excess, row_factors
-from misspec.models.absorbed.maximum import Maximum, Search
-from misspec.models.absorbed.profile import Panel, Point
-from misspec.models.absorbed.projection import Grouping, Projection
+from misspec.models.absorbed.ascent import Ascent, at_best_effects
+from misspec.models.absorbed.factors import AbsorbedFactor
+from misspec.models.absorbed.groupings import Grouping, are_spanned
+from misspec.models.absorbed.leverage import LeftOutClusters, with_cluster_excess, with_row_factors
+from misspec.models.absorbed.maximum import Search, summed_bias
+from misspec.models.absorbed.profile import Layout, Panel, Panels, Point
+from misspec.models.absorbed.projection import Projection
+from misspec.models.absorbed.slopes import with_orthogonal_slopes
+from misspec.models.absorbed.tallies import Tallies
 from misspec.models.call import Call, Change
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms, Partials
@@ -39,14 +43,6 @@ FEWEST_GROUPS = 10
 """Fewer levels are not taken as clusters."""
 _FITTED_COLUMNS = ("predictor", "within", "drift", "bias", "excess", "inflation", "plain")
 """Those of a block that belong to one estimate."""
-
-
-def with_groupings(block: Block, groupings: Sequence[Grouping]) -> Block:
-    columns = dict(block.columns)
-    for j, grouping in enumerate(groupings):
-        columns[f"levels{j}"] = grouping.codes
-        columns |= {f"levels{j} slope{m}": values for m, values in enumerate(grouping.slopes)}
-    return replace(block, columns=columns)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -125,18 +121,27 @@ class Absorbed(Model):
         slopes = [block.columns[f"levels{j} slope{m}"] for m in range(len(self.factors[j].slopes))]
         return Grouping(block.columns[f"levels{j}"], len(self.labels[j]), slopes)
 
+    def _layout(self, factors: Iterable[int]) -> Layout:
+        return Layout(
+            self.family, tuple((j, len(self.labels[j]), len(self.factors[j].slopes)) for j in factors)
+        )
+
+    def panels(self, sample: Sample) -> Panels:
+        return Panels(sample, self._layout(self.solved))
+
     def panel(self, block: Block) -> Panel:
+        """The block must hold all the rows."""
         if len(block) != self.n_rows:
             raise InferenceError(
-                "This procedure would refit part of the rows, which absorbed effects do not allow. Write the "
-                "factors into the formula with C()."
+                "This procedure needs all the rows at once, to refit the absorbed effects. If the data are "
+                "streamed, read them into a table and fit that. Otherwise, write the factors into the "
+                "formula with C()."
             )
-        return Panel(self.family, block, [self.grouping(block, j) for j in self.solved])
+        return self._layout(self.solved)(block)
 
     def point(self, block: Block) -> Point:
         """The estimate."""
-        drift = block.columns["drift"].T if "drift" in block.columns else None
-        return Point(self.theta, block.columns["predictor"], block.columns["within"].T, drift)
+        return Point.of(self.theta, block)
 
     def total_effects(self, block: Block) -> Array:
         """What the effects add to each row's linear predictor, in the working basis."""
@@ -144,33 +149,47 @@ class Absorbed(Model):
         return block.columns["predictor"] - self.regression.predictors(theta[None], block)[0][0]
 
     def profile(self, sample: Sample) -> Profile:
-        columns = {
-            name: values for name, values in sample.table.columns.items() if name not in _FITTED_COLUMNS
-        }
-        block = replace(sample.table, columns=columns)
-        groupings = [self.grouping(block, j) for j in range(len(self.factors))]
-        solved = _unspanned(groupings)
-        panel = Panel(self.family, block, [groupings[j] for j in solved])
-        search = Search(panel, self.regression.designs(block)[0][self._first :], self.names, self.basis)
+        every = Panels(sample.held(), self._layout(range(len(self.factors)))).without_columns(
+            *_FITTED_COLUMNS
+        )
+        solved = self._unspanned(every)
         with np.errstate(all="ignore"):
+            panels = with_orthogonal_slopes(Panels(every.sample, self._layout(solved)))
+            search = Search(self.family, panels, self._design, self.names, self.basis)
             found = search.run(self.corrects_bias, self.regression.is_quasi)
-        kept = found.panel.block
-        tallies = (self.grouping(kept, j).tally() for j in range(len(self.factors)))
+        kept = found.panels.sample
+        counts = replace(every, sample=kept).total(_rows_in_levels)
         model = replace(
             self,
-            theta=found.point.theta,
-            n_rows=len(kept),
+            theta=found.theta,
+            n_rows=kept.n_rows,
             n_effects=found.n_effects,
             absorbed={
-                each.name: int(np.count_nonzero(n)) for each, n in zip(self.factors, tallies, strict=True)
+                each.name: int(np.count_nonzero(n.dense()))
+                for each, n in zip(self.factors, counts, strict=True)
             },
             solved=solved,
-            lift=found.loss / found.panel.weights.sum(),
+            lift=found.lift,
         )
-        sample = sample.map(lambda _: _with_estimate(found))
-        if len(kept) < len(block):
-            sample = sample.subset(lambda block: block)  # which gives the weights a mean of 1 again
-        return Profile(model, sample, model.theta, (model._note, *found.notes, *model._warnings))
+        if search.dropped:
+            kept = kept.subset(lambda block: block)  # which gives the weights a mean of 1 again
+        return Profile(model, kept, model.theta, (model._note, *found.notes, *model._warnings))
+
+    def _design(self, block: Block) -> Array:
+        return self.regression.designs(block)[0][self._first :]
+
+    def _unspanned(self, every: Panels) -> tuple[int, ...]:
+        order = sorted(
+            range(len(self.factors)), key=lambda j: (-len(self.labels[j]), -len(self.factors[j].slopes))
+        )
+        pairs = [(j, m) for m, j in itertools.combinations(order, 2) if not self.factors[j].slopes]
+        if not pairs:
+            return tuple(order)
+        found = are_spanned(
+            every.total, lambda panel: [(panel.groupings[j], panel.groupings[m]) for j, m in pairs]
+        )
+        spanned = {j for j, _ in itertools.compress(pairs, found)}
+        return tuple(j for j in order if j not in spanned)
 
     @property
     def _note(self) -> str:
@@ -208,8 +227,8 @@ class Absorbed(Model):
     def _moved(self, theta: Array, block: Block) -> _Member:
         """The correction for bias stays as it is at the estimate."""
         fitted, move = self.point(block), theta - self.theta
-        near = replace(fitted, theta=theta, predictor=fitted.predictor + fitted.change(move))
-        point = self.panel(block).at_best_effects(near) or replace(near, predictor=np.nan * near.predictor)
+        near = fitted.at(theta)
+        point = at_best_effects(self.panel(block), near) or replace(near, predictor=np.nan * near.predictor)
         terms = point.following(point.density(self.family, block, 2))
         if "bias" not in block.columns:
             return _Member(terms, terms.loglik[0], terms.scores[0])
@@ -217,17 +236,31 @@ class Absorbed(Model):
         tilt = np.vstack([fitted.within * bias[0], bias[1:]])
         return _Member(terms, terms.loglik[0] + self.lift - move @ tilt, terms.scores[0] - tilt)
 
+    def moved(self, theta: Array, sample: Sample) -> Profile | None:
+        panels, start = self.panels(sample), self.theta
+        panels = panels.with_columns(
+            lambda panel: {"predictor": Point.of(start, panel.block).at(theta).predictor}
+        )
+        if (last := Ascent(panels, theta, None).last()) is None:
+            return None
+        return Profile(
+            replace(self, theta=theta), panels.with_columns(last.taken().columns).sample, theta, ()
+        )
+
+    def refit(self, sample: Sample) -> tuple[Array, Array] | None:
+        panels, theta = self.panels(sample), self.theta
+        tilt = panels.total(lambda panel: summed_bias(panel) if "bias" in panel.block.columns else 0 * theta)
+        with np.errstate(all="ignore"):
+            step = Ascent(panels, theta, tilt).last()
+        return None if step is None else (theta + step.reached.move, step.hessian)
+
     def for_leaving_out(self, sample: Sample, inverse_hessian: Array) -> Sample:
-        block = sample.table
-        panel, point = self.panel(block), self.point(block)
-        inverse = inverse_hessian[: len(point.within), : len(point.within)]
-        if block.clusters is None:
-            added = {"inflation": row_factors(panel, point, inverse)}
-        elif (excess := cluster_excess(panel, point, inverse)) is not None:
-            added = {"excess": excess.T}
-        else:
-            return sample
-        return sample.map(lambda block: replace(block, columns={**block.columns, **added}))
+        theta, k = self.theta, len(self.theta) - len(self.family.auxiliary)
+        panels = self.panels(sample).with_columns(
+            lambda panel: {"curvature": panel.curvature(panel.density(theta))}
+        )
+        with_leverage = with_cluster_excess if sample.sampling.clusters else with_row_factors
+        return with_leverage(panels, inverse_hessian[:k, :k]).without_columns("curvature").sample
 
     def leave_out_terms(self, block: Block) -> Terms:
         point = self.point(block)
@@ -267,8 +300,8 @@ class Absorbed(Model):
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
         assert self.family.simulate is not None
-        point = self.point(block)
-        predictor = np.broadcast_to(point.predictor + point.change(theta - self.theta), (size, len(block)))
+        point = self.point(block).at(theta)
+        predictor = np.broadcast_to(point.predictor, (size, len(block)))
         return {"y": np.asarray(self.family.simulate(rng, predictor, *theta[len(point.within) :]), float)}
 
     def response(self, block: Block) -> Response:
@@ -310,19 +343,8 @@ class Absorbed(Model):
         return self.regression.is_effect(name)
 
 
-def _unspanned(groupings: Sequence[Grouping]) -> tuple[int, ...]:
-    kept: list[int] = []
-    for j in sorted(range(len(groupings)), key=lambda j: (-groupings[j].n_levels, -len(groupings[j].slopes))):
-        if groupings[j].slopes or not any(is_spanned(groupings[j], groupings[m]) for m in kept):
-            kept.append(j)
-    return tuple(kept)
-
-
-def _with_estimate(found: Maximum) -> Block:
-    block, point = found.panel.block, found.point
-    lines = {"predictor": point.predictor, "within": point.within, "drift": point.drift, "bias": found.bias}
-    added = {name: values.T for name, values in lines.items() if values is not None}
-    return replace(block, columns={**block.columns, **added})
+def _rows_in_levels(panel: Panel) -> tuple[Tallies, ...]:
+    return tuple(grouping.tallies([np.ones(len(panel.block))]) for grouping in panel.groupings)
 
 
 @dataclass(frozen=True, eq=False)

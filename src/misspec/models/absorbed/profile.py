@@ -1,4 +1,4 @@
-"""The likelihood with the absorbed effects at their best values, and Newton's method for finding them.
+"""The rows of a panel, a block at a time. What is held between passes belongs to levels, and not to rows.
 
 As theta moves, the effects follow it. So the linear predictor moves along the design's residuals from the
 dummies, and the scores and Hessian are those of an ordinary regression on those residuals.
@@ -6,27 +6,28 @@ dummies, and the scores and Hessian are those of an ordinary regression on those
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.matrices import unit_scale
-from misspec.core.tolerances import ABSORBED_DECREMENT, FLAT_EIGENVALUE, RECOMPUTED_ROUNDING, VALUE_ROUNDING
-from misspec.errors import EstimationError
-from misspec.models.absorbed.projection import Grouping, Projection
+from misspec.core.sample import Sample
+from misspec.core.stream import Stream
+from misspec.core.threads import in_parallel
+from misspec.models.absorbed.equations import Equations, inverse_root
+from misspec.models.absorbed.groupings import Grouping, Products, Sums, own_products, products, sums
+from misspec.models.absorbed.projection import Projection
+from misspec.models.absorbed.tallies import Lines
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms, Partials
-from misspec.models.regression.model import LARGEST_AUXILIARY_STEP
 
-MOST_STEPS = 100
-"""Of Newton's method."""
-LONGEST_EFFECT_STEP = 4.0
-"""In logs or log-odds, or else in a row's standard errors."""
-MOST_HALVINGS = 60
-"""Of one step."""
+BLOCK_ROWS = 2**16
+"""Few enough that a line of values stays in the cache."""
+
+type NewColumns = Callable[[Panel], Mapping[str, Array]]
+"""Each has the rows on its last axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,11 @@ class Point:
     drift: Array | None = None
     """Its derivative in each auxiliary parameter, unless that is zero."""
 
+    @classmethod
+    def of(cls, theta: Array, block: Block) -> Point:
+        drift = block.columns["drift"].T if "drift" in block.columns else None
+        return cls(theta, block.columns["predictor"], block.columns["within"].T, drift)
+
     @property
     def auxiliary(self) -> Array:
         return self.theta[len(self.within) :]
@@ -48,6 +54,10 @@ class Point:
         """That of the linear predictor, for a move in theta."""
         change = move[: len(self.within)] @ self.within
         return change if self.drift is None else change + move[len(self.within) :] @ self.drift
+
+    def at(self, theta: Array) -> Point:
+        """The effects follow to first order."""
+        return replace(self, theta=theta, predictor=self.predictor + self.change(theta - self.theta))
 
     def density(self, family: Family, block: Block, order: int) -> IndexTerms:
         """The family's own derivatives, with the effects held still."""
@@ -63,21 +73,8 @@ class Point:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """Newton's step from a point. Only at the last are the point's `within` and `drift` up to date."""
-
-    point: Point
-    move: Array
-    """In theta."""
-    change: Array
-    """In the linear predictor."""
-    is_last: bool
-    """Whether it is too short to matter."""
-
-
-@dataclass(frozen=True, eq=False)
 class Panel:
-    """All the rows of one data set."""
+    """A block, with its rows' levels."""
 
     family: Family
     block: Block
@@ -87,112 +84,127 @@ class Panel:
     def weights(self) -> Array:
         return self.block.row_weights.reshape(-1)
 
+    @property
+    def extras(self) -> dict[str, Array]:
+        return {name: self.block.columns[name] for name in self.family.columns}
+
     def weighted(self, values: Array) -> Array:
         """From a derivative of shape (1, n) or (1, 1) to one of shape (n,)."""
         if self.block.multiplier is None:
             return np.broadcast_to(values[0], len(self.block))
         return values[0] * self.weights
 
+    def per_repeat(self, values: Array) -> Array:
+        return values if self.block.counts is None else values / self.block.counts
+
+    def density(self, theta: Array, order: int = 2) -> IndexTerms:
+        """At the linear predictor that the block holds."""
+        return Point.of(theta, self.block).density(self.family, self.block, order)
+
+    def curvature(self, density: IndexTerms) -> Array:
+        return -self.weighted(density.derivative(2)[0, 0])
+
     def projection(self, density: IndexTerms) -> Projection:
-        curvature = -self.weighted(density.derivative(2)[0, 0])
-        if curvature.min() < -RECOMPUTED_ROUNDING * curvature.max():
-            raise EstimationError(
-                f"The {self.family.name} log-likelihood is not concave in these rows, so an absorbed effect "
-                "can have several best values. Write the factors into the formula with C(), or choose "
-                "another family."
+        """The block must hold all the rows."""
+        return Projection(self.groupings, self.curvature(density))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """It finds some factors in a block, with the keys and the slopes' basis that suit the arithmetic."""
+
+    family: Family
+    factors: tuple[tuple[int, int, int], ...]
+    """Each one's number in the model, and how many levels and slopes it has."""
+
+    @property
+    def has_slopes(self) -> bool:
+        return any(n_slopes for _, _, n_slopes in self.factors)
+
+    def __call__(self, block: Block) -> Panel:
+        columns = block.columns
+        groupings = [
+            Grouping(
+                columns[f"levels{j} keys"],
+                n_levels,
+                [columns[f"levels{j} basis{m}"] for m in range(n_slopes)],
             )
-        return Projection(self.groupings, curvature)
-
-    def steps(self, point: Point, tilt: Array | None) -> Iterator[Step]:
-        """Newton's steps, which end early if none leads uphill.
-
-        They maximise the log-likelihood less `tilt` @ theta. Without a tilt, only the effects move.
-        """
-        density = point.density(self.family, self.block, 2)
-        for _ in range(MOST_STEPS):
-            yield (step := self._step(point, density, tilt))
-            if step.is_last or (found := self._uphill(step, density, tilt)) is None:
-                return
-            point, density = found
-
-    def at_best_effects(self, point: Point) -> Point | None:
-        """None if they are not found."""
-        for step in self.steps(point, None):
-            if step.is_last:
-                return replace(step.point, predictor=step.point.predictor + step.change)
-        return None
-
-    def _step(self, point: Point, density: IndexTerms, tilt: Array | None) -> Step:
-        projection, slope = self.projection(density), self.weighted(density.slopes[0])
-        pulls = [slope] if tilt is None else [slope, *self._couplings(point, density, projection)]
-        sums = projection.sums(pulls)
-        coefficients = projection.solved(sums, pulls)
-        explained = sums @ coefficients.T
-        effects, move, decrement = coefficients[0], np.zeros_like(point.theta), explained[0, 0]
-        farthest = projection.farthest(effects)
-        if tilt is not None:  # the effects are eliminated from the joint system
-            gradient = density.gradient(self.block.multiplier)[0] - tilt - explained[1:, 0]
-            move = _ascent(gradient, self._plain_hessian(point, density, pulls[1:]) - explained[1:, 1:])
-            effects, decrement = effects - move @ coefficients[1:], decrement + move @ gradient
-
-        # The scores' spread over the curvature is the unit in which a quasi-likelihood's gains count.
-        curvature, total = projection.weights.sum(), self.weights.sum()
-        unit = (slope @ density.slopes[0][0]) / curvature
-        rounding = curvature * (VALUE_ROUNDING * max(point.predictor.max(), -point.predictor.min())) ** 2
-        is_last = bool(decrement <= ABSORBED_DECREMENT * unit * total + rounding)
-        reach = LONGEST_EFFECT_STEP * (1.0 if self.family.discrete else np.sqrt(total / curvature))
-        if self.family.traits.least_squares:
-            is_last = True
-        elif farthest > reach and not is_last:
-            # Some effect lies in a flat tail. More curvature in its rows holds it back, and theta waits.
-            damped = Projection(self.groupings, projection.weights + np.abs(slope) / reach)
-            return Step(point, np.zeros_like(move), damped.fitted([slope])[0], is_last=False)
-        change = projection.spread(effects) + move[: len(point.within)] @ point.within
-        if is_last:
-            following = coefficients[1:]
-            if tilt is None:
-                following = projection.coefficients(self._couplings(point, density, projection))
-            point = self._refreshed(point, projection, following)
-        return Step(point, move, change, is_last)
-
-    def _couplings(self, point: Point, density: IndexTerms, projection: Projection) -> list[Array]:
-        """Each row's entries of the Hessian that join its linear predictor to theta."""
-        second = density.derivative(2)
-        n_drifting = 0 if self.family.traits.least_squares else len(point.auxiliary)
-        crossed = [-self.weighted(second[0, j + 1]) for j in range(n_drifting)]
-        return [*(x * projection.weights for x in point.within), *crossed]
-
-    def _plain_hessian(self, point: Point, density: IndexTerms, couplings: Sequence[Array]) -> Array:
-        """That of theta, with the effects held still."""
-        if len(point.auxiliary):
-            return density.hessian(self.block.multiplier)[0]
-        return np.array([point.within @ line for line in couplings])
-
-    def _refreshed(self, point: Point, projection: Projection, coefficients: Array) -> Point:
-        """From the `_couplings`' regressions on the dummies."""
-        k = len(point.within)
-        lines = projection.less_fitted([*point.within, *np.zeros((len(coefficients) - k, 1))], coefficients)
-        return replace(point, within=lines[:k], drift=lines[k:] if len(lines) > k else None)
-
-    def _uphill(self, step: Step, density: IndexTerms, tilt: Array | None) -> tuple[Point, IndexTerms] | None:
-        point, before = step.point, self.weighted(density.loglik)
-        least = before.sum() - RECOMPUTED_ROUNDING * np.abs(before).sum()
-        longest = np.abs(step.move[len(point.within) :]).max(initial=LARGEST_AUXILIARY_STEP)
-        for length in LARGEST_AUXILIARY_STEP / longest * 0.5 ** np.arange(MOST_HALVINGS):
-            move, change = length * step.move, length * step.change
-            trial = replace(point, theta=point.theta + move, predictor=point.predictor + change)
-            density = trial.density(self.family, self.block, 2)
-            if self.weighted(density.loglik).sum() - (0 if tilt is None else tilt @ move) >= least:
-                return trial, density
-        return None
+            for j, n_levels, n_slopes in self.factors
+        ]
+        return Panel(self.family, block, groupings)
 
 
-def _ascent(gradient: Array, hessian: Array) -> Array:
-    """Newton's move, turned uphill wherever the surface is not concave."""
-    scale = unit_scale(hessian)
-    values, vectors = np.linalg.eigh(np.nan_to_num(hessian * np.outer(scale, scale)))
-    along = (gradient * scale) @ vectors / np.maximum(np.abs(values), FLAT_EIGENVALUE)
-    return scale * (vectors @ along)
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """All the rows. A stream keeps the functions that change it, so they should hold nothing large."""
+
+    sample: Sample
+    panel_of: Layout
+
+    @classmethod
+    def of(cls, panel: Panel, point: Point) -> Panels:
+        """One block that has all the rows, at any point."""
+        columns = {**panel.block.columns, "predictor": point.predictor, "within": point.within.T}
+        if point.drift is not None:
+            columns["drift"] = point.drift.T
+        for j, grouping in enumerate(panel.groupings):
+            columns[f"levels{j} keys"] = grouping.codes
+            columns |= {f"levels{j} basis{m}": values for m, values in enumerate(grouping.slopes)}
+        factors = tuple((j, each.n_levels, len(each.slopes)) for j, each in enumerate(panel.groupings))
+        return cls(Sample(Stream.of(replace(panel.block, columns=columns))), Layout(panel.family, factors))
+
+    def total[Sum](self, function: Callable[[Panel], Sum]) -> Sum:
+        panel_of = self.panel_of
+        return self.sample.total(lambda block: function(panel_of(block)), BLOCK_ROWS)
+
+    def with_columns(self, function: NewColumns) -> Panels:
+        return replace(
+            self, sample=self.sample.map(functools.partial(_with_columns, self.panel_of, function))
+        )
+
+    def without_columns(self, *names: str) -> Panels:
+        def lightened(block: Block) -> Block:
+            return replace(
+                block, columns={key: own for key, own in block.columns.items() if key not in names}
+            )
+
+        return replace(self, sample=self.sample.map(lightened))
+
+    def without(self, is_dropped: Callable[[Panel], Array]) -> Panels:
+        panel_of = self.panel_of
+        kept = self.sample.map(lambda block: block.take(np.flatnonzero(~is_dropped(panel_of(block)))))
+        return replace(self, sample=kept)
+
+    def regression(self, weights_and_pulls: Callable[[Panel], tuple[Array, Lines]]) -> tuple[Equations, Sums]:
+        """On the dummies. A pull is a response times the weights."""
+
+        def measure(panel: Panel) -> tuple[Products, Sums]:
+            weights, pulls = weights_and_pulls(panel)
+            return products(panel.groupings, weights), sums(panel.groupings, pulls)
+
+        of_dummies, of_pulls = self.total(measure)
+        return Equations(Products(*of_dummies)), Sums(*of_pulls)
+
+    def roots(self, weights: Callable[[Panel], Array]) -> list[Array]:
+        """What makes each factor's own columns orthonormal under these weights."""
+        return list(
+            map(inverse_root, self.total(lambda panel: own_products(panel.groupings, weights(panel))))
+        )
+
+
+def _with_columns(panel_of: Layout, function: NewColumns, block: Block) -> Block:
+    first, *rest = pieces = block.split(BLOCK_ROWS)
+    made = added = function(panel_of(first))
+    if rest:
+        added = {name: np.empty((*values.shape[:-1], len(block))) for name, values in made.items()}
+
+        def fill(j: int) -> None:
+            with np.errstate(all="ignore"):
+                for name, values in (function(panel_of(pieces[j])) if j else made).items():
+                    added[name][..., j * len(first) : (j + 1) * len(first)] = values
+
+        list(in_parallel(fill, range(len(pieces))))
+    return replace(block, columns={**block.columns, **{name: values.T for name, values in added.items()}})
 
 
 def _along_drift(density: IndexTerms, drift: Array | None) -> Iterator[Partials]:

@@ -6,9 +6,8 @@ from typing import Any
 from misspec.errors import SpecificationError, spelt
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns
-from misspec.io.table import Table
-from misspec.models.absorbed.factors import columns_of, parse_factors
-from misspec.models.absorbed.model import Absorbed, with_groupings
+from misspec.models.absorbed.factors import columns_of, parse_factors, with_levels
+from misspec.models.absorbed.model import Absorbed
 from misspec.models.regression.model import Regression
 from misspec.models.regression.specification import FormulaModel
 from misspec.models.specification import Bound, Specification
@@ -34,27 +33,33 @@ class AbsorbingModel:
             raise SpecificationError(
                 f"A survey's strata and fpc cannot go with {spelt('absorb')}. {_USE_DUMMIES}"
             )
-        source = as_table(data)
-        table = Table(source.names, source.fetch, source.index)  # the effects tie all the rows together
+        table = as_table(data)
         factors = parse_factors(self.absorb, table.names)
         is_id = columns_of(factors)
         bound = self.formula.bind(table, sampling, ids=list(is_id))
         assert isinstance(bound.model, Regression)
         _require_one_predictor(bound.model)
 
-        positions = bound.sample.table.rows
-        read = table.read(list(is_id), [name for name in is_id if is_id[name]])[0]
-        columns = {name: values[positions] for name, values in read.items()}
-        groupings = [factor.grouping(columns, positions) for factor in factors]
-        labels = tuple(factor.labels(columns, own) for factor, own in zip(factors, groupings, strict=True))
-        model = Absorbed(bound.model, factors, labels, self.corrects_bias)
-        sample = bound.sample.map(lambda rows: with_groupings(rows, groupings))
+        as_labels = [name for name in is_id if is_id[name]]
+        sample = bound.sample.with_sources(list(is_id), lambda: table.read(list(is_id), as_labels)[0])
+        labels = []
+        for j, factor in enumerate(factors):
+            sample, own = with_levels(sample, j, factor)
+            labels.append(own)
+        model = Absorbed(bound.model, factors, tuple(labels), self.corrects_bias)
         # A subset of clustered rows is no survey's domain here. That jackknife knows nothing of the effects.
         return replace(bound, model=model, sample=sample.with_sampling(strata=None))
 
 
 def _require_one_predictor(regression: Regression) -> None:
     family, design = regression.family, regression.encoder.designs[0]
+    if family.cutpoint:
+        raise SpecificationError(
+            f"Effects cannot be absorbed in the {family.name} family: they would take the place of the first "
+            "cutpoint, and the bias that they leave in the others is not corrected. Use a random effect, as "
+            "in y ~ x + (1 | g), or split the response at one level and absorb the effects in a logit. "
+            "With few levels, write the factors into the formula with C()."
+        )
     if len(family.parts) > 1 or family.levels:
         raise SpecificationError(
             f"Effects can be absorbed where there is one linear predictor with one intercept, and "

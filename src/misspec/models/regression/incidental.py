@@ -11,9 +11,14 @@ FEWEST_LEVELS = 10
 """A factor with fewer adds no more bias than any few terms do."""
 
 
+def is_normal(family: Family) -> bool:
+    """Whether it is a normal regression of the response or its log, with no censoring or delayed entry."""
+    return family.name in ("gaussian", "lognormal") and not (family.columns or family.traits.uses_jax)
+
+
 def has_unbiased_slopes(family: Family) -> bool:
     """In these families, the slopes are consistent however few rows each effect has."""
-    return family.name in ("gaussian", "poisson") and not family.traits.uses_jax
+    return is_normal(family) or (family.name == "poisson" and not family.traits.uses_jax)
 
 
 def dummy_notes(family: Family, design: Design, nobs: int) -> Iterator[str]:

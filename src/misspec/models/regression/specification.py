@@ -70,9 +70,9 @@ class FormulaModel:
         expressions = {"y": formula.response, **expressions}
         factors = [*expressions.values(), *formula.factors[1:]]
         labelled = [formula.response] if family.response in ("nominal", "ordinal") else []
-        as_labels |= set(ids).difference(formula.variables, others)
+        only_ids = set(ids).difference(formula.variables, others)
         names = list(dict.fromkeys([*formula.variables, *others, *ids]))
-        rows = scan_rows(table, names, sampling, as_labels, factors, labelled)
+        rows = scan_rows(table, names, sampling, as_labels | only_ids, factors, labelled, only_ids)
         dates = read_as_days(names, rows.notes)
         require_local_times(factors, rows.columns, rows.notes)
         for factor in factors:
