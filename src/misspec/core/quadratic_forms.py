@@ -51,6 +51,9 @@ class Matrices:
     def __len__(self) -> int:
         return self.values.shape[1]
 
+    def entries(self, rows: slice, columns: slice) -> Array:
+        return self.values[..., rows, columns]
+
     def forms(self, x: Designs, j: int, m: int) -> Array:
         """x_j' L x_m for each row, shape (R, m, n)."""
         return x.forms(self.values, j, m)
@@ -78,8 +81,11 @@ class Pairs:
 
     @functools.cached_property
     def values(self) -> Array:
-        product = self.columns.T[self.left, :, None] * self.columns.T[self.right, None, :]
-        return (product + product.swapaxes(1, 2))[None] / 2
+        return self.entries(slice(None), slice(None))
+
+    def entries(self, rows: slice, columns: slice) -> Array:
+        u, v = self.columns.T[self.left], self.columns.T[self.right]
+        return (u[:, rows, None] * v[:, None, columns] + v[:, rows, None] * u[:, None, columns])[None] / 2
 
     def forms(self, x: Designs, j: int, m: int) -> Array:
         first = self._along(x, j)
@@ -106,6 +112,17 @@ class Pairs:
 
 
 Symmetric = Matrices | Pairs
+
+
+def weighted_forms(matrices: Symmetric, x: Designs, j: int, m: int, weights: Array) -> Array:
+    """The sums over rows of x_j' L x_m, for each of several lines of weights: shape (R, matrices, lines)."""
+    left, right = x.designs[j], x.designs[m]
+    if len(matrices) <= len(left) * len(right):
+        return matrices.forms(x, j, m) @ weights.mT
+    # With few columns and many matrices, it is less work to add up the rows first.
+    products = (left[:, None] * right).reshape(len(left) * len(right), -1)
+    entries = matrices.entries(x.slices[j], x.slices[m])
+    return entries.reshape(*entries.shape[:2], -1) @ (products @ weights.mT)
 
 
 def copies(j: int, m: int) -> int:

@@ -196,6 +196,10 @@ TIED_STATISTICS = 1e-7
 
 RATIO_PRECISION = 1e-3
 """Each refit's log-likelihood is found to within this share of the observed ratio."""
+CHANCE_GAIN = 2.0
+"""For each parameter, and five more: a gain in log-likelihood that chance all but never reaches."""
+CLEAR_LEAD_PRECISION = 0.1
+"""Where the observed gain is beyond that, refits need only be within this share of its lead."""
 IN_SPAN = 1e-11
 """The share of a column's sum of squares that may lie outside a span by rounding."""
 IMITATED_LOGLIK = 1e-5

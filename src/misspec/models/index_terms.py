@@ -4,6 +4,7 @@ The family is differentiated in those predictors alone. Everything else is a mat
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.products import column_sums, cross_product
-from misspec.core.quadratic_forms import Designs, Matrices, Symmetric, copies
+from misspec.core.quadratic_forms import Designs, Matrices, Symmetric, copies, weighted_forms
 from misspec.core.terms import LIGHT_LEVERAGE, MOST_SWEEPS, Terms, weighted
 from misspec.core.tolerances import SETTLED_SWEEP
 
@@ -85,15 +86,15 @@ class IndexTerms(Designs, Terms):
         def partial(*key: int) -> Array | float:
             return known.get(tuple(sorted(key)), 0.0)
 
-        pieces: list[Array | float] = [0.0] * len(slopes)
-        for j, m in self.pairs:
-            forms = matrices.forms(self, j, m)
-            for c, x in enumerate(self.designs):
-                of_product = partial(j, c) * slopes[m] + slopes[j] * partial(m, c)
-                rate = outer * of_product - hessian * partial(j, m, c)
-                rate = weighted(rate, weights)[:, None] * copies(j, m)
-                pieces[c] += (forms * rate) @ x.T if len(matrices) < len(x) else forms @ (x * rate).mT
-        return np.concatenate(pieces, axis=-1)
+        def rate(j: int, m: int, c: int) -> Array:
+            of_product = partial(j, c) * slopes[m] + slopes[j] * partial(m, c)
+            return weighted(outer * of_product - hessian * partial(j, m, c), weights)
+
+        def part(j: int, m: int) -> Array:
+            gradients = self._spread([rate(j, m, c) for c in range(len(slopes))])
+            return copies(j, m) * weighted_forms(matrices, self, j, m, gradients)
+
+        return functools.reduce(np.add, itertools.starmap(part, self.pairs))
 
     def uncoupled(self, scales: Sequence[int]) -> IndexTerms:
         alone = (

@@ -13,7 +13,7 @@ from misspec.core.arrays import Array, Seed
 from misspec.core.capabilities import HasSearchForm, cannot_simulate, simulator_of
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.tolerances import RATIO_PRECISION
+from misspec.core.tolerances import CHANCE_GAIN, CLEAR_LEAD_PRECISION, RATIO_PRECISION
 from misspec.core.units import Units
 from misspec.errors import InferenceError
 from misspec.estimation.multistart import start_points
@@ -44,7 +44,10 @@ def boundary_test(
             f"must simulate from it. {reason}"
         )
     observed = ratio_statistic(pair, moments, larger)
-    enough = RATIO_PRECISION * max(observed / 2, 0.01)
+    chance_gain = CHANCE_GAIN * (len(large.theta) + 5)
+    enough = max(
+        RATIO_PRECISION * max(observed / 2, 0.01), CLEAR_LEAD_PRECISION * (observed / 2 - chance_gain)
+    )
     # Simulated responses depend neither on each other nor on the weights, as real ones may. Dividing the
     # ratio by its standard error gives a statistic whose law is the same either way.
     is_studentised = not pair.sample.sampling.is_simple
@@ -69,6 +72,8 @@ def boundary_test(
         members = np.arange(size)
         low = maximise(inside, inner, np.tile(beginning, (size, 1)), members, enough=0.01 * enough)
         starts = start_points(around, outer.map(lambda block: block.as_drawn(0)), n_starts, generator)
+        if len(starts) == 1:  # until chance sets them apart, the data sets would all take the same steps
+            starts = list(maximise(around, outer, starts[0][None], members[:1], enough=chance_gain).theta)
         theta, loglik = _highest(around, outer, starts, size, enough)
         difference = loglik - low.sums.loglik
         gain = np.where(np.isfinite(difference), np.maximum(difference, 0), np.nan)[:, None]

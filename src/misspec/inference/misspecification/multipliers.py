@@ -39,6 +39,9 @@ from misspec.inference.misspecification.information import Information, rows_per
 from misspec.inference.misspecification.null_moments import null_moments
 from misspec.inference.misspecification.score_tests import ScoreTests
 
+FEWEST_SLOPE_BLOCK_ROWS = 2048
+"""A block takes a step for every triple of linear predictors, so small ones would be all overhead."""
+
 
 class Evidence(NamedTuple):
     """For each indicator. One that is zero whatever the data has no z or p-value."""
@@ -101,7 +104,7 @@ def multiplier_tests(
     levels = read(sums._replace(b=2 * sums.a))[0]  # that is tr(L A)
     departure = _less_overfitting(read(sums)[0], levels, theta.size, estimate.sample.nobs)
     share = scores.share if scores else share_of(estimate)
-    pull = _slopes(estimate, share, tested, rows) @ estimate.inverse_hessian
+    pull = _slopes(estimate, share, tested, max(rows, FEWEST_SLOPE_BLOCK_ROWS)) @ estimate.inverse_hessian
     observed = powers(np.vstack([pull, scores.pull]) if scores else pull)
     if scores:
         n_ways = len(each_way(estimate.sample))
