@@ -302,3 +302,14 @@ def test_the_long_tail_of_a_skewed_statistic_does_not_hide_underdispersion():
         fit = ms.fit("y ~ x", {"x": x, "y": rng.binomial(5, 0.3 * np.exp(0.2 * x))}, "poisson")
         n_rejected += ms.check(fit).rejected
     assert n_rejected >= 10
+
+
+def test_with_clusters_the_fits_own_ratio_is_shown_beside_that_of_the_misfit():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(60), 8)
+    x, shared = rng.normal(size=(2, 60))[:, g]
+    fit = ms.fit("y ~ x", {"y": x + shared + rng.normal(size=480), "x": x, "g": g}, "gaussian", cluster="g")
+    result = ms.check(fit)
+    assert result.parameters.fit_ratio.x == pytest.approx(fit.se.x / fit.classical_se.x)
+    assert result.parameters.fit_ratio.x > 1.5 * result.parameters.ratio.x
+    assert "ratio in the fit" in str(result)

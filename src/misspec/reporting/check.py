@@ -34,8 +34,8 @@ def summarise(result: Check) -> Summary:
         body += _advice(result, result.advice)
     if result.pvalue is not None:
         shown = _shown(result)
-        rows = [[name, number(row.ratio, 3), pvalue(row.pvalue)] for name, row in shown.iterrows()]
-        body += [basis(result), Table(["", "robust / classical se", "adjusted p"], rows)]
+        has_design = "dependence" in result.null or "weights" in result.null
+        body += [basis(result), _ratios(shown, has_design)]
         if len(found := result.directions[result.directions.pvalue <= LEVEL].head(DIRECTIONS_SHOWN)):
             rows = [
                 [name, number(row.departure, 3), number(row.z, 3), pvalue(row.pvalue)]
@@ -44,11 +44,20 @@ def summarise(result: Check) -> Summary:
             body.append(Table(["Strongest directions", "B - A", "z", "adjusted p"], rows))
         if len(shown) < len(result.parameters):
             notes.append(f"Only the {len(shown)} parameters that depart most are shown; .parameters has all.")
-        if "dependence" in result.null or "weights" in result.null:
+        if has_design:
             notes.append(
-                "These ratios show only what the model's shape does to errors, not the sampling design."
+                "Both ratios are of robust to classical errors. The first is what the misfit alone does, and "
+                "is tested. The second is the fit's own, which adds the dependence or the weights."
             )
     return Summary(f"Misspecification check of {result.model}", body, notes)
+
+
+def _ratios(shown: Any, has_design: bool) -> Table:
+    rows = [[name, number(row.ratio, 3), pvalue(row.pvalue)] for name, row in shown.iterrows()]
+    if not has_design:
+        return Table(["", "robust / classical se", "adjusted p"], rows)
+    rows = [[*row, number(ratio, 3)] for row, ratio in zip(rows, shown.fit_ratio, strict=True)]
+    return Table(["", "ratio from misfit", "adjusted p", "ratio in the fit"], rows)
 
 
 def diagnosis(result: Check) -> Iterator[str]:
@@ -87,7 +96,7 @@ def _signs(result: Check) -> Iterator[str]:
 def _advice(result: Check, advice: Advice) -> Iterator[str | Table]:
     if result.hardly_moves_errors:
         yield (
-            "The misfit hardly moves the errors: for every effect, the ratio below is within "
+            "The misfit hardly moves the errors: for every effect, its ratio of errors is within "
             f"{SLIGHT_ERROR_CHANGE:.0%} of 1. It can still bias effects and predictions."
         )
     if len(found := result.suggestions):

@@ -17,6 +17,7 @@ from misspec.inference.covariance.estimators import lone_shares
 from misspec.inference.effects.averages import Averages, RowQuantities, averages, errors_and_dfs, mean_of_rows
 from misspec.inference.effects.contrasts import Effect, chosen_effects
 from misspec.inference.effects.population import Population, broadcast
+from misspec.inference.effects.smearing import smeared
 from misspec.inference.estimates import Fitted
 from misspec.inference.hypotheses.delta import Delta
 from misspec.inference.laws import critical_value, probability
@@ -81,6 +82,7 @@ def predict(
     subset: str | None = None,
     fixed_rows: bool = False,
     conditional: bool = False,
+    original_scale: bool = False,
     confidence_level: float = 0.95,
 ) -> pd.DataFrame:
     """The expected response in each row: its `estimate`, `se`, and an interval from `lower` to `upper`.
@@ -103,6 +105,8 @@ def predict(
         For the average, as in `marginal_effects`.
     conditional
         With random effects, use those of each row's own group. By default they are averaged over.
+    original_scale
+        For a gaussian model of log(y), give the expected y, by Duan's smearing.
     confidence_level
         Of the intervals.
 
@@ -124,6 +128,7 @@ def predict(
         raise SpecificationError("conditional is for single rows. An average is over all groups.")
     in_groups = InGroups.of(fit, broadcast(data)) if conditional and isinstance(fit, Fitted) else None
     (fit, mean), level = _mean_of(fit), probability("confidence_level", confidence_level)
+    mean = smeared(fit, mean) if original_scale else mean
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and weights is None and subset is None and not at
     is_as_fitted &= not (average and fit.estimate.given is not None)
@@ -204,6 +209,7 @@ def marginal_effects(
     subset: str | None = None,
     fixed_rows: bool = False,
     ratio: bool = False,
+    original_scale: bool = False,
 ) -> Effects:
     """The average effect of each original variable on the expected response, through every term it enters.
 
@@ -229,6 +235,8 @@ def marginal_effects(
     ratio
         Give ratios of average responses, such as risk ratios, in place of differences. A number then gets the
         ratio for a rise of 1, unless `variables` gives another.
+    original_scale
+        For a gaussian model of log(y), give effects on the expected y, as in `predict`.
 
     Returns
     -------
@@ -243,6 +251,7 @@ def marginal_effects(
     {'idp[1 - 0]': -0.53, 'disea': 0.12}
     """
     fit, mean = _mean_of(fit)
+    mean = smeared(fit, mean) if original_scale else mean
     population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
     if fit.estimate.absorbing:
         population, variables = estimable_choice(fit, population, variables)

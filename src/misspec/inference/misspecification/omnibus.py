@@ -361,6 +361,7 @@ class _Checker:
         rows = np.reshape(list(outcome.components.values()), (-1, 3))
         strongest = min(rows, key=lambda row: (row[2], -row[0] / np.fmax(row[1], 1)), default=None)
         model = self.estimate.model
+        parameters = location.parameter_table(self.indicators, values, outcome.parameters)
         is_effect = model.is_effect if isinstance(model, HasLinearPredictors) else None
         return Check(
             model=fit.model,
@@ -372,7 +373,7 @@ class _Checker:
             notes=(*outcome.notes, *self.estimate.notes),
             n_simulations=outcome.n_simulations,
             components=pd.DataFrame(rows, list(outcome.components), ["statistic", "df", "pvalue"]),
-            parameters=location.parameter_table(self.indicators, values, outcome.parameters),
+            parameters=parameters.assign(fit_ratio=fit.se / fit.classical_se),
             directions=location.direction_table(self.indicators, values, outcome.entries),
             spectrum=1 + np.linalg.eigvalsh(difference[0]),
             effects=tuple(filter(is_effect, model.names)),

@@ -66,7 +66,8 @@ class Check(MisspecificationTest, Plottable):
     """The statistics that were combined, each with its own `statistic`, `df` and `pvalue`."""
     parameters: pd.DataFrame
     """Each parameter's `ratio` of robust to classical error, with `lower` and `upper` limits that a correct
-    model keeps all ratios within 95% of the time, and an adjusted `pvalue`."""
+    model keeps all ratios within 95% of the time, and an adjusted `pvalue`. That takes the rows as
+    independent and of equal weight. `fit_ratio` is the fit's own, with its clusters, weights or HAC."""
     directions: pd.DataFrame
     """For pairs of parameters, strongest first: the `departure` of B from A, `z` and an adjusted `pvalue`."""
     spectrum: Array

@@ -281,13 +281,16 @@ class Regression(Model):
     @property
     def _ratios(self) -> tuple[str | None, ...]:
         """For each linear predictor."""
-        family, response = self.family, self.encoder.formula.response
-        if family.traits.uses_jax:
-            return ("exp(estimate)",) * len(family.parts)
+        if self.family.traits.uses_jax:
+            return ("exp(estimate)",) * len(self.family.parts)
+        return ("ratio of geometric means",) if self.is_of_log else self.family.traits.ratios
+
+    @property
+    def is_of_log(self) -> bool:
+        """Whether it is a least-squares fit of a column's natural log."""
+        response = self.encoder.formula.response
         is_logged = response.expr.removeprefix("np.") in (f"log({name})" for name in response.variables)
-        if is_logged and family.traits.least_squares:
-            return ("ratio of geometric means",)
-        return family.traits.ratios
+        return is_logged and self.family.traits.least_squares
 
     def is_effect(self, name: str) -> bool:
         parts = [prefix for prefix, part in self.family.parts if self.encoder.designs[part].has_intercept]
