@@ -134,3 +134,11 @@ def test_latex_has_minus_signs_in_intervals_and_before_stars():
     assert "$-$1.099{*}" in latex
     assert latex.count("$-$") >= 3
     assert not re.search(r"-\d", latex)
+
+
+def test_labels_carry_into_interactions():
+    rng = np.random.default_rng(0)
+    data = dict(zip("yxz", rng.normal(size=(3, 60)), strict=True)) | {"at": ["9:00", "9:30"] * 30}
+    fit = ms.fit("y ~ x:z + x * C(at)", data, "gaussian")
+    table = ms.table(fit, labels={"x": "Dose", "C(at)": "Time"})
+    assert {"Dose:z", "Time: 9:30", "Dose \N{MULTIPLICATION SIGN} Time: 9:30"} <= set(table.labels)

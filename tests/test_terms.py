@@ -239,6 +239,12 @@ def test_too_many_columns_are_refused_before_any_is_read():
             gaussian(f"y ~ {terms}", {"y": DATA.y} | unreadable)
 
 
+def test_a_long_design_of_thousands_of_dummies_is_pointed_to_absorb():
+    rows = np.arange(500_000)
+    with pytest.raises(ms.LimitError, match=r"4,500 columns.*absorb"):
+        gaussian("y ~ C(g)", {"y": np.sin(rows), "g": rows % 4500})
+
+
 # Conditions and dates
 
 

@@ -1,7 +1,9 @@
 """The numbers in one column of a table: which rows it has, what they are called, and on what scale."""
 
+import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
@@ -75,16 +77,23 @@ def _terms(column: Column) -> dict[str, list[str]]:
 
 
 def row_labels(rows: Sequence[str], every: Sequence[str], labels: Mapping[str, str]) -> dict[str, str]:
-    """A label for a category replaces its name before each level."""
+    """A label for a category replaces its name before each level. Labels carry into interactions."""
     if not isinstance(labels, Mapping):
         raise SpecificationError('labels is a dict, as in {"treated": "Treated"}.')
+    known = [*every, *(factor for name in every for factor in _factors(name))]
     for key in labels:
-        require_choice("parameter or term", key, [*every, *(name.partition("[")[0] for name in every)])
+        require_choice("parameter or term", key, [*known, *(name.partition("[")[0] for name in known)])
 
     def label(name: str) -> str:
+        if name in labels:
+            return str(labels[name])
+        if len(factors := _factors(name)) > 1:
+            texts = list(map(label, factors))
+            are_labelled = all(map(operator.ne, texts, factors, strict=True))
+            return (" \N{MULTIPLICATION SIGN} " if are_labelled else ":").join(texts)
         term, bracket, rest = name.partition("[")
-        if name in labels or term not in labels:
-            return str(labels.get(name, name))
+        if term not in labels:
+            return name
         level = rest.removeprefix("T.")
         is_one_level = level.find("]") == len(level) - 1
         return f"{labels[term]}: {level[:-1]}" if is_one_level else f"{labels[term]}{bracket}{rest}"
@@ -94,3 +103,10 @@ def row_labels(rows: Sequence[str], every: Sequence[str], labels: Mapping[str, s
     if twins := [name for name, text in found.items() if counts[text] > 1]:
         raise SpecificationError(f"{listing(twins)} would have the same label. Change one.")
     return found
+
+
+def _factors(name: str) -> list[str]:
+    """The name cut at each colon that is outside brackets."""
+    depths = accumulate((mark in "([") - (mark in ")]") for mark in name)
+    cuts = [place for place, depth in enumerate(depths) if name[place] == ":" and not depth]
+    return [name[start + 1 : end] for start, end in pairwise([-1, *cuts, len(name)])]

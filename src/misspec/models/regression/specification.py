@@ -12,9 +12,9 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.counts import is_whole
 from misspec.core.sample import Sample
-from misspec.errors import IdentificationError, SpecificationError, listing, spelt
+from misspec.errors import IdentificationError, LimitError, SpecificationError, listing, spelt
 from misspec.formula.dates import labels_as_days, read_as_days, require_local_times
-from misspec.formula.design import Design
+from misspec.formula.design import MOST_DESIGN_CELLS, Design
 from misspec.formula.expression import Factor, Lookup
 from misspec.formula.factors import evaluate_column, require_known_labels
 from misspec.formula.first_pass import scan_rows
@@ -35,6 +35,9 @@ from misspec.models.regression.options import check_rows, configured, with_auxil
 from misspec.models.regression.outcomes import are_shares, level_names, read_outcomes, refuse_stray_shares
 from misspec.models.regression.standardise import NullSpace, learn_standardiser
 from misspec.models.specification import Bound
+
+MOST_COLUMNS_OF_LONG_DESIGN = 2000
+"""Each block of rows adds a k by k sum, so a wider design takes minutes."""
 
 
 class FormulaModel:
@@ -168,8 +171,16 @@ def _has_fractions(response: Factor, rows: Rows) -> bool:
 
 def _encoded(rows: Rows, family: Family, raw: Encoder) -> tuple[Encoder, Sample]:
     """The sample in a well-conditioned basis, and the encoder that puts any rows there."""
+    n_rows, n_columns = rows.sample.n_rows, sum(len(design.names) for design in raw.designs)
+    is_long = n_rows * n_columns > MOST_DESIGN_CELLS and rows.sample.fits_in_memory
+    if is_long and n_columns > MOST_COLUMNS_OF_LONG_DESIGN:
+        raise LimitError(
+            f"The design has {n_rows:,} rows by {n_columns:,} columns, and past {MOST_DESIGN_CELLS:,} cells "
+            f"the limit is {MOST_COLUMNS_OF_LONG_DESIGN:,} columns. Move a category of many levels from the "
+            f"formula to {spelt('absorb')}, or merge its levels."
+        )
     sample = rows.encoded(functools.partial(_checked_arrays, family, raw))
-    block_rows = rows_per_block(raw, sum(len(design.names) for design in raw.designs))
+    block_rows = rows_per_block(raw, n_columns)
     designs, standardisers, redundancies = list(raw.designs), [], list(raw.redundancies)
     for part, design in enumerate(raw.designs):
         found = learn_standardiser(sample, part, design, block_rows)
