@@ -138,9 +138,10 @@ class UserModel[P: Program | NumpyProgram](Model):
             )
 
     def simulate(self, theta: Array, block: Block, rng: np.random.Generator, size: int) -> dict[str, Array]:
+        """theta may have a row for each draw."""
         assert self.simulator is not None
-        simulator, values, draws = self.simulator.current(), self.with_free(theta), []
-        for _ in range(size):
+        simulator, draws = self.simulator.current(), []
+        for values in map(self.with_free, np.broadcast_to(theta, (size, len(self.names)))):
             with explaining(self.simulator.original, "The simulator", "(p, data, rng)"):
                 drawn = _draw(simulator, self.program, values, block.columns, rng)
             if not isinstance(drawn, Mapping) or not drawn:

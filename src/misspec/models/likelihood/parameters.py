@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from misspec.core.arrays import Array
-from misspec.errors import LimitError, SpecificationError, listing
+from misspec.errors import LimitError, SpecificationError, listing, suggestion
 
 MOST_PARAMETERS = 1000
 """The most that a user's likelihood may have. Each row's work grows with their square."""
@@ -108,6 +108,18 @@ class Parameters:
         if repeated := [name for name, times in Counter(names).items() if times > 1]:
             raise SpecificationError(f"Two parameters would be named {listing(repeated)}. Rename one.")
         return cls(shapes, names, *np.concatenate([each.reshape(3, -1) for each in arrays.values()], axis=1))
+
+    def entries(self, keys: Sequence[str]) -> tuple[str, ...]:
+        """The names of these parameters, in their own order. An array stands for all its entries."""
+        for key in keys:
+            if key not in (*self.names, *self.shapes):
+                raise SpecificationError(
+                    f"There is no parameter {key!r} in params. {suggestion(str(key), self.names)}"
+                )
+        owners = (key for key, shape in self.shapes.items() for _ in range(math.prod(shape)))
+        return tuple(
+            name for name, key in zip(self.names, owners, strict=True) if name in keys or key in keys
+        )
 
     def unpack(self, flat: Any) -> dict[str, Any]:
         """A flat NumPy or JAX vector as the dict that the user's function reads."""

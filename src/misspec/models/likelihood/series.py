@@ -20,7 +20,7 @@ from misspec.errors import InferenceError, SpecificationError
 from misspec.models.differences import require_room
 from misspec.models.likelihood import kernels
 from misspec.models.likelihood.compiled import require_indices
-from misspec.models.likelihood.grouping import Grouping
+from misspec.models.likelihood.grouping import Grouping, require_whole_groups
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.numpy_program import NumpyProgram
 from misspec.models.likelihood.row import PRESENT
@@ -168,5 +168,15 @@ def as_series(sample: Sample, grouping: Grouping, reads_present: bool) -> tuple[
     return sample.map(lambda rows: replace(rows, columns={**rows.columns, **places})), lines
 
 
-def _line(columns: Mapping[str, Array], place: int) -> dict[str, Array]:
+def whole_series(sample: Sample, lines: Mapping[str, Array], name: str) -> Sample:
+    """From a sample of the series' rows to one whose observations are the series."""
+    block = sample.table
+    series, first, line = np.unique(block.columns[SERIES], return_index=True, return_inverse=True)
+    require_whole_groups(sample, first[line], name)
+    groups = block.take(first)
+    groups = replace(groups, columns={**groups.columns, **_line(lines, series)})
+    return sample.subset(lambda _: groups.sorted_by_row().sorted_by_cluster())
+
+
+def _line(columns: Mapping[str, Array], place: int | Array) -> dict[str, Array]:
     return {name: values[place] for name, values in columns.items()}

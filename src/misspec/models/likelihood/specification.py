@@ -1,7 +1,7 @@
 """`Likelihood`: from a user's function and a table to a model and its sample."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -10,22 +10,25 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.frozen import Frozen
-from misspec.errors import SpecificationError, listing, require_choice
+from misspec.errors import LimitError, SpecificationError, listing, require_choice
 from misspec.formula.factors import require_finite, with_levels
 from misspec.formula.first_pass import preview, scan_rows
 from misspec.formula.subset import with_condition
 from misspec.io.data import as_table
 from misspec.io.rows import Rows, SamplingColumns, by_columns, select_rows
 from misspec.io.table import Column, Columns, Table
+from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
 from misspec.models.likelihood.columns import ColumnType, ColumnTypes
 from misspec.models.likelihood.compiled import CompiledModel
+from misspec.models.likelihood.given_effects import GivenEffects
 from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.numpy_model import NumpyModel
 from misspec.models.likelihood.numpy_program import NumpyProgram
 from misspec.models.likelihood.parameters import Parameters
+from misspec.models.likelihood.random import RandomLikelihood, with_labels
 from misspec.models.likelihood.row import PRESENT
-from misspec.models.likelihood.series import SERIES_NOTE, SeriesModel, as_series
+from misspec.models.likelihood.series import SERIES_NOTE, SeriesModel, as_series, whole_series
 from misspec.models.likelihood.tracing import Program, Tracer
 from misspec.models.specification import Bound
 
@@ -52,6 +55,11 @@ class Likelihood:
         A column, or several, whose rows with the same values are one observation, such as a subject's trials.
         Each entry of `row` is then an array in the table's order. Short groups are padded, and `row.present`
         marks their real rows.
+    random
+        Up to three parameters that vary between the groups, such as ["rate"]. They are jointly normal, on the
+        log scale if they have one bound and the logit scale if two, and are integrated out. Each keeps its
+        name for the median group's value, and adds `sd(subject:rate)` and any correlations. A series' terms
+        are added up, so that its group is the observation.
     series
         Whether `loglik` sees the whole table, or each group, as a series, and returns a term for each row.
         Those terms are then the observations.
@@ -122,6 +130,7 @@ class Likelihood:
         simulate: Callable[..., Mapping[Any, Any]] | None = None,
         *,
         group: str | Sequence[str] | None = None,
+        random: str | Sequence[str] = (),
         series: bool = False,
         numpy: bool = False,
         missing: Literal["drop", "keep"] = "drop",
@@ -141,9 +150,30 @@ class Likelihood:
         self.simulate = simulate
         self.group = () if group is None else (group,) if isinstance(group, str) else tuple(group)
         self.series, self.numpy, self.keeps_missing = series, numpy, missing == "keep"
+        self.random = self._checked_random([random] if isinstance(random, str) else random or ())
         self._trace = Tracer()
         self.response, self.discrete = response, discrete
         self.name = name or getattr(loglik, "__name__", "<lambda>").replace("<lambda>", "likelihood")
+
+    def _checked_random(self, keys: Sequence[str]) -> tuple[str, ...]:
+        if not isinstance(keys, Collection):
+            raise SpecificationError('random must list names in params, as in random=["rate"].')
+        names = self.parameters.entries(keys)
+        if names and not self.group:
+            raise SpecificationError(
+                'random needs the groups that differ. Add group=, as in group="subject".'
+            )
+        if len(names) > MOST_INTEGRATED_EFFECTS:
+            raise LimitError(
+                f"random has {len(names):,} parameters, and at most {MOST_INTEGRATED_EFFECTS} can be "
+                "integrated out. Keep those that vary most. The robust errors allow for the rest."
+            )
+        if names and self.numpy:
+            raise SpecificationError(
+                "With numpy=True, all groups get the same parameters in one call, and random needs other "
+                "values for each. Write the function in jax.numpy, or fit each group alone with by=."
+            )
+        return names
 
     def __repr__(self) -> str:
         return f"Likelihood {self.name}, with parameters {listing(self.parameters.names)}"
@@ -168,16 +198,24 @@ class Likelihood:
             if next(iter(program.columns.values())).shape[0] != grouping.length:
                 program = self._program(table, grouping)
             sample, lines = as_series(sample, grouping, PRESENT in program.columns)
+            sample = whole_series(sample, lines, grouping.name) if self.random else sample
+        elif grouping is not None:
+            sample = grouping.gathered(sample, PRESENT in program.columns)
+            described["observations"] = f"groups of {grouping.name}"
+        if self.random:
+            assert isinstance(program, Program)
+            given = GivenEffects(program, n_rows=sample.n_rows, **described)
+            given.check(sample)
+            sample = with_labels(sample, table, self.group)
+            mixed = RandomLikelihood.of(given, self.random, sample.sampling.group_labels)
+            return Bound(mixed, sample, (mixed.note, *notes), rows.groups)
+        if self.series:
             model = SeriesModel(program, n_rows=sample.n_rows, series=lines, **described)
             notes.append(SERIES_NOTE)
+        elif isinstance(program, NumpyProgram):
+            model = NumpyModel(program, n_rows=sample.n_rows, **described)
         else:
-            if grouping is not None:
-                sample = grouping.gathered(sample, PRESENT in program.columns)
-                described["observations"] = f"groups of {grouping.name}"
-            if isinstance(program, NumpyProgram):
-                model = NumpyModel(program, n_rows=sample.n_rows, **described)
-            else:
-                model = CompiledModel(program, n_rows=sample.n_rows, **described)
+            model = CompiledModel(program, n_rows=sample.n_rows, **described)
         model.check(sample)
         return Bound(model, sample, tuple(notes), rows.groups)
 
