@@ -248,11 +248,14 @@ class LinearForm:
 
 
 @runtime_checkable
-class HasLinearPredictors(Protocol):
+class HasDispersions(Protocol):
     @property
     def dispersions(self) -> tuple[str, ...]:
         """The parameters that only set the spread of the response."""
 
+
+@runtime_checkable
+class HasLinearPredictors(HasDispersions, Protocol):
     def is_effect(self, name: str) -> bool:
         """Whether a parameter is one to show first, as an intercept, a cutpoint or a spread is not."""
 

@@ -232,7 +232,7 @@ FLAT_NUMERICAL_EIGENVALUE = 1e-14
 
 # Random effects
 
-NEGLIGIBLE_NODE = 1e-14
+NEGLIGIBLE_NODE = 1e-12
 """A node of quadrature with less weight than this is left out, since a user's function may fail there."""
 MODE_DECREMENT = 1e-3
 """Where the search for a group's mode takes its last step. The mode only centres the nodes."""

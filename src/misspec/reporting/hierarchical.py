@@ -21,12 +21,14 @@ def summarise(result: GroupEffects) -> Summary:
         table = result.table.loc[effect].sort_values("estimate")
         rows = [[_name(group), *map(number, values)] for group, *values in table.itertuples()]
         if (hidden := len(rows) - 2 * SHOWN_AT_EACH_END) > 1:
-            rows[SHOWN_AT_EACH_END:-SHOWN_AT_EACH_END] = [[f"({hidden:,} more)", *[""] * 4]]
-        body.append(Table([effect, "estimate", "se", "95% low", "95% high"], rows))
+            rows[SHOWN_AT_EACH_END:-SHOWN_AT_EACH_END] = [[f"({hidden:,} more)", *[""] * table.shape[1]]]
+        body.append(Table([effect, "estimate", "se", "95% low", "95% high", *table.columns[4:]], rows))
     note = (
         "Each is the mean of a group's effect given its rows, and so is shrunk towards 0. The intervals are "
         "valid only if the model is right, and for groups on average."
     )
+    if "value" in result.table:
+        note += " They are on the scale where the effects are normal, and value is the group's own parameter."
     return Summary(f"Group effects in {result.model}", body, [note])
 
 

@@ -35,10 +35,8 @@ def boundary_test(
     larger = nesting.larger
     large, small = pair.rivals[larger], pair.rivals[1 - larger]
     if reason := "Its response is transformed." if pair.has_jacobian else cannot_simulate(small.model):
-        why = (
-            ", where that is not identified, as with mixtures of K and K + 1 classes"
-            * nesting.is_unidentified
-        )
+        is_mixture = nesting.is_unidentified and not isinstance(large.model, HasSearchForm)
+        why = ", where that is not identified, as with mixtures of K and K + 1 classes" * is_mixture
         raise InferenceError(
             f"{small.model.description} is on the boundary of {large.model.description}{why}, so the test "
             f"must simulate from it. {reason}"
@@ -59,8 +57,10 @@ def boundary_test(
     responses = [rival.response(sample.table) for rival in (small, large)]
     renamed = {responses[0].column: responses[1].column} if responses[0] and responses[1] else {}
     inside, beginning, around = small.model, small.theta, large.model
-    if isinstance(inside, HasSearchForm) and isinstance(around, HasSearchForm):
-        inside, beginning, around = inside.search_form, inside.to_search(beginning), around.search_form
+    if isinstance(inside, HasSearchForm):
+        inside, beginning = inside.search_form, inside.to_search(beginning)
+    if isinstance(around, HasSearchForm):
+        around = around.search_form
 
     fit = pair.fits[larger]
     n_starts = 1 if fit.maxima is None else int(fit.maxima["starts"].sum())

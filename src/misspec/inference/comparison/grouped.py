@@ -21,6 +21,10 @@ from misspec.io.table import Notes
 from misspec.models.hierarchical.groups import LEVELS, Packing
 from misspec.models.hierarchical.model import Hierarchical
 from misspec.models.hierarchical.structure import Structure, Term
+from misspec.models.likelihood.model import UserModel
+from misspec.models.likelihood.random import RandomLikelihood, summed
+from misspec.models.likelihood.series import SeriesModel
+from misspec.models.likelihood.tracing import Program
 from misspec.models.regression.model import Regression
 
 
@@ -28,6 +32,8 @@ def in_same_groups(fits: Sequence[Fit], common_rows: bool) -> tuple[list[Fit], N
     """The fits with the same rows, in the same order within the same groups. Any that differ are refitted."""
     fits = [_in_memory(fit) if fit.sampling.group else fit for fit in fits]
     leader = min((fit for fit in fits if fit.sampling.group), key=lambda fit: fit.nobs)
+    if users := [fit for fit in fits if isinstance(fit.estimate.model, RandomLikelihood)]:
+        return [_likelihood_in_groups(fit, users[0]) for fit in fits], ()
     tables = [_rows_of(fit, leader) for fit in fits]
     used = np.zeros((len(fits), 1 + max(rows.rows.max() for rows in tables)), dtype=bool)
     for line, rows in zip(used, tables, strict=True):
@@ -64,6 +70,25 @@ def _in_memory(fit: Fit) -> Fit:
     if not sample.is_streamed:
         return fit
     return replace(fit, estimate=replace(fit.estimate, sample=sample.thinned(sample.n_rows)))
+
+
+def _likelihood_in_groups(fit: Fit, leader: Fit) -> Fit:
+    """A user's series become its observations. Any other function must have been written for groups."""
+    model, sample, lead = fit.estimate.specified, fit.estimate.sample, leader.estimate.model
+    if isinstance(model, RandomLikelihood) or (isinstance(model, UserModel) and model.observations != "rows"):
+        return fit
+    if not (isinstance(model, SeriesModel) and isinstance(model.program, Program)) or fit.sampling.is_serial:
+        raise InferenceError(
+            f"The observations of {leader.model} are {lead.observations}, and {fit.model} cannot be put in "
+            "those groups. Write it as a Likelihood in jax.numpy with the same group=, and fit it without "
+            "HAC."
+        )
+    whole, sample = summed(model, sample, leader.sampling.group_labels)
+    if not leader.sampling.clusters and sample.n_units == sample.n_rows:  # any clusters are the groups
+        sample = sample.with_sampling(clusters=(), cluster_labels=None)
+        sample = sample.subset(lambda block: replace(block, clusters=None).sorted_by_row())
+    found = estimate(whole, sample, None if fit.boundary else fit.estimate.theta)
+    return replace(fit, estimate=found, covariance=covariance(found, "jackknife"))
 
 
 def _rows_of(fit: Fit, leader: Fit) -> Block:

@@ -7,6 +7,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasGroups
 from misspec.core.sample import Sample
 from misspec.core.terms import weighted
 from misspec.errors import InferenceError
@@ -55,7 +56,8 @@ def paired(first: Fit, second: Fit, common_rows: bool) -> Pair:
         require_same_effects(first, second)
     if first.sampling.group or second.sampling.group:
         (first, second), notes = in_same_groups([first, second], common_rows)
-        return _checked((first, second), None, notes)
+        if isinstance(first.estimate.model, HasGroups):
+            return _checked((first, second), None, notes)
     errors = []
     for numbering in numberings(first.estimate.sample, second.estimate.sample):
         try:
@@ -110,7 +112,7 @@ def _checked(fits: tuple[Fit, Fit], numbering: Array | None, notes: Notes) -> Pa
     subsample = sample.thinned(TRIAL_ROWS + 2 * (len(first.theta) + len(second.theta))).table
     rivals = Rival(first.model, first.theta, PREFIXES[0]), Rival(second.model, second.theta, PREFIXES[1])
     with np.errstate(all="ignore"):
-        if sample.sampling.group:
+        if isinstance(first.model, HasGroups):
             rivals, more = on_one_scale_by_row(rivals, sample)
         else:
             rivals, more = on_one_scale(rivals, sample, subsample)

@@ -10,7 +10,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import HasLinearPredictors
+from misspec.core.capabilities import HasDispersions
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.sample import Sample
 from misspec.core.tolerances import CURVATURE_STEP
@@ -26,7 +26,7 @@ MOST_STEPS = 8
 def dispersions_of(estimate: Estimate) -> Array:
     """Which entries of theta only set the spread: those that the model declares, and any scale."""
     model = estimate.model
-    is_dispersion = np.isin(model.names, model.dispersions if isinstance(model, HasLinearPredictors) else ())
+    is_dispersion = np.isin(model.names, model.dispersions if isinstance(model, HasDispersions) else ())
     is_dispersion[estimate.scales] = True
     return is_dispersion
 

@@ -11,9 +11,11 @@ lazy from scipy import stats
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasGroups
+from misspec.core.sample import GROUP_CODE
 from misspec.inference.calibration import NORMAL_EFFECTS_LEVEL
 from misspec.inference.estimates import Fitted
-from misspec.inference.hierarchical.group_effects import hierarchical_model, posteriors
+from misspec.inference.hierarchical.group_effects import integrated_model, posteriors
 from misspec.models.hierarchical.groups import LEVELS
 
 FEWEST_GROUPS = 20
@@ -22,9 +24,11 @@ FEWEST_GROUPS = 20
 
 def drawn_effects(fit: Fitted, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
     """For each level from the outermost, its groups' codes and their effects, as in `Posteriors`."""
-    model = hierarchical_model(fit)
+    model = integrated_model(fit)
 
     def of_innermost(groups: Block) -> list[Array]:
+        if not isinstance(model, HasGroups):
+            return [groups.columns[GROUP_CODE][:, None]]
         codes = model.rows(groups).columns[LEVELS]
         return [codes[np.unique(codes[:, -1], return_index=True)[1]]]
 
@@ -53,7 +57,7 @@ def _drawn(
 
 def normality_remarks(fit: Fitted) -> Iterator[str]:
     """By D'Agostino and Pearson's test of skewness and kurtosis."""
-    structure = hierarchical_model(fit).structure
+    structure = integrated_model(fit).structure
     for level, (codes, effects) in enumerate(drawn_effects(fit, np.random.default_rng(0))):
         for name, own, values in zip(
             structure.effects, structure.levels, structure.basis @ effects.T, strict=True

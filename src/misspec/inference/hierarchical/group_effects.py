@@ -15,7 +15,9 @@ from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.estimates import Fitted
 from misspec.inference.laws import critical_value
+from misspec.models.hierarchical.integrated import Integrated
 from misspec.models.hierarchical.model import Hierarchical
+from misspec.models.likelihood.random import RandomLikelihood
 from misspec.result import Plottable
 
 
@@ -39,14 +41,18 @@ class GroupEffects(Plottable):
 
     model: str
     table: pd.DataFrame
-    """The "estimate", "se", and a 95% interval from "lower" to "upper", by "effect" and "group"."""
+    """The "estimate", "se", and a 95% interval from "lower" to "upper", by "effect" and "group".
+
+    For a `Likelihood` these are on the scale where the effects are normal, and "value" is the group's own
+    parameter at that estimate.
+    """
 
     view = "hierarchical"
     exported = ("model", "table")
 
 
 def group_effects(fit: Fitted) -> GroupEffects:
-    model = hierarchical_model(fit)
+    model = integrated_model(fit)
     basis, tables = model.structure.basis, {}
     for level, (found, gradients) in enumerate(with_gradients(fit.estimate)):
         given_theta = np.vecdot(basis @ found.covariances, basis)
@@ -54,6 +60,8 @@ def group_effects(fit: Fitted) -> GroupEffects:
         errors = np.sqrt(given_theta + np.maximum(of_theta, 0).reshape(given_theta.shape))
         values, margins = found.means @ basis.T, errors * critical_value(0.95, fit.covariance.df.nominal)
         columns = {"estimate": values, "se": errors, "lower": values - margins, "upper": values + margins}
+        if isinstance(model, RandomLikelihood):
+            columns["value"] = model.with_effects(fit.estimate.theta, values)[:, model.random]
         labels = model.labels[level][found.codes]
         for j in np.flatnonzero(model.structure.levels == level):
             tables[model.structure.effects[j]] = pd.DataFrame(
@@ -62,16 +70,29 @@ def group_effects(fit: Fitted) -> GroupEffects:
     return GroupEffects(fit.model, pd.concat(tables, names=["effect", "group"]))
 
 
+def integrated_model(fit: Fitted) -> Integrated:
+    if not isinstance(model := fit.estimate.model, Integrated):
+        raise InferenceError(
+            f"{fit.model} has no random effects. Add them to a formula, as in (1 | g), or give a Likelihood "
+            "random=."
+        )
+    return model
+
+
 def hierarchical_model(fit: Fitted) -> Hierarchical:
-    if not isinstance(model := fit.estimate.model, Hierarchical):
-        raise InferenceError(f"{fit.model} has no random effects. Add them to the formula, as in (1 | g).")
+    if not isinstance(model := integrated_model(fit), Hierarchical):
+        raise InferenceError(
+            f"{fit.model} gives only the likelihood of whole groups, so its rows have no residuals or "
+            "expected response. Use check to test it, group_effects for each group's parameters, and delta "
+            "for any function of the estimates."
+        )
     return model
 
 
 def posteriors(estimate: Estimate) -> list[Posteriors]:
     """For each level from the outermost, in the order of the groups' codes."""
     model, theta = estimate.model, estimate.theta
-    assert isinstance(model, Hierarchical)
+    assert isinstance(model, Integrated)
 
     def of_block(block: Block) -> list[list[tuple[Array, Array, Array]]]:
         return [model.integral(theta[None], block).effects()]

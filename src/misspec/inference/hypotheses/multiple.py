@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from misspec.core.capabilities import HasLinearPredictors, coefficients_of
+from misspec.core.capabilities import HasDispersions, coefficients_of
 from misspec.errors import SpecificationError, listing, suggestion
 from misspec.inference.estimates import Estimates, require_estimates
 from misspec.inference.hypotheses.wald import Hypothesis, HypothesisTest, wald
@@ -48,7 +48,7 @@ def between_groups(stack: Stack, parameters: str | Sequence[str] | None = None) 
     shared = [name for name in stack.parts[0].names if all(name in fit.names for fit in stack.parts)]
     if parameters is None:
         models = [fit.estimate.model for fit in stack.parts]
-        left_out = {name for m in models if isinstance(m, HasLinearPredictors) for name in m.dispersions}
+        left_out = {name for m in models if isinstance(m, HasDispersions) for name in m.dispersions}
         left_out |= {name for fit in stack.parts for name in itertools.compress(fit.names, fit.is_held)}
         parameters = [name for name in shared if name not in left_out]
     tested = [parameters] if isinstance(parameters, str) else list(parameters)

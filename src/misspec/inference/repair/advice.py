@@ -50,8 +50,9 @@ class Advice:
     @property
     def remark(self) -> str | None:
         """Why there are no suggestions, or what their gains rest on."""
+        of_effects = list(normality_remarks(self.fit)) if self.fit.sampling.group else []
         if isinstance(search := self._search, str):
-            return search
+            return " ".join([*of_effects, search])
         remarks = (
             []
             if search.suggestions
@@ -64,9 +65,7 @@ class Advice:
             )
         if search.n_rows < self.fit.sample.n_rows:
             remarks.append(f"Changes were tried on a sample of {search.n_rows:,} rows.")
-        if self.fit.sampling.group:
-            remarks += normality_remarks(self.fit)
-        return " ".join(remarks) or None
+        return " ".join([*remarks, *of_effects]) or None
 
     @functools.cached_property
     def blame(self) -> Blame | None:

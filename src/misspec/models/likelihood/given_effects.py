@@ -20,7 +20,7 @@ from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.row import PRESENT
 from misspec.models.likelihood.tracing import Program
 
-VALUES_PER_CALL = 2**14
+VALUES_PER_CALL = 2**15
 """About how many of the data's values one call of the compiled code should take."""
 
 

@@ -84,12 +84,15 @@ class UserIntegral:
         is_remote = log_weights < np.log(NEGLIGIBLE_NODE)
         size = max(CELLS_PER_STACK // (nodes.shape[1] * self.theta.shape[1] ** 2), 1)
         for groups in np.array_split(np.arange(count), -(-count // size)):
-            heights, *derivatives = self._at(groups, nodes[groups], order)
+            (heights,) = self._at(groups, nodes[groups], 0)
             heights = np.where(is_remote[groups] & ~np.isfinite(heights), -np.inf, heights)
             loglik, weights = normalised(heights + log_weights[groups])
+            is_needed = ~(weights < NEGLIGIBLE_NODE).all(axis=0)
+            u, weights = nodes[groups][:, is_needed], weights[:, is_needed]
+            derivatives = self._at(groups, u, order)[1:] if order else []
             for each in derivatives:
                 each[weights < NEGLIGIBLE_NODE] = 0.0
-            yield loglik, nodes[groups], weights, derivatives
+            yield loglik, u, weights, derivatives
 
     def derivatives(self, order: int) -> tuple[Array, ...]:
         pieces = [

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from misspec.models.hierarchical.integrated import Integrated, starting_sds
 from misspec.models.hierarchical.structure import Rank, Structure, Term
 from misspec.models.likelihood.given_effects import GivenEffects
 from misspec.models.likelihood.integral import UserIntegral
+from misspec.models.likelihood.model import UserModel
+from misspec.models.likelihood.series import SeriesModel, whole_series
 
 GROUPS_PER_BLOCK = 2**10
 """Groups times data sets."""
@@ -54,7 +56,8 @@ class RandomLikelihood(Integrated):
         return self.given.description + (f" with random {listing(self.varying)}" if self.varying else "")
 
     @functools.cached_property
-    def _random(self) -> Array:
+    def random(self) -> Array:
+        """Their places in theta."""
         return np.array([self.given.names.index(name) for name in self.varying], dtype=int)
 
     @functools.cached_property
@@ -65,7 +68,7 @@ class RandomLikelihood(Integrated):
     @property
     def note(self) -> str:
         lower, upper = self.given.bounds
-        scales = [_scale(self.given.names[j], lower[j], upper[j]) for j in self._random]
+        scales = [_scale(self.given.names[j], lower[j], upper[j]) for j in self.random]
         note = f"Between {self.observations}, the law of {listing(scales)} is taken to be normal."
         if scales == list(self.varying):
             return note
@@ -74,12 +77,16 @@ class RandomLikelihood(Integrated):
     @np.errstate(all="ignore")
     def with_effects(self, theta: Array, effects: Array) -> Array:
         """The user's parameters in groups with these effects, from the shape (..., q) to (..., k)."""
-        moves = effects @ np.eye(self.n_fixed)[self._random]
+        moves = effects @ np.eye(self.n_fixed)[self.random]
         return self._link.inverse(self._link(theta[: self.n_fixed]) + moves)
 
     def integral(self, theta: Array, block: Block) -> UserIntegral:
         own, factor = theta[:, : self.n_fixed], self.structure.factor(theta[:, self.n_fixed :])
-        return UserIntegral(self.given, block, own, self._link, self._random, factor, self.n_nodes)
+        return UserIntegral(self.given, block, own, self._link, self.random, factor, self.n_nodes)
+
+    @property
+    def dispersions(self) -> tuple[str, ...]:
+        return self.structure.names
 
     def response(self, block: Block) -> Response | None:
         return self.given.response(block)
@@ -105,14 +112,13 @@ class RandomLikelihood(Integrated):
     @np.errstate(all="ignore")
     def start(self, sample: Sample) -> Array:
         own, groups = self.given.start(sample), sample.thinned(PILOT_GROUPS).table
-        _, scores, hessians = self.given.at(
-            np.tile(own, (len(groups), 1)), groups.columns, np.arange(len(groups)), 2
-        )
+        shared = np.tile(own, (len(groups), 1))
+        _, scores, hessians = self.given.at(shared, groups.columns, np.arange(len(groups)), 2)
         scores, hessians = self._link.derivatives(self._link(own), scores, hessians)
         deviations = (scores - scores.mean(axis=0)).T
         sds = starting_sds(deviations, np.abs(hessians.diagonal(axis1=1, axis2=2)).T)
         is_bounded = np.isfinite(self.given.bounds).any(axis=0)
-        sds = np.where(is_bounded, np.minimum(sds, WIDEST_START), sds)[self._random]
+        sds = np.where(is_bounded, np.minimum(sds, WIDEST_START), sds)[self.random]
         return np.concatenate([own, *(self.start_of(term, sds) for term in self.structure.terms)])
 
     def second_start(self, first: Array, theta: Array, hessian: Array, sample: Sample) -> None:
@@ -147,6 +153,14 @@ class RandomLikelihood(Integrated):
 
     def probe_functions(self, theta: Array, sample: Sample) -> None:
         self.given.probe_functions(theta[: self.n_fixed], sample)
+
+
+def summed(model: SeriesModel, sample: Sample, labels: pd.Index) -> tuple[RandomLikelihood, Sample]:
+    """The same model with no effects, whose observations are its whole series."""
+    groups = whole_series(sample, model.series, str(labels.name))
+    shared = {each.name: getattr(model, each.name) for each in fields(UserModel)}
+    given = replace(GivenEffects(**shared), n_rows=groups.n_rows)
+    return RandomLikelihood.of(given, (), labels), groups
 
 
 def with_labels(sample: Sample, table: Table, names: Sequence[str]) -> Sample:
