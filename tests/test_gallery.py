@@ -22,12 +22,12 @@ def run(name):
     return SimpleNamespace(**runpy.run_path(str(GALLERY / f"{name}.py")))
 
 
-def assert_is_maximum(fit, loglik):
+def assert_is_maximum(fit, loglik, rel=1e-9):
     """`loglik` has the fit's value there, no slope, and the curvature of the classical errors."""
     params, steps = fit.params.to_numpy(), 1e-3 * np.linalg.cholesky(fit.with_cov("hessian").vcov).T
     centre = loglik(params)
     up, down = (np.array([loglik(params + sign * step) for step in steps]) for sign in (1, -1))
-    assert centre == pytest.approx(fit.loglik, rel=1e-9)
+    assert centre == pytest.approx(fit.loglik, rel=rel)
     assert_allclose((up - down) / 2e-3, 0, atol=1e-4)
     assert_allclose((up + down - 2 * centre) / 1e-6, -1, atol=1e-3)
 
@@ -78,12 +78,29 @@ def test_item_response():
     abilities = np.linspace(-9, 9, 401)
 
     def loglik(p):
-        chance = special.expit(p[:5] * (abilities[:, None] - p[5:]))
+        own = p[0] + p[-1] * abilities[:, None]
+        chance = special.expit(np.append(1, p[1:5]) * (own - np.append(0, p[5:9])))
         joint = np.where(patterns[:, None], chance, 1 - chance).prod(axis=2) * stats.norm.pdf(abilities)
         return counts @ np.log(integrate.trapezoid(joint, abilities))
 
-    assert_is_maximum(example.fit, loglik)
+    assert_is_maximum(example.fit, loglik, rel=1e-7)
     assert example.fit.dfs.min() > 100  # the rows' Hessians are far from definite, but no row is influential
+
+
+def test_psychometric():
+    example, effects = run("psychometric"), np.linspace(-7, 7, 57)[:, None]
+    data = example.hearing
+    loudness, correct, trials = data[["Loud", "Correct", "Trials"]].to_numpy().T
+    is_own = data.ID.to_numpy()[:, None] == data.ID.unique()
+
+    def loglik(params):
+        threshold, incoherent, width, lapse, spread = params
+        own = threshold + incoherent * (data.Noise == "incoherent").to_numpy() + spread * effects
+        chance = 0.5 + (0.5 - lapse) * special.expit((loudness - own) / width)
+        joint = np.exp(stats.binom.logpmf(correct, trials, chance) @ is_own) * stats.norm.pdf(effects)
+        return np.log(integrate.trapezoid(joint, effects, axis=0)).sum()
+
+    assert_is_maximum(example.fit, loglik, rel=1e-7)
 
 
 def test_random_intercept():
