@@ -95,7 +95,8 @@ def test_bounded_parameters_vary_on_their_link():
 
     centre, root = fit.params.to_numpy(), np.linalg.cholesky(fit.with_cov("hessian").vcov)
     up, down = (np.array([logliks(centre + step * each).sum() for each in root.T]) for step in (0.01, -0.01))
-    assert fit.loglik == pytest.approx(middle := logliks(centre).sum(), abs=1e-4)
+    middle = logliks(centre).sum()
+    assert fit.loglik == pytest.approx(middle, abs=1e-4)
     assert_allclose((up - down) / 0.02, 0, atol=1e-3)
     assert_allclose((up + down - 2 * middle) / 1e-4, -1, atol=2e-3)
     own = fit.group_effects.table.loc["g:share"]

@@ -1,4 +1,4 @@
-"""A hierarchical psychometric function: each child has a threshold of their own for hearing a signal in noise.
+"""A hierarchical psychometric function: each child has their own threshold for hearing a signal in noise.
 
 The data are OME (Hogan, in Venables and Ripley, 2002), from the R package MASS. A child chooses between two
 sides, so guessing is right half the time. The threshold is the loudness at which the curve is halfway up.
