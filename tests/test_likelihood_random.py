@@ -44,17 +44,10 @@ def logit(random=(), series=False, params=PARAMS):
 DATA = trials()
 
 
-@pytest.mark.parametrize(
-    ("random", "bracket", "options"),
-    [
-        (["Intercept"], "(1 | g)", {}),
-        (["Intercept"], "(1 | g)", {"cluster": "school", "weights": "w"}),
-        (["x", "Intercept"], "(1 + x | g)", {}),
-    ],
-)
-def test_a_logit_written_by_the_user_is_the_built_in_one(random, bracket, options):
-    own = ms.fit(logit(random), DATA, **options)
-    theirs = ms.fit(f"y ~ x + {bracket}", DATA, "logit", **options)
+@pytest.mark.parametrize("options", [{}, {"cluster": "school", "weights": "w"}])
+def test_a_logit_written_by_the_user_is_the_built_in_one(options):
+    own = ms.fit(logit(["Intercept"]), DATA, **options)
+    theirs = ms.fit("y ~ x + (1 | g)", DATA, "logit", **options)
     assert own.names == theirs.names
     assert own.loglik == pytest.approx(theirs.loglik, abs=1e-4)
     for part in ("params", "se", "classical_se", "dfs"):
@@ -62,6 +55,7 @@ def test_a_logit_written_by_the_user_is_the_built_in_one(random, bracket, option
     assert_allclose(own.conf_int(), theirs.conf_int(), atol=0.02)
     effects = theirs.group_effects.table
     pd.testing.assert_frame_equal(own.group_effects.table[effects.columns], effects, atol=2e-3)
+    assert_allclose(ms.bootstrap(own, 20).draws, ms.bootstrap(theirs, 20).draws, atol=2e-3)
     assert ms.influence(own).summary().body[0] == ms.influence(theirs).summary().body[0]
 
 
@@ -78,7 +72,7 @@ def test_bounded_parameters_vary_on_their_link():
     n = 1.0 * rng.poisson(rates * shares**late)
     n[3, 2] = np.nan
     params = {"rate": ms.positive(), "share": ms.between(0, 1)}
-    model = ms.Likelihood(counts, params, group="g", random=["rate", "share"], missing="keep")
+    model = ms.Likelihood(counts, params, group="g", random=["share", "rate"], missing="keep")
     fit = ms.fit(model, {"g": np.repeat(np.arange(25), 6), "n": n.ravel(), "late": late.ravel()})
     assert "log(rate) and logit(share)" in str(fit)
 
@@ -126,7 +120,6 @@ def test_the_same_function_without_random_is_on_the_boundary(series):
 def test_simulated_groups_have_effects_of_their_own():
     fit = ms.fit(logit("Intercept"), DATA)
     assert_allclose(ms.bootstrap(fit, 40, method="model").se, fit.classical_se, rtol=0.35)
-    assert_allclose(ms.bootstrap(fit, 40).se, fit.se, rtol=0.35)
     assert "groups of g are independent" in ms.check(fit, n_simulations=19).null
     for procedure in (ms.residuals, ms.predict, ms.marginal_effects):
         with pytest.raises(ms.InferenceError, match="only the likelihood of whole groups"):

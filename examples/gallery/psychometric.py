@@ -1,6 +1,6 @@
 """A hierarchical psychometric function: each child has their own threshold for hearing a signal in noise.
 
-The data are OME (Hogan, in Venables and Ripley, 2002), from the R package MASS. A child chooses between two
+The data are OME (Sarah Hogan, University of Oxford), from the R package MASS. A child chooses between two
 sides, so guessing is right half the time. The threshold is the loudness at which the curve is halfway up.
 """
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
+from misspec.core.blocks import DERIVED, Block
 from misspec.core.capabilities import Response
-from misspec.core.sample import Sample
+from misspec.core.sample import GROUP_CODE, Sample
 from misspec.core.tolerances import RECOMPUTED_ROUNDING, RECOVERED_ROUNDING
 from misspec.errors import InferenceError, listing, row_listing
 from misspec.inference.comparison.alignment import ROWS_AT_ONCE, is_one_to_one
@@ -163,7 +163,7 @@ def _require_normalised(rival: Rival, subsample: Block, column: str, discrete: b
 
 def _check_unnamed(rivals: Rivals, sample: Sample, subsample: Block) -> Notes:
     """Neither model names its response. If one adds up to 1 over a column, then the other must as well."""
-    own, other = (rival.own(subsample).columns for rival in rivals)
+    own, other = (_data_columns(rival.own(subsample)) for rival in rivals)
     if not (shared := [name for name in own if name in other]):
         raise InferenceError(
             f"The likelihoods share no column: one reads {listing(own)} and the other {listing(other)}. "
@@ -198,6 +198,10 @@ def _check_unnamed(rivals: Rivals, sample: Sample, subsample: Block) -> Notes:
     if refusal is not None:
         raise refusal
     return (_on_trust("both are likelihoods of the same response, with the same constants"),)
+
+
+def _data_columns(block: Block) -> list[str]:
+    return [name for name in block.columns if name != GROUP_CODE and not name.startswith(DERIVED)]
 
 
 def _kind_over(rival: Rival, subsample: Block, column: str) -> bool | None:
