@@ -112,6 +112,18 @@ def test_nested_levels_give_the_multivariate_normal_law():
     assert (given_parameters < own.se).all()
     assert (own.se < 1.3 * given_parameters).all()
     close(fit.predict(data.iloc[::-7], conditional=True), own.iloc[::-7])
+
+    # An average over known groups, new ones within known ones, and a wholly new one.
+    new = pd.DataFrame(
+        {"pair": [0, 0, 0, 0, 77, 77], "g": [0, 0, 1, 98, 99, 99], "h": [0, 5, 0, 0, 0, 1], "x": 0}
+    )
+    ids = pd.concat([new, data])
+    pair, g, h = (np.equal.outer(new[name].to_numpy(), ids[name].to_numpy()) for name in ("pair", "g", "h"))
+    inner = spread[0, 0] + spread[0, 1] * ids.x.to_numpy() + h * p["sd(g:h:Intercept)"] ** 2
+    prior, cross = np.split((pair * p["sd(pair:Intercept)"] ** 2 + g * inner).mean(axis=0), [len(new)])
+    average = fit.predict(new, conditional=True, average=True).iloc[0]
+    close(average.estimate, p["Intercept"] + cross @ solved)
+    assert 1 < average.se / np.sqrt(prior.mean() - cross @ np.linalg.solve(shared + noise, cross)) < 1.05
     assert_derivatives_match_differences(fit, 1e-6)
 
 
@@ -502,8 +514,32 @@ def test_one_group_can_stand_for_every_row():
     close(short, long)
 
 
-def test_conditional_predictions_need_a_known_group():
-    with pytest.raises(ms.DataError, match="no group 99 of g"):
-        fitted("logit").predict({"x": [0], "w": [0], "g": [99]}, conditional=True)
+def test_a_new_group_has_the_prior_and_a_missing_one_has_no_prediction():
+    fit, rows = fitted("logit"), {"x": 0, "w": 0, "g": [3, 99, None]}
+    found = fit.predict(rows, conditional=True)
+    close(found.iloc[:1], fit.predict(rows | {"g": "3"}, conditional=True))
+    mean, spread = special.expit(fit.params["Intercept"]), fit.params["sd(g:Intercept)"]
+    close(found.iloc[1, :2], [mean, mean * (1 - mean) * np.hypot(spread, fit.se["Intercept"])], rtol=1e-6)
+    assert found.iloc[2].isna().all()
+    assert "lack g were left out: 1" in str(ms.marginal_effects(fit, data=rows, conditional=True))
+
+
+@each_model
+def test_a_conditional_effect_is_the_slope_of_conditional_predictions(name):
+    fit, rows, step = fitted(name), table().query("g < 3"), 1e-4
+    up, down = (fit.predict(rows.assign(x=rows.x + h), conditional=True).estimate for h in (step, -step))
+    found = ms.marginal_effects(fit, "x", data=rows, conditional=True)
+    close(found.params, (up - down).mean() / (2 * step), rtol=1e-6)
+    one, average = (fit.predict(rows[:1], conditional=True, average=each) for each in (False, True))
+    close(one[["estimate", "se"]], average[["estimate", "se"]], rtol=1e-6)
+
+
+def test_a_groups_own_slope_is_its_conditional_effect():
+    fit = ms.fit("y ~ 1 + (0 + x | g)", table(), "gaussian")
+    found = ms.marginal_effects(fit, "x", data=table().query("g == 7"), conditional=True)
+    close([*found.params, *found.se], fit.group_effects.table.loc[("g:x", 7), ["estimate", "se"]], rtol=1e-6)
+
+
+def test_group_effects_need_random_effects():
     with pytest.raises(ms.InferenceError, match="no random effects"):
         _ = ms.fit("y ~ x", table(), "gaussian").group_effects

@@ -29,7 +29,8 @@ lazy from misspec.inference.absorbed.averages import with_certain_rows
 lazy from misspec.inference.absorbed.means import with_effects
 lazy from misspec.inference.absorbed.predictions import errors_of_rows, placed, with_spread
 lazy from misspec.inference.absorbed.variables import estimable_choice, require_not_held
-lazy from misspec.inference.hierarchical.by_row import InGroups, averaged
+lazy from misspec.inference.hierarchical.by_row import as_rows, averaged
+lazy from misspec.inference.hierarchical.in_groups import InGroups
 
 STATISTICS = ("estimate", "se", "lower", "upper")
 """The columns of a table of predictions."""
@@ -104,7 +105,8 @@ def predict(
     weights, subset, fixed_rows
         For the average, as in `marginal_effects`.
     conditional
-        With random effects, use those of each row's own group. By default they are averaged over.
+        With random effects, use the posterior mean of each row's own group's. By default they are averaged
+        over. A new group's are zero, and as uncertain as the groups are varied.
     original_scale
         For a gaussian model of log(y), give the expected y, by Duan's smearing.
     confidence_level
@@ -124,10 +126,7 @@ def predict(
     0      2.73  0.03   2.66   2.80
     1      2.24  0.05   2.14   2.35
     """
-    if conditional and average:
-        raise SpecificationError("conditional is for single rows. An average is over all groups.")
-    in_groups = InGroups.of(fit, broadcast(data)) if conditional and isinstance(fit, Fitted) else None
-    (fit, mean), level = _mean_of(fit), probability("confidence_level", confidence_level)
+    (fit, mean), level = _mean_of(fit, conditional, data), probability("confidence_level", confidence_level)
     mean = smeared(fit, mean) if original_scale else mean
     _ = fit.dfs  # they need a pass over the fitted rows, which must not start inside another
     is_as_fitted = data is None and weights is None and subset is None and not at
@@ -138,7 +137,7 @@ def predict(
     sample = fit.estimate.sample if population is None else population.sample
 
     def rows_of(block: Block) -> MeanOfRows:
-        return (in_groups or mean).on(block if population is None else population.read(block)[1])
+        return mean.on(block if population is None else population.read(block)[1])
 
     def totals(block: Block) -> Array:
         return rows_of(block).total(Change(), block.row_weights)
@@ -152,7 +151,7 @@ def predict(
 
     if average:
         quantities = RowQuantities(totals, values, _stays_in_row(fit, mean, at or ()), mean.block_rows)
-        found = averages(fit, quantities, population, fixed_rows)
+        found = _averages(fit, mean, quantities, population, fixed_rows)
         value, error = found.values[:, None], found.errors[:, None]
         margin = error * critical_value(level, found.dfs)[:, None]
         limits = _limits(mean, value, margin, logs=mean.model.family.discrete)
@@ -208,6 +207,7 @@ def marginal_effects(
     weights: Any = None,
     subset: str | None = None,
     fixed_rows: bool = False,
+    conditional: bool = False,
     ratio: bool = False,
     original_scale: bool = False,
 ) -> Effects:
@@ -232,6 +232,9 @@ def marginal_effects(
     fixed_rows
         By default the errors include the sampling of the fitted rows, so they are for the population's
         average. True makes them for the average in these very rows. Rows given as `data` are always fixed.
+    conditional
+        With random effects, give the effect on `predict(conditional=True)`, for these very rows and groups.
+        For one group, pass its rows as `data`.
     ratio
         Give ratios of average responses, such as risk ratios, in place of differences. A number then gets the
         ratio for a rise of 1, unless `variables` gives another.
@@ -250,7 +253,7 @@ def marginal_effects(
     >>> ms.marginal_effects(fit).params.round(2).to_dict()
     {'idp[1 - 0]': -0.53, 'disea': 0.12}
     """
-    fit, mean = _mean_of(fit)
+    fit, mean = _mean_of(fit, conditional, data)
     mean = smeared(fit, mean) if original_scale else mean
     population = _population(fit, mean, data, at, weights, subset, is_averaged=True)
     if fit.estimate.absorbing:
@@ -275,7 +278,7 @@ def marginal_effects(
         np.tile(np.repeat(stays, [len(effect.labels) for effect in effects]), len(prefixes)),
         mean.block_rows,
     )
-    found = averages(fit, quantities, population, fixed_rows)
+    found = _averages(fit, mean, quantities, population, fixed_rows)
     if ratio:
         means = [effect.means for effect in effects if effect.means is not None]
         ratios = np.concatenate([each[1:] / each[0] for each in means]).T.ravel()
@@ -289,12 +292,20 @@ def marginal_effects(
         pd.DataFrame(found.matrix, labels, labels),
         fit.covariance.description,
         fit.model,
-        _description(population),
-        fixed_rows or data is not None,
+        _description(population) + ", at their groups' estimated effects" * conditional,
+        fixed_rows or conditional or data is not None,
         (*filter(None, (effect.note for effect in effects)), *population.notes),
         ratio,
         long_tailed=fit.long_tailed_in(_parameters_of(fit, mean)),
     )
+
+
+def _averages(
+    fit: Fitted, mean: Mean, quantities: RowQuantities, population: Population | None, fixed_rows: bool
+) -> Averages:
+    if isinstance(mean, InGroups):
+        return mean.averages(fit, quantities, population)
+    return averages(fit, quantities, population, fixed_rows)
 
 
 def _as_ratio(fit: Fitted, mean: Mean, population: Population, effect: Effect) -> Effect:
@@ -340,13 +351,15 @@ def _parameters_of(fit: Fitted, mean: Mean) -> Array:
     return fit.estimate.basis[:, mean.chained(np.eye(len(used))[used]).any(axis=0)].T
 
 
-def _mean_of(fit: Fitted) -> tuple[Fitted, Mean]:
+def _mean_of(fit: Fitted, conditional: bool, data: Any) -> tuple[Fitted, Mean]:
     """With the fit whose observations are the rows."""
     if not isinstance(fit, Fitted):
         raise SpecificationError(
             f"The first argument must be one fit, not a {type(fit).__name__}. Of a stack, pass one of its "
             "fits."
         )
+    if conditional:
+        return as_rows(fit), InGroups.of_fit(fit, broadcast(data))
     if fit.estimate.absorbing:
         return with_effects(fit)
     if fit.sampling.group:
@@ -371,6 +384,7 @@ def _population(
     else:
         fitted_weights = fit.estimate.sample.sampling.weights if is_averaged else None
         population = Population.given(data, variables, at, weights, fitted_weights)
+        population = mean.with_ids(population) if isinstance(mean, InGroups) else population
         if fit.estimate.absorbing:
             population = placed(fit.estimate, population, data)
     return population if subset is None else population.among(subset)

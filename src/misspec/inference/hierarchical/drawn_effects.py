@@ -10,13 +10,14 @@ import numpy as np
 lazy from scipy import stats
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
-from misspec.core.capabilities import HasGroups
-from misspec.core.sample import GROUP_CODE
 from misspec.inference.calibration import NORMAL_EFFECTS_LEVEL
 from misspec.inference.estimates import Fitted
-from misspec.inference.hierarchical.group_effects import integrated_model, posteriors
-from misspec.models.hierarchical.groups import LEVELS
+from misspec.inference.hierarchical.group_effects import (
+    integrated_model,
+    on_outer_effects,
+    parents_of,
+    posteriors,
+)
 
 FEWEST_GROUPS = 20
 """The test of normality needs so many."""
@@ -24,21 +25,10 @@ FEWEST_GROUPS = 20
 
 def drawn_effects(fit: Fitted, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
     """For each level from the outermost, its groups' codes and their effects, as in `Posteriors`."""
-    model = integrated_model(fit)
-
-    def of_innermost(groups: Block) -> list[Array]:
-        if not isinstance(model, HasGroups):
-            return [groups.columns[GROUP_CODE][:, None]]
-        codes = model.rows(groups).columns[LEVELS]
-        return [codes[np.unique(codes[:, -1], return_index=True)[1]]]
-
-    codes = np.concatenate(fit.estimate.sample.total(of_innermost, model.hints.block_rows))
-    levels = model.structure.levels
-    effects, places = np.zeros((1, len(levels))), np.zeros(len(codes), dtype=int)
-    for level, found in enumerate(posteriors(fit.estimate)):
-        own, parents = np.searchsorted(found.codes, codes[:, level]), np.empty(len(found.codes), dtype=int)
-        parents[own] = places
-        effects, places = _drawn(found.means, found.covariances, effects[parents], levels < level, rng), own
+    levels = integrated_model(fit).structure.levels
+    effects, hierarchy = np.zeros((1, len(levels))), posteriors(fit.estimate)
+    for level, (found, parents) in enumerate(zip(hierarchy, parents_of(fit.estimate), strict=True)):
+        effects = _drawn(found.means, found.covariances, effects[parents], levels < level, rng)
         yield found.codes, effects
 
 
@@ -49,10 +39,7 @@ def _drawn(
     values, vectors = np.linalg.eigh(covariances)
     normals = np.vecmat(rng.standard_normal(means.shape), vectors)  # so that the vectors' signs do not matter
     drawn = means + np.matvec(vectors, np.sqrt(np.maximum(values, 0)) * normals)
-    if not is_known.any():
-        return drawn
-    cross = covariances[:, :, is_known]
-    return drawn + np.matvec(cross @ np.linalg.pinv(cross[:, is_known]), (known - drawn)[:, is_known])
+    return drawn + np.matvec(on_outer_effects(covariances, is_known), known - drawn)
 
 
 def normality_remarks(fit: Fitted) -> Iterator[str]:

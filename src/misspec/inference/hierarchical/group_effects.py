@@ -9,12 +9,15 @@ import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasGroups
 from misspec.core.differences import central_difference
+from misspec.core.sample import GROUP_CODE
 from misspec.core.tolerances import DIFFERENCE_STEP
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.estimates import Fitted
 from misspec.inference.laws import critical_value
+from misspec.models.hierarchical.groups import LEVELS
 from misspec.models.hierarchical.integrated import Integrated
 from misspec.models.hierarchical.model import Hierarchical
 from misspec.models.likelihood.random import RandomLikelihood
@@ -103,6 +106,31 @@ def posteriors(estimate: Estimate) -> list[Posteriors]:
         order = np.argsort(codes)
         found.append(Posteriors(codes[order], means[order], covariances[order]))
     return found
+
+
+def parents_of(estimate: Estimate) -> Iterator[Array]:
+    """For each level's groups, in that order, their places in the level above. The outermost have 0."""
+    model = estimate.model
+
+    def of_innermost(groups: Block) -> list[Array]:
+        if not isinstance(model, HasGroups):
+            return [groups.columns[GROUP_CODE][:, None]]
+        codes = model.rows(groups).columns[LEVELS]
+        return [codes[np.unique(codes[:, -1], return_index=True)[1]]]
+
+    codes = np.concatenate(estimate.sample.total(of_innermost, model.hints.block_rows))
+    above = np.zeros(len(codes), dtype=int)
+    for level in codes.T:
+        _, first, own = np.unique(level, return_index=True, return_inverse=True)
+        yield above[first]
+        above = own
+
+
+def on_outer_effects(covariances: Array, is_outer: Array) -> Array:
+    """The slopes (U, q, q) of the regression of each group's effects on those of its outer levels."""
+    slopes, cross = np.zeros_like(covariances), covariances[:, :, is_outer]
+    slopes[:, :, is_outer] = cross @ np.linalg.pinv(cross[:, is_outer])
+    return slopes
 
 
 def with_gradients(estimate: Estimate) -> Iterator[tuple[Posteriors, Array]]:
