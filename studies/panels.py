@@ -41,6 +41,12 @@ MEANS = dict.fromkeys(SLOPE, lambda eta: np.exp(eta + 1)) | {
     "tobit": lambda eta: eta * ndtr(eta) + np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi),
 }
 DISPERSION = {"gaussian": 0.0, "negbin": np.log(0.5), "tobit": 0.0}
+OTHER_DESIGNS = {
+    "weights": ((200, 6), {"weights": "w"}),
+    "HAC": ((40, 60), {"cov": ms.HAC(time="year"), "cluster": None}),
+    "two large factors": ((700, 12), {"absorb": ["firm", "year", "plant"]}),
+    "censored": ((200, 8), {"event": "died"}),
+}
 STATE_PANELS = {
     "AER Guns": ("gaussian", "log(violent) ~ law_passed", {}),
     "plm Cigar": ("gaussian", "log(sales) ~ law_passed + log(price)", {}),
@@ -109,10 +115,15 @@ def right_model(family, n_firms, n_years, cluster, rng):
     data = panel(rng, family, n_firms, n_years)
     fit, larger = (fitted(data, family, cluster, formula) for formula in ("y ~ x", "y ~ x + I(x**2)"))
     found = {
-        "effect covered": covers(ms.marginal_effects(fit), "x", true_effect(data, family, cluster)),
         "check": ms.check(fit).rejected,
+        "score test": ms.score_test(fit, f"x = {SLOPE[family]}").pvalue <= 0.05,
         "compare, nested": ms.compare(fit, larger).pvalue <= 0.05,
     }
+    try:
+        found["effect covered"] = covers(ms.marginal_effects(fit), "x", true_effect(data, family, cluster))
+    except ms.InferenceError:
+        found["effect covered"] = np.nan
+    found["effect refused"] = np.isnan(found["effect covered"])
     if family == "gaussian":
         found["sigma covered"] = covers(fit, "log_sigma", 0.0)
     return found
@@ -122,7 +133,7 @@ def rivals(rng, family, n_firms, n_years, slope):
     """The response depends on a normal variable and on a rare dummy, and each model has one of them."""
     data = panel(rng, family, n_firms, n_years)
     data["dummy"] = 1.0 * (rng.random(len(data)) < 0.2)
-    eta = SLOPE[family] * (data.z + slope * (data.dummy - 0.2)) + data.own + data.shock
+    eta = SLOPE[family] * (data.z + slope * (data.dummy - 0.2)) + data.own
     data["y"] = RESPONSES[family](rng, eta.to_numpy(), rng.normal(size=len(data)))
     return [fitted(data, family, "firm", formula) for formula in ("y ~ z", "y ~ dummy")]
 
@@ -141,18 +152,13 @@ def tie(family, n_firms, n_years, rng):
 
 
 def other_design(family, design, rng):
-    data = panel(
-        rng,
-        family,
-        *((700, 12) if design == "two large factors" else (40, 60) if design == "HAC" else (200, 6)),
-    )
+    size, more = OTHER_DESIGNS[design]
+    data = panel(rng, family, *size)
     data = data.assign(w=rng.lognormal(0, 0.5, len(data)), plant=rng.integers(650, size=len(data)))
-    more = {
-        "weights": {"weights": "w"},
-        "HAC": {"cov": ms.HAC(time="year"), "cluster": None},
-        "two large factors": {"absorb": ["firm", "year", "plant"]},
-    }[design]
-    return {"check": ms.check(fitted(data, family, more.pop("cluster", "firm"), **more)).rejected}
+    if design == "censored":
+        ends = rng.exponential(10, len(data))
+        data = data.assign(y=np.minimum(data.y, ends), died=data.y <= ends)
+    return {"check": ms.check(fitted(data, family, **{"cluster": "firm"} | more)).rejected}
 
 
 def predictions(family, n_years, rng):
@@ -215,12 +221,17 @@ TABLES = {
     "Rejections of a tie": (
         tie,
         ("family", "firms", "T"),
-        [(family, 200, 6) for family in ("poisson", "logit", "probit", "negbin", "gamma", "tobit")],
+        [(family, 200, 6) for family in ("poisson", "logit", "probit", "negbin", "gamma", "tobit")]
+        + [("logit", 800, 6), ("gamma", 800, 6)],
     ),
     "Rejections in other designs": (
         other_design,
         ("family", "design"),
-        [*itertools.product(("gaussian", "logit"), ("weights", "HAC")), ("poisson", "two large factors")],
+        [
+            *itertools.product(("gaussian", "logit"), ("weights", "HAC")),
+            ("poisson", "two large factors"),
+            ("weibull", "censored"),
+        ],
     ),
     "Coverage of predictions and absorbed effects": (
         predictions,

@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import misspec as ms
-from misspec.models.absorbed.groupings import Grouping
-from misspec.models.absorbed.projection import Projection
 
 SLOPES = ["x", "z"]
 
@@ -405,14 +403,6 @@ def test_check_allows_for_the_effects_in_a_short_panel(family):
     assert "serial correlation" in str(ms.check(wrong))
 
 
-def test_exact_leverages_are_those_of_the_dummies():
-    data = panel(is_split=True)
-    codes = [pd.factorize(data[name])[0] for name in ("firm", "year")]
-    dummies = np.hstack([np.eye(own.max() + 1)[own] for own in codes]) * np.sqrt(data[["w"]].to_numpy())
-    projection = Projection([Grouping(own, own.max() + 1) for own in codes], data.w.to_numpy())
-    assert_close(projection.exact_leverages(None), np.diag(dummies @ np.linalg.pinv(dummies, 1e-10)))
-
-
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_compare_agrees_with_dummies(family):
     data, formulas = panel(family, kept=1), ["y ~ x + z", "y ~ I(x + z + firm)", "y ~ z", "y ~ x + w"]
@@ -448,7 +438,7 @@ def test_effects_and_predictions_are_those_with_dummies(family, cluster):
     [
         ("logit", {}, lambda fit: ms.bootstrap(fit, method="model"), "too noisy to simulate"),
         ("gaussian", {"cluster": "year"}, ms.check, "each effect of firm rests on about 8 rows"),
-        ("gaussian", {}, lambda fit: ms.score_test(fit, "x = 0"), "Use wald"),
+        ("gaussian", {"cluster": "year"}, lambda fit: ms.score_test(fit, "x = 0"), "Use wald"),
         ("poisson", {}, lambda fit: ms.marginal_effects(fit, fixed_rows=True), "Remove fixed_rows"),
         ("gaussian", {}, lambda fit: ms.compare(fit, ms.fit("y ~ x", panel(), "gaussian")), "same effects"),
     ],

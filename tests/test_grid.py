@@ -244,3 +244,8 @@ def test_absorbed_effects_are_dummies_or_are_refused(family):
     corrected = ms.fit(formula, data, **options, absorb="g", cluster="id")
     assert (abs(corrected.params - fit.params) < corrected.se).all()
     assert_close(ms.wald(corrected, "x1 = 0").pvalue, corrected.pvalues["x1"])
+    assert_close(fit.predict().se, dummies.predict().se, rtol=1e-4)
+    assert_close(*(ms.marginal_effects(each, "x1").params for each in (fit, dummies)))
+    assert ms.check(corrected).pvalue > 0.05 / len(FAMILIES)
+    smaller = ms.fit(formula.replace(" + x3", ""), data, **options, absorb="g", cluster="id")
+    assert ms.compare(corrected, smaller).relation == "nested"

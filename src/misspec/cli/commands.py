@@ -30,9 +30,10 @@ from misspec.cli.options import (
 from misspec.cli.output import Printer, destination, print_document, printing
 from misspec.errors import SpecificationError, listing
 from misspec.inference.choices import COMPARISON_METHODS
+from misspec.reporting.saving import write_atomically
 lazy from misspec.reporting.analysis import checked, compared, resampled
 lazy from misspec.reporting.report import html_path
-lazy from misspec.reporting.tables import by_family, merged_notes
+lazy from misspec.reporting.tables import by_family, effects_as_csv, merged_notes
 
 READING, MODELLING, SAMPLING, OUTPUT, RUNNING = Reading(), Modelling(), Sampling(), Output(), Running()
 """Each group of flags at its defaults."""
@@ -47,6 +48,7 @@ def fit(
     wald: Hypotheses = (),
     check: Check = True,
     bootstrap: Resamples = None,
+    absorbed_effects: Path | None = None,
     reading: Reading = READING,
     modelling: Modelling = MODELLING,
     sampling: Sampling = SAMPLING,
@@ -65,11 +67,24 @@ def fit(
     ----------
     formula
         Such as "y ~ x + C(g)". A name with spaces goes in backticks, inside single quotes.
+    absorbed_effects
+        With --absorb, a CSV file to which to write each level's effect, with its error and interval.
     """
     job = Job.of(file, formula, reading, modelling, sampling).single()
+    effects_path = destination(absorbed_effects, job.inputs)
+    if absorbed_effects and (by or not modelling.absorb or effects_path is None):
+        raise SpecificationError(
+            "--absorbed-effects takes the name of a file. Use it with --absorb, and no --by."
+        )
+    if effects_path and output.output and effects_path.resolve() == output.output.expanduser().resolve():
+        raise SpecificationError("--absorbed-effects and --output name the same file. Change one.")
     with printing(output, job.inputs, has_csv=True) as printer, running.workers() as executor:
         (fitted,) = job.fit(by, skip_failed=skip_failed, executor=executor, rng=running.seed)
         show_fit(printer, fitted, wald, check, bootstrap, running.seed)
+        if effects_path is not None:
+            assert isinstance(fitted, ms.Fit)
+            write_atomically(effects_path, effects_as_csv(fitted.absorbed_effects))
+            print(f"Wrote {effects_path}", file=sys.stderr)
 
 
 def show_fit(

@@ -46,6 +46,11 @@ FEWEST_EFFECT_DF = 0.5
 FEWEST_EFFECT_SOLUTIONS, EFFECT_SOLUTION_CELLS = 64, 2**23
 """The errors of effects take at least so many solutions, and more until those times the rows reach the
 second. Their noise comes off the degrees of freedom. A convention."""
+MOST_AVERAGE_BIAS_LEFT = 1.25
+"""An average's correction in standard errors, times 1/T plus the share of rows that were dropped as certain.
+A third to a half of this much bias is usually left."""
+CHANCE_LEAD_DOUBT = 1.5
+"""The bias left in a likelihood ratio can be this times its correction, which is added to its error."""
 CENTRING_DRAWS, CENTRING_CELLS = (4, 16), 2**20
 """The fewest and most data sets on which `check` is centred, and the rows in all that decide between them."""
 NEAR_SCORE = 0.3

@@ -344,6 +344,12 @@ def merged_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
     return shared + [f"{listing(names)}: {note}" for note, names in holders.items() if note not in shared]
 
 
+def effects_as_csv(effects: pd.DataFrame) -> str:
+    """A fit's `absorbed_effects`, with its text guarded as in a table."""
+    frame = effects.reset_index().map(lambda cell: _inert(cell) if isinstance(cell, str) else cell)
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
 def _inert(text: str) -> str:
     """A spreadsheet set to semicolons splits the cell there, so what follows one is guarded too."""
     return re.sub(r"""(?:^|(?<=;))(?=[\s"]*[=+\-@])""", "'", printable(text))

@@ -15,10 +15,12 @@ from misspec.core.tolerances import FULL_LEVERAGE, SAME_ENCODING
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.inference.absorbed.requirements import absorbed_model
+from misspec.inference.calibration import MOST_AVERAGE_BIAS_LEFT
 from misspec.inference.covariance.long_run import Series
 from misspec.inference.estimates import Fitted
 from misspec.models.absorbed.bias import score_bias
 from misspec.models.absorbed.profile import Panel
+from misspec.models.absorbed.projection import Projection
 from misspec.models.absorbed.separation import can_escape, escapes
 from misspec.models.regression.incidental import has_unbiased_slopes
 
@@ -38,7 +40,7 @@ def with_certain_rows(fit: Fitted) -> Fitted:
     estimate, model = fit.estimate, absorbed_model(fit.estimate)
     if estimate.given is None:
         return fit
-    given, kept, family = estimate.given.table, estimate.sample.table, model.family
+    given, kept, family = estimate.given.held().table, estimate.sample.table, model.family
     if not can_escape(family):
         return fit
     groupings = [model.grouping(given, j) for j in model.solved]
@@ -113,27 +115,24 @@ class Dependence:
         order = np.argsort(rows)
         return order[np.searchsorted(rows, self.estimate.sample.table.rows, sorter=order)]
 
-    def biases(self) -> Array | float:
-        model, block = absorbed_model(self.estimate), self.estimate.sample.table
+    def biases(self, errors: Array) -> Array | float:
+        """Those of order 1/T. It is refused if what they leave could matter beside these errors."""
+        model, fitted = absorbed_model(self.estimate), self.estimate.sample
         # A lognormal's mean is convex in the effects, so their noise biases it though not the slopes.
-        if (
-            has_unbiased_slopes(model.family) and model.family.name != "lognormal"
-        ) or not model.corrects_bias:
+        is_unbiased = has_unbiased_slopes(model.family) and model.family.name != "lognormal"
+        if is_unbiased or not model.corrects_bias:
             return 0.0
-        panel, point = model.panel(block), model.point(block)
-        is_binary = model.family.response == "binary" and not model.regression.is_quasi
-        density = point.density(model.family, block, 2)
-        projection, weights = panel.projection(density), 1.0 if block.weights is None else block.weights
-        squares, left = projection.weights, 1 - projection.leverages(block.counts)
-        if not is_binary:
-            squares = panel.weighted(density.slopes[0] ** 2) / np.where(left > FULL_LEVERAGE, left, np.inf)
-        variances = np.zeros(len(block))
-        for dummies in projection.dummies:
-            own, grouping = dummies.entries**2, dummies.grouping
-            variances += own * grouping.tally(own * squares * weights)[grouping.codes]
-        means = projection.fitted([score_bias(panel, point, is_binary)[0] * panel.weights])[0]
-        places = self._places
-        return self.rates[:, places] @ means + self.bends[:, places] @ variances / 2
+        (means, variances), places = _moments_of_effects(self.estimate), self._places
+        biases: Array = self.rates[:, places] @ means + self.bends[:, places] @ variances / 2
+        rows_each, certain = fitted.nobs / model.n_effects, 1 - fitted.nobs / self.sample.nobs
+        if (np.abs(biases) * (1 / rows_each + certain) > MOST_AVERAGE_BIAS_LEFT * errors).any():
+            raise InferenceError(
+                f"With {rows_each:.1f} informative rows for each absorbed effect, their noise biases "
+                f"averages in the {model.family.name} family by more than a correction can remove at this "
+                "sample size. Report the slopes, or use the gaussian or poisson family, or a random effect, "
+                "as in y ~ x + (1 | g)."
+            )
+        return biases
 
     def with_pulls(self) -> tuple[Sample, Series]:
         """Add to each row's deviation its pull on the averages through the effects."""
@@ -144,6 +143,31 @@ class Dependence:
         pulls[:, places] = through * density.slopes[0]
         sample = self.sample.map(lambda block: replace(block, columns={**block.columns, "pulls": pulls.T}))
         return sample, lambda block: self.deviations(block) + block.columns["pulls"].T
+
+
+def _moments_of_effects(estimate: Estimate) -> tuple[Array, Array]:
+    """The mean and variance of the error in each row's effect, given theta."""
+    model, block = absorbed_model(estimate), estimate.sample.table
+    panel, point = model.panel(block), model.point(block)
+    density = point.density(model.family, block, 3)
+    projection, weights = panel.projection(density), 1.0 if block.weights is None else block.weights
+    is_binary = model.family.response == "binary" and not model.regression.is_quasi
+
+    # Leverages that depend on the responses would add a bias of their own, as large as the rest at T = 4.
+    left = 1 - Projection(panel.groupings, panel.weights).leverages(block.counts)
+    unshrunk = panel.weighted(density.slopes[0]) * weights / np.where(left > FULL_LEVERAGE, left, np.inf)
+    squares = projection.weights * weights if is_binary else unshrunk * density.slopes[0][0]
+    inverse, variances = np.zeros((2, len(block)))
+    for dummies in projection.dummies:
+        own, grouping = dummies.entries**2, dummies.grouping
+        inverse += own
+        variances += own * grouping.tally(own * squares)[grouping.codes]
+    if is_binary:
+        pulls = score_bias(panel, point, is_binary)[0] * panel.weights
+    else:
+        third = panel.weighted(density.derivative(3).get((0, 0, 0), np.zeros((1, 1))))
+        pulls = unshrunk * density.derivative(2)[0, 0][0] * inverse + third * variances / 2
+    return projection.fitted([pulls])[0], variances
 
 
 def _unit(estimate: Estimate) -> float:

@@ -18,6 +18,7 @@ from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.estimation.restricted import restricted
 from misspec.inference.absorbed.requirements import absorbed_model, corrected, in_independent_units, in_memory
+from misspec.inference.comparison.rivals import CHANCE_GAIN
 from misspec.inference.covariance.estimators import covariance
 from misspec.inference.fit import Fit
 from misspec.models.regression.incidental import has_unbiased_slopes
@@ -43,7 +44,11 @@ def comparable(fit: Fit) -> Fit:
     if fit.covariance.timeline is not None:
         raise InferenceError(f"With absorbed effects, a comparison cannot use HAC. {_REMEDY}")
     found = in_independent_units(found, "A comparison", _REMEDY)
-    found = replace(found, sample=absorbed_model(found).with_plain_residuals(found.sample))
+    sample = absorbed_model(found).with_plain_residuals(found.sample)
+    if is_biased(found):
+        gains = {CHANCE_GAIN: _chance_gains(found)}
+        sample = sample.map(lambda block: replace(block, columns={**block.columns, **gains}))
+    found = replace(found, sample=sample)
     return replace(fit, estimate=found, covariance=covariance(found, "jackknife"))
 
 
@@ -51,21 +56,21 @@ def is_biased(found: Estimate) -> bool:
     return found.absorbing is not None and not has_unbiased_slopes(absorbed_model(found).family)
 
 
-def chance_gain(found: Estimate) -> float:
-    """How far the maximum lies above the log-likelihood that the true effects would give.
+def _chance_gains(found: Estimate) -> Array:
+    """How far each row's log-likelihood lies above the one that the true effects would give.
 
-    That is the way down to the corrected estimate, and then half of each effect's Takeuchi penalty. Where the
-    slopes have no bias it is not needed, and is given as 0.
+    That is the way down to the corrected estimate, and then half of the effects' Takeuchi penalty.
     """
-    if not is_biased(found):
-        return 0.0
     model, block = absorbed_model(found), found.sample.table
-    panel, density = model.panel(block), model.point(block).density(model.family, block, 2)
-    projection, weights = panel.projection(density), 1.0 if block.weights is None else block.weights
+    density = model.point(block).density(model.family, block, 2)
+    projection, weights = (
+        model.panel(block).projection(density),
+        1.0 if block.weights is None else block.weights,
+    )
     inverse = np.sum([dummies.entries**2 for dummies in projection.dummies], axis=0)
     left = 1 - projection.leverages(block.counts)
-    squares = panel.weighted(density.slopes[0] ** 2) * weights / np.where(left > FULL_LEVERAGE, left, np.inf)
-    return float(found.loglik - panel.weighted(density.loglik).sum() + inverse @ squares / 2)
+    squares = density.slopes[0][0] ** 2 * weights / np.where(left > FULL_LEVERAGE, left, np.inf)
+    return model.lift + inverse * squares / 2
 
 
 def corrected_ratio(larger: Estimate, smaller: Estimate, restriction: Array) -> float:

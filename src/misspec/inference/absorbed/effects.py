@@ -44,12 +44,13 @@ def absorbed_effects(fit: Fitted) -> pd.DataFrame:
 
     terms, levels = list[str](), list[object]()
     for j in model.solved:
-        name, labels = ":".join(model.factors[j].ids), model.labels[j].to_flat_index()
+        name, labels = ":".join(model.factors[j].ids), model.labels[j]
+        if isinstance(labels, pd.MultiIndex):
+            labels = pd.Index([":".join(map(str, each)) for each in labels])
         for term in (name, *(f"{name}[{slope}]" for slope in model.factors[j].slopes)):
             terms += [term] * len(labels)
             levels += list(labels)
-    arrays = [pd.Index(terms), pd.Index(levels, tupleize_cols=False)]
-    table = pd.DataFrame(columns, pd.MultiIndex.from_arrays(arrays, names=["term", "level"]))
+    table = pd.DataFrame(columns, pd.MultiIndex.from_arrays([terms, levels], names=["term", "level"]))
     return table[np.concatenate([np.tile(each.tally() > 0, 1 + len(each.slopes)) for each in groupings])]
 
 

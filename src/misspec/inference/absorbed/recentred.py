@@ -6,6 +6,7 @@ a logit or a Poisson regression, they keep its total. The noise of so few draws 
 the test allows for it.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from misspec.core.model import Model, SolverHints
 from misspec.core.quadratic_forms import Symmetric
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms, weighted
-from misspec.errors import InferenceError
+from misspec.errors import EstimationError, InferenceError
 from misspec.estimation.estimate import Estimate
 from misspec.estimation.replicates import expanded
 from misspec.estimation.sums import total_terms
@@ -80,36 +81,47 @@ def _lacking_terms(estimate: Estimate) -> tuple[list[str], list[Array]]:
 def _centred_columns(
     panel: Panel, point: Point, lacking: list[Array], rng: np.random.Generator
 ) -> dict[str, Array]:
-    """What `Recentred` reads. A row's `_values` lose their means under the model."""
+    """What `Recentred` reads. Each row's slopes and part of B - A get a mean of zero under the model."""
     n, p = len(panel.block), 1 + len(point.auxiliary)
     count = int(np.clip(calibration.CENTRING_CELLS // n, *calibration.CENTRING_DRAWS))
-    observed = _values(point.density(panel.family, panel.block, 2))
-    means, products = np.zeros_like(observed), np.zeros((len(observed), p, n))
-    for density in itertools.islice(_refitted_draws(panel, point, rng), count):
-        values = _values(density)
+    density, (left, right) = point.density(panel.family, panel.block, 2), np.transpose(_pairs(p))
+    slopes = np.vstack(density.slopes)
+    means, products = np.zeros((p + len(left), n)), np.zeros((p + len(left), p, n))
+    for drawn in itertools.islice(_refitted_draws(panel, point, count, rng), count):
+        values = _values(drawn)
         means += values / count
         products += values[:, None] * values[:p] / count
-    covariances = (products - means[:, None] * means[:p]) * (count / (count - 1))
+    # These are the covariances of a row less its `means`, whose noise they include.
+    covariances = (products - means[:, None] * means[:p]) * (count + 1) / (count - 1)
+    spreads = covariances[left, right]
+    rates = covariances[p:] - means[left, None] * covariances[right] - means[right, None] * covariances[left]
+    expected = means[p:] - products[left, right]
+    second = np.vstack(
+        [density.derivative(2)[pair] - each for pair, each in zip(_pairs(p), expected, strict=True)]
+    )
+    slopes, second = slopes - means[:p], second - spreads
 
     # The curvatures that weight the design's residuals must not depend on the rows' own responses.
-    curvatures = np.maximum(products[0, 0] - means[p], 0) * panel.weights
-    projection = Projection(panel.groupings, curvatures)
+    projection = Projection(panel.groupings, np.maximum(-expected[0], 0) * panel.weights)
     within = projection.residuals(point.within)
     added = {f"lacking{j}": (each if j else projection.residuals(each)).T for j, each in enumerate(lacking)}
 
     # The means are moved to the theta at which the centred scores sum to zero.
-    designs, centred = [within, *np.ones((p - 1, 1, n))], observed - means
-    second: Partials = {(j, m): -covariances[j, m][None] for j, m in _pairs(p)}
-    linear = IndexTerms(designs, np.zeros, iter([{(j,): centred[j][None] for j in range(p)}, second]))
-    move = (
-        scaled_inverse(linear.hessian(panel.block.multiplier)[0]) @ linear.gradient(panel.block.multiplier)[0]
-    )
+    designs, weights = [within, *np.ones((p - 1, 1, n))], panel.block.multiplier
+    linear = IndexTerms(designs, lambda: np.zeros((1, n)), _partials(slopes, -spreads))
+    move = scaled_inverse(linear.hessian(weights)[0]) @ linear.gradient(weights)[0]
     along = np.array([move[place] @ x for place, x in zip(linear.slices, designs, strict=True)])
-    centred -= np.einsum("vjn,jn->vn", covariances, along)
-    return added | {"within": within.T, "centred": centred.T, "rates": -(1 + 1 / count) * covariances[p:].T}
+    slopes -= np.einsum("vjn,jn->vn", covariances[:p], along)
+    second -= np.einsum("vjn,jn->vn", rates, along)
+    return added | {"within": within.T, "slopes": slopes.T, "second": second.T, "rates": -rates.T}
 
 
-def _pairs(p: int) -> list[tuple[int, int]]:
+def _partials(slopes: Array, second: Array) -> Iterator[Partials]:
+    yield {(j,): each[None] for j, each in enumerate(slopes)}
+    yield dict(zip(_pairs(len(slopes)), second[:, None], strict=True))
+
+
+def _pairs(p: int) -> list[tuple[int, ...]]:
     return list(itertools.combinations_with_replacement(range(p), 2))
 
 
@@ -119,35 +131,51 @@ def _values(density: IndexTerms) -> Array:
     return np.vstack([*slopes, *(slopes[j] * slopes[m] + second[j, m] for j, m in _pairs(len(slopes)))])
 
 
-def _refitted_draws(panel: Panel, point: Point, rng: np.random.Generator) -> Iterator[IndexTerms]:
+def _refitted_draws(panel: Panel, point: Point, count: int, rng: np.random.Generator) -> Iterator[IndexTerms]:
+    """The data's own fit did not fail, so a draw whose refit does is replaced."""
     scores = panel.groupings[0].tally(point.density(panel.family, panel.block, 2).slopes[0][0])
-    while True:
-        block = replace(panel.block, columns={**panel.block.columns, "y": _draw(panel, point, scores, rng)})
-        found = towards_best_effects(replace(panel, block=block), point, REFIT_STEPS)
-        yield found.density(panel.family, block, 2)
+    for _ in range(calibration.MOST_ATTEMPTS_PER_DRAW * count):
+        block = replace(panel.block, columns={**panel.block.columns, **_draw(panel, point, scores, rng)})
+        with contextlib.suppress(EstimationError):
+            found = towards_best_effects(replace(panel, block=block), point, REFIT_STEPS)
+            yield found.density(panel.family, block, 2)
+    raise InferenceError(
+        f"Most data sets that are drawn from the fit have no best absorbed effects. {_REMEDY}"
+    )
 
 
-def _draw(panel: Panel, point: Point, scores: Array, rng: np.random.Generator) -> Array:
+def _draw(panel: Panel, point: Point, scores: Array, rng: np.random.Generator) -> dict[str, Array]:
     """Each level of the largest factor is drawn again and again, until its score is near that in `scores`."""
-    family, grouping, y = panel.family, panel.groupings[0], panel.block.columns["y"].copy()
+    family, grouping, columns = panel.family, panel.groupings[0], panel.block.columns
     assert family.simulate is not None
-    rows, auxiliary = np.arange(len(y)), point.auxiliary[:, None, None]
+    rows, ends = np.arange(len(panel.block)), _ends_of_follow_up(panel, point, rng)
+    kept = {name: columns[name].copy() for name in (["y"] if ends is None else ["y", "event"])}
     for _ in range(MOST_REDRAWS):
-        predictors = [point.predictor[None, rows], *auxiliary]
-        extras = {name: panel.block.column(name)[:, rows] for name in family.columns}
-        drawn = np.asarray(family.simulate(rng, *predictors, **extras), float)
+        predictors = [point.predictor[None, rows], *point.auxiliary[:, None, None]]
+        extras = {name: columns[name][None, rows] for name in family.columns}
+        y = np.asarray(family.simulate(rng, *predictors, **extras), float)
         if family.traits.least_squares:  # the residuals do not depend on the effects
-            return drawn[0]
-        density, codes = family.terms([], drawn, predictors, extras, 2), grouping.codes[rows]
-        curvatures = np.broadcast_to(-density.derivative(2)[0, 0], drawn.shape)
-        own, information = (
-            np.bincount(codes, each[0], len(scores)) for each in (density.derivative(1)[0,], curvatures)
-        )
+            return {"y": y[0]}
+        if ends is not None:
+            y, extras["event"] = np.minimum(y, ends[rows]), (y <= ends[rows]).astype(float)
+        density, codes = family.terms([], y, predictors, extras, 2), grouping.codes[rows]
+        own = np.bincount(codes, density.derivative(1)[0,][0], len(scores))
+        curvatures = np.broadcast_to(-density.derivative(2)[0, 0], y.shape)
+        information = np.bincount(codes, curvatures[0], len(scores))
         is_near = ((own - scores) ** 2 < calibration.NEAR_SCORE**2 * information)[codes]
-        y[rows[is_near]] = drawn[0, is_near]
+        for name, values in kept.items():
+            values[rows[is_near]] = extras.get(name, y)[0, is_near]
         if not len(rows := rows[~is_near]):
             break
-    return y
+    return kept
+
+
+def _ends_of_follow_up(panel: Panel, point: Point, rng: np.random.Generator) -> Array | None:
+    """Where there is an event, the time at which each row would be censored if it never failed."""
+    if (rule := panel.family.rules.get("event")) is None or rule.observed is None:
+        return None
+    never = np.full((1, len(panel.block)), np.inf)
+    return rule.observed(rng, never, panel.block.columns, point.within)["y"][0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,11 +246,7 @@ class Recentred(Model):
     def evaluate(self, theta: Array, block: Block, order: int = 2) -> Terms:
         if not np.array_equal(theta, self.absorbed.theta[None]):
             raise InferenceError("With absorbed effects, the test cannot refit. Use the default variance.")
-        centred, rates = block.columns["centred"].T[:, None], block.columns["rates"].T
-        p = rates.shape[1]
-        slopes: Partials = {(j,): centred[j] for j in range(p)}
-        each = zip(_pairs(p), centred[p:], strict=True)
-        second: Partials = {(j, m): part - centred[j] * centred[m] for (j, m), part in each}
-        designs = [block.columns["within"].T, *np.ones((p - 1, 1, len(block)))]
+        slopes, second, rates = (block.columns[name].T for name in ("slopes", "second", "rates"))
+        designs = [block.columns["within"].T, *np.ones((len(slopes) - 1, 1, len(block)))]
         loglik = np.zeros((1, len(block)))
-        return _Terms(designs, lambda: loglik, iter([slopes, second]), rates=rates.swapaxes(0, 1))
+        return _Terms(designs, lambda: loglik, _partials(slopes, second), rates=rates.swapaxes(0, 1))

@@ -12,6 +12,8 @@ from misspec.inference.comparison.jacobian import Transform
 
 PREFIXES = ("first:", "second:")
 """Of each model's columns in a shared block."""
+CHANCE_GAIN = "(chance gain)"
+"""The column, if a fit has it, of what its absorbed effects add to each row's log-likelihood by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +74,15 @@ def rows_for(rivals: Rivals) -> int:
     return min(rival.model.hints.block_rows for rival in rivals)
 
 
+def chance_lead(rivals: Rivals, block: Block) -> Array | float:
+    first, second = (block.columns.get(rival.prefix + CHANCE_GAIN, 0.0) for rival in rivals)
+    return first - second
+
+
 def differences_and_scores(rivals: Rivals, block: Block) -> Array:
     """Each row's log-likelihood ratio, then its scores in the first model and in the second."""
     first, second = (rival.model.evaluate(rival.theta[None], rival.own(block), 1) for rival in rivals)
-    ratio = first.loglik - second.loglik
+    ratio = first.loglik - second.loglik - chance_lead(rivals, block)
     if any(rival.transform for rival in rivals):
         ratio += rivals[0].log_jacobian(block) - rivals[1].log_jacobian(block)
     return np.concatenate([ratio, first.scores[0], second.scores[0]])

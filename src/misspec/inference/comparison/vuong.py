@@ -38,12 +38,12 @@ from misspec.inference.comparison.nested import lone_clusters_error, nested_test
 from misspec.inference.comparison.nesting import find_nesting
 from misspec.inference.comparison.pair import Pair, paired
 from misspec.inference.comparison.results import Comparison, RatioTest
+from misspec.inference.comparison.rivals import chance_lead
 from misspec.inference.comparison.shi import shi_test
 from misspec.inference.fit import Fit
 from misspec.inference.laws import critical_value, probability, two_sided_pvalue
 from misspec.inference.stack import Stack
 from misspec.io.table import Notes
-lazy from misspec.inference.absorbed.comparison import chance_gain
 
 _SUITED = {
     "non-nested": ("auto", "shi", "two_step", "vuong"),
@@ -209,8 +209,7 @@ def winner(result: Comparison, test: RatioTest) -> int:
 def _untested(pair: Pair, names: tuple[str, str], alpha: float) -> tuple[Comparison, Moments]:
     """The comparison as it stands if the models turn out to be identical."""
     logliks = np.array([fit.estimate.loglik for fit in pair.fits]) + pair.log_jacobians()
-    gains = [chance_gain(fit.estimate) if fit.estimate.absorbing else 0.0 for fit in pair.fits]
-    moments = moments_of(pair, float(logliks[0] - logliks[1]) - (gains[0] - gains[1]))
+    moments = moments_of(pair, float(logliks[0] - logliks[1]) - _chance_lead(pair))
     result = Comparison(
         pair=pair,
         names=names,
@@ -225,6 +224,14 @@ def _untested(pair: Pair, names: tuple[str, str], alpha: float) -> tuple[Compari
         notes=_notes(pair),
     )
     return result, moments
+
+
+def _chance_lead(pair: Pair) -> float:
+    """What the first fit's absorbed effects gain by chance, over the second's."""
+    if not pair.fits[0].estimate.absorbing:
+        return 0.0
+    block = pair.sample.table
+    return float(np.sum(chance_lead(pair.rivals, block) * block.row_weights))
 
 
 def _across_groups(
@@ -287,9 +294,11 @@ def _decided(result: Comparison, test: RatioTest) -> Comparison:
 
 def _non_nested(result: Comparison, moments: Moments, method: str) -> Comparison:
     _require_few_lone_parameters(result.pair)
+    variance_test = _variance_test(moments)
+    doubt = calibration.CHANCE_LEAD_DOUBT * _chance_lead(result.pair)
+    moments = replace(moments, variance=moments.variance + doubt**2)
     error = math.sqrt(moments.variance)
     z = moments.lr / error
-    variance_test = _variance_test(moments)
     shi = shi_test(moments, _overfitting(result.pair, moments), result.alpha)
     vuong = RatioTest("Vuong's z", z, float(two_sided_pvalue(z)))
     two_step = RatioTest("Vuong's two-step test", z, max(variance_test.pvalue, vuong.pvalue))

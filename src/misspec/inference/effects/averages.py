@@ -76,9 +76,8 @@ def averages(
     matrix = with_errors(fit.covariance.of(gradients), np.sqrt(variances))
     errors, dfs = errors_and_dfs(fit, gradients)
     series: Series = deviations
-    biases: Array | float = 0.0
     if absorbed is not None and is_sampled:
-        biases, (sample, series) = absorbed.biases(), absorbed.with_pulls()
+        sample, series = absorbed.with_pulls()
     elif absorbed is not None:
         absorbed.require_none(variances)
     if is_sampled:
@@ -90,7 +89,8 @@ def averages(
         # A lone unit has no residual, so its deviation holds all of its noise.
         is_valid = ~np.isnan(errors) | quantities.stays_in_row
         errors = np.sqrt(np.where(is_valid, matrix.diagonal(), np.nan))
-    return Averages(values - biases, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
+        values = values if absorbed is None else values - absorbed.biases(errors)
+    return Averages(values, errors, dfs, matrix + 0 * np.outer(errors, errors))  # keeps the NaNs
 
 
 def mean_of_rows(

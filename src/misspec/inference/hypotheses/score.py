@@ -20,6 +20,7 @@ from misspec.inference.hypotheses.wald import (
     independent_rows,
     joint_test,
 )
+lazy from misspec.inference.absorbed.scores import for_score_test, moved
 
 
 def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> HypothesisTest:
@@ -55,7 +56,8 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
         raise SpecificationError(
             f"score_test takes one fit, not a {type(fit).__name__}. For a stack, use wald."
         )
-    fit.estimate.require_no_absorbed("The score test", "Use wald.")
+    if fit.estimate.absorbing:
+        fit = for_score_test(fit)
     tested = restrictions(fit, hypothesis, values)
     if not tested.is_linear:
         raise SpecificationError("The score test takes linear restrictions, as text or a matrix. Use wald.")
@@ -76,8 +78,12 @@ def score_test(fit: Fit, hypothesis: Hypothesis, values: Any = None) -> Hypothes
     # Centring a survey's strata takes the departure out of the variance, so the law is as for a Wald test.
     design_df = None if fit.sampling.strata is None else fit.covariance.df
 
+    at_theta = replace(fit.estimate, theta=null.theta)
+    if fit.estimate.absorbing:
+        at_theta = moved(fit.estimate, null.theta)
+
     def test_with(hessian: Array) -> HypothesisTest:
-        estimate = replace(fit.estimate, theta=null.theta, hessian=hessian)
+        estimate = replace(at_theta, hessian=hessian)
         spread = long_run_sandwich(estimate, timeline) if timeline else covariance(estimate, "sandwich")
         spread = replace(spread, alone=fit.covariance.alone, df=design_df or spread.df)
         slopes = rows @ estimate.inverse_hessian @ null.gradient

@@ -87,14 +87,6 @@ class Equations:
         ]
         return np.concatenate(each, axis=1)
 
-    def later_basis(self) -> Array:
-        """If it `is_small`, the coefficients of an orthonormal basis for what the first factor leaves."""
-        if not self._tables or not len(kept := self._cholesky[1]):
-            return np.empty((0, sum(self._widths)))
-        others = np.zeros((self._joint.shape[1], len(kept)))
-        others[kept] = np.linalg.inv(np.triu(self._cholesky[0]))
-        return self._coefficients(np.concatenate([-(self._joint @ others), others]))
-
     @property
     def rank(self) -> int:
         """The number of free effects. With many levels, only redundancies of two factors are counted."""

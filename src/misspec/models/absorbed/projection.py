@@ -57,15 +57,3 @@ class Projection:
         """That of one repeat of each row. Factors are taken as orthogonal, as in a balanced panel."""
         weights = self.weights if counts is None else self.weights / counts
         return leverages(self.groupings, self.equations.roots, weights)
-
-    @property
-    def has_exact_leverages(self) -> bool:
-        return self.equations.is_small
-
-    def exact_leverages(self, counts: Array | None) -> Array:
-        """The same for any design. It takes a pass over the rows for each level of later factors."""
-        weights = self.weights if counts is None else self.weights / counts
-        total = leverages(self.groupings[:1], self.equations.roots[:1], weights)
-        for coefficients in self.equations.later_basis():
-            total += weights * self.spread(coefficients) ** 2
-        return total
