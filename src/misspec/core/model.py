@@ -39,6 +39,8 @@ class SolverHints:
     """Whether a pass for the gradient alone costs much less than one with the Hessian."""
     has_costly_hessian: bool = False
     """Whether it costs so much more that even a small fit should begin without it."""
+    row_work: float = 1.0
+    """What evaluating or simulating one observation costs, in rows of a regression."""
     pilot_rows: int | None = None
     """Where each row is much work, how many are enough for the early steps."""
     other_starts: Callable[[Array], list[Array]] = field(default=_no_other_starts)

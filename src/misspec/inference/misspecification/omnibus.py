@@ -220,7 +220,8 @@ class _Checker:
         if calibration.FEWEST_CHI_SQUARE_ROWS <= self.estimate.sample.nobs <= most_rows:
             with contextlib.suppress(InferenceError):
                 return self._by_chi_square()
-        if simulation.work(self.estimate) <= calibration.CHECK_SIMULATION_WORK:
+        row_work = self.estimate.model.hints.row_work
+        if simulation.work(self.estimate) * row_work <= calibration.CHECK_SIMULATION_WORK:
             return self._by_simulation()
         if simulation.is_wide(self.estimate):
             return self._by_simulation(most=calibration.WIDE_SIMULATIONS)

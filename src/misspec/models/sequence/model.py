@@ -86,6 +86,7 @@ class DigraphModel(Model):
             rows_for=self._rows_for,
             batch_size=self._batch_size,
             step_limits=self._laid_out(np.inf, np.inf, LONGEST_MU_STEP) if estimates_mu else None,
+            row_work=max(self.mean_length, 1.0),
             pilot_rows=self._rows_with(PILOT_STEPS) if self._markov_table is None else None,
             other_starts=self._other_starts,
             advice=dict.fromkeys(("non-finite", "convergence", "no maximum"), advice),
