@@ -141,6 +141,8 @@ ABSORBED_COLUMN = 1e-16
 """The effects span a column of the design if they leave less than this share of its sum of squares."""
 ABSORBED_RESIDUAL = 1e-11
 """Conjugate gradients stop at a residual this small beside the column that is regressed."""
+ABSORBED_ROUGH_RESIDUAL = 1e-4
+"""Or, for a Newton step that is not the last, once the residual has fallen by this factor."""
 ABSORBED_DECREMENT = 1e-19
 """The decrement per row at which the search for effects and slopes stops."""
 IDENTIFIED_EFFECT = 1e-4

@@ -10,11 +10,18 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.matrices import unit_scale
-from misspec.core.tolerances import ABSORBED_DECREMENT, FLAT_EIGENVALUE, RECOMPUTED_ROUNDING, VALUE_ROUNDING
+from misspec.core.tolerances import (
+    ABSORBED_DECREMENT,
+    ABSORBED_ROUGH_RESIDUAL,
+    FLAT_EIGENVALUE,
+    RECOMPUTED_ROUNDING,
+    VALUE_ROUNDING,
+)
 from misspec.errors import EstimationError
 from misspec.models.absorbed.equations import Equations
 from misspec.models.absorbed.groupings import Products, Sums, less_fitted, products, spread, sums
 from misspec.models.absorbed.profile import Panel, Panels, Point
+from misspec.models.families.counts import poisson_logpdf
 from misspec.models.families.family import Family
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.incidental import is_normal
@@ -26,6 +33,8 @@ LONGEST_EFFECT_STEP = 4.0
 """In logs or log-odds, or else in a row's standard errors."""
 MOST_HALVINGS = 60
 """Of one step."""
+SLOW_FALL = 0.1
+"""On the way to infinity, a step leaves more than this share of the decrement."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +69,8 @@ class Step:
     decrement: float
     is_last: bool
     """Whether it is too short to matter."""
+    is_slow: bool
+    """Whether the decrement fell as slowly as it does on the way to infinity."""
     loglik: float
     hessian: Array
     """That of theta with the effects following it. It is empty while theta is held."""
@@ -112,12 +123,12 @@ class Ascent:
     def steps(self) -> Iterator[Step]:
         """They end early if none leads uphill."""
         reached = Shift(np.zeros_like(self.theta))
-        seen = self._pass(reached)
+        seen, before = self._pass(reached), np.inf
         for _ in range(MOST_STEPS):
-            yield (step := self._step(reached, seen))
+            yield (step := self._step(reached, seen, before))
             if step.is_last or (found := self._uphill(step, seen)) is None:
                 return
-            reached, seen = found
+            (reached, seen), before = found, step.decrement
 
     def last(self) -> Step | None:
         """None if there is no end."""
@@ -127,8 +138,9 @@ class Ascent:
         has_theta = self.tilt is not None or is_normal(self.family)
         return _Pass(*self.panels.total(functools.partial(_measure, self.theta, at, has_theta)))
 
-    def _step(self, reached: Shift, seen: _Pass) -> Step:
-        least, greatest, largest = np.transpose(seen.extremes)
+    def _step(self, reached: Shift, seen: _Pass, before: float) -> Step:
+        """`before` is the last decrement."""
+        least, greatest, _ = np.transpose(seen.extremes)
         if least.min() < -RECOMPUTED_ROUNDING * greatest.max():
             raise EstimationError(
                 f"The {self.family.name} log-likelihood is not concave in these rows, so an absorbed effect "
@@ -136,36 +148,47 @@ class Ascent:
                 "another family."
             )
         equations = Equations(Products(*seen.products))
-        coefficients, explained = equations.solved(Sums(*seen.sums))
+        is_rough = not (equations.is_small or is_normal(self.family))
+        step, alone = self._newton(reached, seen, before, equations, ABSORBED_ROUGH_RESIDUAL * is_rough)
+        if is_rough and (step.is_last or step.is_slow):
+            step, alone = self._newton(reached, seen, before, equations, 0.0)
+        if step.is_last and not len(step.following):
+            couplings = self.panels.total(functools.partial(_coupling_sums, self.theta, reached))
+            return replace(step, following=equations.solved(Sums(*couplings))[0])
+        if step.is_last or is_normal(self.family):
+            return step
+        reach = LONGEST_EFFECT_STEP * (1.0 if self.family.discrete else np.sqrt(seen.weight / seen.curvature))
+        if self._moves_beyond(reach, alone):
+            return replace(step, step=Shift(np.zeros_like(self.theta), self._damped(reached, reach)))
+        if self.family.logpdf is poisson_logpdf and len(equations.roots[0]) == 1:
+            return replace(step, step=_in_logs(step.step, seen, equations))
+        return step
+
+    def _newton(
+        self, reached: Shift, seen: _Pass, before: float, equations: Equations, precision: float
+    ) -> tuple[Step, Array]:
+        """Also the effects' step if theta were held."""
+        coefficients, explained = equations.solved(Sums(*seen.sums), precision)
         alone, following = coefficients[0], coefficients[1:]
-        move, effects, decrement, hessian = (
-            np.zeros_like(self.theta),
-            alone,
-            explained[0, 0],
-            np.empty((0, 0)),
-        )
+        step, decrement, hessian = Shift(np.zeros_like(self.theta), alone), explained[0, 0], np.empty((0, 0))
         if self.tilt is not None:  # the effects are eliminated from the joint system
             assert seen.gradient is not None
             assert seen.hessian is not None
-            explained = np.pad(explained, (0, len(move) - len(following)))
+            explained = np.pad(explained, (0, len(self.theta) - len(following)))
             gradient, hessian = seen.gradient - self.tilt - explained[1:, 0], seen.hessian - explained[1:, 1:]
             move = _ascent(gradient, hessian)
-            effects, decrement = alone - move[: len(following)] @ following, decrement + move @ gradient
+            step, decrement = (
+                Shift(move, alone - move[: len(following)] @ following),
+                decrement + move @ gradient,
+            )
 
         # The scores' spread over the curvature is the unit in which a quasi-likelihood's gains count.
         unit = seen.spread / seen.curvature
-        rounding = seen.curvature * (VALUE_ROUNDING * largest.max()) ** 2
+        rounding = seen.curvature * (VALUE_ROUNDING * max(size for _, _, size in seen.extremes)) ** 2
         is_last = bool(decrement <= ABSORBED_DECREMENT * unit * seen.weight + rounding)
-        reach = LONGEST_EFFECT_STEP * (1.0 if self.family.discrete else np.sqrt(seen.weight / seen.curvature))
-        step = Shift(move, effects)
-        if is_normal(self.family):
-            is_last = is_last or self.tilt is None
-        elif not is_last and self._moves_beyond(reach, alone):
-            step = Shift(np.zeros_like(move), self._damped(reached, reach))
-        if is_last and not len(following):
-            couplings = self.panels.total(functools.partial(_coupling_sums, self.theta, reached))
-            following = equations.solved(Sums(*couplings))[0]
-        return Step(reached, step, decrement, is_last, seen.loglik, hessian, following)
+        is_last |= is_normal(self.family) and self.tilt is None
+        is_slow = bool(decrement > SLOW_FALL * before)
+        return Step(reached, step, decrement, is_last, is_slow, seen.loglik, hessian, following), alone
 
     def _moves_beyond(self, reach: float, effects: Array) -> bool:
         layout = self.panels.panel_of
@@ -209,6 +232,15 @@ def at_best_effects(panel: Panel, point: Point) -> Point | None:
         return None
     found = last.taken().columns(panels.panel_of(panels.sample.table))
     return Point(point.theta, found["predictor"], found["within"], found.get("drift"))
+
+
+def _in_logs(step: Shift, seen: _Pass, equations: Equations) -> Shift:
+    """A Poisson effect that Newton's method would move by d, if nothing else moved, is best at log(1 + d)."""
+    assert step.effects is not None
+    own = Sums(*seen.sums).tallies[0].dense()[0] * equations.roots[0][0, 0] ** 2
+    effects = step.effects.copy()
+    effects[: len(own)] += np.log1p(np.maximum(own, np.expm1(-LONGEST_EFFECT_STEP))) - own
+    return Shift(step.move, effects)
 
 
 def _point(theta: Array, at: Shift, panel: Panel) -> Point:

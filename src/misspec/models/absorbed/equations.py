@@ -15,10 +15,11 @@ lazy from scipy.linalg import lapack
 lazy from scipy.sparse.csgraph import connected_components
 
 from misspec.core.arrays import Array
+from misspec.core.threads import PARALLEL_CELLS, in_parallel, thread_count
 from misspec.core.tolerances import ABSORBED_PIVOT, ABSORBED_RESIDUAL, LEAST_DIVISOR
 from misspec.errors import ConvergenceError
 from misspec.models.absorbed.groupings import Products, Sums, inverse_sqrt
-from misspec.models.absorbed.tallies import Tallies
+from misspec.models.absorbed.tallies import Tallies, is_sorted
 
 MOST_FACTORISED_LEVELS = 600
 """A Schur complement of more levels is solved by conjugate gradients."""
@@ -56,17 +57,18 @@ class Equations:
         self.is_small = sum(self._widths[1:]) <= MOST_FACTORISED_LEVELS
         cells = self._widths[0] * sum(self._widths[1:])
         is_dense = self.is_small and cells <= max(CELLS_PER_ROW * self._n_rows, FEW_CELLS)
-        table = _dense_table if is_dense else _sparse_table
-        pairs = itertools.combinations(range(len(self.roots)), 2)
-        self._tables = {
-            (i, j): table(self.roots[i], tallies, self.roots[j])
-            for (i, j), tallies in zip(pairs, products.between, strict=True)
-        }
+        self._tables: dict[tuple[int, int], Any] = {}
+        for (i, j), tallies in zip(
+            itertools.combinations(range(len(self.roots)), 2), products.between, strict=True
+        ):
+            own = self.roots[i], tallies, self.roots[j]
+            self._tables[i, j] = _dense_table(*own) if is_dense else _sparse_table(*own, is_by_rows=i == 0)
 
-    def solved(self, sums: Sums) -> tuple[Array, Array]:
+    def solved(self, sums: Sums, precision: float = 0.0) -> tuple[Array, Array]:
         """The coefficients (D'WD)^-1 D'v of each line v, and the products v'D (D'WD)^-1 D'v of the lines.
 
-        Redundant levels make the coefficients one solution of many.
+        Redundant levels make the coefficients one solution of many. Iterations may stop once a residual has
+        fallen by the factor `precision`.
         """
         m = len(sums.sizes)
         raw = [each.dense().reshape(m, -1, each.size) for each in sums.tallies]
@@ -74,7 +76,7 @@ class Equations:
         solution = right = np.concatenate([each.reshape(-1, m) for each in turned])
         if self._tables:
             first, others = np.split(right, self._widths[:1])
-            others = self._solve(others - self._joint.T @ first, sums.sizes)
+            others = self._solve(others - self._joint.T @ first, sums.sizes, precision)
             solution = np.concatenate([first - self._joint @ others, others])
         return self._coefficients(solution), right.T @ solution
 
@@ -105,7 +107,7 @@ class Equations:
         """Of the graph whose edges are rows. In each, a constant can move from one factor to the other."""
         is_filled = [self.roots[each][0, 0] > 0 for each in (i, j)]
         height, width = map(len, is_filled)
-        table = self._tables[i, j]
+        table = self._tables[i, j].tocsr()
         table = table if table.shape == (height, width) else table[:height, :width]
         ends = np.append(table.indptr, np.full(width, table.indptr[-1]))
         graph = sparse.csr_array((table.data, table.indices + height, ends), (height + width,) * 2)
@@ -143,9 +145,15 @@ class Equations:
         rank *= bool(complement.diagonal().max() > ABSORBED_PIVOT)  # LAPACK always takes the first pivot
         return triangle[:rank, :rank], order[:rank] - 1
 
-    def _solve(self, right: Array, sizes: Array) -> Array:
+    def _solve(self, right: Array, sizes: Array, precision: float) -> Array:
         if not self.is_small:
-            return self._conjugate_gradients(right, (ABSORBED_RESIDUAL * sizes) ** 2 / self._weight)
+            starts = np.einsum("lm,lm->m", right, right * self._preconditioner)
+            enough = np.maximum((ABSORBED_RESIDUAL * sizes) ** 2 / self._weight, precision**2 * starts)
+            shares = np.array_split(np.arange(len(sizes)), min(thread_count(), len(sizes)))
+            if self._through_first is not None or self._joint.nnz * len(sizes) <= PARALLEL_CELLS:
+                return self._conjugate_gradients(right, enough)
+            each = in_parallel(lambda own: self._conjugate_gradients(right[:, own], enough[own]), shares)
+            return np.hstack(list(each))
         solution, (triangle, kept) = np.zeros_like(right), self._cholesky
         if len(kept):
             solution[kept] = lapack.dpotrs(triangle, right[kept])[0]
@@ -209,10 +217,18 @@ def _dense_table(left: Array, tallies: Tallies, right: Array) -> Array:
     return blocks[0][0] if len(sums) == 1 else np.block(blocks)
 
 
-def _sparse_table(left: Array, tallies: Tallies, right: Array) -> Any:
-    (keys, sums), shape = tallies.sparse(), (left.shape[-1], right.shape[-1])
+def _sparse_table(left: Array, tallies: Tallies, right: Array, is_by_rows: bool) -> Any:
+    """Its entries may repeat."""
+    (keys, sums), shape = tallies.listed(), (left.shape[-1], right.shape[-1])
     rows = keys // shape[1]
-    columns, ends = keys - rows * shape[1], np.searchsorted(rows, np.arange(shape[0] + 1))
+    if is_by_rows and not is_sorted(rows):
+        keys, sums = tallies.sparse()
+        rows = keys // shape[1]
+    columns = keys - rows * shape[1]
     turned = _turned(left.take(rows, axis=-1), sums, right.take(columns, axis=-1))
-    blocks = [[sparse.csr_array((values, columns, ends), shape) for values in line] for line in turned]
-    return blocks[0][0] if len(sums) == 1 else sparse.block_array(blocks, format="csr")
+    if len(sums) > 1:
+        blocks = [[sparse.coo_array((values, (rows, columns)), shape) for values in line] for line in turned]
+        return sparse.block_array(blocks, format="csr")
+    if not is_by_rows:
+        return sparse.coo_array((turned[0][0], (rows, columns)), shape)
+    return sparse.csr_array((turned[0][0], columns, np.searchsorted(rows, np.arange(shape[0] + 1))), shape)

@@ -15,9 +15,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.terms import weighted
 from misspec.core.tolerances import ABSORBED_PIVOT
-from misspec.models.absorbed.tallies import Lines, Tallies
-
-GLANCED_ROWS = 2**10
+from misspec.models.absorbed.tallies import GLANCED_ROWS, Lines, Tallies
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +67,9 @@ class Grouping:
         lines = [line for own in self.times(weights) for line in other.times(own)]
         if other is self:
             return self.tallies(lines)
-        return Tallies.of(self.codes * other.n_levels + other.codes, self.n_levels * other.n_levels, lines)
+        return Tallies.of_pairs(
+            self.codes * other.n_levels + other.codes, self.n_levels * other.n_levels, lines
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,8 +38,6 @@ from misspec.models.families.family import Family
 from misspec.models.regression.incidental import has_unbiased_slopes, is_normal
 from misspec.models.regression.model import START_ROWS
 
-SLOW_FALL = 0.01
-"""On the way to infinity, a step leaves far more than this share of the decrement."""
 REASONS = {
     "lone": "that an effect of their own fits exactly (singletons)",
     "one-sided": "of levels whose responses are all at one end, such as all zero",
@@ -188,7 +186,7 @@ class Search:
 
     def _climb(self, start: Maximum, tilt: Array | None = None) -> Maximum | None:
         """None if it finds separated rows, which it drops. They are the same under any tilt."""
-        panels, before = start.panels, np.inf
+        panels = start.panels
         may_separate = tilt is None and can_escape(self.family)
         ascent = Ascent(panels, start.theta, np.zeros_like(start.theta) if tilt is None else tilt)
         for step in ascent.steps():
@@ -198,8 +196,7 @@ class Search:
                 return replace(
                     start, panels=panels.with_columns(step.columns), theta=theta, loglik=step.loglik
                 )
-            is_slow, before = step.decrement > SLOW_FALL * before, step.decrement
-            if may_separate and is_slow and (rule := separated_rows(panels, step.step)) is not None:
+            if may_separate and step.is_slow and (rule := separated_rows(panels, step.step)) is not None:
                 self._drop(panels, "separated", rule)
                 return None
         self._require_interior(step)

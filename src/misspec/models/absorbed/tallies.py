@@ -11,13 +11,17 @@ FEW_KEYS = 2**12
 """So few are all tallied, whichever of them a block has."""
 KEYS_PER_ROW = 4
 """And so are those of a range that has no more. Rarer keys are sorted."""
+GLANCED_ROWS = 2**10
+"""So many rows of a block show what it is like."""
+FEW_REPEATS = 0.1
+"""A share of the rows."""
 MOST_UNMERGED = 2**21
 """How many sums may pile up beyond twice those that are merged."""
 
 type Lines = Sequence[Array] | Array
 """Each of m lines has a value for each row."""
 type Piece = tuple[Array | slice, Array]
-"""Distinct keys in order, and their sums: shape (m, keys)."""
+"""Keys, which may repeat, and their sums: shape (m, keys)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,15 @@ class Tallies:
     def of(cls, keys: Array, size: int, lines: Lines) -> Tallies:
         return cls(size, [_piece(keys, size, lines)])
 
+    @classmethod
+    def of_pairs(cls, keys: Array, size: int, lines: Lines) -> Tallies:
+        """The same, but keys that are far apart and seldom repeat are not worth sorting."""
+        some = np.sort(keys[:GLANCED_ROWS])
+        is_thin = size > FEW_KEYS and some[-1] - some[0] > KEYS_PER_ROW * len(some)
+        if is_thin and np.mean(some[1:] == some[:-1]) < FEW_REPEATS:
+            return cls(size, [(keys, np.asarray(lines))])
+        return cls.of(keys, size, lines)
+
     def __add__(self, later: Tallies) -> Tallies:
         both = Tallies(self.size, self.pieces + later.pieces)
         sizes = [sums.size for _, sums in both.pieces]
@@ -43,20 +56,28 @@ class Tallies:
         """Shape (m, size)."""
         total = np.zeros((len(self.pieces[0][1]), self.size))
         for keys, sums in self.pieces:
-            total[:, keys] += sums
+            if isinstance(keys, slice):
+                total[:, keys] += sums
+            else:
+                for line, own in zip(total, sums, strict=True):
+                    np.add.at(line, keys, own)
         return total
 
+    def listed(self) -> tuple[Array, Array]:
+        """Keys that may repeat, and their sums. One whose first sum is zero may be left out."""
+        keys, sums = zip(*map(_listed, self.pieces), strict=True)
+        return np.concatenate(keys), np.concatenate(sums, axis=1)
+
     def sparse(self) -> tuple[Array, Array]:
-        """The keys that occur and their sums. One whose first sum is zero may be left out."""
-        each_keys, each_sums = zip(*map(_listed, self.pieces), strict=True)
-        keys, sums = np.concatenate(each_keys), np.concatenate(each_sums, axis=1)
-        return _of_runs(keys, sums) if _is_sorted(keys) else _of_scattered(keys, self.size, sums)
+        """The same with each key once, in order."""
+        keys, sums = self.listed()
+        return _of_runs(keys, sums) if is_sorted(keys) else _of_scattered(keys, self.size, sums)
 
 
 def _piece(keys: Array, size: int, lines: Lines) -> Piece:
     low, high = 0, size
     if size > FEW_KEYS:
-        if _is_sorted(keys):
+        if is_sorted(keys):
             return _of_runs(keys, lines)
         low, high = int(keys.min()), int(keys.max()) + 1
         if high - low > KEYS_PER_ROW * len(keys):
@@ -65,7 +86,7 @@ def _piece(keys: Array, size: int, lines: Lines) -> Piece:
     return slice(low, high), np.array([np.bincount(shifted, line, high - low) for line in lines])
 
 
-def _is_sorted(keys: Array) -> bool:
+def is_sorted(keys: Array) -> bool:
     return bool((keys[1:] >= keys[:-1]).all())
 
 
