@@ -22,7 +22,12 @@ SLOPES = ["x1", "x2", "x3", "x4", "x5"]
 FORMULA = "y ~ " + " + ".join(SLOPES)
 R_SERVER = """
 library(fixest); setFixest_notes(FALSE); setFixest_nthreads(0)
-data <- read.csv("{path}"); input <- file("stdin", "r"); cat("ready\\n"); flush(stdout())
+values <- matrix(readBin("{path}", "double", file.size("{path}") / 8), ncol = {width}, byrow = TRUE)
+data <- setNames(as.data.frame(values), strsplit("{names}", " ")[[1]])
+for (name in setdiff(names(data), c("y", grep("^x", names(data), value = TRUE)))) {{
+  data[[name]] <- as.integer(data[[name]])
+}}
+input <- file("stdin", "r"); cat("ready\\n"); flush(stdout())
 while (length(readLines(input, 1))) {{
   cat(sprintf("%.12g", coef({function}({formula}, data, cluster = ~a))), "\\n"); flush(stdout())
 }}
@@ -59,9 +64,10 @@ def simulated(family, design):
 
 def fixest(data, function, formula):
     with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(path := Path(folder) / "data.csv", index=False)
+        data.to_numpy(float).tofile(path := Path(folder) / "data.bin")
+        layout = {"path": path.as_posix(), "width": data.shape[1], "names": " ".join(data)}
         (script := Path(folder) / "fit.R").write_text(
-            R_SERVER.format(path=path.as_posix(), function=function, formula=formula)
+            R_SERVER.format(**layout, function=function, formula=formula)
         )
         server = subprocess.Popen(
             ["Rscript", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -91,6 +97,13 @@ def contenders(family, design):
     return Contenders(ours, peers, rtol=1e-4)
 
 
+def written_out():
+    rng = np.random.default_rng(0)
+    group, x = rng.integers(1000, size=20_000), rng.normal(size=20_000)
+    data = pd.DataFrame({"g": group, "x": x, "y": x + rng.normal(size=1000)[group] + rng.normal(size=len(x))})
+    return Contenders(lambda: ms.fit("y ~ x + C(g)", data, "gaussian", cluster="g").pvalues)
+
+
 def cases():
     targets = {"gaussian": "4x pyfixest, 1.5x fixest", "poisson": "3x pyfixest, 2x fixest"}
     for family, target in targets.items():
@@ -101,6 +114,7 @@ def cases():
         "absorbed gaussian, workers who rarely move", functools.partial(contenders, "gaussian", workers)
     )
     yield Case("absorbed poisson, gravity", functools.partial(contenders, "poisson", gravity))
+    yield Case("1,000 written-out dummies with clusters, 20,000 rows", written_out, "under 1 s")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy import linalg
 
 from misspec.core.arrays import Array
 from misspec.core.tolerances import CANCELLED_SUM, FLAT_EIGENVALUE, LEAST_DIVISOR, NULL_EIGENVALUE
+
+LARGE_ORDER = 200
+"""From this size, it pays to load the routines for definite and triangular matrices."""
 
 
 def unit_scale(matrices: Array) -> Array:
@@ -18,7 +22,24 @@ def scaled_inverse(matrices: Array) -> Array:
     """The inverse of positive definite matrices, as accurate whatever the units of each parameter."""
     scale = unit_scale(matrices)
     both = scale[..., :, None] * scale[..., None, :]
-    return np.linalg.inv(matrices * both) * both
+    scaled = matrices * both
+    if matrices.ndim == 2 and len(matrices) >= LARGE_ORDER:
+        triangle, failure = linalg.lapack.dpotrf(scaled.T)
+        if not failure:
+            upper = linalg.lapack.dpotri(triangle, overwrite_c=True)[0]
+            return (upper + np.triu(upper, 1).T) * both
+    return np.linalg.inv(scaled) * both
+
+
+def scaled_solve(matrix: Array, right: Array) -> Array:
+    """The same inverse times a vector or a matrix, without forming it."""
+    scale = unit_scale(matrix)
+    solved = np.linalg.solve(matrix * np.outer(scale, scale), (right.T * scale).T)
+    return (solved.T * scale).T
+
+
+def triangular_inverse(lower: Array) -> Array:
+    return np.linalg.inv(lower) if len(lower) < LARGE_ORDER else linalg.lapack.dtrtri(lower.T)[0].T
 
 
 def pseudo_inverse(matrices: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import AbsorbsEffects, HasRemarks, HasSearchForm, Reduced
-from misspec.core.matrices import is_invertible, scaled_inverse, unit_scale
+from misspec.core.matrices import is_invertible, scaled_inverse, triangular_inverse, unit_scale
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
@@ -92,7 +92,7 @@ class Estimate:
         """L with L L' = `inverse_hessian`. In the basis L, the Hessian is the identity and units drop out."""
         scale = unit_scale(self.hessian)
         triangle: Array = np.linalg.cholesky(self.hessian * np.outer(scale, scale))
-        return scale[:, None] * np.linalg.inv(triangle).T
+        return scale[:, None] * triangular_inverse(triangle).T
 
     @functools.cached_property
     def root(self) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.capabilities import HasDispersions
-from misspec.core.matrices import is_invertible, scaled_inverse
+from misspec.core.matrices import is_invertible, scaled_inverse, scaled_solve
 from misspec.core.sample import Sample
 from misspec.core.tolerances import CURVATURE_STEP
 from misspec.estimation.bounds import coordinates_of, is_bounded
@@ -54,10 +54,10 @@ def dispersion_bias(estimate: Estimate, sample: Sample) -> Array:
 
     # The slope of the adjustment, as each dispersion moves and the coefficients follow it.
     adjustment, here = np.zeros_like(theta), np.linalg.slogdet(hessian[coefficients])[1]
-    following = -scaled_inverse(hessian[coefficients]) @ hessian[~is_dispersion]
-    for j in np.flatnonzero(is_dispersion):
+    following = -scaled_solve(hessian[coefficients], hessian[np.ix_(~is_dispersion, is_dispersion)])
+    for j, along in zip(np.flatnonzero(is_dispersion), following.T, strict=True):
         move, length = np.zeros_like(theta), CURVATURE_STEP / np.sqrt(hessian[j, j])
-        move[j], move[~is_dispersion] = length, length * following[:, j]
+        move[j], move[~is_dispersion] = length, length * along
         there = np.linalg.slogdet(derivatives(point + move)[1][coefficients])[1]
         most = np.inf if j in estimate.scales else MOST_DISPERSION_SLOPE * n_fitted  # a scale's is exact
         adjustment[j] = design_effect * np.clip((here - there) / (2 * length), -most, most)
@@ -81,7 +81,7 @@ def _climb(
     The adjustment's slope holds only nearby. So that step goes no further than one standard error,
     or 1 in a dispersion's log if that is more.
     """
-    step = scaled_inverse(hessian) @ adjustment
+    step = scaled_solve(hessian, adjustment)
     length = min(np.sqrt(step @ hessian @ step), np.abs(step[is_dispersion]).max())
     first = point + step / max(length, 1.0)
     for _ in range(MOST_STEPS):
@@ -93,7 +93,7 @@ def _climb(
         gradient, hessian = derivatives(point)
         if not is_invertible(hessian):
             break
-        step = scaled_inverse(hessian) @ (gradient + adjustment)
+        step = scaled_solve(hessian, gradient + adjustment)
     return first
 
 

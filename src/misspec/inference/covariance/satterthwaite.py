@@ -52,6 +52,8 @@ class Satterthwaite:
             return np.full(len(rows), self.nominal)
         whitened = rows @ self.estimate.inverse_root
         whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), LEAST_DIVISOR)
+        by_parameter = np.ascontiguousarray(heavy.vectors.swapaxes(0, 1))  # so that no chunk copies them
+        heavy = heavy._replace(vectors=by_parameter.swapaxes(0, 1))
         cells = heavy.leverages.size + MOST_COVARYING_UNITS * heavy.vectors[0].size
         chunks = np.array_split(
             whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
@@ -115,7 +117,7 @@ def _noise(heavy: _Leverages, spans: Array) -> Array:
     leverages, vectors, counts = heavy
     (m, _, q), gain = spans.shape, gains(leverages)[..., None]
     # Shape (m, U, r, q).
-    along = (spans.mT.reshape(m * q, -1) @ vectors).reshape(len(vectors), m, q, -1).transpose(1, 0, 3, 2)
+    along = np.tensordot(spans, vectors, (1, 1)).transpose(0, 2, 3, 1)
     held, inflated = (
         (along * (counts[:, None, None] * each)).reshape(m, -1, q).mT @ along.reshape(m, -1, q)
         for each in (leverages[..., None], gain)
