@@ -231,6 +231,29 @@ def test_results_print_and_export(family):
         assert json.loads(json.dumps(result.to_dict()))["pvalue"] == result.pvalue
 
 
+def test_random_effects_make_the_groups_the_observations(family):
+    if family in SIBLINGS:
+        pytest.skip("another family has the same form")
+    formula, data, options = simulate(family, np.random.default_rng(3), 240, clusters=30)
+    del options["cluster"]
+
+    def mixed(terms):
+        return ms.fit(formula.replace("x3", f"{terms} + (1 | id)"), data, **options)
+
+    if built_in(family).response == "nominal":
+        with pytest.raises(ms.SpecificationError, match="allow for the groups with cluster"):
+            mixed("x3")
+        return
+    fit, larger = mixed("x3"), mixed("x3 + I(x1**2)")
+    expected = by_definition(*row_derivatives(fit))["sandwich"]
+    assert_close(fit.with_cov("sandwich").se, np.sqrt(expected.diagonal() * 30 / 29), rtol=5e-3)
+    assert_close([ms.wald(fit, f"{name} = 0").pvalue for name in fit.names[:2]], fit.pvalues[:2])
+    test = ms.gimt(fit, "log_gaic", n_simulations=0)
+    assert_close(np.abs(test.estimate), abs(np.log(fit.estimate.penalty / len(fit.names))))
+    assert_close(ms.compare(fit, larger).wilks.statistic, 2 * (larger.loglik - fit.loglik))
+    assert len(fit.group_effects.table) == fit.nobs == 30
+
+
 def test_absorbed_effects_are_dummies_or_are_refused(family):
     formula, data, options = design(family)
     data, declared = data.assign(g=data.id % 6), built_in(family)

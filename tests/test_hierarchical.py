@@ -377,6 +377,46 @@ def test_a_weighted_boundary_test_finds_plain_random_effects():
     assert ms.compare(plain, mixed).pvalue == 0.005
 
 
+def test_groups_that_need_quadrature_compare_within_larger_ones():
+    inner, outer = (ms.fit(f"hit ~ x + (1 | {name})", table(), "logit") for name in ("g", "pair"))
+    found = ms.compare(inner, outer)
+    assert (found.relation, found.nobs) == ("non-nested", 30)
+    close(found.lr, inner.loglik - outer.loglik, atol=1e-4)
+    clustered = ms.fit("hit ~ x + (1 | g)", table(), "logit", cluster="pair", cov="sandwich")
+    close(found.fits[0].with_cov("sandwich").se, clustered.se, rtol=1e-4)
+    pd.testing.assert_series_equal(
+        *(fit.group_effects.table.estimate for fit in (found.fits[0], inner)), atol=1e-4
+    )
+
+
+def test_a_random_intercept_is_suggested_only_for_clusters_whose_rows_are_alike():
+    data = table().rename(columns={"g": "the group"})
+    fit = ms.fit("count ~ x", data, "poisson", cluster="the group")
+    calls = ms.check(fit).suggestions.set_index("change").call
+    suggested = eval(calls["a random intercept for the group"], {"ms": ms, "data": data})
+    assert suggested.names[-1] == "sd(the group:Intercept)"
+    assert ms.repair(fit, max_steps=1).fit.nobs == fit.nobs
+
+    data["shuffled"] = np.arange(len(data)) % 60
+    plain, mixed = (
+        ms.fit(f"count ~ x{more}", data, "poisson", cluster="shuffled") for more in ("", " + (1 | shuffled)")
+    )
+    assert mixed.bic < plain.bic - 50  # it takes up some overdispersion
+    assert "random intercept" not in str(ms.check(plain))
+
+
+def test_messages_speak_of_groups_and_of_the_keyword_that_was_given():
+    data = table().assign(y=table().y * np.where(table().g == 3, 8, 1), half=table().g // 30)
+    assert "One group carries the rejection" in str(
+        ms.check(ms.fit("y ~ x + (x | g)", data, "gaussian"), n_simulations=39)
+    )
+    with pytest.raises(ms.DataError, match="so strata must be the same"):
+        fitted("logit", strata="h")
+    for random in ("(1 | h:g)", "(1 | g) + (1 | pair)"):
+        with pytest.raises(ms.SpecificationError, match="name the survey's PSUs"):
+            ms.fit(f"y ~ x + {random}", data, "gaussian", strata="half")
+
+
 def test_compare_checks_the_rows_within_groups():
     data = table().assign(t=np.exp(table().y / 3), gap=table().w.where(table().index != 400))
     fit = ms.fit("t ~ x + (1 | g)", data, "gaussian")

@@ -45,8 +45,8 @@ def simulated(estimate: Estimate, rng: np.random.Generator, size: int) -> Sample
     assert not sample.has_counts
     if sample.sampling.clusters:
         raise InferenceError(
-            "The model would simulate independent rows, but these are clustered. Resample the clusters "
-            "instead."
+            f"The model would simulate independent {estimate.model.observations}, but these are clustered. "
+            "Resample the clusters instead."
         )
     if not model.simulates_rows_alone:
         sample.require_table(

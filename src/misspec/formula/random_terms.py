@@ -15,6 +15,11 @@ class RandomTerm(NamedTuple):
     """Rows with the same values in all of these are one group."""
     is_correlated: bool
 
+    @property
+    def written(self) -> str:
+        names = (name if name.isidentifier() else quoted(name) for name in self.columns)
+        return f"({self.terms} {'|' if self.is_correlated else '||'} {':'.join(names)})"
+
 
 def split_random_terms(formula: str) -> tuple[str, list[RandomTerm]]:
     """The formula without its random effects, and those. (1 | a/b) is (1 | a) + (1 | a:b)."""
@@ -44,7 +49,7 @@ def with_random_slope(formula: str, term: str, group: str) -> str:
         if group in (names := [":".join(each.columns) for each in found]):
             at = names.index(group)
             found[at] = found[at]._replace(terms=f"{found[at].terms} + {term}")
-            pieces[place] = " + ".join(map(_written, found))
+            pieces[place] = " + ".join(each.written for each in found)
             break
     return "".join(pieces)
 
@@ -53,11 +58,6 @@ def _is_random(before: str, piece: str) -> bool:
     """Whether it is a bracket with a bar, which holds no call's arguments."""
     is_call = re.fullmatch(rf"[`.)\]]|{LETTER}", before[-1:])
     return piece[0] + piece[-1] == "()" and not is_call and "|" in _outer_pieces(piece[1:-1])
-
-
-def _written(term: RandomTerm) -> str:
-    names = (name if name.isidentifier() else quoted(name) for name in term.columns)
-    return f"({term.terms} {'|' if term.is_correlated else '||'} {':'.join(names)})"
 
 
 def _outer_pieces(text: str) -> list[str]:

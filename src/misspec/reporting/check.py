@@ -65,9 +65,9 @@ def diagnosis(result: Check) -> Iterator[str]:
     if result.advice is None:
         return
     if blame := result.advice.blame:
-        are_several = len(blame.rows) > 1
+        are_several, kind = len(blame.rows) > 1, blame.kind
         yield (
-            f"{'A few rows carry' if are_several else 'One row carries'} the rejection: without "
+            f"{f'A few {kind}s carry' if are_several else f'One {kind} carries'} the rejection: without "
             f"{blame.rows.name}{'s' * are_several} {listing(blame.rows)}, the model is not rejected "
             f"({p_equals(blame.pvalue)}). Look there first for a mistake in the data."
         )

@@ -20,6 +20,7 @@ from misspec.inference.fit import Fit
 from misspec.io.table import Notes
 from misspec.models.hierarchical.groups import LEVELS, Packing
 from misspec.models.hierarchical.model import Hierarchical
+from misspec.models.hierarchical.outer_groups import InOuterGroups
 from misspec.models.hierarchical.structure import Structure, Term
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.random import RandomLikelihood, summed
@@ -148,11 +149,11 @@ def _with_outer_level(
     own, theirs = rows.columns[LEVELS], pattern.columns[LEVELS]
     codes = np.column_stack([theirs[:, 0], own])
     is_nested = len(np.unique(codes[:, :2], axis=0)) == len(np.unique(own[:, 0]))
-    if not (is_nested and model.has_closed_form):
+    if not is_nested:
+        outer, inner = lead.labels[0].name, model.labels[0].name
         raise InferenceError(
-            f"The observations of one model are {lead.observations}, and of the other {model.observations}. "
-            "Those compare only if one kind lies within the other and its model is gaussian, with no formula "
-            "for its dispersion. Give both random effects for the same outermost groups."
+            f"The groups of {outer} and {inner} are crossed, so the two models share no independent units. "
+            f"Give both random effects for the same outermost groups, and make {outer} a term in one."
         )
 
     def moved(term: Term) -> Term:
@@ -162,8 +163,9 @@ def _with_outer_level(
 
     rows = replace(rows, columns={**rows.columns, LEVELS: codes})
     structure, labels = Structure(tuple(map(moved, model.structure.terms))), [lead.labels[0], *model.labels]
-    packing = Packing.of(rows)
-    return replace(model, structure=structure, packing=packing, labels=labels, mean_size=lead.mean_size), rows
+    kind = Hierarchical if model.has_closed_form else InOuterGroups
+    given = model.regression, Packing.of(rows), model.ids, lead.mean_size
+    return kind(*given, structure=structure, labels=labels, n_nodes=model.n_nodes), rows
 
 
 def _without_effects(model: Model, rows: Block, lead: Hierarchical) -> Hierarchical:

@@ -70,9 +70,11 @@ def multiplier_tests(
     model, theta = estimate.model, estimate.theta[None]
     n_units, units = count_units(estimate)
     if n_units < (fewest := calibration.FEWEST_MULTIPLIER_UNITS):
+        are_clustered = units != model.observations
         raise InferenceError(
             f"There are only {n_units} independent {units}, and a test that does not simulate needs at least "
-            f"{fewest}. Collect more, or refit as independent rows if they are."
+            f"{fewest}. Collect more"
+            + (f", or refit as independent {model.observations} if they are." if are_clustered else ".")
         )
     if estimate.sample.nobs < (each := calibration.FEWEST_MULTIPLIER_ROWS_PER_PARAMETER) * theta.size:
         raise InferenceError(

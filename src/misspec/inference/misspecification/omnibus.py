@@ -308,8 +308,8 @@ class _Checker:
         excess = entries.excess_variance(estimate, np.random.default_rng(self.seed))
         if not excess <= calibration.MOST_EXCESS_VARIANCE:
             raise InferenceError(
-                "The chi-square law does not hold here, as the statistics rest on too few of the rows. "
-                "Use the method 'simulation'."
+                "The chi-square law does not hold here, as the statistics rest on too few of the "
+                f"{estimate.model.observations}. Use the method 'simulation'."
             )
         df = entries.df()
         components: dict[str, Component] = {

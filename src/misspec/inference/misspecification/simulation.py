@@ -39,17 +39,17 @@ class Simulations:
 
 def obstacle(estimate: Estimate) -> str | None:
     """Why data simulated from the fit would not be like the fit's own, or None."""
-    sample = estimate.sample
+    sample, rows = estimate.sample, estimate.model.observations
     if sample.sampling.clusters and not sample.sampling.is_serial:
-        return "The model would simulate independent rows, but these are clustered."
+        return f"The model would simulate independent {rows}, but these are clustered."
     if sample.sampling.is_serial:
-        return "The model would simulate independent rows, but these are serially dependent."
+        return f"The model would simulate independent {rows}, but these are serially dependent."
     if sample.sampling.weights:
         return "The model cannot simulate the sampling that the weights stand for."
     if reason := cannot_simulate(model := estimate.model):
         return reason
     if not (sample.fits_in_memory or simulator_of(model).simulates_rows_alone):
-        return "The model simulates from all the rows at once, but these are streamed."
+        return f"The model simulates from all the {rows} at once, but these are streamed."
     return None
 
 

@@ -25,6 +25,8 @@ class Blame(NamedTuple):
     rows: pd.Index
     pvalue: float
     """That of the check without them."""
+    kind: str
+    """What one of them is: "row" or "group", for example."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,8 @@ class Advice:
             return None
         if (again.pvalue or 0) < calibration.BLAMED_PVALUE_RISE * self.pvalue:
             return None
-        return Blame(row_labels(self.fit.estimate, np.sort(rows)), again.pvalue)
+        kind = self.fit.estimate.model.observations.split()[0].removesuffix("s")
+        return Blame(row_labels(self.fit.estimate, np.sort(rows)), again.pvalue, kind)
 
 
 def _whitened_scores(found: Estimate, block: Block) -> tuple[Array, Array]:

@@ -105,6 +105,9 @@ def repair(fit: Fit, *, holdout: float | None = None, max_steps: int = 10, rng: 
     response. With an offset, an identity link is not swapped for another. With another family or a
     dispersion's terms, "hc1" to "hc3" give way to the default covariance.
 
+    A first random intercept changes the observations and what the coefficients mean, so `check` may suggest
+    one but it is never a step.
+
     With clusters, weights or HAC, a likelihood ratio is divided by its design effect before BIC's penalty is
     taken. Of more than 30,000 rows, about 30,000 are searched. From 1,000 rows, a check by multipliers stands
     if its p is at most 0.001. In each `call`, `data` stands for `fit.data`.
@@ -167,7 +170,7 @@ def _search(start: Fit, max_steps: int, seed: Seed) -> tuple[list[Step], str]:
         if (step := _best_step(result)) is None:
             return (
                 steps,
-                result.advice.remark or "No change that helps on a sample can be fitted to all rows.",
+                result.advice.remark or "No change that helps can be fitted to all the same observations.",
             )
         try:
             result = _checked_again(step.fit, seed)
@@ -193,7 +196,8 @@ def _best_step(result: Check) -> Step | None:
     for change, _ in result.advice.suggestions:
         with contextlib.suppress(MisspecError):  # it may have been tried on a sample
             after = refit(before, change.call)
-            return Step(change.remedy, change.cause, gain(before, after), after, None)
+            if after.sampling.group == before.sampling.group:  # else it changes what the coefficients mean
+                return Step(change.remedy, change.cause, gain(before, after), after, None)
     return None
 
 

@@ -15,10 +15,12 @@ from misspec.inference import calibration
 from misspec.inference.fit import Fit
 from misspec.inference.fitting import fit as fit_model
 from misspec.inference.repair.gains import gain, is_quasi
+from misspec.inference.repair.random_intercept import random_intercept
 from misspec.inference.repair.screening import screened_gains
 from misspec.io.data import as_table
 from misspec.models.call import Call, Change, ProposesChanges
 from misspec.models.regression.variables import Variables
+lazy from misspec.inference.comparison.grouped import in_same_groups
 lazy from misspec.inference.hierarchical.by_row import given_drawn_effects
 
 MOST_SEARCHED_ROWS = 30_000
@@ -58,10 +60,13 @@ def call_of(fit: Fit) -> Call:
 def suggest(fit: Fit) -> Search:
     base, found = _baseline(fit), []
     with np.errstate(all="ignore"):
-        for change in _worth_refitting(base):
+        for change in [*_worth_refitting(base), *random_intercept(base, call_of(base))]:
             with contextlib.suppress(MisspecError):  # a model with no estimate is no remedy
-                if (changed := refit(base, change.call)).nobs == base.nobs:
-                    found.append(Suggestion(change, gain(base, changed)))
+                before, after = base, refit(base, change.call)
+                if after.sampling.group != base.sampling.group:
+                    (before, after), _ = in_same_groups([before, after], common_rows=False)
+                if after.nobs == before.nobs:
+                    found.append(Suggestion(change, gain(before, after)))
     helpful = [each for each in found if each.gain >= calibration.LEAST_GAIN]
     best = sorted(helpful, key=lambda each: -each.gain)[:MOST_SUGGESTIONS]
     return Search(best, base.sample.n_rows, is_quasi(base.estimate))

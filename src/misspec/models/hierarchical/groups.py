@@ -11,8 +11,9 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import SOURCE, Block, concatenated
 from misspec.core.sample import GROUP_CODE
-from misspec.errors import DataError, row_listing
-from misspec.io.rows import GROUP
+from misspec.core.sampling import Sampling
+from misspec.errors import DataError, SpecificationError, row_listing, spelt
+from misspec.io.rows import GROUP, SamplingColumns
 
 PACKED, SIZE = "(rows)", "(size)"
 """A group's columns, beside "y": the rest of its rows' values, and how many rows it has."""
@@ -38,7 +39,7 @@ class Packing:
                 places[name] = start if values.ndim == 1 else slice(start, end)
         return cls(places, {name: rows.columns[name].dtype for name in places})
 
-    def groups(self, rows: Block, name: str) -> Block:
+    def groups(self, rows: Block, name: str, units: str) -> Block:
         """From rows in any order, with their `LEVELS`, to a block with an entry for each outermost group."""
         rows = rows.sorted_by_row()
         order = np.argsort(rows.columns[LEVELS][:, 0], kind="stable")
@@ -47,7 +48,7 @@ class Packing:
         codes = rows.columns[LEVELS][:, 0]
         starts = run_starts(codes)
         sizes = np.diff(starts, append=len(rows))
-        _require_constant(rows, starts, sizes, name)
+        require_whole_groups(rows, np.repeat(starts, sizes), name, units)
         packed = np.column_stack([rows.rows, *(rows.columns[name] for name in self.places)])
         columns = {PACKED: cut(packed, sizes), "y": cut(rows.columns["y"], sizes), SIZE: sizes}
         columns |= {key: cut(values, sizes) for key, values in rows.columns.items() if key.startswith(SOURCE)}
@@ -108,12 +109,30 @@ def stacks(sizes: Array, most_rows: int) -> Iterator[tuple[Array, Array, Array]]
         start = stop
 
 
-def _require_constant(rows: Block, starts: Array, sizes: Array, name: str) -> None:
-    shared = {"weights": rows.weights, "cluster": rows.clusters, "by": rows.columns.get(GROUP)}
-    for role, values in shared.items():
-        if values is None:
-            continue
-        if len(odd := np.nonzero(values != np.repeat(values[starts], sizes, axis=0))[0]):
+def with_psus(sampling: SamplingColumns, groups: Sequence[Sequence[str]]) -> SamplingColumns:
+    """In a survey with no clusters, the outermost groups are the PSUs. Each of `groups` lists its columns."""
+    if not groups or sampling.cluster is not None or (sampling.strata is None and sampling.fpc is None):
+        return sampling
+    outermost, *others = min(groups, key=len)
+    if others or not all(outermost in each for each in groups):
+        raise SpecificationError(
+            f"With several group columns, name the survey's PSUs as the {spelt('cluster')}."
+        )
+    return replace(sampling, cluster=outermost)
+
+
+def unit_keywords(sampling: Sampling, group: str) -> str:
+    """Those of `fit` that the cluster codes come from. A survey's PSUs are by default the groups."""
+    if sampling.strata is None:
+        return "cluster"
+    return "strata" if sampling.clusters == (group,) else "cluster and strata"
+
+
+def require_whole_groups(rows: Block, firsts: Array, name: str, units: str) -> None:
+    """Each row must be sampled as the first of its group is, whose place is in `firsts`."""
+    shared = {"weights": rows.weights, "freq_weights": rows.counts, units: rows.clusters}
+    for role, values in (shared | {"by": rows.columns.get(GROUP)}).items():
+        if values is not None and len(odd := np.nonzero(values != values[firsts])[0]):
             raise DataError(
                 f"Each group of {name} is one observation, so {role} must be the same in all its rows, but "
                 f"it changes in {row_listing(rows.rows[odd[:1]])}. Give a column that describes whole groups."

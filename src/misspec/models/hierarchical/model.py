@@ -92,9 +92,9 @@ class Hierarchical(Integrated):
         """The rows of a block's groups, as the regression reads them."""
         return self.packing.rows(block)
 
-    def groups(self, rows: Block) -> Block:
-        """The reverse."""
-        return self.packing.groups(rows, str(self.labels[0].name))
+    def groups(self, rows: Block, units: str = "cluster") -> Block:
+        """The reverse. `units` is what an error calls the cluster codes."""
+        return self.packing.groups(rows, str(self.labels[0].name), units)
 
     def ungrouped(self, sample: Sample) -> Sample:
         """The sample of those rows."""

@@ -18,7 +18,7 @@ from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns
 from misspec.models.families.family import Family
 from misspec.models.hierarchical.gathering import gathered
-from misspec.models.hierarchical.groups import LEVELS, Packing
+from misspec.models.hierarchical.groups import LEVELS, Packing, unit_keywords, with_psus
 from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
 from misspec.models.hierarchical.levels import Levels
 from misspec.models.hierarchical.model import Hierarchical
@@ -56,7 +56,8 @@ class HierarchicalFormula:
             labels=labels,
         )
         _require_possible(model, n_rows)
-        sample = gathered(rows, levels, model.groups).with_sampling(group_labels=labels[0])
+        groups = functools.partial(model.groups, units=unit_keywords(rows.sampling, str(labels[0].name)))
+        sample = gathered(rows, levels, groups).with_sampling(group_labels=labels[0])
         for term in model.structure.terms:
             _require_identified(model, term, sample)
         counts = listing(f"{len(level):,} groups of {level.name}" for level in labels)
@@ -69,9 +70,7 @@ class HierarchicalFormula:
                 f"With random effects, {spelt('freq_weights')} could repeat a row or a whole group. Write "
                 "the repeats out, or for repeated trials use the binomial family."
             )
-        if sampling.cluster is None and not (sampling.strata is None and sampling.fpc is None):
-            return replace(sampling, cluster=self.ids[0])  # a group is one observation, and so one PSU
-        return sampling
+        return with_psus(sampling, [term.columns for term in self.random])
 
     def _described(self, regression: Regression) -> Regression:
         """With the formula's text as the user wrote it."""

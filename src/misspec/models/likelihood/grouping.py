@@ -9,9 +9,10 @@ import pandas as pd
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.sample import Sample
-from misspec.errors import DataError, LimitError, SpecificationError, listing, row_listing
+from misspec.errors import DataError, LimitError, SpecificationError, listing
 from misspec.io.rows import GROUP, SamplingColumns, select_rows
 from misspec.io.table import Table
+from misspec.models.hierarchical.groups import require_whole_groups, unit_keywords
 from misspec.models.likelihood.row import PRESENT
 
 MOST_PADDED_CELLS = 200_000_000
@@ -77,7 +78,7 @@ class Grouping:
         block = sample.table
         arrays = self.padded(block)
         first, group = np.unique(self.group[block.rows], return_index=True, return_inverse=True)[1:]
-        require_whole_groups(sample, first[group], self.name)
+        require_whole_groups(block, first[group], self.name, unit_keywords(sample.sampling, self.name))
         if not reads_present and not arrays[PRESENT].all():
             raise SpecificationError(
                 f"The groups of {self.name} have from {arrays[PRESENT].sum(axis=1).min():,} to "
@@ -87,16 +88,3 @@ class Grouping:
         groups = block.take(first)
         groups = replace(groups, columns={**groups.columns, **arrays})
         return sample.subset(lambda _: groups.sorted_by_cluster())
-
-
-def require_whole_groups(sample: Sample, firsts: Array, name: str) -> None:
-    """Each row must be sampled as the first of its group is, whose place is in `firsts`."""
-    block = sample.table
-    unit = "cluster" if sample.sampling.strata is None else "cluster and strata"
-    shared = {"weights": block.weights, "freq_weights": block.counts, unit: block.clusters}
-    for role, values in (shared | {"by": block.columns.get(GROUP)}).items():
-        if values is not None and len(odd := np.nonzero(values != values[firsts])[0]):
-            raise DataError(
-                f"Each group of {name} is one observation, so {role} must be the same in all its "
-                f"rows, but it changes in {row_listing(block.rows[odd[:1]])}."
-            )

@@ -18,9 +18,10 @@ from misspec.core.sample import Sample
 from misspec.core.terms import DenseTerms, Terms
 from misspec.errors import InferenceError, SpecificationError
 from misspec.models.differences import require_room
+from misspec.models.hierarchical.groups import require_whole_groups, unit_keywords
 from misspec.models.likelihood import kernels
 from misspec.models.likelihood.compiled import require_indices
-from misspec.models.likelihood.grouping import Grouping, require_whole_groups
+from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.numpy_program import NumpyProgram
 from misspec.models.likelihood.row import PRESENT
@@ -172,7 +173,7 @@ def whole_series(sample: Sample, lines: Mapping[str, Array], name: str) -> Sampl
     """From a sample of the series' rows to one whose observations are the series."""
     block = sample.table
     series, first, line = np.unique(block.columns[SERIES], return_index=True, return_inverse=True)
-    require_whole_groups(sample, first[line], name)
+    require_whole_groups(block, first[line], name, unit_keywords(sample.sampling, name))
     groups = block.take(first)
     groups = replace(groups, columns={**groups.columns, **_line(lines, series)})
     return sample.subset(lambda _: groups.sorted_by_row().sorted_by_cluster())

@@ -17,6 +17,7 @@ from misspec.formula.subset import with_condition
 from misspec.io.data import as_table
 from misspec.io.rows import Rows, SamplingColumns, by_columns, select_rows
 from misspec.io.table import Column, Columns, Table
+from misspec.models.hierarchical.groups import with_psus
 from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
 from misspec.models.likelihood.columns import ColumnType, ColumnTypes
 from misspec.models.likelihood.compiled import CompiledModel
@@ -180,7 +181,7 @@ class Likelihood:
 
     def bind(self, data: Any, sampling: SamplingColumns) -> Bound:
         table = as_table(data)
-        sampling = self._with_psus(with_condition(sampling, table.names))
+        sampling = with_psus(with_condition(sampling, table.names), [self.group] if self.group else [])
         grouping = self._grouping(table, sampling)
         program = self._program(table, grouping)
         rows = self._rows(table, program, sampling)
@@ -226,15 +227,6 @@ class Likelihood:
             raise SpecificationError("For a series, by must name columns of the data. Add one.")
         names = list(dict.fromkeys([*self.group, *by]))
         return Grouping.of(table, names) if names else None
-
-    def _with_psus(self, sampling: SamplingColumns) -> SamplingColumns:
-        """In a survey with no clusters, a group is one observation, and so one PSU."""
-        is_survey = sampling.strata is not None or sampling.fpc is not None
-        if not (self.group and is_survey and sampling.cluster is None):
-            return sampling
-        if len(self.group) > 1:
-            raise SpecificationError("With several group columns, name the survey's PSUs as the cluster.")
-        return replace(sampling, cluster=self.group[0])
 
     def _rows(self, table: Table, program: Program | NumpyProgram, sampling: SamplingColumns) -> Rows:
         names = [name for name in program.columns if name != PRESENT]
