@@ -246,7 +246,7 @@ def test_random_effects_make_the_groups_the_observations(family):
         return
     fit, larger = mixed("x3"), mixed("x3 + I(x1**2)")
     expected = by_definition(*row_derivatives(fit))["sandwich"]
-    assert_close(fit.with_cov("sandwich").se, np.sqrt(expected.diagonal() * 30 / 29), rtol=5e-3)
+    assert_close(fit.with_cov("sandwich").se, np.sqrt(expected.diagonal()), rtol=1e-3)
     assert_close([ms.wald(fit, f"{name} = 0").pvalue for name in fit.names[:2]], fit.pvalues[:2])
     test = ms.gimt(fit, "log_gaic", n_simulations=0)
     assert_close(np.abs(test.estimate), abs(np.log(fit.estimate.penalty / len(fit.names))))

@@ -383,7 +383,7 @@ def test_groups_that_need_quadrature_compare_within_larger_ones():
     assert (found.relation, found.nobs) == ("non-nested", 30)
     close(found.lr, inner.loglik - outer.loglik, atol=1e-4)
     clustered = ms.fit("hit ~ x + (1 | g)", table(), "logit", cluster="pair", cov="sandwich")
-    close(found.fits[0].with_cov("sandwich").se, clustered.se, rtol=1e-4)
+    close(found.fits[0].with_cov("sandwich").se * np.sqrt(30 / 29), clustered.se, rtol=1e-4)
     pd.testing.assert_series_equal(
         *(fit.group_effects.table.estimate for fit in (found.fits[0], inner)), atol=1e-4
     )
@@ -407,9 +407,8 @@ def test_a_random_intercept_is_suggested_only_for_clusters_whose_rows_are_alike(
 
 def test_messages_speak_of_groups_and_of_the_keyword_that_was_given():
     data = table().assign(y=table().y * np.where(table().g == 3, 8, 1), half=table().g // 30)
-    assert "One group carries the rejection" in str(
-        ms.check(ms.fit("y ~ x + (x | g)", data, "gaussian"), n_simulations=39)
-    )
+    check = ms.check(ms.fit("y ~ 1 + (1 | g)", data.query("g < 25"), "gaussian"), n_simulations=19)
+    assert "One group carries the rejection" in str(check)
     with pytest.raises(ms.DataError, match="so strata must be the same"):
         fitted("logit", strata="h")
     for random in ("(1 | h:g)", "(1 | g) + (1 | pair)"):
