@@ -406,8 +406,9 @@ def test_a_random_intercept_is_suggested_only_for_clusters_whose_rows_are_alike(
 
 
 def test_messages_speak_of_groups_and_of_the_keyword_that_was_given():
-    data = table().assign(y=table().y * np.where(table().g == 3, 8, 1), half=table().g // 30)
-    check = ms.check(ms.fit("y ~ 1 + (1 | g)", data.query("g < 25"), "gaussian"), n_simulations=19)
+    data, effects = table(), np.random.default_rng(0).normal(size=60)
+    data = data.assign(y=effects[data.g] + data.noise * np.where(data.g == 3, 8, 1), half=data.g // 30)
+    check = ms.check(ms.fit("y ~ 1 + (1 | g)", data.query("g < 25"), "gaussian"), n_simulations=59)
     assert "One group carries the rejection" in str(check)
     with pytest.raises(ms.DataError, match="so strata must be the same"):
         fitted("logit", strata="h")

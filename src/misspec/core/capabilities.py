@@ -148,6 +148,10 @@ class HasSearchForm(Protocol):
         the directions in which to move first, as columns.
         """
 
+    @property
+    def roughest(self) -> Model:
+        """The same model in its first approximation, which is the same for all of its kind."""
+
     def is_exact(self, theta: Array, sample: Sample, loglik: float) -> bool:
         """Whether a better approximation gives the same log-likelihood."""
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.capabilities import HasLinearPredictors, HasSettings, LinearForm
+from misspec.core.capabilities import HasLinearPredictors, HasSearchForm, HasSettings, LinearForm
 from misspec.core.matrices import unit_scale
 from misspec.core.products import gram
 from misspec.core.tolerances import FLAT_EIGENVALUE, IN_SPAN, LOGLIK_ROUNDING
@@ -195,10 +195,13 @@ def _beside_the_estimate(pair: Pair, which: int) -> Array:
 
 
 def _agree(rivals: Rivals, point: Array, theta: Array, total: Total) -> bool:
+    """Two approximations of one likelihood agree only if they are equally fine."""
+    models = [each.model.roughest if isinstance(each.model, HasSearchForm) else each.model for each in rivals]
+
     def n_unequal(block: Block) -> int:
         own, other = (
-            rival.model.evaluate(at[None], rival.own(block), 0).loglik + rival.log_jacobian(block)
-            for rival, at in zip(rivals, (point, theta), strict=True)
+            model.evaluate(at[None], rival.own(block), 0).loglik + rival.log_jacobian(block)
+            for model, rival, at in zip(models, rivals, (point, theta), strict=True)
         )
         rounding = LOGLIK_ROUNDING * min(np.abs(own).mean(), 1)
         return int(np.count_nonzero(~np.isclose(own, other, LOGLIK_ROUNDING, rounding)))

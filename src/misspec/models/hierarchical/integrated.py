@@ -184,6 +184,10 @@ class Integrated(Model):
     def _is_approximate(self) -> bool:
         return not self.has_closed_form and len(self.structure.levels) > 0
 
+    @property
+    def roughest(self) -> Self:
+        return replace(self, n_nodes=NODES[0])
+
     def _logliks(self, theta: Array, sample: Sample, n_nodes: int) -> Array:
         model = replace(self, n_nodes=n_nodes)
         pieces = sample.total(lambda b: [model.evaluate(theta[None], b, 0).loglik[0]], self.hints.block_rows)
