@@ -19,6 +19,9 @@ from misspec.core.tolerances import SETTLED_SWEEP
 Partials = dict[tuple[int, ...], Array]
 """Derivatives of one order, keyed by sorted predictors such as (0, 0, 1). Third ones left out are zero."""
 
+SHORT_RUN, FEW_PRODUCTS = 100, 50
+"""Short runs of unequal length are not worth gathering, for so few products of columns."""
+
 
 @dataclass(frozen=True, eq=False)
 class IndexTerms(Designs, Terms):
@@ -108,6 +111,10 @@ class IndexTerms(Designs, Terms):
         sums = np.zeros((len(starts), k, k))
         sizes = ends - starts
         lengths = np.unique(sizes)
+        n_products = sum(len(self.stored[j]) * len(self.stored[m]) for j, m in second)
+        is_ragged = len(lengths) > 1 and sizes.sum() == n < SHORT_RUN * len(sizes)
+        if is_ragged and n_products <= FEW_PRODUCTS:
+            return self._hessians_by_entry(second, starts)
         # Scattered rows are gathered quickest where each row's values lie together.
         designs = [x.T if len(lengths) == 1 else np.ascontiguousarray(x.T) for x in self.designs]
         for size in lengths:  # runs of one length are a single stacked matrix product
@@ -119,6 +126,17 @@ class IndexTerms(Designs, Terms):
                 sums[runs, self.slices[j], self.slices[m]] = product
                 if j != m:
                     sums[runs, self.slices[m], self.slices[j]] = product.swapaxes(1, 2)
+        return sums
+
+    def _hessians_by_entry(self, second: Partials, starts: Array) -> Array:
+        """For runs that cover the rows."""
+        k = self.slices[-1].stop
+        sums = np.zeros((len(starts), k, k))
+        for (j, m), curvature in second.items():
+            for a, left in enumerate(self.designs[j] * curvature, self.slices[j].start):
+                for b, right in enumerate(self.designs[m], self.slices[m].start):
+                    if a <= b:
+                        sums[:, a, b] = sums[:, b, a] = np.add.reduceat(left * right, starts)
         return sums
 
     def inflated_outer(

@@ -160,7 +160,7 @@ class Ascent:
         reach = LONGEST_EFFECT_STEP * (1.0 if self.family.discrete else np.sqrt(seen.weight / seen.curvature))
         if self._moves_beyond(reach, alone):
             return replace(step, step=Shift(np.zeros_like(self.theta), self._damped(reached, reach)))
-        if self.family.logpdf is poisson_logpdf and len(equations.roots[0]) == 1:
+        if self.family.logpdf is poisson_logpdf and not self.panels.panel_of.has_slopes:
             return replace(step, step=_in_logs(step.step, seen, equations))
         return step
 
@@ -237,10 +237,13 @@ def at_best_effects(panel: Panel, point: Point) -> Point | None:
 def _in_logs(step: Shift, seen: _Pass, equations: Equations) -> Shift:
     """A Poisson effect that Newton's method would move by d, if nothing else moved, is best at log(1 + d)."""
     assert step.effects is not None
-    own = Sums(*seen.sums).tallies[0].dense()[0] * equations.roots[0][0, 0] ** 2
-    effects = step.effects.copy()
-    effects[: len(own)] += np.log1p(np.maximum(own, np.expm1(-LONGEST_EFFECT_STEP))) - own
-    return Shift(step.move, effects)
+    scores = [tallies.dense()[0] for tallies in Sums(*seen.sums).tallies]
+    first, *others = (own * root[0, 0] ** 2 for own, root in zip(scores, equations.roots, strict=True))
+    # The first factor takes the change that all rows share. Only the others' falls are sure to lead uphill.
+    shared = scores[0].sum() / seen.curvature
+    falls = [np.where(own < min(shared, 0), (own - shared) / (1 + shared), 0.0) for own in others]
+    changes = np.maximum(np.concatenate([first, *falls]), np.expm1(-LONGEST_EFFECT_STEP))
+    return Shift(step.move, step.effects + np.log1p(changes) - changes)
 
 
 def _point(theta: Array, at: Shift, panel: Panel) -> Point:
