@@ -2,18 +2,25 @@
 
 The data are simulated. Ours is the default fit, with jackknife errors, and the peers give the sandwich. A
 peer that is not installed is left out. R keeps its data loaded, so only its fit is timed.
+
+    python benchmarks/absorbed.py                  # time beside the peers
+    python benchmarks/absorbed.py --rows 1e6 8e6   # the peak memory of streams, each in a new process (Linux)
 """
 
 import functools
 import importlib.util
+import re
 import shutil
 import subprocess
+import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import Case, Contenders, run
+from harness import Case, Contenders, row, run
 
 import misspec as ms
 
@@ -52,8 +59,8 @@ def gravity(rng):
     return {"a": pair, "b": pair // 200 * 25 + year, "c": pair % 200 * 25 + year}
 
 
-def simulated(family, design):
-    rng = np.random.default_rng(0)
+def simulated(family, design, seed=0):
+    rng = np.random.default_rng(seed)
     factors = design(rng)
     effect = sum(rng.normal(0, 0.4, codes.max() + 1)[codes] for codes in factors.values())
     x = rng.normal(size=(len(SLOPES), len(effect))) + 0.3 * effect
@@ -117,5 +124,30 @@ def cases():
     yield Case("1,000 written-out dummies with clusters, 20,000 rows", written_out, "under 1 s")
 
 
+def streamed_peak(files):
+    ms.fit(FORMULA, files, "gaussian", absorb=["a", "b"], cluster="a")
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+
+
+def scale(sizes):
+    """Rows are in random order. With 20 levels all pairs of levels soon occur, and with 2,000 they don't."""
+    row("levels", "rows", "peak MiB", is_header=True)
+    for n_levels in (20, 2000):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh,
+        ):
+            files = [Path(folder, f"{seed}.parquet") for seed in range(max(sizes) // N_ROWS)]
+            for seed, file in enumerate(files):
+                data, _ = simulated("gaussian", functools.partial(crossed, n_levels), seed)
+                data.to_parquet(file, row_group_size=2**17)
+            for n_rows in sizes:
+                peak = fresh.submit(streamed_peak, files[: n_rows // N_ROWS]).result()
+                row(f"50,000 by {n_levels:,}", f"{n_rows:,}", f"{peak:,}")
+
+
 if __name__ == "__main__":
-    run(cases())
+    if sys.argv[1:2] == ["--rows"]:
+        scale([int(float(size)) for size in sys.argv[2:]])
+    else:
+        run(cases())

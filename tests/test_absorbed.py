@@ -542,6 +542,13 @@ def test_a_variable_that_the_effects_span_has_no_marginal_effect(term):
             procedure(fit, at={name: 1})
 
 
+def test_a_category_with_one_level_that_the_effects_span_has_no_marginal_effect():
+    data = panel()
+    data["stage"] = np.where(data.firm < 8, "never", np.where(data.year > 4, "post", "pre"))
+    fit = ms.fit("y ~ x + x:stage", data, "gaussian", absorb="firm")
+    assert list(ms.marginal_effects(fit).params.index) == ["x"]
+
+
 def test_a_linear_slope_can_be_taken_at_a_value_of_a_spanned_variable():
     fit = ms.fit("y ~ x + x:region", panel(), "gaussian", absorb="firm")
     slope = ms.marginal_effects(fit, at={"region": 2}).params["x"]

@@ -18,6 +18,9 @@ from misspec.inference.effects.population import Population
 from misspec.inference.estimates import Fitted
 from misspec.models.absorbed.projection import Projection
 
+MOST_DUMMIES = 30
+"""Each is as long as the data."""
+
 
 def spanned_variables(fit: Fitted, population: Population) -> list[str]:
     block, names = (
@@ -25,10 +28,13 @@ def spanned_variables(fit: Fitted, population: Population) -> list[str]:
         population.variables.in_terms,
     )
     projection = Projection(absorbed_model(fit.estimate).panel(block).groupings, np.ones(len(block)))
-    columns = np.array([_centred(values) for values in block.sources(names).values()])
-    left = projection.residuals(columns)
-    is_spanned = np.vecdot(left, left) <= ABSORBED_COLUMN * np.vecdot(columns, columns)
-    return [name for name, spanned in zip(names, is_spanned, strict=True) if spanned]
+
+    def is_spanned(columns: Array) -> bool:
+        """Whether any combination of them is."""
+        least = np.linalg.svdvals(projection.residuals(columns))[-1]
+        return bool(least**2 <= ABSORBED_COLUMN * np.vecdot(columns, columns).max())
+
+    return [name for name, values in block.sources(names).items() if is_spanned(_centred(values))]
 
 
 def require_not_held(fit: Fitted, population: Population) -> None:
@@ -52,8 +58,11 @@ def estimable_choice(fit: Fitted, population: Population, choice: Any) -> tuple[
 
 
 def _centred(values: Any) -> Array:
-    numbers = np.asarray(values.codes if isinstance(values, pd.Categorical) else values, float)
-    return numbers - numbers.mean()
+    """A line for a number, or for each dummy of a category. One of many levels is judged by its codes."""
+    lines = np.array([values.codes if isinstance(values, pd.Categorical) else values], float)
+    if isinstance(values, pd.Categorical) and 2 < len(codes := np.unique(lines)) <= MOST_DUMMIES:
+        lines = (lines == codes[1:, None]).astype(float)
+    return lines - lines.mean(axis=1, keepdims=True)
 
 
 def _reason(names: Collection[str]) -> str:

@@ -113,9 +113,16 @@ def _cause(fits: Sequence[Fitted]) -> str:
     """The likely reason for errors that differ from the bootstrap's."""
     if fits[0].cov in LABELS:
         return "They assume that the model is right"
-    if any(fit.estimate.absorbing and not (fit.sampling.clusters or fit.sampling.is_serial) for fit in fits):
+    if any(map(_draws_whole_levels, fits)):
         return "With no cluster, they take the rows of an absorbed level as independent"
     return "The sample may be too small for them"
+
+
+def _draws_whole_levels(fit: Fitted) -> bool:
+    """Only then can the bootstrap see dependence that the fit's covariance ignores."""
+    if not fit.estimate.absorbing or fit.sampling.clusters or fit.sampling.is_serial:
+        return False
+    return bool(fit.estimate.absorbing.in_groups(fit.estimate.sample).sampling.clusters)
 
 
 def _verdict(agreement: pd.DataFrame, own: str, long_tailed: Sequence[str], cause: str) -> str:
