@@ -12,18 +12,19 @@ from misspec.core.capabilities import Coefficient, LinearForm, Reduced
 from misspec.core.matrices import is_invertible, scaled_inverse
 from misspec.core.model import SolverHints
 from misspec.core.products import Stored
-from misspec.core.sample import Sample
+from misspec.core.sample import PROBE_ROWS, Sample
 from misspec.core.stream import Stream
 from misspec.models.call import Call, Change
 from misspec.models.hierarchical.changes import slope_changes
+from misspec.models.hierarchical.cross_products import PRODUCTS, CrossProducts, with_products
 from misspec.models.hierarchical.groups import LEVELS, SIZE, Packing, cut
-from misspec.models.hierarchical.integrated import Integrated, starting_sds
+from misspec.models.hierarchical.integrated import MOST_KNOWN_CELLS, Integrated, starting_sds
 from misspec.models.hierarchical.normal import ClosedForm
 from misspec.models.hierarchical.quadrature import Quadrature
 from misspec.models.regression.model import START_ROWS, Regression
 
 ROWS_PER_BLOCK = 2**14
-"""Rows times data sets."""
+"""Rows times data sets. A closed form takes more, as its work is by the group."""
 HESSIAN_CELLS_PER_BLOCK = 2**20
 """Entries in the groups' Hessians."""
 PILOT_ROWS = 4000
@@ -82,7 +83,8 @@ class Hierarchical(Integrated):
         )
 
     def _rows_for(self, batch: int) -> int:
-        most = min(ROWS_PER_BLOCK / self.mean_size, HESSIAN_CELLS_PER_BLOCK / len(self.names) ** 2)
+        n_rows = ROWS_PER_BLOCK * (4 if self.has_closed_form else 1)
+        most = min(n_rows / self.mean_size, HESSIAN_CELLS_PER_BLOCK / len(self.names) ** 2)
         return max(int(most / batch), 4)
 
     def _batch_size(self, n_groups: int) -> int:
@@ -111,14 +113,31 @@ class Hierarchical(Integrated):
         return np.vstack([np.empty((0, len(rows))), *designs]).T
 
     def integral(self, theta: Array, block: Block) -> ClosedForm | Quadrature:
-        rows, own = self.rows(block), theta[:, : self.n_fixed]
-        factor = self.structure.factor(theta[:, self.n_fixed :])
-        given = self.regression, rows, block.columns[SIZE], self.z(rows), own, factor
-        return (
-            ClosedForm(*given, self.structure.levels)
-            if self.has_closed_form
-            else Quadrature(*given, self.n_nodes)
-        )
+        own, factor = theta[:, : self.n_fixed], self.structure.factor(theta[:, self.n_fixed :])
+        sizes = block.columns[SIZE]
+        if self.has_closed_form:
+            return ClosedForm(self._products(own, block), sizes, own, factor, self.structure.levels)
+        rows = self.rows(block)
+        return Quadrature(self.regression, rows, sizes, self.z(rows), own, factor, self.n_nodes)
+
+    def _products(self, theta: Array, block: Block) -> CrossProducts:
+        if PRODUCTS in block.columns and not block.draws:
+            return CrossProducts.recalled(block, theta[:, :-1])
+        rows = self.rows(block)
+        return CrossProducts.of_rows(self.regression, rows, block.columns[SIZE], self.z(rows), theta)
+
+    def summarised(self, sample: Sample) -> Sample:
+        """Where its cross-products say all about a group, they are kept, and no pass reads its rows."""
+        if sample.is_streamed or not self.has_closed_form or len(self.labels) > 1:
+            return sample
+        if sample.n_rows * (self.n_fixed + len(self.structure.levels)) ** 2 > MOST_KNOWN_CELLS:
+            return sample
+        rows = self.rows(sample.thinned(PROBE_ROWS).table)
+        theta = np.zeros((1, self.n_fixed))
+        residuals = rows.columns["y"] - self.regression.predictors(theta, rows)[0][0]
+        theta[0, :-1] = np.linalg.lstsq(self.regression.designs(rows)[0].T, residuals)[0]
+        pieces = sample.total(lambda block: [self._products(theta, block).value], self.hints.block_rows)
+        return sample.map(functools.partial(with_products, np.concatenate(pieces, axis=-1), theta[0, :-1]))
 
     # Simulation
 

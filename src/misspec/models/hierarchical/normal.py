@@ -1,11 +1,12 @@
 """The likelihood of a group whose response is normal, in closed form for any nested levels.
 
-All that is needed are the cross-products of the columns [Z, residual, X]. If a group's effects have the
-covariance sigma^2 D, integrating them out takes its products C to C (I + D C)^-1. That is done for the
-innermost groups, whose results are added up within the next level, and so on outwards.
+All that is needed are the cross-products of the columns [X, residual, Z]. Let A be those of a group's own Z,
+B those of that Z with the other columns, and C those of the others. If its effects have the covariance
+sigma^2 D, integrating them out leaves C - B' M B, where M = (I + D A)^-1 D. That is done for the innermost
+groups, whose results are added up within the next level, and so on outwards.
 
-Z and the residual are the s leading columns, and p counts them all. The v parameters are log sigma and those
-of the effects. Arrays have the batch as their first axis and the groups as their last.
+Of the p columns that are left, the last s are the residual and the outer levels' Z. The v parameters are log
+sigma and those of the effects. Arrays have the batch as their first axis and the groups as their last.
 """
 
 import functools
@@ -17,13 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from misspec.core.arrays import Array
-from misspec.core.blocks import Block
-from misspec.models.hierarchical.groups import LEVELS, run_starts, stacks
+from misspec.models.hierarchical.cross_products import CrossProducts
 from misspec.models.hierarchical.structure import Factor
-from misspec.models.regression.model import Regression
-
-ROWS_PER_STACK = 2**13
-"""Few enough for the cache."""
 
 
 class Products(NamedTuple):
@@ -34,10 +30,10 @@ class Products(NamedTuple):
     log_det: Array
     """Of the rows' covariance over sigma^2, shape (R, U)."""
     first: Array | None = None
-    """The derivatives of the leading columns, shape (R, v, p, s, U)."""
+    """The derivatives of the last columns, shape (R, v, p, s, U)."""
     log_det_first: Array | None = None
     second: Array | None = None
-    """Those of the leading rows and columns, shape (R, v, v, s, s, U)."""
+    """Those of the last rows and columns, shape (R, v, v, s, s, U)."""
     log_det_second: Array | None = None
 
 
@@ -45,68 +41,41 @@ class Products(NamedTuple):
 class ClosedForm:
     """The likelihood of some G groups, for a batch of R parameter vectors or data sets."""
 
-    regression: Regression
-    rows: Block
+    products: CrossProducts
     sizes: Array
-    z: Array
-    """The design of the random effects, shape (n, q)."""
     theta: Array
     """The coefficients and log sigma."""
     factor: Factor
     levels: Array
-    """That of each column of z."""
+    """That of each column of Z."""
 
-    @functools.cached_property
-    def _order(self) -> Array:
-        """That of the rows which puts each inner group's together."""
-        if (codes := self.rows.columns[LEVELS]).shape[1] == 1:
-            return np.arange(len(codes))
-        return np.lexsort([*codes.T[:0:-1], np.repeat(np.arange(len(self.sizes)), self.sizes)])
-
-    @functools.cached_property
-    def _starts(self) -> list[Array]:
-        """For each level from the outermost, the first row of each group. A resample may repeat a group."""
-        outermost = np.cumsum(self.sizes) - self.sizes
-        inner = self.rows.columns[LEVELS][self._order].T[1:]
-        return [outermost, *(np.union1d(outermost, run_starts(codes)) for codes in inner)]
-
-    def _innermost(self) -> Products:
-        residuals = self.rows.column("y") - self.regression.predictors(self.theta, self.rows)[0]
-        starts, x = self._starts[-1], self.regression.designs(self.rows)[0].T
-        known, q = np.column_stack([self.z, np.zeros(len(x)), x]), self.z.shape[1]
-        products = np.empty((len(residuals), known.shape[1], known.shape[1], len(starts)))
-        for chosen, places, is_real in stacks(np.diff(starts, append=len(x)), ROWS_PER_STACK):
-            rows = self._order[starts[chosen, None] + places]
-            columns, own = known.take(rows, axis=0) * is_real[..., None], residuals[:, rows] * is_real
-            found = np.repeat((columns.mT @ columns)[None], len(own), axis=0)
-            found[..., q] = found[..., q, :] = np.vecmat(own, columns)
-            found[..., q, q] = np.vecdot(own, own)
-            products[..., chosen] = np.moveaxis(found, 1, -1)
-        return Products(products, np.zeros((len(products), len(starts))))
+    @property
+    def _k(self) -> int:
+        """The number of coefficients, and so the residual's column."""
+        return self.theta.shape[1] - 1
 
     def _ratio(self, level: int) -> tuple[Array, Array, Array]:
-        """D and its derivatives. It is zero but for this level's effects, and has an axis for the groups."""
-        batch, v, q, r = self.factor.first.shape
-        scale: Array = np.exp(-self.theta[:, -1, None, None]) * (self.levels == level)[:, None]
-        f, first, second = (np.zeros((batch, *[1 + v] * order, q + 1, r)) for order in range(3))
-        f[:, :q] = self.factor.value * scale
-        slopes: Array = self.factor.first * scale[:, None]
-        bends: Array = self.factor.second * scale[:, None, None]
-        first[:, 1:, :q], second[:, 1:, 1:, :q] = slopes, bends
-        first[:, 0] = -f
+        """A root of the level's D, and D's derivatives. Each has an axis for the groups."""
+        scale: Array = np.exp(-self.theta[:, -1, None, None])
+        f, slopes, bends = (each[..., self.levels == level, :] for each in self.factor)
+        f, v = f * scale, 1 + slopes.shape[1]
+        first, second = (np.empty((len(f), *[v] * order, *f.shape[1:])) for order in (1, 2))
+        first[:, 0], first[:, 1:] = -f, slopes * scale[:, None]
+        second[:, 1:, 1:] = bends * scale[:, None, None]
         second[:, 0] = second[:, :, 0] = -first
         half = first @ f.mT[:, None]
         half_second = second @ f.mT[:, None, None] + first[:, :, None] @ first.mT[:, None]
-        return (f @ f.mT)[..., None], (half + half.mT)[..., None], (half_second + half_second.mT)[..., None]
+        return f[..., None], (half + half.mT)[..., None], (half_second + half_second.mT)[..., None]
 
     def _outwards(self, order: int) -> Iterator[tuple[Products, Array, Array]]:
         """For each level from the innermost, what `_integrated` gives."""
-        products = self._innermost()
-        for level in reversed(range(len(self._starts))):
-            products, shrinkage, posterior = _integrated(products, *self._ratio(level), order)
-            yield products, shrinkage, posterior
+        value, starts, _ = self.products
+        products = Products(value, np.zeros((len(value), value.shape[-1])))
+        for level in reversed(range(len(starts))):
+            products, m, slopes = _integrated(products, *self._ratio(level), self._k, order)
+            yield products, m, slopes
             if level:
-                firsts = np.searchsorted(self._starts[level], self._starts[level - 1])
+                firsts = np.searchsorted(starts[level], starts[level - 1])
                 products = Products._make(
                     x if x is None else np.add.reduceat(x, firsts, -1) for x in products
                 )
@@ -114,28 +83,28 @@ class ClosedForm:
     def derivatives(self, order: int) -> tuple[Array, ...]:
         """As `DenseTerms` holds them."""
         *_, (found, _, _) = self._outwards(order)
-        q, log_sigma = self.z.shape[1], self.theta[:, -1:]
+        k, log_sigma = self._k, self.theta[:, -1:]
         precision = np.exp(-2 * log_sigma)[..., None]
-        squares = precision[:, 0] * found.value[:, q, q]
+        squares = precision[:, 0] * found.value[:, k, k]
         loglik = -(found.log_det + squares + self.sizes * (math.log(2 * math.pi) + 2 * log_sigma)) / 2
         if found.first is None or found.log_det_first is None:
             return (loglik,)
 
-        pull = precision * found.value[:, q + 1 :, q]
-        of_squares = precision * found.first[:, :, q, q]
+        pull = precision * found.value[:, :k, k]
+        of_squares = precision * found.first[:, :, k, 0]
         of_spread = -(found.log_det_first + of_squares) / 2
         of_spread[:, 0] += squares - self.sizes
         scores = np.concatenate([pull, of_spread], axis=1)
         if found.second is None or found.log_det_second is None:
             return loglik, scores
 
-        precision, k = precision[..., None], pull.shape[1]
+        precision = precision[..., None]
         hessians = np.empty((len(scores), scores.shape[1], *scores.shape[1:]))
-        hessians[:, :k, :k] = precision * found.value[:, q + 1 :, q + 1 :]
-        hessians[:, k:, :k] = -precision * found.first[:, :, q + 1 :, q]
+        np.multiply(precision, found.value[:, :k, :k], out=hessians[:, :k, :k])
+        np.multiply(-precision, found.first[:, :, :k, 0], out=hessians[:, k:, :k])
         hessians[:, k, :k] += 2 * pull
         hessians[:, :k, k:] = hessians[:, k:, :k].swapaxes(1, 2)
-        hessians[:, k:, k:] = (found.log_det_second + precision * found.second[..., q, q, :]) / 2
+        hessians[:, k:, k:] = (found.log_det_second + precision * found.second[..., 0, 0, :]) / 2
         hessians[:, k, k:] -= of_squares
         hessians[:, k:, k] -= of_squares
         hessians[:, k, k] += 2 * squares
@@ -146,78 +115,93 @@ class ClosedForm:
 
         Those of a level hold its own effects and those of the levels outside it.
         """
-        q, variance = self.z.shape[1], np.exp(2 * self.theta[0, -1])
-        # A row's residual, less its effects, is the product of its leading columns and these weights.
-        weights, covariances = np.eye(q + 1)[[q]], np.zeros((1, q + 1, q + 1))
+        q, variance = len(self.levels), np.exp(2 * self.theta[0, -1])
+        means, covariances = np.zeros((1, q)), np.zeros((1, q, q))
         found, outer = list[tuple[Array, Array, Array]](), np.zeros(1)
-        for starts, (_, *step) in zip(self._starts, reversed(list(self._outwards(0))), strict=True):
-            shrinkage, posterior = (np.moveaxis(each[0], -1, 0) for each in step)
+        for level, (_, *step) in enumerate(reversed(list(self._outwards(0)))):
+            m, slopes = (np.moveaxis(each[0], -1, 0) for each in step)
+            starts, end = self.products.starts[level], np.count_nonzero(self.levels <= level)
             parents, outer = np.searchsorted(outer, starts, side="right") - 1, starts
-            weights = np.matvec(shrinkage, weights[parents])
-            covariances = shrinkage @ covariances[parents] @ shrinkage.mT + variance * posterior
-            codes = self.rows.columns[LEVELS][self._order[starts], len(found)]
-            found.append((codes, -weights[:, :q], covariances[:, :q, :q]))
+            # A group's own effects fit what is left of the residuals, given the outer ones.
+            own, given = slice(end - m.shape[1], end), np.tile(np.eye(q), (len(starts), 1, 1))
+            given[:, own, : own.start] = -slopes[..., 1:]
+            means, covariances = np.matvec(given, means[parents]), given @ covariances[parents] @ given.mT
+            means[:, own] += slopes[..., 0]
+            covariances[:, own, own] += variance * m
+            found.append((self.products.codes[level], means, covariances))
         return found
 
 
-def _integrated(own: Products, d: Array, d1: Array, d2: Array, order: int) -> tuple[Products, Array, Array]:
-    """The products without one level's effects, T = (I + D A)^-1 for the leading products A, and M = T D."""
-    s = d.shape[1]
-    t, log_det = _inverse(np.eye(s)[..., None] + _times(d, own.value[:, :s, :s]))
-    m, columns = _times(t, d), own.value[:, :, :s]
-    value = own.value - _times(columns, m, _turned(columns))
-    value[:, :, :s] = _times(columns, t)  # the same, without the cancellation
-    value[:, :s] = _turned(value[:, :, :s]).copy()
-    found = Products(value, own.log_det + log_det)
+def _integrated(
+    own: Products, f: Array, d1: Array, d2: Array, k: int, order: int
+) -> tuple[Products, Array, Array]:
+    """The products without one level's effects, M, and the last columns of M B."""
+    p = own.value.shape[1] - f.shape[1]
+    a, b = own.value[:, p:, p:], own.value[:, p:, :p]
+    inverse, log_det = _inverse(_identity(f.shape[2]) + _times(_turned(f), a, f))
+    m = _times(f, inverse, _turned(f))
+    mb = _times(m, b)
+    value, slopes = _times(_turned(b), mb), mb[:, :, k:]
+    found = Products(np.subtract(own.value[:, :p, :p], value, out=value), own.log_det + log_det)
     if order == 0:
-        return found, t, m
+        return found, m, slopes
 
-    each_t, each_m, a = t[:, None], m[:, None], value[:, None, :s, :s]
-    turn = _times(d1, a)
-    t1, log_det_first = -_times(each_t, turn), _trace(turn)
-    first: Array | float = 0.0
+    def left_over(products: Array) -> Array:
+        """From products with the last columns and Z, those with what the fitted effects leave of them."""
+        each = np.expand_dims(slopes, tuple(range(1, products.ndim - 3)))
+        return products[..., : p - k, :] - _times(products[..., p - k :, :], each)
+
+    t = (_identity(f.shape[1]) - _times(a, m))[:, None]
+    w, g, each_m = _times(t, a[:, None]), _times(t, b[:, None]), m[:, None]
+    pulls, turns = _times(d1, g[..., k:, :]), _times(w, d1)
+    first, log_det_first = _times(_turned(g), -pulls), np.einsum("...aau->...u", turns)
     if own.first is not None and own.log_det_first is not None:
-        first, inner = _times(own.first, each_t), own.first[:, :, :s]
-        t1 -= _times(each_m, inner, each_t)
-        log_det_first += own.log_det_first + _trace(each_m, inner)
-    first = first + _times(columns[:, None], t1)
+        inner, a1 = left_over(own.first), own.first[:, :, p:, p - k :]
+        first += inner[:, :, :p] - _times(_turned(mb)[:, None], inner[:, :, p:])
+        log_det_first = log_det_first + own.log_det_first + _trace(each_m, a1)
     found = found._replace(first=first, log_det_first=log_det_first)
     if order == 1:
-        return found, t, m
+        return found, m, slopes
 
-    pair_t, pair_a, a1 = each_t[:, None], a[:, None], first[:, None, :, :s]
-    half = -_times(a1, turn[:, :, None]) - _times(pair_a, d2, pair_a) / 2
-    log_det_second = _trace(d2, pair_a) + _trace(d1[:, :, None], a1)
-    if own.first is not None and own.second is not None and own.log_det_second is not None:
-        inner = own.first[:, :, None, :s]
-        half += _times(_turned(pair_t), _times(inner, t1[:, None]) + _times(own.second, pair_t) / 2)
-        m1 = _times(t1, d[:, None]) + _times(each_t, d1)
-        log_det_second += (
-            own.log_det_second + _trace(m1[:, None], inner) + _trace(each_m[:, None], own.second)
-        )
-    return found._replace(second=half + _turned(half), log_det_second=log_det_second), t, m
+    last = g[:, None, ..., k:, :]
+    half = _times(_turned(_times(w, pulls))[:, None], pulls[:, :, None])
+    half -= _times(_turned(last), _times(d2 / 2, last))
+    log_det_second = _trace(d2, w[:, None]) - _trace(turns[:, None], turns[:, :, None])
+    if own.second is not None and own.log_det_second is not None:
+        h = inner[:, :, p:]
+        crossed = _times(_turned(_times(t, h))[:, None], pulls[:, :, None])
+        half -= crossed + crossed.swapaxes(1, 2) + _times(_turned(h)[:, None], _times(each_m, h)[:, :, None])
+        half += left_over(_turned(left_over(own.second))) / 2
+        mixed, spread = _trace(_times(t, a1, _turned(t))[:, None], d1[:, :, None]), _times(each_m, a1)
+        log_det_second += mixed + mixed.swapaxes(1, 2) - _trace(spread[:, None], spread[:, :, None])
+        log_det_second += own.log_det_second + _trace(each_m[:, None], own.second[..., p - k :, p - k :, :])
+    return found._replace(second=half + _turned(half), log_det_second=log_det_second), m, slopes
 
 
 def _inverse(matrices: Array) -> tuple[Array, Array]:
-    """With the log of each determinant. NaN where a matrix is not finite."""
-    stacked = np.moveaxis(matrices, -1, 1)
-    sign, log_det = np.linalg.slogdet(stacked)
-    is_valid = (sign > 0) & np.isfinite(log_det)
-    inverse = np.linalg.inv(np.where(is_valid[..., None, None], stacked, np.eye(stacked.shape[-1])))
-    return np.moveaxis(inverse, 1, -1).copy(), np.where(is_valid, log_det, np.nan)
+    """With the log of each determinant, by sweeping positive definite matrices on all groups at once."""
+    swept, log_det = matrices, np.zeros((len(matrices), matrices.shape[-1]))
+    for j in range(matrices.shape[1]):
+        pivot, row = swept[:, j, j, None], swept[:, j]
+        scaled = row / pivot
+        swept = swept - row[:, :, None] * scaled[:, None]
+        swept[:, j] = swept[:, :, j] = scaled
+        swept[:, j, j] = -1 / pivot[:, 0]
+        log_det += np.log(pivot[:, 0])
+    return -swept, log_det
+
+
+def _identity(size: int) -> Array:
+    return np.eye(size)[..., None]
 
 
 def _times(*matrices: Array) -> Array:
     return functools.reduce(functools.partial(np.einsum, "...abu,...bcu->...acu"), matrices)
 
 
-def _trace(first: Array, second: Array | None = None) -> Array:
-    """Of one matrix, or of the product of two."""
-    return (
-        np.einsum("...aau->...u", first)
-        if second is None
-        else np.einsum("...abu,...bau->...u", first, second)
-    )
+def _trace(first: Array, second: Array) -> Array:
+    """Of their product."""
+    return np.einsum("...abu,...bau->...u", first, second)
 
 
 def _turned(matrices: Array) -> Array:

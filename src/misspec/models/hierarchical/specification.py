@@ -62,7 +62,7 @@ class HierarchicalFormula:
             _require_identified(model, term, sample)
         counts = listing(f"{len(level):,} groups of {level.name}" for level in labels)
         note = f"The {n_rows:,} rows are in {counts}, whose effects are taken to be normal."
-        return Bound(model, sample, (note, *bound.notes), bound.groups)
+        return Bound(model, model.summarised(sample), (note, *bound.notes), bound.groups)
 
     def _sampling(self, sampling: SamplingColumns) -> SamplingColumns:
         if sampling.freq_weights is not None:
