@@ -1,6 +1,5 @@
 """Groups as observations. A group's entry in a column is an array of its rows, so nothing is padded."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -79,8 +78,9 @@ class Packing:
 
 def cut(values: Array, sizes: Array) -> Array:
     """An array of arrays: the runs of these sizes along the first axis."""
-    ends = itertools.pairwise([0, *np.cumsum(sizes).tolist()])
-    return np.fromiter((values[start:stop] for start, stop in ends), dtype=object, count=len(sizes))
+    ends = np.cumsum(sizes).tolist()
+    runs = map(slice, [0, *ends[:-1]], ends, strict=True)
+    return np.fromiter(map(values.__getitem__, runs), dtype=object, count=len(sizes))
 
 
 def labelled(ids: Sequence[Array]) -> pd.Index:

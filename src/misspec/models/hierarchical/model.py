@@ -164,8 +164,8 @@ class Hierarchical(Integrated):
         return {name: np.stack([cut(each, sizes) for each in values]) for name, values in drawn.items()}
 
     def probe_functions(self, theta: Array, sample: Sample) -> None:
-        rows = self.rows(sample.thinned(self._rows_for(1)).table)
-        self.regression.probe_functions(theta[: self.n_fixed], Sample(Stream.of(rows)))
+        if self.regression.family.traits.uses_jax:
+            self.regression.probe_functions(theta[: self.n_fixed], self.ungrouped(sample.thinned(PROBE_ROWS)))
 
     # The search
 

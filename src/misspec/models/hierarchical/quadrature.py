@@ -24,7 +24,9 @@ from misspec.models.hierarchical.structure import Factor
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.model import Regression
 
-CELLS_PER_STACK = 2**16
+ROWS_PER_STACK, CELLS_PER_STACK = 2**14, 2**21
+"""The most rows, and rows times nodes, whose nodes are placed at once."""
+CELLS_PER_PART = 2**15
 """Rows times nodes: few enough for the cache."""
 MOST_MODE_STEPS = 100
 """Far above the mode of a count, each step comes down by only 1."""
@@ -59,11 +61,15 @@ def _modes(log_posterior: LogPosterior, shape: tuple[int, int]) -> tuple[Array, 
         new_height, new_slope, curvature = log_posterior(trial)
         onward = np.vecdot(new_slope, step)
         is_taken = is_moving & (onward > -0.5 * decrement) & (new_height >= height)
-        shrink = np.clip(np.nan_to_num(decrement / (decrement - onward)), 0.1, 0.5)
-        length = np.where(is_taken, 1.0, length * shrink)
-        for kept, new in (mode, trial), (height, new_height), (slope, new_slope):
-            kept[is_taken] = new[is_taken]
-        root[is_taken] = _inverse_root(curvature[is_taken])
+        shrink: Array = np.fmax(decrement / (decrement - onward), 0.1)
+        length = np.where(is_taken, 1.0, length * np.minimum(shrink, 0.5))
+        for kept, new in (
+            (mode, trial),
+            (height, new_height),
+            (slope, new_slope),
+            (root, _inverse_root(curvature)),
+        ):
+            np.copyto(kept.T, new.T, where=is_taken)
     return mode + step * (decrement <= MODE_DECREMENT)[:, None], root
 
 
@@ -71,7 +77,7 @@ def placed_nodes(log_posterior: LogPosterior, shape: tuple[int, int], n_nodes: i
     """For u of this shape, each group's nodes (U, Q, r) and the logs of their weights under the prior."""
     nodes, log_weights = grid(n_nodes, shape[1])
     mode, root = _modes(log_posterior, shape)
-    u = mode[:, None] + nodes @ root.mT
+    u = (mode[..., None] + root @ nodes.T).mT
     log_volumes = np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
     return u, log_weights + log_volumes - np.einsum("uqr,uqr->uq", u, u) / 2
 
@@ -112,92 +118,138 @@ class Stack:
 
     family: Family
     y: Array
-    predictors: Sequence[Array]
-    """Without the random effects."""
+    others: Sequence[Array]
+    """The predictors after the first."""
     extras: Mapping[str, Array]
     is_real: Array
     """Shape (U, m): 0 for padding."""
-    loadings: Array
-    """Shape (U, m, r): what each entry of u adds to the first predictor."""
+    lines: Array
+    """Shape (1 + r, U, m): the first predictor where u is zero, and what each entry of u adds to it."""
     n_nodes: int
 
-    def _terms(self, eta: Array, order: int) -> IndexTerms:
-        return self.family.terms([], self.y, [eta, *self.predictors[1:]], self.extras, order)
+    def _terms(self, eta: Array, order: int, rows: slice = slice(None)) -> IndexTerms:
+        others = [each if each.size == 1 else each[:, rows] for each in self.others]
+        extras = {name: each[:, rows] for name, each in self.extras.items()}
+        return self.family.terms([], self.y[:, rows], [eta, *others], extras, order)
 
-    def _by_group(self, values: Array, count: int) -> Array:
-        """From the family's shape to (U, count, m)."""
-        shape = count, self.is_real.size
-        whole = values if values.shape == shape else np.broadcast_to(values, shape)
-        return whole.reshape(count, *self.is_real.shape).swapaxes(0, 1)
+    @functools.cached_property
+    def _loading_products(self) -> Array:
+        return self.lines[1:, None] * self.lines[1:]
 
     def _log_posterior(self, u: Array) -> tuple[Array, Array, Array]:
         """Each group's height, slope and curvature. A family with a shortcut is concave: no height."""
-        terms = self._terms(self.predictors[0] + (u[:, None] @ self.loadings.mT).reshape(1, -1), 2)
-        first, second = (self._by_group(terms.derivative(n)[(0,) * n], 1) for n in (1, 2))
+        loadings, shape = self.lines[1:], (1, *self.is_real.shape)
+        terms = self._terms((self.lines[0] + np.einsum("ua,aum->um", u, loadings)).reshape(1, -1), 2)
+        first, second = (_by_group(terms.derivative(n)[(0,) * n], shape)[:, 0] for n in (1, 2))
         height = np.zeros(len(u))
         if self.family.traits.derivatives is None:
-            height = np.vecdot(self._by_group(terms.loglik, 1)[:, 0], self.is_real) - np.vecdot(u, u) / 2
-            is_convex = np.matvec(second, self.is_real)[..., None] > 0  # as in the far tail of a t law
+            height = np.vecdot(_by_group(terms.loglik, shape)[:, 0], self.is_real) - np.vecdot(u, u) / 2
+            is_convex = np.vecdot(second, self.is_real)[:, None] > 0  # as in the far tail of a t law
             second = np.where(is_convex, -np.abs(second), second)
-        curvature = np.eye(u.shape[1]) - (self.loadings.mT * second) @ self.loadings
-        return height, (first @ self.loadings)[:, 0] - u, curvature
+        curvature = np.eye(u.shape[1]) - np.einsum("abum,um->uab", self._loading_products, second)
+        return height, np.einsum("aum,um->ua", loadings, first) - u, curvature
 
-    def posterior(self, order: int = 0) -> Posterior:
-        count, _, n_dimensions = self.loadings.shape
-        u, log_weights = placed_nodes(self._log_posterior, (count, n_dimensions), self.n_nodes)
-        eta = np.empty((u.shape[1], *self.is_real.shape))
-        fixed = self.predictors[0].reshape(len(u), 1, -1)
-        with_one = np.concatenate([u, np.ones((*u.shape[:2], 1))], axis=2)
-        np.matmul(with_one, np.concatenate([self.loadings.mT, fixed], axis=1), out=eta.swapaxes(0, 1))
-        terms = self._terms(eta.reshape(len(eta), -1), order)
-        heights = np.matvec(self._by_group(terms.loglik, len(eta)), self.is_real)
-        loglik, weights = normalised(heights + log_weights)
-        return Posterior(loglik, u, weights, terms)
+    def posteriors(self, order: int = 0) -> Iterator[Posterior]:
+        """Those of a few groups at a time."""
+        (count, m), r = self.is_real.shape, len(self.lines) - 1
+        u, log_weights = placed_nodes(self._log_posterior, (count, r), self.n_nodes)
+        with_one = np.concatenate([np.ones((count, 1, u.shape[1])), u.mT], axis=1)
+        size = max(CELLS_PER_PART // (m * u.shape[1]), 1)
+        for start in range(0, count, size):
+            own = slice(start, start + size)
+            eta = np.empty((u.shape[1], *self.is_real[own].shape))
+            np.matmul(with_one[own].mT, self.lines[:, own].swapaxes(0, 1), out=eta.swapaxes(0, 1))
+            terms = self._terms(eta.reshape(len(eta), -1), order, slice(own.start * m, own.stop * m))
+            heights = np.matvec(_by_group(terms.loglik, eta.shape), self.is_real[own])
+            yield Posterior(own, *normalised(heights + log_weights[own]), with_one[own], terms, eta.shape)
 
-    def derivatives(self, designs: Sequence[Array], z: Array, order: int) -> Iterator[Array]:
+    def derivatives(self, designs: Sequence[Array], z: Array, order: int) -> list[Array]:
         """The log-likelihoods, scores (U, K) and minus the Hessians (U, K, K).
 
-        They are in the coefficients of each predictor's design, of shape (U, m, k), and then in the entries
+        They are in the coefficients of each predictor's design, of shape (k, U, m), and then in the entries
         of F, column by column. An entry is a coefficient of the design z, times its column's u.
         """
-        loglik, u, weights, terms = self.posterior(order)
-        yield loglik
-        is_lost = None if weights.all() else (weights == 0)[..., None]
-
-        def partial(*key: int) -> Array:
-            values = self._by_group(terms.derivative(len(key))[tuple(sorted(key))], weights.shape[1])
-            return values if is_lost is None else np.where(is_lost, 0.0, values)  # they may have overflowed
-
-        of_z = z.mT @ partial(0).mT
-        pieces = [x.mT @ partial(j).mT for j, x in enumerate(designs)]
-        scores = np.concatenate([*pieces, *(of_z * own[:, None] for own in np.moveaxis(u, 2, 0))], axis=1)
-        mean = np.matvec(scores, weights)
-        yield mean
-
-        scores -= mean[..., None]
-        hessians = (scores * -weights[:, None]) @ scores.mT
         slots = [
-            *((j, x, 1.0) for j, x in enumerate(designs)),
-            *((0, z, own) for own in np.moveaxis(u, 2, 0)),
+            *(Slot(x, j, 0) for j, x in enumerate(designs)),
+            *(Slot(z, 0, a) for a in range(1, len(self.lines))),
         ]
-        ends = [0, *itertools.accumulate(x.shape[2] for _, x, _ in slots)]
-        for a, b in itertools.combinations_with_replacement(range(len(slots)), 2):
-            (j, left, of_left), (m, right, of_right) = slots[a], slots[b]
-            if terms.derivative(2)[min(j, m), max(j, m)] is not ZERO:
-                curvature = (weights * of_left * of_right)[:, None] @ partial(j, m)
-                rows, columns = slice(*ends[a : a + 2]), slice(*ends[b : b + 2])
-                hessians[:, rows, columns] -= (left.mT * curvature) @ right
-                hessians[:, columns, rows] = hessians[:, rows, columns].mT
-        yield hessians
+        found, curvatures = list[list[Array]](), list[dict[tuple[int, ...], Array]]()
+        for posterior in self.posteriors(order):
+            found.append(
+                [posterior.loglik, *posterior.score_moments(designs, z)] if order else [posterior.loglik]
+            )
+            if order == 2:
+                curvatures.append(posterior.curvatures())
+        totals = [np.concatenate(each) for each in zip(*found, strict=True)]
+        if order == 2:
+            whole = {key: np.concatenate([each[key] for each in curvatures]) for key in curvatures[0]}
+            totals[2] = -_with_curvatures(totals[2], slots, whole)
+        return totals[: order + 1]
+
+
+class Slot(NamedTuple):
+    """Coefficients that multiply a design, and an entry of [1, u], to add to a predictor."""
+
+    design: Array
+    predictor: int
+    entry: int
 
 
 class Posterior(NamedTuple):
+    groups: slice
+    """Which of a stack's they are."""
     loglik: Array
-    nodes: Array
-    """The values of u, shape (U, Q, r)."""
     weights: Array
+    nodes: Array
+    """The values of [1, u], shape (U, 1 + r, Q)."""
     terms: IndexTerms
     """Of each row at each node."""
+    shape: tuple[int, ...]
+    """(Q, U, m)."""
+
+    def _partial(self, *key: int) -> Array:
+        values = _by_group(self.terms.derivative(len(key))[key], self.shape)
+        if self.weights.all():
+            return values
+        return np.where(self.weights[..., None] == 0, 0.0, values)  # they may have overflowed
+
+    def score_moments(self, designs: Sequence[Array], z: Array) -> tuple[Array, Array]:
+        slopes = [self._partial(j).mT for j in range(len(designs))]
+        pieces = [x[:, self.groups].swapaxes(0, 1) @ each for x, each in zip(designs, slopes, strict=True)]
+        of_z = z[:, self.groups].swapaxes(0, 1) @ slopes[0]
+        pieces += [of_z * self.nodes[:, a, None] for a in range(1, self.nodes.shape[1])]
+        return moments(np.concatenate(pieces, axis=1).mT, self.weights)
+
+    def curvatures(self) -> dict[tuple[int, ...], Array]:
+        """For each pair of predictors, the means of the rows' second derivatives times [1, u] [1, u]'."""
+        products = (self.nodes * self.weights[:, None])[:, None] * self.nodes[:, :, None]
+        flat, found = products.reshape(len(products), -1, products.shape[-1]), {}
+        for key, values in self.terms.derivative(2).items():
+            if values is not ZERO:
+                found[key] = (flat @ self._partial(*key)).reshape(*products.shape[:3], -1)
+        return found
+
+
+def _with_curvatures(
+    sums: Array, slots: Sequence[Slot], curvatures: Mapping[tuple[int, ...], Array]
+) -> Array:
+    """Add the mean of the rows' second derivatives in the slots' coefficients."""
+    ends = [0, *itertools.accumulate(len(slot.design) for slot in slots)]
+    for (a, left), (b, right) in itertools.combinations_with_replacement(enumerate(slots), 2):
+        if (key := tuple(sorted([left.predictor, right.predictor]))) in curvatures:
+            weighted = right.design * np.ascontiguousarray(curvatures[key][:, left.entry, right.entry])
+            rows, columns = slice(*ends[a : a + 2]), slice(*ends[b : b + 2])
+            sums[:, rows, columns] += left.design.swapaxes(0, 1) @ weighted.transpose(1, 2, 0)
+            if a != b:
+                sums[:, columns, rows] = sums[:, rows, columns].mT
+    return sums
+
+
+def _by_group(values: Array, shape: tuple[int, ...]) -> Array:
+    """From the family's shape, by way of (Q, U, m), to (U, Q, m)."""
+    flat = shape[0], shape[1] * shape[2]
+    whole = values if values.shape == flat else np.broadcast_to(values, flat)
+    return whole.reshape(shape).swapaxes(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,29 +278,30 @@ class Quadrature:
             self.regression.extras(self.rows),
         )
         starts = np.cumsum(self.sizes) - self.sizes
-        n_cells = len(grid(self.n_nodes, self.factor.value.shape[2])[0]) * (1 + len(predictors) ** 2 // 8)
-        for chosen, places, is_real in stacks(np.tile(self.sizes, self._batch), CELLS_PER_STACK // n_cells):
+        n_nodes, design = len(grid(self.n_nodes, self.factor.value.shape[2])[0]), self.z.T
+        most_rows = min(ROWS_PER_STACK, CELLS_PER_STACK // n_nodes)
+        for chosen, places, is_real in stacks(np.tile(self.sizes, self._batch), most_rows):
             members, groups = np.divmod(chosen, count)
             rows = starts[groups, None] + places
             pick = functools.partial(_picked, members, rows)
-            z = self.z.take(rows, axis=0) * is_real[..., None]
-            factor = self.factor.value[members if len(self.theta) > 1 else 0]
-            own = [pick(predictors[0]), *(each if each.size == 1 else pick(each) for each in predictors[1:])]
+            z = design.take(rows, axis=1) * is_real
+            factors = self.factor.value[members if len(self.theta) > 1 else [0]]
+            fixed = pick(predictors[0]).reshape(1, *rows.shape)
+            lines = np.concatenate([fixed, np.einsum("uqr,qum->rum", factors, z)])
+            others = [each if each.size == 1 else pick(each) for each in predictors[1:]]
             y, columns = pick(self.rows.column("y")), {name: pick(each) for name, each in extras.items()}
-            yield chosen, rows, z, Stack(family, y, own, columns, is_real, z @ factor, self.n_nodes)
+            yield chosen, rows, z, Stack(family, y, others, columns, is_real, lines, self.n_nodes)
 
     def derivatives(self, order: int) -> tuple[Array, ...]:
         """As `DenseTerms` holds them."""
-        designs = [np.ascontiguousarray(x.T) for x in self.regression.designs(self.rows)]
+        designs = [np.ascontiguousarray(x) for x in self.regression.designs(self.rows) if order]
         k, n_entries = self.theta.shape[1], self.factor.value[0].size
         shape = self._batch, len(self.sizes)
         found = [np.empty((np.prod(shape), *[k + n_entries] * n)) for n in range(order + 1)]
         for chosen, rows, z, stack in self._stacks():
-            ones = stack.is_real[..., None]
-            own = [x.take(rows, axis=0) * ones for x in designs if order] + [ones] * len(
-                self.regression.family.auxiliary
-            )
-            for out, values in zip(found, stack.derivatives(own, z, order), strict=False):
+            own = [x.take(rows, axis=1) * stack.is_real for x in designs]
+            own += [stack.is_real[None]] * len(self.regression.family.auxiliary)
+            for out, values in zip(found, stack.derivatives(own, z, order), strict=True):
                 out[chosen] = values
         loglik, *rest = (values.reshape(*shape, *values.shape[1:]) for values in found)
         return (loglik, *in_parameters(self.factor, *rest)) if rest else (loglik,)
@@ -258,8 +311,11 @@ class Quadrature:
         (factor,), count = self.factor.value, len(self.sizes)
         means, covariances = np.empty((count, len(factor))), np.empty((count, len(factor), len(factor)))
         for chosen, _, _, stack in self._stacks():
-            posterior = stack.posterior()
-            means[chosen], covariances[chosen] = moments(posterior.nodes @ factor.T, posterior.weights)
+            for posterior in stack.posteriors():
+                own = chosen[posterior.groups]
+                means[own], covariances[own] = moments(
+                    (factor @ posterior.nodes[:, 1:]).mT, posterior.weights
+                )
         return [(self.rows.columns[LEVELS][np.cumsum(self.sizes) - 1, 0], means, covariances)]
 
 

@@ -107,13 +107,17 @@ class Term:
 
     def linear_factor(self, values: Array) -> Factor:
         """From the coordinates of the search."""
+        first = np.repeat(self._directions[None], len(values), axis=0)
+        second = np.zeros((len(values), len(self.entries), *self._directions.shape))
+        return Factor(np.einsum("rv,vab->rab", values, self._directions), first, second)
+
+    @functools.cached_property
+    def _directions(self) -> Array:
+        """What each of those adds to F."""
         first = np.zeros((len(self.entries), len(self.effects), len(self.effects)))
         for j, entry in enumerate(self.entries):
             first[j, *entry] = 1.0
-        if not self.is_correlated:
-            first = self._to_working @ first
-        second = np.zeros((len(values), len(first), *first.shape))
-        return Factor(np.tensordot(values, first, 1), np.tile(first, (len(values), 1, 1, 1)), second)
+        return first if self.is_correlated else self._to_working @ first
 
     @functools.cached_property
     def _to_working(self) -> Array:
@@ -213,7 +217,8 @@ class Structure:
 
     def factor(self, values: Array) -> Factor:
         """Those as the diagonal blocks of one."""
-        factors = self.factors(values)
+        if len(factors := self.factors(values)) == 1:
+            return factors[0]
         sizes = np.array([each.first.shape[1:] for each in factors], dtype=int).reshape(-1, 3)
         v, q, r = sizes.sum(axis=0).tolist()
         whole = Factor(*(np.zeros((len(values), *[v] * order, q, r)) for order in range(3)))
