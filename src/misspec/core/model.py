@@ -85,6 +85,10 @@ class Model(ABC):
     def basis(self) -> Array:
         """Takes `theta` to the user's parameters: shape (k, k)."""
 
+    def params_at(self, theta: Array) -> tuple[Array, Array]:
+        """The user's parameters, and their gradients in theta."""
+        return self.basis @ theta, self.basis
+
     @property
     def bounds(self) -> tuple[Array, Array] | None:
         """Open lower and upper bounds on `theta`, infinite where there are none."""

@@ -248,8 +248,12 @@ AVERAGED_MEAN_ERROR = 1e-8
 """The relative error that is allowed in an expected response that is averaged over random effects."""
 ROUGH_DECREMENT = 5.0
 """Where the search on a subsample, or with few nodes, takes its last step."""
+SAME_HILL_DECREMENT = 1.0
+"""Two such searches whose coefficients end within so many squared errors have found one maximum."""
+SAME_NODES_DECREMENT = 0.01
+"""Nodes that were chosen within so many squared errors of the maximum need no second check."""
 LAST_STEP_DECREMENT = 1e-7
-"""Where the whole search does. That step leaves about the square."""
+"""Where the whole search takes its last step. That step leaves about the square."""
 NEGLIGIBLE_VARIANCE_GAIN = 1e-7
 """An entry of the effects' triangular factor is zero if twice its gain in log-likelihood is less."""
 DEPENDENT_EFFECT = 1e-7

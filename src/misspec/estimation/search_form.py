@@ -9,7 +9,12 @@ from misspec.core.arrays import Array
 from misspec.core.capabilities import HasSearchForm, Reduced
 from misspec.core.model import Model
 from misspec.core.sample import Sample
-from misspec.core.tolerances import LAST_STEP_DECREMENT, ROUGH_DECREMENT
+from misspec.core.tolerances import (
+    LAST_STEP_DECREMENT,
+    ROUGH_DECREMENT,
+    SAME_HILL_DECREMENT,
+    SAME_NODES_DECREMENT,
+)
 from misspec.estimation.bounds import Subspace
 from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import Ascent, Status, maximise
@@ -28,43 +33,53 @@ def located(
     rough = model.search_form
     first = rough.start(sample) if start is None else model.to_search(start)
     pilot = sample.thinned(rough.hints.pilot_rows)
-    theta, near = _approach(rough, pilot, sample, first)
-    if (second := rough.second_start(first, theta, near.sums.hessian[0] / sample.nobs, pilot)) is not None:
-        theta = _higher(rough, pilot, sample, theta, *second)
-    form = rough.refined(theta, pilot, sample.n_rows)
+    early, near = _approach(rough, pilot, first)
+    theta, near = (early, near) if pilot is sample else _approach(rough, sample, early)
+    hessian = near.sums.hessian[0] / sample.nobs
+    if (second := rough.second_start(first, theta, hessian, pilot)) is not None:
+        rival = _rival(rough, pilot, *second)
+        move = (rival - early) @ second[1] @ second[1].T
+        if not 0 <= pilot.nobs * (move @ hessian @ move) < SAME_HILL_DECREMENT:
+            theta = _higher(
+                rough, sample, theta, rival if pilot is sample else _approach(rough, sample, rival)[0]
+            )
+    form, chosen_at = rough.refined(theta, pilot, sample.n_rows), theta
     while True:
         ascent = _climb(form, sample, theta)
         if ascent.status[0] not in _ENDED:
             break
-        theta = ascent.theta[0]
-        loglik = float(ascent.sums.loglik[0]) if ascent.status[0] == Status.CONVERGED else np.nan
-        if (
-            form.is_exact(theta, sample, loglik)
-            or (finer := form.refined(theta, sample, sample.n_rows)) is form
-        ):
+        theta, is_converged = ascent.theta[0], ascent.status[0] == Status.CONVERGED
+        move = theta - chosen_at
+        if is_converged and pilot is sample and move @ ascent.sums.hessian[0] @ move < SAME_NODES_DECREMENT:
             break
-        form = finer
+        if is_converged and form.is_exact(theta, sample, float(ascent.sums.loglik[0])):
+            break
+        if (finer := form.refined(theta, sample, sample.n_rows)) is form:
+            break
+        form, chosen_at = finer, theta
     whole, at_bound, theta = form.settled(ascent.theta[0], ascent.sums.hessian[0])
     if at_limit := diagnose(form, sample, first, ascent):
         return whole, at_limit, None
     return whole, at_bound, theta
 
 
-def _approach(form: Model, pilot: Sample, sample: Sample, theta: Array) -> tuple[Array, Ascent]:
-    """A point near a maximum, and the last search for it."""
-    for rows in dict.fromkeys([pilot, sample]):
-        near = maximise(form, rows, theta[None], enough=ROUGH_DECREMENT, most_passes=ROUGH_PASSES)
-        theta = near.theta[0] if near.status[0] in _ENDED else theta
-    return theta, near
+def _approach(form: Model, sample: Sample, theta: Array) -> tuple[Array, Ascent]:
+    """A point near a maximum, and the search for it."""
+    near = maximise(form, sample, theta[None], enough=ROUGH_DECREMENT, most_passes=ROUGH_PASSES)
+    return near.theta[0] if near.status[0] in _ENDED else theta, near
 
 
-def _higher(form: Model, pilot: Sample, sample: Sample, theta: Array, start: Array, free: Array) -> Array:
-    """The higher of the maxima near `theta` and beyond `start`, which first moves only along `free`."""
+def _rival(form: Model, sample: Sample, start: Array, free: Array) -> Array:
+    """A point near the maximum beyond `start`, which first moves only along `free`."""
     subspace = Subspace(None, form, start, free)
     held = maximise(
-        form, pilot, start[None], enough=ROUGH_DECREMENT, coordinates=subspace, most_passes=ROUGH_PASSES
+        form, sample, start[None], enough=ROUGH_DECREMENT, coordinates=subspace, most_passes=ROUGH_PASSES
     )
-    other, _ = _approach(form, pilot, sample, held.theta[0])
+    return _approach(form, sample, held.theta[0])[0]
+
+
+def _higher(form: Model, sample: Sample, theta: Array, other: Array) -> Array:
+    """Of the maxima near two points."""
     own, rival = (_climb(form, sample, point) for point in (theta, other))
     is_higher = rival.status[0] in _ENDED and rival.sums.loglik[0] > own.sums.loglik[0]
     return rival.theta[0] if is_higher else theta

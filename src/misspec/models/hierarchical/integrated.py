@@ -169,9 +169,13 @@ class Integrated(Model):
         return np.concatenate([theta[: self.n_fixed], *(term.coordinates(f.value[0]) for term, f in pairs)])
 
     def from_search(self, points: Array, hessian: Array) -> tuple[Array, Array]:
-        k, identity = self.n_fixed, np.eye(points.shape[1])
         is_zero = np.abs(points) < REFIT_ZERO * unit_scale(hessian)
-        factors = self.structure.linear.factors(np.where(is_zero, 0.0, points)[:, k:])
+        is_zero[:, : self.n_fixed] = False
+        return self._reported(np.where(is_zero, 0.0, points))
+
+    def _reported(self, points: Array) -> tuple[Array, Array]:
+        k, identity = self.n_fixed, np.eye(points.shape[1])
+        factors = self.structure.linear.factors(points[:, k:])
         values, jacobians, end = [points[:, :k]], [np.tile(identity[:k], (len(points), 1, 1))], k
         for term, factor in zip(self.structure.terms, factors, strict=True):
             start, end = end, end + len(term.entries)
@@ -179,6 +183,14 @@ class Integrated(Model):
                 values.append(value[:, None])
                 jacobians.append(gradient[:, None] @ identity[start:end])
         return np.hstack(values), np.hstack(jacobians)
+
+    def params_at(self, theta: Array) -> tuple[Array, Array]:
+        """In the search, a parameter on its bound has no gradient, and its own coordinate stands for it."""
+        if not self.structure.is_linear:
+            return super().params_at(theta)
+        identity = np.eye(len(theta))
+        (values,), (jacobian,) = self._reported(theta[None])
+        return self.basis @ values, self.basis @ np.where(jacobian.any(axis=1)[:, None], jacobian, identity)
 
     @property
     def _is_approximate(self) -> bool:
