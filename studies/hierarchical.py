@@ -1,4 +1,4 @@
-"""Coverage of intervals, and the level and power of `check`, for random intercepts that are right or wrong.
+"""Coverage of intervals, and the level and power of tests, for random intercepts that are right or wrong.
 
 The simulated groups have 4 to 12 rows. x varies within them and w between them. A wrong model's target is its
 best fit to the population, for which one sample of many groups stands.
@@ -19,6 +19,8 @@ FAMILIES = ("gaussian", "logit")
 POPULATION_GROUPS = 40_000
 LONGEST = 12
 SERIAL_CORRELATION = 0.7
+N_SIMULATIONS = 19
+"""The fewest that give a test at 5%, whose level does not depend on their number."""
 SD = "sd(g:Intercept)"
 
 
@@ -32,6 +34,8 @@ def drawn(family, fault, n_groups, rng):
     w, intercepts, slopes = rng.standard_normal((3, n_groups, 1))
     if fault == "skewed effects":
         intercepts = rng.exponential(size=(n_groups, 1)) - 1
+    if fault == "no effects":
+        intercepts = 0.0
     eta = 0.5 * x + 0.3 * w + intercepts + (fault == "omitted slope") * 0.7 * slopes * x
     y = eta + noise if family == "gaussian" else (eta + logit(ndtr(noise)) > 0) * 1.0
     is_seen = np.arange(LONGEST) < rng.integers(4, LONGEST + 1, (n_groups, 1))
@@ -51,6 +55,14 @@ def covers(family, fault, n_groups, targets, rng):
 def rejects(family, fault, n_groups, rng):
     fit = ms.fit(FORMULA, drawn(family, fault, n_groups, rng), family)
     return {"rejected": ms.check(fit, rng=rng).rejected}
+
+
+def finds_effects(family, is_weighted, n_groups, rng):
+    """There are none. A group's weight has nothing to do with its rows."""
+    data = drawn(family, "no effects", n_groups, rng)
+    weights = rng.lognormal(0, 0.5, n_groups)[data["g"]] if is_weighted else None
+    plain, mixed = (ms.fit(formula, data, family, weights=weights) for formula in ("y ~ x + w", FORMULA))
+    return {"rejected": ms.compare(plain, mixed, n_simulations=N_SIMULATIONS, rng=rng).pvalue <= 0.05}
 
 
 def coverage(family, fault, given):
@@ -80,9 +92,22 @@ def rejections(family, fault, given):
     yield row
 
 
+def boundary(family, is_weighted, given):
+    row = {"family": family, "weighted": is_weighted}
+    for n_groups in 20, 50:
+        trial = functools.partial(finds_effects, family, is_weighted, n_groups)
+        runs = simulate(trial, f"compare {family} {is_weighted} {n_groups}", given.runs, given.jobs)
+        row[f"{n_groups} groups"] = percent(runs["rejected"])
+    yield row
+
+
 if __name__ == "__main__":
     given = options(__doc__, runs=500)
-    for title, study in ("Coverage of 95% intervals", coverage), ("Rejections by check at 5%", rejections):
-        cells = [(f, fault) for f in FAMILIES for fault in FAULTS if given.only in f"{title} {f} {fault}"]
+    for title, study, cases in (
+        ("Coverage of 95% intervals", coverage, FAULTS),
+        ("Rejections by check at 5%", rejections, FAULTS),
+        ("False alarms of compare", boundary, (False, True)),
+    ):
+        cells = [(f, case) for f in FAMILIES for case in cases if given.only in f"{title} {f} {case}"]
         if cells:
             show(title, [row for cell in cells for row in study(*cell, given)])

@@ -3,6 +3,7 @@
 import functools
 import json
 import pickle
+import re
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -227,16 +228,26 @@ def test_results_do_not_depend_on_units_or_order(name):
     close((other.params / other.se)[names], (fit.params / fit.se)[names], rtol=1e-5)
 
 
-def test_a_slope_need_not_be_centred():
-    fit, shifted = (
-        ms.fit("y ~ x + (x | g)", table().assign(x=table().x + by), "gaussian") for by in (0, 2000)
-    )
-    close(shifted.loglik, fit.loglik)
-    close(
-        shifted.with_cov("sandwich").se[["x", "sd(g:x)"]],
-        fit.with_cov("sandwich").se[["x", "sd(g:x)"]],
-        rtol=1e-4,
-    )
+@pytest.mark.parametrize(("family", "response"), [("gaussian", "y"), ("poisson", "count")])
+def test_a_slope_need_not_be_centred(family, response):
+    def results(origin, sign):
+        data = table(15).assign(x=origin + sign * table(15).x)
+        fit = ms.fit(f"{response} ~ x + (x | g)", data, family)
+        yield from (fit.loglik, fit.se[["x", "sd(g:x)"]], fit.pvalues["x"], fit.predict(data.head(3)))
+        yield ms.gimt(fit, "log_gaic", n_simulations=0).pvalue
+
+    for found, expected in zip(results(2020, -1), results(0, 1), strict=True):
+        close(found, expected, rtol=1e-5 if family == "gaussian" else 2e-3)
+
+
+def test_a_failed_search_is_described_in_the_reported_parameters():
+    """The rows of each group lie exactly on a line."""
+    data = table(15).assign(x=table(15).x + 100)
+    data = data.assign(y=np.sin(data.g) + np.cos(data.g) * (data.x - 100))
+    with pytest.raises(ms.ConvergenceError) as error:
+        ms.fit("y ~ x + (x | g)", data, "gaussian")
+    shown = dict(re.findall(r"(sd\S+) = ([-+.e\d]*\d)", str(error.value)))
+    close(float(shown["sd(g:Intercept)"]) / float(shown["sd(g:x)"]), 100, rtol=0.05)
 
 
 @each_model
@@ -539,6 +550,7 @@ def test_random_terms_leave_the_rest_of_the_formula(formula, fixed, groups):
         ("y ~ x * (1 | g)", "gaussian", {}, "are added"),
         ("count ~ x | (1 | g)", "zip", {}, "first part"),
         ("y ~ x + (1 | g + h)", "gaussian", {}, "Cannot read"),
+        ("y ~ x + (I(x + 1e7) | g)", "gaussian", {}, r"Write center\(I\(x"),
         ("y ~ x + (1 | gg)", "gaussian", {}, "no column 'gg'"),
         ("y ~ x + (1 | noise)", "gaussian", {}, "has one row"),
     ],

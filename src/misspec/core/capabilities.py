@@ -161,6 +161,15 @@ class HasSearchForm(Protocol):
     def settled(self, theta: Array, hessian: Array) -> tuple[Model, Reduced | None, Array]:
         """From its maximum: the model to report, what remains at any bound, and theta there."""
 
+    def centred(self, theta: Array) -> Array:
+        """A batch of theta, as it would be if the variables of random slopes were centred."""
+
+    def centred_axes(self, theta: Array) -> Array:
+        """The gradients of theta in those parameters, whose bounds are the same."""
+
+    def centred_terms(self, theta: Array, block: Block) -> Terms:
+        """The terms in theta, but with the curvature that each observation has in those parameters."""
+
     def remembered(self, theta: Array, sample: Sample) -> Sample:
         """The sample with its terms at the estimate, which are costly and which most procedures want."""
 

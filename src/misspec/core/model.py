@@ -85,7 +85,7 @@ class Model(ABC):
     def basis(self) -> Array:
         """Takes `theta` to the user's parameters: shape (k, k)."""
 
-    def params_at(self, theta: Array) -> tuple[Array, Array]:
+    def reported_at(self, theta: Array) -> tuple[Array, Array]:
         """The user's parameters, and their gradients in theta."""
         return self.basis @ theta, self.basis
 

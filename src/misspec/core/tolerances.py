@@ -256,5 +256,7 @@ LAST_STEP_DECREMENT = 1e-7
 """Where the whole search takes its last step. That step leaves about the square."""
 NEGLIGIBLE_VARIANCE_GAIN = 1e-7
 """An entry of the effects' triangular factor is zero if twice its gain in log-likelihood is less."""
+FURTHEST_ORIGIN = 1e5
+"""In standard deviations of a random slope's variable. Beyond, the correlation at its zero has few digits."""
 DEPENDENT_EFFECT = 1e-7
 """An effect is a combination of others if less than this share of its standard deviation is its own."""

@@ -138,6 +138,8 @@ class Estimate:
         """The terms for a Newton step that leaves a unit out. A scale's step must not disturb the others'."""
         if self.absorbing:
             terms = self.absorbing.leave_out_terms(block)
+        elif isinstance(self.model, HasSearchForm):
+            terms = self.model.centred_terms(self.theta, block)
         else:
             terms = self.model.evaluate(self.theta[None], block)
         return terms.uncoupled(self.scales) if self.scales else terms

@@ -124,7 +124,7 @@ class _Surface:
 
     def moving(self, direction: Array) -> dict[str, float]:
         """The user's parameters that change along a direction, and the sign of each change."""
-        basis = self.model.params_at(self.theta[0])[1]
+        basis = self.model.reported_at(self.theta[0])[1]
         change = basis @ direction / np.linalg.norm(basis * self.typical_move, axis=1)
         return {
             name: float(np.sign(c))
@@ -219,7 +219,7 @@ def _no_maximum(model: Model, moving: dict[str, float], rows: Array) -> Estimati
 
 
 def _unidentified(model: Model, theta: Array, weak: Array, scale: Array) -> IdentificationError:
-    basis = model.params_at(theta)[1]
+    basis = model.reported_at(theta)[1]
     change = np.abs(basis @ weak) / np.linalg.norm(basis * scale, axis=1)[:, None]
     involved = (change > 0.01 * change.max(axis=0)).any(axis=1)
     names = [name for name, is_involved in zip(model.names, involved, strict=True) if is_involved]
@@ -236,7 +236,7 @@ def _unidentified(model: Model, theta: Array, weak: Array, scale: Array) -> Iden
 
 
 def _no_convergence(model: Model, moving: dict[str, float], ascent: Ascent) -> ConvergenceError:
-    values = dict(zip(model.names, model.params_at(ascent.theta[0])[0], strict=True))
+    values = dict(zip(model.names, model.reported_at(ascent.theta[0])[0], strict=True))
     where = listing(f"{name} = {values[name]:.4g}" for name in moving or values)
     return ConvergenceError(
         f"The search did not converge. It stopped at {where}, with log-likelihood "

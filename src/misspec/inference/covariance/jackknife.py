@@ -7,12 +7,14 @@ If all are light, the errors of a logit's or poisson's coefficients without clus
 always are. A unit without which there is no estimate, such as the only event in a level, keeps its one step.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
+from misspec.core.capabilities import HasSearchForm
 from misspec.core.matrices import has_cancelled
 from misspec.core.products import gram
 from misspec.core.stream import add_up
@@ -162,9 +164,11 @@ def with_refits(estimate: Estimate, pieces: list[Steps], alone: Array) -> Steps:
     joined = [np.concatenate(values) for values in zip(*pieces, strict=True)]
     order = np.argsort(joined[0])
     found = Steps(*(values[order] for values in joined))
+    centred, axes = _centring(estimate)
+    (centre,) = centred(estimate.theta[None])
     if len(heavy := _heavy_units(estimate, found)):
         theta, n_flat = leave_out(estimate, found.units[heavy])
-        steps = estimate.theta - theta
+        steps = (centre - centred(theta)) @ axes.T
         if alone.any():  # lone directions mean nothing without their unit
             values, vectors = np.linalg.eigh(estimate.root.T @ alone @ estimate.root)
             lone = vectors[:, values > 0.5]
@@ -173,8 +177,16 @@ def with_refits(estimate: Estimate, pieces: list[Steps], alone: Array) -> Steps:
         found.steps[heavy[exists]] = steps[exists]
     if estimate.model.bounds is not None:
         lower, upper = estimate.model.bounds
-        np.clip(found.steps, estimate.theta - upper, estimate.theta - lower, out=found.steps)
+        along_axes = np.linalg.solve(axes, found.steps.T).T
+        found.steps[:] = np.clip(along_axes, centre - upper, centre - lower) @ axes.T
     return found
+
+
+def _centring(estimate: Estimate) -> tuple[Callable[[Array], Array], Array]:
+    """The parameters in which steps are measured, and theta's gradients in them."""
+    if isinstance(model := estimate.model, HasSearchForm):
+        return model.centred, model.centred_axes(estimate.theta)
+    return np.asarray, np.eye(len(estimate.theta))
 
 
 def _heavy_units(estimate: Estimate, found: Steps) -> Array:

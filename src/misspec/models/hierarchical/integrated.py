@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -27,6 +27,7 @@ from misspec.core.tolerances import (
     WORST_QUADRATURE_ERROR,
 )
 from misspec.errors import ConvergenceError, listing
+from misspec.models.hierarchical.centring import centred_derivatives, centred_values, is_off_centre
 from misspec.models.hierarchical.structure import Structure, Term
 
 NODES = (5, 7, 9, 11, 14, 18, 23, 29, 37, 47, 59, 74, 93, 117, 147, 184, 230)
@@ -116,6 +117,34 @@ class Integrated(Model):
             derivatives = self.integral(theta, block).derivatives(min(order, 2))
         return DenseTerms(derivatives, functools.partial(self._third, theta, block, derivatives))
 
+    @property
+    def _off_centre(self) -> Iterator[tuple[Term, slice]]:
+        """With the places of their parameters."""
+        end = self.n_fixed
+        for term in self.structure.terms:
+            own = slice(end, end := end + len(term.free))
+            if is_off_centre(term) and not self.structure.is_linear:
+                yield term, own
+
+    def centred(self, theta: Array) -> Array:
+        found = theta.copy()
+        for term, own in self._off_centre:
+            found[:, own] = centred_values(term, theta[:, own])
+        return found
+
+    def centred_axes(self, theta: Array) -> Array:
+        axes = np.eye(len(theta))
+        for term, own in self._off_centre:
+            axes[own, own] = centred_derivatives(term, theta[own])[0]
+        return axes
+
+    def centred_terms(self, theta: Array, block: Block) -> DenseTerms:
+        terms = self.evaluate(theta[None], block)
+        (scores,), (hessians,) = terms.derivatives[1:]
+        for term, own in self._off_centre:
+            hessians[own, own] += centred_derivatives(term, theta[own])[1] @ scores[own]
+        return terms
+
     def remembered(self, theta: Array, sample: Sample) -> Sample:
         if sample.is_streamed or sample.n_rows * len(theta) ** 2 > MOST_KNOWN_CELLS:
             return sample
@@ -135,20 +164,23 @@ class Integrated(Model):
     def _third(self, theta: Array, block: Block, known: Sequence[Array], weights: Array | None) -> Array:
         """By differences, in steps that one group would hardly notice and that stay within the bounds."""
         scores, hessians = known[1:]
-        sizes = np.abs(hessians.diagonal(axis1=1, axis2=2)).mean(axis=1) + np.mean(scores**2, axis=2)
+        axes = np.stack([self.centred_axes(each) for each in theta])
+        bends: Array = np.abs(np.einsum("...aj,...bj,...abn->...jn", axes, axes, hessians, optimize=True))
+        sizes = np.mean(bends + (axes.mT @ scores) ** 2, axis=2)
         lower, upper = self.bounds or (-np.inf, np.inf)
         below, above = theta - lower, upper - theta
-        room: Array = np.minimum(below, above)
+        room: Array = np.minimum(below, above)[..., None]
+        limits = np.divide(room, np.abs(axes), out=np.full(axes.shape, np.inf), where=axes != 0)
         errors: Array = np.where(sizes > 0, sizes, 1.0) ** -0.5
-        reach = np.minimum(errors, room)
+        steps = DIFFERENCE_STEP * np.minimum(errors, limits.min(axis=1))
 
         def along(j: int) -> Array:
-            move = DIFFERENCE_STEP * reach * (np.arange(theta.shape[1]) == j)
+            move = steps[:, j, None] * axes[..., j]
             return central_difference(
-                lambda n: self.evaluate(theta + n * move, block).hessian(weights), move[:, j, None, None], 2
+                lambda n: self.evaluate(theta + n * move, block).hessian(weights), steps[:, j, None, None], 2
             )
 
-        return np.stack([along(j) for j in range(theta.shape[1])], axis=-1)
+        return np.stack([along(j) for j in range(theta.shape[1])], axis=-1) @ np.linalg.inv(axes)[:, None]
 
     # The search
 
@@ -184,10 +216,10 @@ class Integrated(Model):
                 jacobians.append(gradient[:, None] @ identity[start:end])
         return np.hstack(values), np.hstack(jacobians)
 
-    def params_at(self, theta: Array) -> tuple[Array, Array]:
+    def reported_at(self, theta: Array) -> tuple[Array, Array]:
         """In the search, a parameter on its bound has no gradient, and its own coordinate stands for it."""
         if not self.structure.is_linear:
-            return super().params_at(theta)
+            return super().reported_at(theta)
         identity = np.eye(len(theta))
         (values,), (jacobian,) = self._reported(theta[None])
         return self.basis @ values, self.basis @ np.where(jacobian.any(axis=1)[:, None], jacobian, identity)

@@ -86,6 +86,7 @@ class ClosedForm:
         k, log_sigma = self._k, self.theta[:, -1:]
         precision = np.exp(-2 * log_sigma)[..., None]
         squares = precision[:, 0] * found.value[:, k, k]
+        squares[squares < 0] = np.nan  # all rounding, as on the way to an exact fit
         loglik = -(found.log_det + squares + self.sizes * (math.log(2 * math.pi) + 2 * log_sigma)) / 2
         if found.first is None or found.log_det_first is None:
             return (loglik,)

@@ -12,7 +12,9 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.matrices import is_invertible
 from misspec.core.sample import PROBE_ROWS, Sample
-from misspec.errors import IdentificationError, SpecificationError, listing, spelt
+from misspec.core.stream import STRETCH
+from misspec.core.tolerances import FURTHEST_ORIGIN
+from misspec.errors import IdentificationError, LimitError, SpecificationError, listing, spelt
 from misspec.formula.random_terms import RandomTerm, split_random_terms
 from misspec.io.data import as_table
 from misspec.io.rows import SamplingColumns
@@ -24,6 +26,7 @@ from misspec.models.hierarchical.levels import Levels
 from misspec.models.hierarchical.model import Hierarchical
 from misspec.models.hierarchical.structure import Rank, Structure, Term
 from misspec.models.regression import FormulaModel
+from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.model import Regression
 from misspec.models.regression.variables import Variables
 from misspec.models.specification import Bound
@@ -52,7 +55,7 @@ class HierarchicalFormula:
             Packing.of(rows.probe),
             self.random[int(np.argmax(levels.of_terms))].columns,
             n_rows / len(labels[0]),
-            structure=_structure(regression, self.random, levels.of_terms),
+            structure=_structure(regression, self.random, levels.of_terms, rows),
             labels=labels,
         )
         _require_possible(model, n_rows)
@@ -79,14 +82,19 @@ class HierarchicalFormula:
         return replace(regression, encoder=replace(regression.encoder, formula=formula))
 
 
-def _structure(regression: Regression, random: Sequence[RandomTerm], levels: Sequence[int]) -> Structure:
+def _structure(
+    regression: Regression, random: Sequence[RandomTerm], levels: Sequence[int], rows: Sample
+) -> Structure:
     encoder, terms = regression.encoder, []
     for part, (term, level) in enumerate(
         zip(random, levels, strict=True), len(encoder.designs) - len(random)
     ):
         effects, basis = encoder.designs[part].names, encoder.standardisers[part].basis
         ranks = (Rank.FREE,) * len(effects)
-        terms.append(Term(":".join(term.columns), level, part, effects, basis, term.is_correlated, ranks))
+        moves = term.is_correlated and encoder.designs[part].has_intercept and len(effects) > 1
+        centred = _centred_basis(encoder, part, rows) if moves else None
+        group = ":".join(term.columns)
+        terms.append(Term(group, level, part, effects, basis, term.is_correlated, ranks, centred))
     structure = Structure(tuple(sorted(terms, key=lambda term: term.level)))
     if repeated := [name for name, count in Counter(structure.names).items() if count > 1]:
         raise SpecificationError(
@@ -94,6 +102,25 @@ def _structure(regression: Regression, random: Sequence[RandomTerm], levels: Seq
             "as in (1 | g) + (0 + x | g)."
         )
     return structure
+
+
+def _centred_basis(encoder: Encoder, part: int, rows: Sample) -> Array:
+    def sums(block: Block) -> tuple[Array, Array]:
+        z = np.asarray(encoder.stored(block.columns, part))
+        return z.sum(axis=1), z @ z.T
+
+    means, squares = (each / rows.n_rows for each in rows.total(sums, STRETCH))
+    basis = encoder.standardisers[part].basis
+    to_variables = np.linalg.inv(basis).T[1:]
+    variances = np.vecdot(to_variables @ (squares - np.outer(means, means)), to_variables)
+    if (is_far := (to_variables @ means) ** 2 > FURTHEST_ORIGIN**2 * variances).any():
+        name = encoder.designs[part].names[1 + int(np.argmax(is_far))]
+        raise LimitError(
+            f"{name} is over {FURTHEST_ORIGIN:,.0f} standard deviations from zero, so the correlation of its "
+            f"random slope with the intercept there cannot be told from ±1. Write center({name}) in its "
+            "bracket, which is the same model."
+        )
+    return np.vstack([means, basis[1:]])
 
 
 def _require_identified(model: Hierarchical, term: Term, sample: Sample) -> None:

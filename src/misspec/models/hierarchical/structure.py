@@ -53,6 +53,8 @@ class Term:
     """Takes coefficients of the working design to the user's effects."""
     is_correlated: bool
     ranks: tuple[Rank, ...]
+    centred_basis: Array | None = None
+    """Like `basis`, with the intercept at the variables' means, if it is correlated with their slopes."""
 
     @functools.cached_property
     def entries(self) -> list[tuple[int, int]]:
