@@ -3,7 +3,6 @@
 import functools
 import json
 import pickle
-import re
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -234,20 +233,10 @@ def test_a_slope_need_not_be_centred(family, response):
         data = table(15).assign(x=origin + sign * table(15).x)
         fit = ms.fit(f"{response} ~ x + (x | g)", data, family)
         yield from (fit.loglik, fit.se[["x", "sd(g:x)"]], fit.pvalues["x"], fit.predict(data.head(3)))
-        yield ms.gimt(fit, "log_gaic", n_simulations=0).pvalue
+        yield 1 + ms.gimt(fit, "log_gaic", n_simulations=0).statistic
 
     for found, expected in zip(results(2020, -1), results(0, 1), strict=True):
         close(found, expected, rtol=1e-5 if family == "gaussian" else 2e-3)
-
-
-def test_a_failed_search_is_described_in_the_reported_parameters():
-    """The rows of each group lie exactly on a line."""
-    data = table(15).assign(x=table(15).x + 100)
-    data = data.assign(y=np.sin(data.g) + np.cos(data.g) * (data.x - 100))
-    with pytest.raises(ms.ConvergenceError) as error:
-        ms.fit("y ~ x + (x | g)", data, "gaussian")
-    shown = dict(re.findall(r"(sd\S+) = ([-+.e\d]*\d)", str(error.value)))
-    close(float(shown["sd(g:Intercept)"]) / float(shown["sd(g:x)"]), 100, rtol=0.05)
 
 
 @each_model
@@ -297,6 +286,7 @@ def test_refits_map_back_to_the_reported_parameters(name):
     above, below = (model.from_search(point + step, fit.estimate.hessian)[0] for step in (steps, -steps))
     close(found[0], theta)
     close(jacobian[0], (above - below).T / 2e-6, atol=1e-7)
+    close(model.search_form.reported_at(point)[0], fit.params)  # what a failed search prints
 
 
 def test_simulated_data_have_the_fitted_law():
