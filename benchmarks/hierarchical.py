@@ -1,18 +1,28 @@
 """Random effects, with robust errors, on simulated groups of 20 rows and five coefficients.
 
-The peer is the `glmm` package, if it is installed. It gives classical errors only.
+The peers are the `glmm` package if it is installed, and lme4 if an `Rscript` on the PATH has it. They give
+classical errors only. lme4 is timed in a running R that has read the data.
 """
 
+import functools
 import importlib.util
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
-from harness import Case, Contenders, peak_megabytes, run, timed
+import pandas as pd
+from harness import Case, Contenders, peak_megabytes, row, run, timed
 lazy import glmm
 
 import misspec as ms
 
 ROWS_PER_GROUP = 20
 PEER_FAMILIES = {"logit": "binomial", "gaussian": "gaussian"}
+R_LOOP = """suppressMessages(library(lme4)); d <- read.csv(commandArgs(TRUE)); requests <- file("stdin", "r")
+cat("ready", fill = TRUE)
+while (length(readLines(requests, 1))) {{ cat(fixef({call}), fill = 999); flush(stdout()) }}"""
 
 
 def simulated(n_groups, family, has_slope):
@@ -25,7 +35,31 @@ def simulated(n_groups, family, has_slope):
     return formula, {"y": y, "g": g, **{f"x{j}": values for j, values in enumerate(x)}}
 
 
-def fitting(n_groups, family, has_slope, **peer_options):
+@functools.cache
+def has_lme4():
+    command = ["Rscript", "-e", "library(lme4)"]
+    return (
+        bool(shutil.which("Rscript"))
+        and not subprocess.run(command, capture_output=True, check=False).returncode
+    )
+
+
+def lme4_fits(call, data):
+    """Yields nothing once R is ready, and then the coefficients of one fit after another."""
+    with tempfile.TemporaryDirectory() as folder:
+        script, rows = Path(folder, "fit.R"), Path(folder, "rows.csv")
+        script.write_text(R_LOOP.format(call=call))
+        pd.DataFrame(data).to_csv(rows, index=False)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(["Rscript", script, rows], text=True, **pipes) as r:
+            r.stdout.readline()
+            yield None
+            while True:
+                print(file=r.stdin, flush=True)
+                yield np.array(r.stdout.readline().split(), dtype=float)
+
+
+def fitting(n_groups, family, has_slope, lme4=None, **peer_options):
     def setup():
         formula, data = simulated(n_groups, family, has_slope)
 
@@ -39,32 +73,38 @@ def fitting(n_groups, family, has_slope, **peer_options):
             return np.asarray(glmm.fit(labelled, formula, PEER_FAMILIES[family], **peer_options).beta)
 
         ids = data["g"].astype(str).tolist()
-        return Contenders(ours, {"glmm": peer} if importlib.util.find_spec("glmm") else {}, rtol=5e-3)
+        peers = {"glmm": peer} if importlib.util.find_spec("glmm") else {}
+        if lme4 and has_lme4():
+            next(fits := lme4_fits(lme4.format(formula), data))
+            peers["lme4"] = functools.partial(next, fits)
+        return Contenders(ours, peers, rtol=5e-3)
 
     return setup
 
 
 def cases():
-    for n, times in (100, 2), (5000, 5):
+    glmer, lmer = "glmer({}, d, binomial, nAGQ = 9)", "lmer({}, d, REML = FALSE)"
+    for n, target in (100, "2x glmm"), (5000, "5x glmm and 50x lme4"):
         name = f"random intercepts, logit, {n:,} groups"
-        yield Case(name, fitting(n, "logit", False, nagq=9), f"{times}x glmm with 9 nodes")
+        yield Case(name, fitting(n, "logit", False, glmer, nagq=9), f"{target}, with 9 nodes")
     for n in 100, 5000:
         name = f"random slopes, logit, {n:,} groups"
         yield Case(name, fitting(n, "logit", True, nagq=5), "3x glmm with 5 nodes")
     for n, target in (100, ""), (5000, "1x glmm"):
         name = f"random slopes, gaussian, {n:,} groups"
-        yield Case(name, fitting(n, "gaussian", True, reml=False, satterthwaite=False), target)
+        yield Case(name, fitting(n, "gaussian", True, lmer, reml=False, satterthwaite=False), target)
 
 
 def growth():
-    print("\nTen times the groups (5,000 to 50,000), against a target of at most 12 times:")
-    for family, has_slope in ("logit", False), ("gaussian", True):
+    row("ten times the groups", "groups", "time", "memory", "target", is_header=True)
+    for family, has_slope, fewer in ("logit", False, 5000), ("logit", True, 1000), ("gaussian", True, 5000):
         costs = []
-        for n_groups in 5000, 50_000:
+        for n_groups in fewer, 10 * fewer:
             ours = fitting(n_groups, family, has_slope)().ours
             costs.append([timed(ours)[2], peak_megabytes(ours)])
-        time, memory = np.divide(*costs[::-1])
-        print(f"- {family}: {time:.1f} times the time and {memory:.1f} times the memory")
+        name = f"random {'slopes' if has_slope else 'intercepts'}, {family}"
+        ratios = (f"{ratio:.1f}x" for ratio in np.divide(*costs[::-1]))
+        row(name, f"{fewer:,} to {10 * fewer:,}", *ratios, "at most 12x")
 
 
 if __name__ == "__main__":
