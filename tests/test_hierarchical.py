@@ -200,6 +200,15 @@ def test_the_higher_of_two_maxima_is_found(family):
     close(fit.params["x"], -1, atol=0.03)
 
 
+def test_a_large_sample_stops_at_the_maximum_and_not_in_a_drift():
+    data = table(700)
+    found = ms.fit("hit ~ x + (1 | g)", data, "logit").estimate
+    gradient = found.model.evaluate(found.theta[None], found.sample.table).gradient()[0]
+    assert gradient @ found.inverse_hessian @ gradient < 1e-8
+    with pytest.raises(ms.EstimationError, match="keeps rising as rare rises"):
+        ms.fit("hit ~ x + rare + (1 | g)", data.assign(rare=1.0 * (data.hit & (data.g < 3))), "logit")
+
+
 def test_slopes_that_the_design_cannot_show_are_refused():
     data = table().assign(arm=table().g % 2, visit=table().groupby("g").cumcount())
     for family, response in ("gaussian", "y"), ("poisson", "count"):

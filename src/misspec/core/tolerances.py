@@ -254,6 +254,10 @@ SAME_NODES_DECREMENT = 0.01
 """Nodes that were chosen within so many squared errors of the maximum need no second check."""
 LAST_STEP_DECREMENT = 1e-7
 """Where the whole search takes its last step. That step leaves about the square."""
+HASTY_DECREMENT = 1e-3
+"""The most at which it does in a large sample, where a step leaves the square over the number of groups."""
+CONFIRMED_DECREMENT = 1e-8
+"""If it has left more, as in a drift, the search is done again without haste."""
 NEGLIGIBLE_VARIANCE_GAIN = 1e-7
 """An entry of the effects' triangular factor is zero if twice its gain in log-likelihood is less."""
 FURTHEST_ORIGIN = 1e5

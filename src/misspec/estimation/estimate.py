@@ -13,6 +13,7 @@ from misspec.core.matrices import is_invertible, scaled_inverse, triangular_inve
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.terms import Terms
+from misspec.core.tolerances import CONFIRMED_DECREMENT
 from misspec.errors import IdentificationError, InferenceError
 from misspec.estimation.existence import diagnose
 from misspec.estimation.kinks import kink_notes
@@ -21,7 +22,7 @@ from misspec.estimation.newton import Ascent, Status, search_from
 from misspec.estimation.quasi_newton import quasi_newton
 from misspec.estimation.scales import scale_parameters
 from misspec.estimation.score_products import score_products
-from misspec.estimation.search_form import located
+from misspec.estimation.search_form import decrement, located
 from misspec.estimation.sums import Sums, loglik_sums, total_loglik
 from misspec.estimation.warm_start import warm_start
 
@@ -166,19 +167,25 @@ def estimate(model: Model, sample: Sample, start: Array | None = None) -> Estima
         return _profiled(model, sample)
     if not isinstance(model, HasSearchForm):
         return _climbed(model, sample, start)
-    model, reduced, theta = located(model, sample, start)
-    rest = model if reduced is None else reduced.model
-    found = estimate(rest, sample) if theta is None else _at_maximum(rest, sample, theta)
-    return found if reduced is None else _at_boundary(model, reduced, found)
+    return _searched(model, sample, start, is_hasty=sample.n_rows > (model.hints.pilot_rows or 0))
 
 
-def _at_maximum(model: Model, sample: Sample, theta: Array) -> Estimate:
-    assert isinstance(model, HasSearchForm)
-    sample = model.remembered(theta, sample)
-    loglik, _, hessian, _ = loglik_sums(model, sample, theta[None])
-    if not is_invertible(hessian)[0]:
-        return _climbed(model, sample, theta)  # which says why
-    return Estimate(model, sample, theta, float(loglik[0]), hessian[0])
+def _searched(model: HasSearchForm, sample: Sample, start: Array | None, is_hasty: bool) -> Estimate:
+    whole, reduced, theta = located(model, sample, start, is_hasty)
+    rest = whole if reduced is None else reduced.model
+    if theta is None:
+        found = estimate(rest, sample)
+    else:
+        assert isinstance(rest, HasSearchForm)
+        known = rest.remembered(theta, sample)
+        sums = loglik_sums(rest, known, theta[None])
+        is_curved = is_invertible(sums.hessian)[0]
+        if is_hasty and not (is_curved and decrement(sums) < CONFIRMED_DECREMENT):
+            return _searched(model, sample, start, is_hasty=False)
+        found = Estimate(rest, known, theta, float(sums.loglik[0]), sums.hessian[0])
+        if not is_curved:
+            found = _climbed(rest, known, theta)  # which says why
+    return found if reduced is None else _at_boundary(whole, reduced, found)
 
 
 def _at_boundary(model: Model, reduced: Reduced, rest: Estimate) -> Estimate:

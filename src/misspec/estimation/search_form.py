@@ -7,9 +7,11 @@ import numpy as np
 
 from misspec.core.arrays import Array
 from misspec.core.capabilities import HasSearchForm, Reduced
+from misspec.core.matrices import scaled_inverse
 from misspec.core.model import Model
 from misspec.core.sample import Sample
 from misspec.core.tolerances import (
+    HASTY_DECREMENT,
     LAST_STEP_DECREMENT,
     ROUGH_DECREMENT,
     SAME_HILL_DECREMENT,
@@ -18,6 +20,7 @@ from misspec.core.tolerances import (
 from misspec.estimation.bounds import Subspace
 from misspec.estimation.existence import diagnose
 from misspec.estimation.newton import Ascent, Status, maximise
+from misspec.estimation.sums import Sums
 
 ROUGH_PASSES, MOST_PASSES = 20, 60
 """The most in the first steps, and with any one approximation. A rough likelihood can keep a search going."""
@@ -27,9 +30,12 @@ _ENDED = (Status.CONVERGED, Status.STUCK, Status.SEARCHING)
 
 @np.errstate(all="ignore")
 def located(
-    model: HasSearchForm, sample: Sample, start: Array | None
+    model: HasSearchForm, sample: Sample, start: Array | None, is_hasty: bool
 ) -> tuple[Model, Reduced | None, Array | None]:
-    """The model to report, what remains of it at any bound, and the maximum of that if it is known."""
+    """The model to report, what remains of it at any bound, and the maximum of that if it is known.
+
+    A hasty search, for a large sample, takes its last step sooner. The caller must confirm its maximum.
+    """
     rough = model.search_form
     first = rough.start(sample) if start is None else model.to_search(start)
     pilot = sample.thinned(rough.hints.pilot_rows)
@@ -44,15 +50,18 @@ def located(
                 rough, sample, theta, rival if pilot is sample else _approach(rough, sample, rival)[0]
             )
     form, chosen_at = rough.refined(theta, pilot, sample.n_rows), theta
+    last = min(LAST_STEP_DECREMENT * sample.n_rows, HASTY_DECREMENT) if is_hasty else LAST_STEP_DECREMENT
     while True:
-        ascent = _climb(form, sample, theta)
+        ascent = _climb(form, sample, theta, last)
         if ascent.status[0] not in _ENDED:
             break
         theta, is_converged = ascent.theta[0], ascent.status[0] == Status.CONVERGED
         move = theta - chosen_at
         if is_converged and pilot is sample and move @ ascent.sums.hessian[0] @ move < SAME_NODES_DECREMENT:
             break
-        if is_converged and form.is_exact(theta, sample, float(ascent.sums.loglik[0])):
+        if is_converged and form.is_exact(
+            theta, sample, float(ascent.sums.loglik[0]) + decrement(ascent.sums) / 2
+        ):
             break
         if (finer := form.refined(theta, sample, sample.n_rows)) is form:
             break
@@ -61,6 +70,11 @@ def located(
     if at_limit := diagnose(form, sample, first, ascent):
         return whole, at_limit, None
     return whole, at_bound, theta
+
+
+def decrement(sums: Sums) -> float:
+    """Twice what a Newton step would gain."""
+    return float(sums.gradient[0] @ scaled_inverse(sums.hessian[0]) @ sums.gradient[0])
 
 
 def _approach(form: Model, sample: Sample, theta: Array) -> tuple[Array, Ascent]:
@@ -85,8 +99,6 @@ def _higher(form: Model, sample: Sample, theta: Array, other: Array) -> Array:
     return rival.theta[0] if is_higher else theta
 
 
-def _climb(form: Model, sample: Sample, start: Array) -> Ascent:
+def _climb(form: Model, sample: Sample, start: Array, last: float = LAST_STEP_DECREMENT) -> Ascent:
     """One pass is spared by a looser stop, which still tells a drift from a maximum."""
-    return maximise(
-        form, sample, start[None], tolerance=LAST_STEP_DECREMENT / sample.n_rows, most_passes=MOST_PASSES
-    )
+    return maximise(form, sample, start[None], tolerance=last / sample.n_rows, most_passes=MOST_PASSES)
