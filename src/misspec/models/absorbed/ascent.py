@@ -135,8 +135,7 @@ class Ascent:
         return next((step for step in self.steps() if step.is_last), None)
 
     def _pass(self, at: Shift) -> _Pass:
-        has_theta = self.tilt is not None or is_normal(self.family)
-        return _Pass(*self.panels.total(functools.partial(_measure, self.theta, at, has_theta)))
+        return _Pass(*self.panels.total(functools.partial(_measure, self.theta, at, self.tilt is not None)))
 
     def _step(self, reached: Shift, seen: _Pass, before: float) -> Step:
         """`before` is the last decrement."""
@@ -256,8 +255,10 @@ def _measure(theta: Array, at: Shift, has_theta: bool, panel: Panel) -> _Pass:
     loglik, slope = panel.weighted(density.loglik), panel.weighted(density.slopes[0])
     curvature = panel.curvature(density)
     couplings, gradient, hessian = list[Array](), None, None
+    if has_theta or is_normal(panel.family):  # whose first step is its last
+        couplings = _couplings(panel, point, density, curvature)
     if has_theta:
-        couplings, gradient = _couplings(panel, point, density, curvature), density.gradient(weights)[0]
+        gradient = density.gradient(weights)[0]
         if len(point.auxiliary):
             hessian = density.hessian(weights)[0]
         else:
