@@ -176,10 +176,8 @@ class Ascent:
             explained = np.pad(explained, (0, len(self.theta) - len(following)))
             gradient, hessian = seen.gradient - self.tilt - explained[1:, 0], seen.hessian - explained[1:, 1:]
             move = _ascent(gradient, hessian)
-            step, decrement = (
-                Shift(move, alone - move[: len(following)] @ following),
-                decrement + move @ gradient,
-            )
+            step = Shift(move, alone - move[: len(following)] @ following)
+            decrement += move @ gradient
 
         # The scores' spread over the curvature is the unit in which a quasi-likelihood's gains count.
         unit = seen.spread / seen.curvature
