@@ -252,7 +252,8 @@ def _measure(theta: Array, at: Shift, has_theta: bool, panel: Panel) -> _Pass:
     density = point.density(panel.family, panel.block, 2)
     loglik, slope = panel.weighted(density.loglik), panel.weighted(density.slopes[0])
     curvature = panel.curvature(density)
-    couplings, gradient, hessian = list[Array](), None, None
+    couplings: list[Array] = []
+    gradient = hessian = None
     if has_theta or is_normal(panel.family):  # whose first step is its last
         couplings = _couplings(panel, point, density, curvature)
     if has_theta:

@@ -222,6 +222,7 @@ def _sparse_table(left: Array, tallies: Tallies, right: Array, is_by_rows: bool)
     (keys, sums), shape = tallies.listed(), (left.shape[-1], right.shape[-1])
     rows = keys // shape[1]
     if is_by_rows and not is_sorted(rows):
+        del keys, sums, rows  # before as many more are made
         keys, sums = tallies.sparse()
         rows = keys // shape[1]
     columns = keys - rows * shape[1]

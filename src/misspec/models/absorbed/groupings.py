@@ -170,7 +170,8 @@ def is_spanned(coarse: Grouping, fine: Grouping, rows: slice = slice(None)) -> b
 
 
 def are_spanned[Rows](
-    total: Callable[..., Any], pairs: Callable[[Rows], Sequence[tuple[Grouping, Grouping]]]
+    total: Callable[[Callable[[Rows], Any]], Any],
+    pairs: Callable[[Rows], Sequence[tuple[Grouping, Grouping]]],
 ) -> list[bool]:
     """The same for some pairs, in all the rows that `total` adds over. Most are settled by a few rows."""
 
