@@ -117,6 +117,13 @@ def test_the_same_function_without_random_is_on_the_boundary(series):
         ms.rank([mixed, formulas[0]])
 
 
+def test_padding_does_not_pass_for_a_row_in_a_comparison():
+    repeat = DATA.index[DATA.g.duplicated() & DATA.y.eq(DATA.groupby("g").y.transform("first"))][0]
+    model = ms.Likelihood(total, PARAMS, group="g", random="Intercept", response="y", discrete=True)
+    with pytest.raises(ms.InferenceError, match="different values of y"):
+        ms.compare(ms.fit(model, DATA), ms.fit(model, DATA, subset=DATA.index != repeat))
+
+
 def test_simulated_groups_have_effects_of_their_own():
     fit = ms.fit(logit("Intercept"), DATA)
     assert_allclose(ms.bootstrap(fit, 40, method="model").se, fit.classical_se, rtol=0.35)

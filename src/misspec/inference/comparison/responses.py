@@ -238,7 +238,9 @@ def _censoring(response: Response) -> Array:
 
 
 def _distinct_pairs(first: Response, second: Response) -> Array:
-    pairs = np.unique(first.values.ravel() + 1j * second.values.ravel())
+    """A missing value counts as one more, which NaN in a complex number would not."""
+    own, other = (np.nan_to_num(each.values.ravel(), nan=np.finfo(float).min) for each in (first, second))
+    pairs = np.unique(own + 1j * other)
     return np.stack([pairs.real, pairs.imag])
 
 

@@ -213,7 +213,10 @@ class UserModel[P: Program | NumpyProgram](Model):
         if self.declared is None:
             return None
         name, is_discrete = self.declared
-        return Response(name, block.columns[name], is_discrete, (name,), column=name)
+        values = block.columns[name]
+        if PRESENT in block.columns:  # padding must not pass for a row that another fit has
+            values = np.where(block.columns[PRESENT].T, values.T, np.nan).T
+        return Response(name, values, is_discrete, (name,), column=name)
 
     def variables(self, block: Block) -> dict[str, Any]:
         found = {}

@@ -18,20 +18,20 @@ from misspec.io.data import as_table
 from misspec.io.rows import Rows, SamplingColumns, by_columns, select_rows
 from misspec.io.table import Column, Columns, Table
 from misspec.models.hierarchical.groups import with_psus
-from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
 from misspec.models.likelihood.columns import ColumnType, ColumnTypes
 from misspec.models.likelihood.compiled import CompiledModel
-from misspec.models.likelihood.given_effects import GivenEffects
 from misspec.models.likelihood.grouping import Grouping
 from misspec.models.likelihood.model import UserModel
 from misspec.models.likelihood.numpy_model import NumpyModel
 from misspec.models.likelihood.numpy_program import NumpyProgram
 from misspec.models.likelihood.parameters import Parameters
-from misspec.models.likelihood.random import RandomLikelihood, with_labels
 from misspec.models.likelihood.row import PRESENT
 from misspec.models.likelihood.series import SERIES_NOTE, SeriesModel, as_series, whole_series
 from misspec.models.likelihood.tracing import Program, Tracer
 from misspec.models.specification import Bound
+lazy from misspec.models.hierarchical.integrated import MOST_INTEGRATED_EFFECTS
+lazy from misspec.models.likelihood.given_effects import GivenEffects
+lazy from misspec.models.likelihood.random import RandomLikelihood, with_labels
 
 EXAMPLE_ROWS = 101
 """How many observations a NumPy function is first run on, to learn its columns."""
@@ -160,7 +160,9 @@ class Likelihood:
         if not isinstance(keys, Collection):
             raise SpecificationError('random must list names in params, as in random=["rate"].')
         names = self.parameters.entries(keys)
-        if names and not self.group:
+        if not names:
+            return ()
+        if not self.group:
             raise SpecificationError(
                 'random needs the groups that differ. Add group=, as in group="subject".'
             )
@@ -169,7 +171,7 @@ class Likelihood:
                 f"random has {len(names):,} parameters, and at most {MOST_INTEGRATED_EFFECTS} can be "
                 "integrated out. Keep those that vary most. The robust errors allow for the rest."
             )
-        if names and self.numpy:
+        if self.numpy:
             raise SpecificationError(
                 "With numpy=True, all groups get the same parameters in one call, and random needs other "
                 "values for each. Write the function in jax.numpy, or fit each group alone with by=."
