@@ -98,6 +98,7 @@ def check(
        400,000 (160,000 at k = 12), unless a few rows dominate the statistics.
     3. Simulation, if n (1 + k^2 / 1000) is at most 10,000, or there are under 25 observations for each
        parameter. Up to 100,000 it is also used if the multipliers give a p-value between 0.001 and 0.5.
+       In the first limit, an observation that is much work, such as a sequence, counts as several.
     4. Multipliers. For very rare events, "simulation" can have more power.
 
     The null hypothesis of simulation and chi-square is that the rows are independent, each with exactly the
@@ -127,6 +128,8 @@ def check(
     takes 59 draws for a large, wide model, and stopping early can never cause a rejection. A draw whose refit
     fails is replaced and counted in `notes`. With `event`, censoring times are drawn from a Cox model. The
     other methods combine the components by Simes' rule.
+
+    Simulation ranks the two tails of "link" and "gaic" apart, since a long tail would hide the short one.
 
     Multipliers take part of their variance from responses drawn from the fit. That part is left out, which
     makes the test cautious, if there is no simulator, if n (1 + k^2 / 1000) passes 50,000, or if weights
