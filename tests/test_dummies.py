@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import misspec as ms
+from misspec.core.matrices import LARGE_ORDER, scaled_inverse, triangular_inverse
 
 
 def simulated(n=1500):
@@ -71,3 +72,12 @@ def test_a_redundant_dummy_is_dropped_from_the_codes(terms, dropped):
     intervals = written_out.conf_int().rename(lambda name: name.replace(", Treatment", ""))
     pd.testing.assert_frame_equal(coded.conf_int(), intervals, rtol=1e-7)
     pd.testing.assert_frame_equal(coded.predict(data), written_out.predict(), rtol=1e-7)
+
+
+def test_a_large_matrix_is_inverted_as_a_small_one_is():
+    x = np.random.default_rng(0).normal(size=(LARGE_ORDER, 2 * LARGE_ORDER))
+    definite, identity = x @ x.T, np.eye(LARGE_ORDER)
+    for matrix in (definite, -definite):
+        np.testing.assert_allclose(scaled_inverse(matrix) @ matrix, identity, atol=1e-10)
+    lower = np.linalg.cholesky(definite)
+    np.testing.assert_allclose(triangular_inverse(lower) @ lower, identity, atol=1e-10)

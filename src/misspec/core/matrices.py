@@ -6,6 +6,7 @@ import numpy as np
 lazy from scipy import linalg
 
 from misspec.core.arrays import Array
+from misspec.core.threads import serial_blas
 from misspec.core.tolerances import CANCELLED_SUM, FLAT_EIGENVALUE, LEAST_DIVISOR, NULL_EIGENVALUE
 
 LARGE_ORDER = 200
@@ -24,10 +25,11 @@ def scaled_inverse(matrices: Array) -> Array:
     both = scale[..., :, None] * scale[..., None, :]
     scaled = matrices * both
     if matrices.ndim == 2 and len(matrices) >= LARGE_ORDER:
-        triangle, failure = linalg.lapack.dpotrf(scaled.T)
-        if not failure:
-            upper = linalg.lapack.dpotri(triangle, overwrite_c=True)[0]
-            return (upper + np.triu(upper, 1).T) * both
+        with serial_blas:  # SciPy has its own BLAS, whose threads would spin against NumPy's
+            triangle, failure = linalg.lapack.dpotrf(scaled.T)
+            if not failure:
+                upper = linalg.lapack.dpotri(triangle, overwrite_c=True)[0]
+                return (upper + np.triu(upper, 1).T) * both
     return np.linalg.inv(scaled) * both
 
 
@@ -39,7 +41,10 @@ def scaled_solve(matrix: Array, right: Array) -> Array:
 
 
 def triangular_inverse(lower: Array) -> Array:
-    return np.linalg.inv(lower) if len(lower) < LARGE_ORDER else linalg.lapack.dtrtri(lower.T)[0].T
+    if len(lower) < LARGE_ORDER:
+        return np.linalg.inv(lower)
+    with serial_blas:
+        return linalg.lapack.dtrtri(lower.T)[0].T
 
 
 def pseudo_inverse(matrices: Array) -> Array:
