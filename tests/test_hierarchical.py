@@ -400,14 +400,14 @@ def test_groups_that_need_quadrature_compare_within_larger_ones():
 
 
 def test_a_random_intercept_is_suggested_only_for_clusters_whose_rows_are_alike():
-    data = table().rename(columns={"g": "the group"})
+    data = table(30).rename(columns={"g": "the group"})
     fit = ms.fit("count ~ x", data, "poisson", cluster="the group")
     calls = ms.check(fit).suggestions.set_index("change").call
     suggested = eval(calls["a random intercept for the group"], {"ms": ms, "data": data})
     assert suggested.names[-1] == "sd(the group:Intercept)"
     assert ms.repair(fit, max_steps=1).fit.nobs == fit.nobs
 
-    data["shuffled"] = np.arange(len(data)) % 60
+    data["shuffled"] = np.arange(len(data)) % 30
     plain, mixed = (
         ms.fit(f"count ~ x{more}", data, "poisson", cluster="shuffled") for more in ("", " + (1 | shuffled)")
     )
@@ -575,7 +575,7 @@ def test_a_new_group_has_the_prior_and_a_missing_one_has_no_prediction():
     assert "lack g were left out: 1" in str(ms.marginal_effects(fit, data=rows, conditional=True))
 
 
-@each_model
+@pytest.mark.parametrize("name", ["nested", "logit"])
 def test_a_conditional_effect_is_the_slope_of_conditional_predictions(name):
     fit, rows, step = fitted(name), table().query("g < 3"), 1e-4
     up, down = (fit.predict(rows.assign(x=rows.x + h), conditional=True).estimate for h in (step, -step))

@@ -67,13 +67,13 @@ def test_bounded_parameters_vary_on_their_link():
         n, rate = jnp.where(is_seen, rows["n"], 0), p["rate"] * p["share"] ** rows["late"]
         return jnp.sum(jax.scipy.stats.poisson.logpmf(n, rate), where=is_seen)
 
-    rng, late = np.random.default_rng(0), np.tile([0, 1], (25, 3))
-    rates, shares = np.exp(rng.normal(3, 0.5, (25, 1))), special.expit(rng.normal(0, 0.7, (25, 1)))
+    rng, late = np.random.default_rng(0), np.tile([0, 1], (12, 3))
+    rates, shares = np.exp(rng.normal(3, 0.5, (12, 1))), special.expit(rng.normal(0, 0.7, (12, 1)))
     n = 1.0 * rng.poisson(rates * shares**late)
     n[3, 2] = np.nan
     params = {"rate": ms.positive(), "share": ms.between(0, 1)}
     model = ms.Likelihood(counts, params, group="g", random=["share", "rate"], missing="keep")
-    fit = ms.fit(model, {"g": np.repeat(np.arange(25), 6), "n": n.ravel(), "late": late.ravel()})
+    fit = ms.fit(model, {"g": np.repeat(np.arange(12), 6), "n": n.ravel(), "late": late.ravel()})
     assert "log(rate) and logit(share)" in str(fit)
 
     line = np.linspace(-6, 6, 161)
