@@ -63,7 +63,8 @@ class Packing:
             name: packed[:, at].astype(self.types[name], copy=False) for name, at in self.places.items()
         }
         columns["y"] = np.concatenate(groups.columns["y"].tolist())
-        columns |= {key: concatenated(each) for key, each in groups.columns.items() if key.startswith(SOURCE)}
+        sources = (key for key in groups.columns if key.startswith(SOURCE))
+        columns |= {key: concatenated(groups.columns[key].tolist()) for key in sources}
         return Block(
             columns,
             packed[:, 0].astype(np.int64),

@@ -1,4 +1,4 @@
-"""Any family's likelihood of a group, by adaptive Gauss-Hermite quadrature (Liu and Pierce 1994).
+"""Any family's likelihood of a group, by adaptive quadrature.
 
 Its derivatives are posterior moments (Louis 1982). If s is the score and H minus the Hessian of the group's
 rows given u, then the group's score is E[s], and minus its Hessian is E[H] - Var[s].
@@ -8,18 +8,17 @@ In shapes, U is the number of groups in a stack, m the rows of each, and Q the n
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import roots_hermitenorm
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
-from misspec.core.tolerances import MODE_DECREMENT, SHORTEST_STEP
 from misspec.models.families.family import ZERO, Family
 from misspec.models.hierarchical.groups import LEVELS, stacks
+from misspec.models.hierarchical.nodes import grid, in_parameters, moments, normalised, placed_nodes
 from misspec.models.hierarchical.structure import Factor
 from misspec.models.index_terms import IndexTerms
 from misspec.models.regression.model import Regression
@@ -28,88 +27,6 @@ ROWS_PER_STACK, CELLS_PER_STACK = 2**14, 2**21
 """The most rows, and rows times nodes, whose nodes are placed at once."""
 CELLS_PER_PART = 2**15
 """Rows times nodes: few enough for the cache."""
-MOST_MODE_STEPS = 100
-"""Far above the mode of a count, each step comes down by only 1."""
-LEAST_CURVATURE = 0.25
-"""What stands in where a log-density is not concave, so that the posterior is flatter than the prior."""
-
-type LogPosterior = Callable[[Array], tuple[Array, Array, Array]]
-"""From u, each group's height, slope and curvature."""
-
-
-@functools.cache
-def grid(n_nodes: int, n_dimensions: int) -> tuple[Array, Array]:
-    """The nodes (Q, r), and the log of each one's weight over its normal density."""
-    points, weights = roots_hermitenorm(n_nodes)
-    log_weights = np.log(weights / weights.sum())
-    places = np.array(list(itertools.product(range(n_nodes), repeat=n_dimensions)), dtype=int)
-    nodes, log_products = points[places], log_weights[places].sum(axis=1)
-    return nodes, log_products + np.vecdot(nodes, nodes) / 2
-
-
-def _modes(log_posterior: LogPosterior, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """Each posterior's mode, and a root of its inverse curvature. Each group steps on its own."""
-    mode = np.zeros(shape)
-    height, slope, curvature = log_posterior(mode)
-    root, length = _inverse_root(curvature), np.ones(len(mode))
-    for _ in range(MOST_MODE_STEPS):
-        step = np.matvec(root, np.vecmat(slope, root))
-        decrement = np.vecdot(step, slope)
-        if not (is_moving := (decrement > MODE_DECREMENT) & (length > SHORTEST_STEP)).any():
-            break
-        trial = mode + length[:, None] * step
-        new_height, new_slope, curvature = log_posterior(trial)
-        onward = np.vecdot(new_slope, step)
-        is_taken = is_moving & (onward > -0.5 * decrement) & (new_height >= height)
-        shrink: Array = np.fmax(decrement / (decrement - onward), 0.1)
-        length = np.where(is_taken, 1.0, length * np.minimum(shrink, 0.5))
-        for kept, new in (
-            (mode, trial),
-            (height, new_height),
-            (slope, new_slope),
-            (root, _inverse_root(curvature)),
-        ):
-            np.copyto(kept.T, new.T, where=is_taken)
-    return mode + step * (decrement <= MODE_DECREMENT)[:, None], root
-
-
-def placed_nodes(log_posterior: LogPosterior, shape: tuple[int, int], n_nodes: int) -> tuple[Array, Array]:
-    """For u of this shape, each group's nodes (U, Q, r) and the logs of their weights under the prior."""
-    nodes, log_weights = grid(n_nodes, shape[1])
-    mode, root = _modes(log_posterior, shape)
-    u = (mode[..., None] + root @ nodes.T).mT
-    log_volumes = np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-    return u, log_weights + log_volumes - np.einsum("uqr,uqr->uq", u, u) / 2
-
-
-def normalised(heights: Array) -> tuple[Array, Array]:
-    """From the logs of the nodes' contributions, each group's log-likelihood and its posterior weights."""
-    top = heights.max(axis=1, keepdims=True)
-    weights = np.exp(heights - top)
-    total = weights.sum(axis=1, keepdims=True)
-    return (top + np.log(total))[:, 0], weights / total
-
-
-def moments(values: Array, weights: Array) -> tuple[Array, Array]:
-    """The posterior means and covariances of values of shape (U, Q, k)."""
-    means = np.vecmat(weights, values)
-    deviations = values - means[:, None]
-    return means, (deviations.mT * weights[:, None]) @ deviations
-
-
-def in_parameters(factor: Factor, scores: Array, hessians: Array | None = None) -> Iterator[Array]:
-    """The chain rule, from the entries of F to the parameters that give it."""
-    (batch, v), n_entries = factor.first.shape[:2], factor.value[0].size
-    k = scores.shape[-1] - n_entries
-    jacobian = np.zeros((batch, k + v, k + n_entries))
-    jacobian[:, :k, :k] = np.eye(k)
-    jacobian[:, k:, k:] = factor.first.mT.reshape(batch, v, n_entries)
-    yield jacobian @ scores.mT
-    if hessians is not None:
-        hessians = jacobian[:, None] @ hessians @ jacobian.mT[:, None]
-        bend = scores[..., k:] @ factor.second.mT.reshape(batch, v * v, n_entries).mT
-        hessians[..., k:, k:] -= bend.reshape(*bend.shape[:2], v, v)
-        yield np.moveaxis(hessians, 1, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,22 +86,20 @@ class Stack:
         They are in the coefficients of each predictor's design, of shape (k, U, m), and then in the entries
         of F, column by column. An entry is a coefficient of the design z, times its column's u.
         """
-        slots = [
-            *(Slot(x, j, 0) for j, x in enumerate(designs)),
-            *(Slot(z, 0, a) for a in range(1, len(self.lines))),
-        ]
-        found, curvatures = list[list[Array]](), list[dict[tuple[int, ...], Array]]()
+        logliks, scores, pieces = [], [], []
         for posterior in self.posteriors(order):
-            found.append(
-                [posterior.loglik, *posterior.score_moments(designs, z)] if order else [posterior.loglik]
-            )
+            logliks.append(posterior.loglik)
+            if order >= 1:
+                scores.append(posterior.score_moments(designs, z))
             if order == 2:
-                curvatures.append(posterior.curvatures())
-        totals = [np.concatenate(each) for each in zip(*found, strict=True)]
+                pieces.append(posterior.curvatures())
+        found = [np.concatenate(each) for each in (logliks, *zip(*scores, strict=True))]
         if order == 2:
-            whole = {key: np.concatenate([each[key] for each in curvatures]) for key in curvatures[0]}
-            totals[2] = -_with_curvatures(totals[2], slots, whole)
-        return totals[: order + 1]
+            slots = [Slot(x, j, 0) for j, x in enumerate(designs)]
+            slots += [Slot(z, 0, a) for a in range(1, len(self.lines))]
+            curvatures = {key: np.concatenate([each[key] for each in pieces]) for key in pieces[0]}
+            found[2] = -_with_curvatures(found[2], slots, curvatures)
+        return found[: order + 1]
 
 
 class Slot(NamedTuple):
@@ -325,15 +240,3 @@ def _picked(members: Array, rows: Array, values: Array) -> Array:
         rows = np.zeros_like(rows)
     picked = values[0][rows] if len(values) == 1 else values[members[:, None], rows]
     return picked.reshape(1, -1)
-
-
-def _inverse_root(curvature: Array) -> Array:
-    """A triangular L for which L L' is the inverse, by Gram and Schmidt's method on all groups at once."""
-    root = np.zeros_like(curvature) + np.eye(curvature.shape[1])
-    for b in range(curvature.shape[1]):
-        column = root[..., b]
-        for a in range(b):
-            column -= np.vecdot(root[..., a], curvature[:, b])[:, None] * root[..., a]
-        size = np.vecdot(column, np.matvec(curvature, column))
-        column /= np.sqrt(np.maximum(size, LEAST_CURVATURE * np.vecdot(column, column)))[:, None]
-    return root

@@ -1,6 +1,6 @@
 """The integral of a user's likelihood over the parameters that vary between groups.
 
-The nodes and the posterior moments are those of `hierarchical/quadrature.py`. The effects F u are added to
+The nodes and the posterior moments are those of `hierarchical/nodes.py`. The effects F u are added to
 the parameters on the scale of their link. N is the number of groups in all the members of a batch.
 """
 
@@ -15,7 +15,7 @@ from misspec.core.blocks import Block
 from misspec.core.link import Link, chained
 from misspec.core.sample import GROUP_CODE
 from misspec.core.tolerances import NEGLIGIBLE_NODE
-from misspec.models.hierarchical.quadrature import in_parameters, moments, normalised, placed_nodes
+from misspec.models.hierarchical.nodes import in_parameters, moments, normalised, placed_nodes
 from misspec.models.hierarchical.structure import Factor
 from misspec.models.likelihood.given_effects import GivenEffects
 from misspec.models.likelihood.row import PRESENT
