@@ -62,6 +62,13 @@ def rejections(spread, kind, subjects, each, rng):
     return {"rejects": ms.check(fit_design(kind, subjects, each, spread, rng), rng=rng).pvalue <= 0.05}
 
 
+def rare_repeats(rng):
+    """The model is right. As in real recall lists, 1 in 20 repeats a state, and very few do so twice."""
+    model = ms.SequenceModel(range(24), {"self": [(i, i) for i in range(24)]}, mu=0)
+    data = model.simulate({"self": -2.3, "lambda": 12}, 1920, rng=rng)
+    return {"rejects": ms.check(ms.fit(model, data, cluster=np.arange(1920) // 12), rng=rng).pvalue <= 0.05}
+
+
 if __name__ == "__main__":
     given = options(__doc__, runs=1000)
     for title, trial, runs in [
@@ -77,3 +84,6 @@ if __name__ == "__main__":
                 rows.append(row | dict(found.apply(percent)) | {"refused": found.attrs["refused"]})
         if rows:
             show(f"{title} ({runs:,} runs)", rows)
+    if given.only in (title := "Level of check with a rare digraph, 160 subjects"):
+        found = simulate(rare_repeats, title, given.runs // 2, given.jobs)
+        show(f"{title} ({given.runs // 2:,} runs)", [dict(found.apply(percent))])

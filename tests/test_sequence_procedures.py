@@ -189,3 +189,9 @@ def test_the_plots_show_the_fitted_numbers():
     np.testing.assert_allclose(steps.plot(lags, kind="lag").lines[1].get_ydata()[9], steps.by_lag.observed[1])
     assert "553 transitions" in str(steps)
     assert str(digraphs).splitlines()[-1].split() == ["causal", "1.549", "11", "1.549"]
+
+
+def test_a_sample_that_lacks_rare_double_repeats_is_not_rejected_for_it():
+    model = ms.SequenceModel(range(24), {"self": [(i, i) for i in range(24)]}, mu=0)
+    data = model.simulate({"self": -2.3, "lambda": 12}, 1920, rng=3)
+    assert ms.check(ms.fit(model, data, cluster=np.arange(1920) // 12)).pvalue > 0.1

@@ -197,6 +197,9 @@ MOST_SHRUNK_UNITS = 200
 """With no more units, or effective rows, the score tests allow for their pulls on the fit. A convention."""
 UNSEEN_UNIT_FACTOR = 1.25
 """The size of the added unit, beside the largest one that opposes the departure."""
+LEAST_SEEN_VARIANCE = 1 / 3
+"""An indicator with less than this share of its variance under the model may have missed the rare events
+that carry it, such as two repeats in a sequence. Its own spread is then not trusted (studies/sequence.py)."""
 UNSEEN_SCORE_FACTOR = 2.0
 """Its size beside the largest of all, where the scores seem too small: squares have no upper limit."""
 DEFICIT_TRACE = 0.5

@@ -116,6 +116,7 @@ def multiplier_tests(
     z = _with_unseen_unit(departure, levels, observed)
     if null := null_moments(estimate, of_rows, n_indicators, rng):
         has_groups = n_units < estimate.sample.nobs
+        z = np.where(null.excess < calibration.LEAST_SEEN_VARIANCE, 0.0, z)
         z = np.fmax(z, _with_model_variance(departure, powers(null.pull), null.excess, has_groups))
     is_live = observed.squares * estimate.sample.nobs > ZERO_STATISTIC
     z = np.where(is_live, np.sign(departure) * z, np.nan)
