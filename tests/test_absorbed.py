@@ -117,6 +117,16 @@ def test_many_crossed_levels_agree_with_alternating_projections():
     assert fit.estimate.n_absorbed == 650 + 400 + 300 - 2
 
 
+@pytest.mark.parametrize("shape", [(100, 2, 2, 2), (1, 20, 20, 20), (10, 5, 6, 7)], ids=str)
+def test_many_levels_of_three_way_effects_are_counted(shape):
+    """They leave the interaction of i, j and t in each sector."""
+    data = pd.DataFrame(np.indices(shape).reshape(4, -1).T, columns=["sector", "i", "j", "t"])
+    data[["x", "y"]] = np.random.default_rng(0).normal(size=(len(data), 2))
+    absorb = ["sector:i:t", "sector:j:t", "sector:i:j"]
+    fit = ms.fit("y ~ x", data, "gaussian", absorb=absorb)
+    assert fit.nobs - fit.estimate.n_absorbed == shape[0] * np.prod(np.subtract(shape[1:], 1))
+
+
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 @pytest.mark.parametrize("absorb", [["firm", "year"], ["firm[t]", "region:year"]], ids=str)
 def test_the_jackknife_of_clusters_is_that_with_dummies(family, absorb):

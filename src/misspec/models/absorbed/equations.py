@@ -91,28 +91,31 @@ class Equations:
 
     @property
     def rank(self) -> int:
-        """The number of free effects. With many levels, only redundancies of two factors are counted."""
+        """The number of free effects. With many levels, it is too large by any redundancies that are missed.
+
+        Those are of slopes, and of intercepts in some designs of three or more factors.
+        """
         counts = [int(np.count_nonzero(each)) for each in self._diagonals]
         if self._tables and self.is_small:
             return counts[0] + len(self._cholesky[1])
-        redundant = (max(self._count_components(i, j) for i in range(j)) for j in range(1, len(counts)))
-        return sum(counts) - sum(redundant)
+        return sum(counts) - sum(map(self._count_redundant, range(1, len(counts))))
 
     @property
     def _diagonals(self) -> list[Array]:
         """1 for each column that its own factor needs, and else 0."""
         return [(np.einsum("iil->il", root) > 0).ravel().astype(float) for root in self.roots]
 
-    def _count_components(self, i: int, j: int) -> int:
-        """Of the graph whose edges are rows. In each, a constant can move from one factor to the other."""
-        is_filled = [self.roots[each][0, 0] > 0 for each in (i, j)]
-        height, width = map(len, is_filled)
+    def _count_redundant(self, j: int) -> int:
+        """Of factor j's intercepts. Each earlier factor spans the dummies of the components that it makes."""
+        each = [self._components(i, j)[self.roots[j][0, 0] > 0] for i in range(j)]
+        counts = [len(np.unique(labels)) for labels in each]
+        return max(counts + list(itertools.starmap(_rank_of_two, itertools.combinations(each, 2))))
+
+    def _components(self, i: int, j: int) -> Array:
+        """That of each level of j, in the graph whose edges are rows. A constant can move in each one."""
+        height, width = (self.roots[each].shape[-1] for each in (i, j))
         table = self._tables[i, j].tocsr()
-        table = table if table.shape == (height, width) else table[:height, :width]
-        ends = np.append(table.indptr, np.full(width, table.indptr[-1]))
-        graph = sparse.csr_array((table.data, table.indices + height, ends), (height + width,) * 2)
-        n_empty = height + width - sum(map(np.count_nonzero, is_filled))
-        return int(connected_components(graph, directed=False, return_labels=False) - n_empty)
+        return _linked(table if table.shape == (height, width) else table[:height, :width])
 
     @functools.cached_property
     def _joint(self) -> Any:
@@ -198,6 +201,21 @@ class Equations:
             "The absorbed effects could not be solved for, as too few rows link their levels. Absorb fewer "
             "factors, or merge levels."
         )
+
+
+def _linked(table: Any) -> Array:
+    """The component of each column of a CSR table, whose entries join its rows to its columns."""
+    height, width = table.shape
+    ends = np.append(table.indptr, np.full(width, table.indptr[-1]))
+    graph = sparse.csr_array((table.data, table.indices + height, ends), (height + width,) * 2)
+    labels: Array = connected_components(graph, directed=False)[1]
+    return labels[height:]
+
+
+def _rank_of_two(left: Array, right: Array) -> int:
+    """That of the dummies of two sets of labels."""
+    components = _linked(sparse.csr_array((np.ones(len(left)), (left, right))))[right]
+    return len(np.unique(left)) + len(np.unique(right)) - len(np.unique(components))
 
 
 def _turned(left: Array, sums: Array, right: Array) -> list[list[Array]]:
