@@ -180,6 +180,17 @@ def test_two_periods_give_the_error_of_first_differences():
     assert_close(fit.se[SLOPES], ms.fit("y ~ x + z", differences, "gaussian").se[SLOPES], rtol=0.005)
 
 
+@pytest.mark.parametrize(("n_firms", "moving"), [(1100, 1.0), (1400, 0.03)])
+def test_errors_allow_for_firms_that_have_few_workers(n_firms, moving):
+    """With one variance, the classical error is right. The leverages of a balanced panel are far off."""
+    rng, worker = np.random.default_rng(0), np.repeat(np.arange(1500), 2)
+    firm = np.where(rng.random(3000) < moving, rng.integers(n_firms, size=3000), worker % n_firms)
+    data = pd.DataFrame({"worker": worker, "firm": firm, "x": rng.normal(size=3000)})
+    fit = ms.fit("y ~ x", data.assign(y=rng.normal(size=3000)), "gaussian", absorb=["worker", "firm"])
+    assert_close(fit.se["x"], fit.classical_se["x"], rtol=0.1)
+    assert_close(fit.se["log_sigma"], (2 * (fit.nobs - fit.estimate.n_absorbed)) ** -0.5, rtol=0.3)
+
+
 def test_two_way_clusters_and_hac_are_those_with_dummies():
     for options in (
         {"cluster": ["firm", "year"], "cov": "sandwich"},

@@ -5,17 +5,20 @@ With Z = (I - P)^-1 X, leaving the unit out takes Z's from the score of theta, a
 An effect that is nested in a cluster leaves with it, and adds nothing.
 
 Z is found for one factor after another, which is exact for a single factor and in a balanced panel. Where
-the difference could matter, it is found exactly, as the unit's residuals from a fit without it.
+the difference could matter, it is found exactly, as the unit's residuals from a fit without it. Where it
+matters for rows at large, as when firms have few workers, their leverages come from random projections.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.tolerances import FULL_LEVERAGE
+from misspec.core.terms import weighted
+from misspec.core.tolerances import ABSORBED_ROUGH_RESIDUAL, FULL_LEVERAGE
 from misspec.models.absorbed.groupings import Grouping, are_spanned, leverages, spread
 from misspec.models.absorbed.profile import Panel, Panels
 from misspec.models.absorbed.tallies import Tallies
@@ -27,9 +30,13 @@ MOST_EXACT_CLUSTERS, MOST_EXACT_ROWS = 30, 20_000
 """With no more clusters and rows, all the clusters are."""
 NEGLIGIBLE_LEVERAGE = 1e-3
 """A factor that gives no cluster more is left out. It would add less than this share to any error."""
+MOST_LEVERAGE_ERROR = 0.1
+"""As a share of the residual degrees of freedom. It would move an error by about half as much."""
+N_PROJECTIONS, PROJECTIONS_AT_ONCE = 32, 8
+"""They find a row's variance to within about a third, and those errors cancel over the rows."""
 
 
-def with_row_factors(panels: Panels, inverse: Array) -> Panels:
+def with_row_factors(panels: Panels, inverse: Array, n_effects: int) -> Panels:
     """The column "inflation" is 1 / sqrt(1 - P), by which to multiply a row's design.
 
     That gives the Hessian its Z'WX. The score gets only the square root of its factor, as in HC2. The whole
@@ -38,8 +45,12 @@ def with_row_factors(panels: Panels, inverse: Array) -> Panels:
     """
     roots = panels.roots(_curvature)
 
-    def left_by_effects(panel: Panel) -> Array:
+    def as_if_balanced(panel: Panel) -> Array:
         return 1 - leverages(panel.groupings, roots, panel.per_repeat(_curvature(panel)))
+
+    total = panels.total(lambda panel: weighted(as_if_balanced(panel), panel.block.counts).sum())
+    is_off = abs(total / (panels.sample.nobs - n_effects) - 1) > MOST_LEVERAGE_ERROR
+    left_by_effects = _by_projections(panels) if is_off else as_if_balanced
 
     def heavy_rows(panel: Panel) -> list[int]:
         within = panel.block.columns["within"].T
@@ -56,6 +67,40 @@ def with_row_factors(panels: Panels, inverse: Array) -> Panels:
         return {"inflation": 1 / np.sqrt(np.where(left > FULL_LEVERAGE, left, 1.0))}
 
     return panels.with_columns(inflation)
+
+
+def _by_projections(panels: Panels) -> Callable[[Panel], Array]:
+    """1 - P, from the fitted values and residuals of random signs (Kline, Saggio and Sølvsten 2020)."""
+
+    def solved(bits: list[int]) -> Array:
+        equations, sums = panels.regression(
+            lambda panel: (_curvature(panel), [signs * _root(panel) for signs in _signs(panel, bits)])
+        )
+        return equations.solved(sums, ABSORBED_ROUGH_RESIDUAL)[0]
+
+    batches = np.arange(N_PROJECTIONS).reshape(-1, PROJECTIONS_AT_ONCE).tolist()
+    coefficients = [line for bits in batches for line in solved(bits)]
+
+    def left(panel: Panel) -> Array:
+        root, (explained, unexplained) = _root(panel), np.zeros((2, len(panel.block)))
+        for signs, line in zip(_signs(panel, range(N_PROJECTIONS)), coefficients, strict=True):
+            fitted = spread(panel.groupings, line) * root
+            explained += fitted**2 * (1 - 2 / N_PROJECTIONS)  # which takes the bias from the ratio
+            unexplained += (signs - fitted) ** 2
+        share = 1 - panel.per_repeat(explained / (explained + unexplained))
+        return np.where(share > NEGLIGIBLE_LEVERAGE, share, 1.0)  # a row with no residual needs no factor
+
+    return left
+
+
+def _signs(panel: Panel, bits: Iterable[int]) -> Iterator[Array]:
+    """They come from a hash of each row's position, and so are the same in every pass."""
+    hashes = pd.util.hash_array(panel.block.rows.astype(np.int64) + 1)
+    return (np.where(hashes & (1 << bit), 1.0, -1.0) for bit in bits)
+
+
+def _root(panel: Panel) -> Array:
+    return np.sqrt(np.maximum(_curvature(panel), 0.0))
 
 
 def _exact_leverage(panels: Panels, row: int) -> float:

@@ -259,8 +259,11 @@ class Absorbed(Model):
         panels = self.panels(sample).with_columns(
             lambda panel: {"curvature": panel.curvature(panel.density(theta))}
         )
-        with_leverage = with_cluster_excess if sample.sampling.clusters else with_row_factors
-        return with_leverage(panels, inverse_hessian[:k, :k]).without_columns("curvature").sample
+        if sample.sampling.clusters:
+            panels = with_cluster_excess(panels, inverse_hessian[:k, :k])
+        else:
+            panels = with_row_factors(panels, inverse_hessian[:k, :k], self.n_effects)
+        return panels.without_columns("curvature").sample
 
     def leave_out_terms(self, block: Block) -> Terms:
         point = self.point(block)
