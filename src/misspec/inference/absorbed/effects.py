@@ -84,7 +84,9 @@ def _is_identified(noise: Noise) -> Array:
     groupings, rng = noise.fitted_groupings, np.random.default_rng(0)
     shares = [random_effects(grouping, rng) for grouping in groupings]
     given, found = _normalised(groupings, shares), _of_rows(noise, np.sum(shares, axis=0))
-    return np.isclose(given, found, rtol=IDENTIFIED_EFFECT, atol=0)
+    # An intercept is huge if its slope's variable is far from zero, as a year is, but trades only by about 1.
+    most = [np.repeat([1.0] + [np.inf] * len(each.slopes), each.n_levels) for each in groupings]
+    return np.abs(given - found) <= IDENTIFIED_EFFECT * np.minimum(np.abs(found), np.concatenate(most))
 
 
 def _by_level(grouping: Grouping, values: Array) -> Array:

@@ -22,7 +22,7 @@ from misspec.inference.covariance.degrees_of_freedom import welch_df
 from misspec.inference.covariance.long_run import in_blocks
 from misspec.inference.estimates import Fitted
 from misspec.inference.misspecification.independent_units import each_way
-from misspec.models.absorbed.groupings import Grouping
+from misspec.models.absorbed.groupings import Grouping, is_spanned
 from misspec.models.absorbed.projection import Projection
 
 SOLVED_CELLS = 2**18
@@ -111,10 +111,11 @@ class Noise:
         """For each factor, the leverage of each row's unit in its level, and each level's degrees of freedom.
 
         A later factor learns only from what the first leaves: a firm from the workers who change firms.
+        One whose levels hold the first's whole is there for its slopes, which all its rows inform.
         """
         found, first, weights = [], self.fitted_groupings[0], self._curvatures
         for grouping in self.fitted_groupings:
-            left = 1.0 if grouping is first else 1 - _share_of_cells(first, grouping.codes, weights)
+            left = 1.0 if is_spanned(grouping, first) else 1 - _share_of_cells(first, grouping.codes, weights)
             information = weights * np.where(left > FULL_LEVERAGE, left, 0.0)
             dummies = grouping.orthonormal(information)
             leverages = [information * each.entries**2 for each in dummies]
