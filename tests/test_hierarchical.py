@@ -569,13 +569,29 @@ def test_a_new_group_has_the_prior_and_a_missing_one_has_no_prediction():
     fit, rows = fitted("logit"), {"x": 0, "w": 0, "g": [3, 99, None]}
     found = fit.predict(rows, conditional=True)
     close(found.iloc[:1], fit.predict(rows | {"g": "3"}, conditional=True))
-    mean, spread = special.expit(fit.params["Intercept"]), fit.params["sd(g:Intercept)"]
-    close(found.iloc[1, :2], [mean, mean * (1 - mean) * np.hypot(spread, fit.se["Intercept"])], rtol=1e-6)
+    close(found.estimate[1], fit.predict({"x": [0], "w": 0}).estimate, rtol=1e-6)
+    margin = stats.t.ppf(0.975, fit.nobs - 1) * np.hypot(fit.params["sd(g:Intercept)"], fit.se["Intercept"])
+    close(special.logit(found.iloc[1, 2:]) - fit.params["Intercept"], [-margin, margin], rtol=1e-2)
     assert found.iloc[2].isna().all()
     assert "lack g were left out: 1" in str(ms.marginal_effects(fit, data=rows, conditional=True))
 
 
-@pytest.mark.parametrize("name", ["nested", "logit"])
+@pytest.mark.parametrize(("name", "response"), [("logit", "hit"), ("poisson", "count")])
+def test_conditional_predictions_add_up_to_the_response(name, response):
+    """This is the intercept's score equation, which holds only for averages over the true posteriors."""
+    close(fitted(name).predict(conditional=True).estimate.mean(), table()[response].mean(), rtol=1e-5)
+
+
+def test_a_conditional_effect_is_averaged_over_the_posterior():
+    fit, rows, u = fitted("logit"), table().query("g == 3"), np.linspace(-8, 8, 401)[:, None]
+    intercept, x, w, sd = fit.params
+    p = special.expit(intercept + (x * rows.x + w * rows.w).to_numpy() + sd * u)
+    weights = special.softmax(stats.bernoulli.logpmf(rows.hit, p).sum(axis=1) - u[:, 0] ** 2 / 2)
+    found = ms.marginal_effects(fit, "x", data=rows, conditional=True)
+    close(found.params, weights @ (x * p * (1 - p)).mean(axis=1), rtol=1e-4)
+
+
+@each_model
 def test_a_conditional_effect_is_the_slope_of_conditional_predictions(name):
     fit, rows, step = fitted(name), table().query("g < 3"), 1e-4
     up, down = (fit.predict(rows.assign(x=rows.x + h), conditional=True).estimate for h in (step, -step))

@@ -30,7 +30,7 @@ lazy from misspec.inference.absorbed.means import with_effects
 lazy from misspec.inference.absorbed.predictions import errors_of_rows, placed, with_spread
 lazy from misspec.inference.absorbed.variables import estimable_choice, require_not_held
 lazy from misspec.inference.hierarchical.by_row import as_rows, averaged
-lazy from misspec.inference.hierarchical.in_groups import InGroups
+lazy from misspec.inference.hierarchical.in_groups import InGroups, OverPosteriors
 
 STATISTICS = ("estimate", "se", "lower", "upper")
 """The columns of a table of predictions."""
@@ -105,8 +105,8 @@ def predict(
     weights, subset, fixed_rows
         For the average, as in `marginal_effects`.
     conditional
-        With random effects, use the posterior mean of each row's own group's. By default they are averaged
-        over. A new group's are zero, and as uncertain as the groups are varied.
+        With random effects, average over the posterior of each row's own group, which for a new group is the
+        prior. The interval is then for that one group. By default, average over all groups.
     original_scale
         For a gaussian model of log(y), give the expected y, by Duan's smearing.
     confidence_level
@@ -173,6 +173,10 @@ def _frame(mean: Mean, values: Array, index: pd.Index) -> pd.DataFrame:
 def _intervals(fit: Fitted, rows: MeanOfRows, level: float) -> Array:
     """Shape (4, L, n). Intervals are made on a scale on which they cannot leave the mean's range."""
     value, slopes = rows.value(rows.predictors), rows.slopes(rows.predictors)
+    if isinstance(rows, OverPosteriors) and rows.is_averaged and not rows.mean.levels:
+        error, _ = _errors_and_margins(fit, rows, slopes, level)
+        limits = _intervals(fit, replace(rows, is_averaged=False), level)[2:]  # the posterior's quantiles
+        return np.stack([value, error, *limits])
     if rows.mean.levels or len(rows.mean.model.slices) > 1:
         error, margin = _errors_and_margins(fit, rows, slopes, level)
         return np.stack([value, error, *_limits(rows.mean, value, margin, logs=True)])
@@ -292,7 +296,7 @@ def marginal_effects(
         pd.DataFrame(found.matrix, labels, labels),
         fit.covariance.description,
         fit.model,
-        _description(population) + ", at their groups' estimated effects" * conditional,
+        _description(population) + ", in their own groups" * conditional,
         fixed_rows or conditional or data is not None,
         (*filter(None, (effect.note for effect in effects)), *population.notes),
         ratio,

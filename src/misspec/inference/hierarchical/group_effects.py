@@ -1,6 +1,6 @@
 """Each group's own effects: their posterior means, and how uncertain those are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ class GroupEffects(Plottable):
 def group_effects(fit: Fitted) -> GroupEffects:
     model = integrated_model(fit)
     basis, tables = model.structure.basis, {}
-    for level, (found, gradients) in enumerate(with_gradients(fit.estimate)):
+    for level, (found, gradients) in enumerate(with_gradients(fit.estimate, lambda level: level.means)):
         given_theta = np.vecdot(basis @ found.covariances, basis)
         of_theta = fit.covariance.variances((basis @ gradients).reshape(-1, gradients.shape[2]))
         errors = np.sqrt(given_theta + np.maximum(of_theta, 0).reshape(given_theta.shape))
@@ -133,8 +133,10 @@ def on_outer_effects(covariances: Array, is_outer: Array) -> Array:
     return slopes
 
 
-def with_gradients(estimate: Estimate) -> Iterator[tuple[Posteriors, Array]]:
-    """Each level's `posteriors`, with the gradients of the means in theta: shape (U, q, k)."""
+def with_gradients(
+    estimate: Estimate, summary: Callable[[Posteriors], Array]
+) -> Iterator[tuple[Posteriors, Array]]:
+    """Each level's `posteriors`, with the gradients of a summary of them in theta: shape (U, ..., k)."""
     theta = estimate.theta
     lower, upper = estimate.model.bounds or (-np.inf, np.inf)
     below, above, errors = theta - lower, upper - theta, estimate.hessian.diagonal() ** -0.5
@@ -144,12 +146,12 @@ def with_gradients(estimate: Estimate) -> Iterator[tuple[Posteriors, Array]]:
     def along(j: int) -> Array:
         move = DIFFERENCE_STEP * reach * (np.arange(len(theta)) == j)
 
-        def means(n: int) -> Array:
+        def summaries(n: int) -> Array:
             return np.concatenate(
-                [each.means for each in posteriors(replace(estimate, theta=theta + n * move))]
+                [summary(each) for each in posteriors(replace(estimate, theta=theta + n * move))]
             )
 
-        return central_difference(means, move[j], 2)
+        return central_difference(summaries, move[j], 2)
 
     levels, gradients = posteriors(estimate), np.stack([along(j) for j in range(len(theta))], axis=-1)
     ends = np.cumsum([len(level.codes) for level in levels])

@@ -89,13 +89,13 @@ def _averaged(
 ) -> Array:
     first, *others = *predictors[: places.start], *predictors[places.stop :]
     spread = np.sqrt(sum(each**2 for each in predictors[places]))
-    nodes, weights = _rule(n_nodes)
+    nodes, weights = normal_rule(n_nodes)
     values = (np.asarray(mean(first + node * spread, *others, **columns)) for node in nodes)
     return np.asarray(sum(map(np.multiply, weights, values, strict=True)))
 
 
 @functools.cache
-def _rule(n_nodes: int) -> tuple[Array, Array]:
+def normal_rule(n_nodes: int) -> tuple[Array, Array]:
     """Gauss and Hermite's, without the nodes that are too far out to count."""
     nodes, weights = roots_hermitenorm(n_nodes)
     is_kept = np.abs(nodes) < FURTHEST_NODE

@@ -221,16 +221,19 @@ class Quadrature:
         loglik, *rest = (values.reshape(*shape, *values.shape[1:]) for values in found)
         return (loglik, *in_parameters(self.factor, *rest)) if rest else (loglik,)
 
+    def nodes(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Some groups at a time: their places, effects at the nodes (U, Q, q), and posterior weights."""
+        (factor,) = self.factor.value
+        for chosen, _, _, stack in self._stacks():
+            for posterior in stack.posteriors():
+                yield chosen[posterior.groups], (factor @ posterior.nodes[:, 1:]).mT, posterior.weights
+
     def effects(self) -> list[tuple[Array, Array, Array]]:
         """For the one level, each group's code, posterior mean (G, q) and covariance (G, q, q)."""
         (factor,), count = self.factor.value, len(self.sizes)
         means, covariances = np.empty((count, len(factor))), np.empty((count, len(factor), len(factor)))
-        for chosen, _, _, stack in self._stacks():
-            for posterior in stack.posteriors():
-                own = chosen[posterior.groups]
-                means[own], covariances[own] = moments(
-                    (factor @ posterior.nodes[:, 1:]).mT, posterior.weights
-                )
+        for own, effects, weights in self.nodes():
+            means[own], covariances[own] = moments(effects, weights)
         return [(self.rows.columns[LEVELS][np.cumsum(self.sizes) - 1, 0], means, covariances)]
 
 

@@ -138,7 +138,11 @@ class MeanOfRows:
 
     def slopes(self, predictors: Sequence[Array]) -> dict[int, Array]:
         """The derivative in each predictor, shape (L, n)."""
-        return {j: _partial(self.value, predictors, j, step) for j, step in self.mean.steps.items()}
+        return {j: _partial(self.value, predictors, j, step) for j, step in self._steps.items()}
+
+    @property
+    def _steps(self) -> Mapping[int, float]:
+        return self.mean.steps
 
     def gradients(self, slopes: Mapping[int, Array]) -> Array:
         """Each row's gradient in theta, shape (L, n, k), from its derivatives in the predictors."""
@@ -181,15 +185,16 @@ class MeanOfRows:
 
     @functools.cached_property
     def _curvatures(self) -> dict[tuple[int, int], Array]:
-        """Second derivatives, in a linear predictor and then in any."""
+        """Second derivatives, in a predictor that depends on the variables and then in any."""
         curvatures: dict[tuple[int, int], Array] = {}
-        steps = self.mean.steps
-        linear = [j for j in steps if j < len(self.mean.model.slices)]
-        for j in linear:
+        steps, auxiliary = self._steps, range(len(self.mean.model.slices), len(self.designs))
+        for j in (j for j in steps if j not in auxiliary):
             slope = functools.partial(_partial, self.value, j=j, step=steps[j])
             for m in steps:
                 curvatures[j, m] = (
-                    curvatures[m, j] if m < j else _partial(slope, self.predictors, m, steps[m])
+                    curvatures[m, j]
+                    if (m, j) in curvatures
+                    else _partial(slope, self.predictors, m, steps[m])
                 )
         return curvatures
 
