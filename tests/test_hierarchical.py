@@ -133,6 +133,8 @@ def test_quadrature_agrees_with_the_closed_form():
     close(integrated.params, closed.params, rtol=1e-7)
     close(integrated.se, closed.se, rtol=1e-6)
     close(integrated.group_effects.table, closed.group_effects.table, atol=1e-6)
+    for is_own in False, True:
+        close(*(fit.predict(table()[:9], conditional=is_own) for fit in (integrated, closed)), atol=1e-4)
 
 
 def test_predictions_average_over_the_effects():

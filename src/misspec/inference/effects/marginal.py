@@ -177,7 +177,7 @@ def _intervals(fit: Fitted, rows: MeanOfRows, level: float) -> Array:
         error, _ = _errors_and_margins(fit, rows, slopes, level)
         limits = _intervals(fit, replace(rows, is_averaged=False), level)[2:]  # the posterior's quantiles
         return np.stack([value, error, *limits])
-    if rows.mean.levels or len(rows.mean.model.slices) > 1:
+    if rows.mean.levels or any(0 < j < len(rows.mean.model.slices) for j in rows.mean.steps):
         error, margin = _errors_and_margins(fit, rows, slopes, level)
         return np.stack([value, error, *_limits(rows.mean, value, margin, logs=True)])
     own = slopes.get(0, np.zeros_like(value))
