@@ -23,6 +23,10 @@ def as_code(term: str) -> str:
     return f"({term[1:-1]})" if term.startswith("{") else term
 
 
+def first_argument(call: str) -> str:
+    return _split(call[call.index("(") + 1 : -1], ",")[0]
+
+
 def sides(formula: str) -> tuple[str, list[str]]:
     """The response, and each part of the right side."""
     response, right = _split(formula, "~")

@@ -33,6 +33,8 @@ class Addition:
     factors: tuple[Design, ...]
     n_replaced: int = 0
     """How many columns of each predictor they take the place of."""
+    is_flexible: bool = False
+    """Whether it is one of a variable's splines with many knots, which are screened apart from the rest."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ type Sums = tuple[Array, Array, Array]
 def screened_gains(
     estimate: Estimate, variables: Variables, typical: Block, additions: Sequence[Addition]
 ) -> list[float]:
-    """Score statistics, over the fit's mean design effect, less half of BIC's penalty.
+    """Score statistics, over the fit's mean design effect, less half of BIC's penalty, or all for many knots.
 
     They only choose what to refit, so they err on the generous side. The blocks hold the `variables`.
     """
@@ -48,7 +48,7 @@ def screened_gains(
     gains = []
     for addition, sums in zip(additions, totals, strict=True):
         n_added = len(sums[0]) - addition.n_replaced * len(addition.predictors)
-        penalty = max(n_added * math.log(estimate.sample.nobs), 2) / 2
+        penalty = max(n_added * math.log(estimate.sample.nobs), 2) / (1 if addition.is_flexible else 2)
         gains.append(_statistic(estimate, *sums) / design_effect - penalty)
     return gains
 

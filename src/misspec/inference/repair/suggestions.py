@@ -25,6 +25,8 @@ lazy from misspec.inference.hierarchical.by_row import given_drawn_effects
 
 MOST_SEARCHED_ROWS = 30_000
 """Of a larger sample, about so many rows are refitted."""
+REFITTED_FLEXIBLE = 2
+"""How many splines with many knots are refitted. They are counted apart, so as to crowd out nothing else."""
 MOST_SUGGESTIONS = 5
 """How many are listed."""
 
@@ -107,4 +109,8 @@ def _worth_refitting(fit: Fit) -> Iterator[Change]:
     gains = screened_gains(estimate, variables, typical, [*additions.values()])
     least = 0 if model.screened is model else -math.inf  # other parameters make the screen too strict
     promising = {change: value for change, value in zip(additions, gains, strict=True) if value > least}
-    yield from sorted(promising, key=lambda change: -promising[change])[: calibration.REFITTED_TERMS]
+    ranked = sorted(promising, key=lambda change: -promising[change])
+    yield from [change for change in ranked if not additions[change].is_flexible][
+        : calibration.REFITTED_TERMS
+    ]
+    yield from [change for change in ranked if additions[change].is_flexible][:REFITTED_FLEXIBLE]

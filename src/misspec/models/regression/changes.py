@@ -8,6 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,12 @@ MOST_ADDED_COLUMNS = 30
 """A wider term is not tried."""
 MOST_PRODUCTS = 1000
 """Of pairs of variables, in the formula's order."""
+FLEXIBLE_DFS = (5, 8, 12, 18, 27)
+"""The sizes of spline that are tried, beside the one with two more columns than the variable has."""
+ROWS_PER_FLEXIBLE_DF = 10
+"""With fewer, BIC's penalty is too light for such a spline."""
+CURVES = ("ns(", "bs(", "cr(", "poly(")
+"""How the terms begin that a spline can take the place of."""
 SMALL_QUANTILE = 0.1
 """Of the positive values of a variable that has zeros, the one that its log is shifted by."""
 FEWEST_AT_CEILING = 5
@@ -169,14 +176,14 @@ class _Part:
             return str(self.call.keywords.get("dispersion", "1")).strip().removeprefix("~").strip()
         return self._sides[1][self.place]
 
-    def _change(self, cause: str, remedy: str, text: str, *factors: Design, n_replaced: int = 0) -> Change:
+    def _change(self, cause: str, remedy: str, text: str, *factors: Design, **details: Any) -> Change:
         if self.place == DISPERSION:
             call = _with_valid_covariance(self.call).with_keywords(dispersion=text)
         else:
             response, parts = self._sides
             parts = [text if place == self.place else part for place, part in enumerate(parts)]
             call = replace(self.call, formula=editing.joined(response, parts))
-        return Change(cause, remedy + self.where, call, Addition(self.predictors, factors, n_replaced))
+        return Change(cause, remedy + self.where, call, Addition(self.predictors, factors, **details))
 
     @functools.cached_property
     def main_effects(self) -> dict[str, dict[Factor, Design]]:
@@ -221,21 +228,33 @@ class _Part:
     def curves(self, name: str) -> Iterator[Change]:
         cause = f"a missing curve in {name}{self.where}"
         term, design = self.first(name)
-        terms = [editing.written(factor) for factor in self.main_effects[name]]
-        code, n_distinct = editing.as_code(term), len(self._distinct(name))
         if new := self.logarithm(name):
             text = editing.with_transformed(self.text, name, new)
             yield self._change(cause, f"{new} in place of {term}", text, self._design_of(new), n_replaced=1)
-        if n_distinct > 2 and len(terms) == 1:
-            new = f"I({code}**2)"
+        if len(self._distinct(name)) > 2 and len(self.main_effects[name]) == 1:
+            new = f"I({editing.as_code(term)}**2)"
             yield self._change(cause, f"adding {new}", editing.with_term(self.text, new), design, design)
-        if n_distinct > (df := len(terms) + 2):
+        yield from self._splines(name, cause)
+
+    def _splines(self, name: str, cause: str) -> Iterator[Change]:
+        """Each has more columns than the variable's terms, which may be a spline or a polynomial already."""
+        code = editing.as_code(self.first(name)[0])
+        if code.startswith(CURVES):
+            code = editing.first_argument(code)
+        elif not len(self._distinct(name)):
+            return
+        values = self._design_of(f"I({code})").matrix(self.columns, self.positions)
+        terms = [editing.written(factor) for factor in self.main_effects[name]]
+        width = sum(len(design.recipes) for design in self.main_effects[name].values())
+        flexible = [df for df in FLEXIBLE_DFS if width + 2 < df <= len(values) / ROWS_PER_FLEXIBLE_DF]
+        n_distinct = len(np.unique(values))
+        for df in [df for df in (width + 2, *flexible) if df < n_distinct]:
             new = f"ns({code}, df={df})"
             text, remedy = editing.with_replaced(self.text, terms, new), f"{new} in place of {listing(terms)}"
             # Straight pieces with the same knots are screened as well as the spline, and need no library.
-            knots = np.quantile(design.matrix(self.columns, self.positions), np.arange(1, df) / df)
+            knots = np.quantile(values, np.arange(1, df) / df)
             pieces = self._design_of(*(f"np.maximum({code}, {knot})" for knot in np.unique(knots)))
-            yield self._change(cause, remedy, text, pieces, n_replaced=len(terms) - 1)
+            yield self._change(cause, remedy, text, pieces, n_replaced=width - 1, is_flexible=df in flexible)
 
     def products(self) -> Iterator[Change]:
         present = {
