@@ -118,6 +118,23 @@ def panel_intervals(rng, draw):
     }
 
 
+def two_groups(rng, n, rho, sign, n_late=0):
+    """Four fifths of each variable's variance is common, and the second group's errors take it with `sign`."""
+    common = 2 * autoregressions(rng, n, rho)
+    first, second = (common * [[each], [1], [1], [1]] + autoregressions(rng, n, rho) for each in (1, sign))
+    data = as_data(np.hstack([first, second[:, n_late:]]))
+    return data | {"t": np.r_[0:n, n_late:n], "group": np.repeat([0, 1], [n, n - n_late])}
+
+
+def between_groups(rng, draw):
+    stack = ms.fit("y ~ x1", draw(rng), "gaussian", by="group", cov=ms.HAC(time="t"))
+    return {
+        "intercepts: rejects": rejects(ms.between_groups(stack, "Intercept")),
+        "slopes: rejects": rejects(ms.between_groups(stack, "x1")),
+        "both: rejects": rejects(ms.between_groups(stack)),
+    }
+
+
 def checks(rng, draw):
     """The model is right, and in the non-nested comparison each rival has one of two equal effects."""
     data = as_data(draw(rng))
@@ -157,11 +174,17 @@ def real(pool):
 def main():
     args = options(__doc__, runs=1000)
     short_and_long = simulated((100, 300), (0, 0.9)) | simulated([2000], (0, 0.7))
+    shared = {
+        f"AR({rho}), {name}": functools.partial(two_groups, n=120, rho=rho, sign=sign, n_late=n_late)
+        for name, sign, n_late in (("opposed", -1, 0), ("alike", 1, 0), ("opposed, one starts late", -1, 60))
+        for rho in (0, 0.7)
+    }
     parts = {
         "Simulated series": (intervals_and_tests, simulated((100, 300), (0, 0.7, 0.9))),
         "Real series, for tuning": (intervals_and_tests, real(TUNING)),
         "Real series, for reporting": (intervals_and_tests, real(REPORTING)),
         "Panels of n periods": (panel_intervals, simulated((20, 50), (0, 0.7), panel)),
+        "Groups that share periods": (between_groups, shared),
         "Checks": (checks, short_and_long),
         "Bootstraps": (bootstraps, short_and_long),
     }

@@ -589,3 +589,13 @@ def test_a_betabinomial_of_very_many_trials_is_the_beta():
 def test_a_spread_that_the_data_cannot_give_is_explained(family, source, options, message):
     with pytest.raises(ms.EstimationError, match=message):
         ms.fit("I(y * x3) ~ x1", table(source, 60), family, **options)
+
+
+def test_student_t_is_not_held_at_a_lower_maximum_by_bad_leverage_points(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    x[:10] = 8 + 0.1 * x[:10]
+    data = pd.DataFrame({"x": x, "y": np.where(np.arange(100) < 10, -4, x) + 0.1 * noise})
+    data[:50].to_parquet(tmp_path / "0.parquet")
+    data[50:].to_parquet(tmp_path / "1.parquet")
+    for source in data, data * 1e6 + 1e7, tmp_path:
+        assert ms.fit("y ~ x", source, "student_t").params["x"] == pytest.approx(1, abs=0.05)

@@ -165,3 +165,13 @@ def test_an_amount_in_large_units_is_not_taken_for_a_share():
     y = rng.gamma(np.exp(1 + x / 2))
     found = [ms.check(ms.fit("y ~ x", {"x": x, "y": y / unit}, "gaussian")).suggestions for unit in (1, 1e6)]
     pd.testing.assert_frame_equal(*found)
+
+
+@pytest.mark.parametrize("term", ["x", "ns(x, df=3)", "poly(x, 2)", "bs(log(x), df=4)"])
+def test_a_curve_with_several_turns_gets_a_spline_with_enough_knots(term):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(10, 20, 200)
+    data = {"x": x, "y": rng.poisson(np.exp(2 + np.sin(2 * x)))}
+    found = ms.repair(ms.fit(f"y ~ {term}", data, "poisson"), max_steps=1)
+    assert found.steps.change[1].startswith("ns(") and found.steps.change[1].endswith(f"in place of {term}")
+    assert found.fit.bic <= ms.fit("y ~ ns(x, df=8)", data, "poisson").bic + 10

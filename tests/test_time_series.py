@@ -315,3 +315,33 @@ def test_the_score_tests_of_check_allow_for_persistence_between_blocks():
         fit = ms.fit("y ~ a + b + c", dict(zip("yabc", columns, strict=True)), "gaussian", cov="hac")
         n_rejected += ms.check(fit).rejected
     assert n_rejected <= 3
+
+
+def two_countries():
+    """Their shocks are mostly opposed."""
+    first, own = series(), series(seed=1)
+    return pd.concat([first.assign(g="a"), own.assign(g="b", y=0.3 * own.y - first.y)], ignore_index=True)
+
+
+def test_groups_that_share_periods_have_the_covariance_of_one_model_with_interactions():
+    data = two_countries().drop(index=[3, 50, *range(N, N + 30)]).sample(frac=1, random_state=0)
+    cov = ms.HAC(3, time="t")
+    whole = ms.fit("y ~ 0 + g + g:x", data, "gaussian", cov=cov).vcov.iloc[[0, 2, 1, 3], [0, 2, 1, 3]]
+    each = {g: ms.fit("y ~ x", data, "gaussian", subset=f"g == '{g}'", cov=cov) for g in "ab"}
+    by_group = ms.fit("y ~ x", data, "gaussian", by="g", cov=ms.HAC(time="t"))
+    for stack in by_group.with_cov(cov), ms.stack(each):
+        names = ["a.Intercept", "a.x", "b.Intercept", "b.x"]
+        assert_allclose(stack.vcov.loc[names, names], whole, rtol=1e-6)
+
+
+def test_groups_are_joined_by_blocks_of_time_only_where_their_periods_overlap():
+    data, cov = two_countries(), ms.HAC(time="t")
+    stack = ms.fit("y ~ 1", data, "gaussian", by="g", cov=cov)
+    assert stack.corr.loc["a.Intercept", "b.Intercept"] < -0.8
+    assert_allclose(stack.se["a.Intercept"], ms.fit("y ~ 1", data[:N], "gaussian", cov=cov).se["Intercept"])
+    assert "share periods" in stack.notes[-1]
+    with pytest.raises(ms.InferenceError, match="share periods"):
+        ms.bootstrap(stack)
+    for g, are_joined in (np.arange(N) % 2, True), (np.arange(N) // 60, False):
+        halves = ms.fit("y ~ 1", series().assign(g=g), "gaussian", by="g", cov=cov)
+        assert (halves.corr.loc["0.Intercept", "1.Intercept"] != 0) == are_joined

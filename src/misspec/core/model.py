@@ -15,7 +15,7 @@ from misspec.core.sample import Sample
 from misspec.core.terms import Terms
 
 
-def _no_other_starts(start: Array) -> list[Array]:
+def _no_other_starts(start: Array, sample: Sample) -> list[Array]:
     return []
 
 
@@ -43,7 +43,7 @@ class SolverHints:
     """What evaluating or simulating one observation costs, in rows of a regression."""
     pilot_rows: int | None = None
     """Where each row is much work, how many are enough for the early steps."""
-    other_starts: Callable[[Array], list[Array]] = field(default=_no_other_starts)
+    other_starts: Callable[[Array, Sample], list[Array]] = field(default=_no_other_starts)
     """Where the likelihood can have several maxima, more places to climb from."""
     loglik_units: Callable[[Block], Array | float] = field(default=_unknown_units)
     """A change in each row's log-likelihood that matters: 1 for a true density, and infinite if unknown."""

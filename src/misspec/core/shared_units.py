@@ -1,7 +1,7 @@
 """Samples that have units in common, as the conditions of a within-subject design have their people."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ class OwnUnits:
     """Those of one sample, among all that it shares."""
 
     codes: Array
-    """Its own cluster codes, or else its rows' positions, in rising order."""
+    """Its own cluster codes or periods, or else its rows' positions, in rising order."""
     places: Array
     """Where each is among all the units."""
 
@@ -32,6 +32,8 @@ class SharedUnits:
     members: Mapping[int, OwnUnits]
     """By their places in the stack."""
     count: int
+    is_serial: bool = False
+    """Whether the units are periods, so that near ones depend on each other."""
 
     def count_among(self, is_chosen: Array) -> Array:
         """How many units there are in each of m choices of members: shape (members, m)."""
@@ -54,6 +56,13 @@ def shared_units(codes: Mapping[int, Array], labels: list[Array]) -> list[Shared
         units = {keys[i]: OwnUnits(codes[keys[i]], own) for i, own in zip(members, places, strict=True)}
         found.append(SharedUnits(units, count))
     return found
+
+
+def shared_periods(periods: Mapping[int, Array]) -> list[SharedUnits]:
+    """Each series counts all the periods from its first to its last, so those that alternate are linked."""
+    every = np.unique(np.concatenate(list(periods.values())))
+    spans = {place: every[(every >= own[0]) & (every <= own[-1])] for place, own in periods.items()}
+    return [replace(shared, is_serial=True) for shared in shared_units(spans, list(spans.values()))]
 
 
 def unit_codes(sample: Sample) -> Array:

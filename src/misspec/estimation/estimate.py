@@ -199,7 +199,8 @@ def _climbed(model: Model, sample: Sample, start: Array | None) -> Estimate:
         return Estimate(model, sample, np.empty(0), loglik, np.empty((0, 0)))
     with np.errstate(all="ignore"):
         first = model.start(sample) if start is None else start
-        near = warm_start(model, sample, first)
+        others = model.hints.other_starts(first, sample) if start is None else []
+        near = warm_start(model, sample, first, others)
         ascent = search_from(model, sample, near)
         if ascent.status[0] != Status.CONVERGED and model.hints.has_costly_hessian and near is not first:
             ascent = search_from(model, sample, first)  # BFGS may have leapt onto a mixture's spike

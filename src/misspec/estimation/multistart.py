@@ -50,6 +50,7 @@ def from_starts(
         return estimate(model, sample), None
     with np.errstate(all="ignore"):
         points = start_points(model, sample, starts, rng)
+        points += model.hints.other_starts(points[0], sample)
     searches = in_parallel(lambda start: _climb(model, sample, start), points)
     ends = list(progress(searches, len(points), "starts"))
     failures = [end for end in ends if isinstance(end, _Failure)]

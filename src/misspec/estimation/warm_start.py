@@ -1,5 +1,7 @@
 """Get near the maximum cheaply, so that Newton's method needs few passes over all the rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from misspec.core.arrays import Array
@@ -21,7 +23,7 @@ BFGS_FROM_COST = 10**7
 """Rows times squared parameters: the cost of a Hessian from which it pays to avoid one."""
 
 
-def warm_start(model: Model, sample: Sample, start: Array) -> Array:
+def warm_start(model: Model, sample: Sample, start: Array, others: Sequence[Array]) -> Array:
     """Take the early steps from each start, and keep the best. On a large sample, use a small part of it."""
     if model.hints.has_exact_start:
         return start
@@ -32,7 +34,7 @@ def warm_start(model: Model, sample: Sample, start: Array) -> Array:
     saving = sample.n_rows * len(start) ** 2 - MOST_BFGS_STEPS * sample.reading_cost(len(start))
     is_costly = model.hints.has_costly_hessian and sample.fits_in_memory
     by_bfgs = is_costly or (saving >= BFGS_FROM_COST and model.hints.has_cheap_gradient)
-    starts = np.vstack([start, *model.hints.other_starts(start)])
+    starts = np.vstack([start, *others])
     if len(starts) == 1 and not is_large and not by_bfgs:
         return start
     pilot = sample.thinned(size) if is_large else sample
@@ -44,6 +46,8 @@ def warm_start(model: Model, sample: Sample, start: Array) -> Array:
     if not converged.any():
         return start
     best = np.argmax(np.where(converged, ascent.sums.loglik, -np.inf))
+    if not converged[0] and ascent.sums.loglik[0] > ascent.sums.loglik[best]:
+        return start  # which may be on its way to a bound that is higher still
     if not by_bfgs:
         return ascent.theta[best]
     inverse = scaled_inverse(ascent.sums.hessian[best] * (sample.nobs / pilot.nobs))

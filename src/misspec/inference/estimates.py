@@ -134,7 +134,7 @@ class Estimates(Plottable, ABC):
         involved = [fit for fit, _ in self.on_theta(contrasts)]
         is_used = np.array([fit in involved for fit in self.parts])
         counts = is_used * [fit.estimate.sample.n_units for fit in self.parts]
-        for shared in self.sharing:
+        for shared in (each for each in self.sharing if not each.is_serial):  # a series counts its rows
             places = list(shared.members)
             counts[places] = 0
             counts[places[0]] = shared.count_among(is_used[places, None])[0]

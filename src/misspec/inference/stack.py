@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from misspec.core.arrays import Array
-from misspec.core.shared_units import SharedUnits, shared_units, unit_codes
+from misspec.core.shared_units import SharedUnits, shared_periods, shared_units, unit_codes
+from misspec.core.timeline import Timeline
 from misspec.errors import InferenceError, SpecificationError, listing, suggestion
-from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.hac import HAC, with_periods
 from misspec.inference.covariance.joint import joint_covariance
@@ -59,7 +59,7 @@ class Stack(Estimates):
         first = self.parts[0]
         model, sample = first.estimate.model, first.estimate.sample
         choice: Any = cov
-        if self.sharing and (isinstance(cov, HAC) or cov == "hac"):
+        if (isinstance(cov, HAC) or cov == "hac") and not all(shared.is_serial for shared in self.sharing):
             raise InferenceError("The fits share units, and their joint covariance takes no HAC.")
         tables = {(id(fit.data), id(fit.sampling.by), fit.estimate.model.observations) for fit in self.parts}
         if len(tables) == 1 and model.observations == "rows":  # so its periods are read once
@@ -76,11 +76,10 @@ class Stack(Estimates):
 
     @functools.cached_property
     def sharing(self) -> Sequence[SharedUnits]:
-        if self.index is not None and not self.parts[0].sampling.clusters:  # no row is in two groups
-            return ()
-        kinds = defaultdict[Hashable, dict[int, Estimate]](dict)
+        kinds = defaultdict[Hashable, dict[int, Fit]](dict)
         for place, fit in enumerate(self.parts):
-            kinds[_kind_of_unit(fit)][place] = fit.estimate
+            if self.index is None or fit.sampling.clusters or _named_periods(fit):  # no row is in two groups
+                kinds[_kind_of_unit(fit)][place] = fit
         return [shared for alike in kinds.values() if len(alike) > 1 for shared in _shared(alike)]
 
     @functools.cached_property
@@ -145,6 +144,7 @@ class Stack(Estimates):
         if self.sharing:
             sampling = self.parts[next(iter(self.sharing[0].members))].sampling
             units = f"{sampling.unit}s" + "".join(f" of {name}" for name in sampling.clusters)
+            units = "periods" if self.sharing[0].is_serial else units
             notes.append(f"Some groups share {units}, so tests between them use their joint covariance.")
         if count := len(self.failed):
             notes.append(
@@ -164,7 +164,7 @@ def stack(fits: Mapping[Any, Fit] | Sequence[Fit]) -> Stack:
     """Join fits, so that `wald` can compare their parameters.
 
     Fits that share units get their joint covariance. Those are clusters with the same label in a column of
-    the same name, a survey's PSUs, or without clusters, rows of the same table.
+    the same name, a survey's PSUs, or without clusters, rows of the same table or the periods of its `time`.
 
     Parameters
     ----------
@@ -208,11 +208,22 @@ def _kind_of_unit(fit: Fit) -> Hashable:
         return "clusters", sampling.clusters[0]
     if sampling.group:
         return "clusters", sampling.group
+    if _named_periods(fit):
+        return "periods", source
     return fit.estimate.model.observations, source
 
 
-def _shared(estimates: Mapping[int, Estimate]) -> list[SharedUnits]:
+def _named_periods(fit: Fit) -> Timeline | None:
+    """The timeline of a HAC with `time`. Without it, nothing says which rows of two series coincide."""
+    timeline = fit.covariance.timeline
+    return None if timeline is None or timeline.time is None else timeline
+
+
+def _shared(fits: Mapping[int, Fit]) -> list[SharedUnits]:
     """Clusters and the groups of random effects go by their labels, and rows and PSUs by their positions."""
+    if periods := {place: line.marks[0] for place, fit in fits.items() if (line := _named_periods(fit))}:
+        return shared_periods(periods)
+    estimates = {place: fit.estimate for place, fit in fits.items()}
     codes = {place: unit_codes(estimate.sample) for place, estimate in estimates.items()}
     labels = dict(codes)
     for place, estimate in estimates.items():
@@ -227,15 +238,19 @@ def _unmatchable(a: Fit, b: Fit) -> str | None:
     samples = a.estimate.sample, b.estimate.sample
     if _kind_of_unit(a) != _kind_of_unit(b):
         if _same_observations(a, b):
-            return "their units cannot be matched. Fit both to one table, with the same cluster."
+            return "their units cannot be matched. Fit both to one table, with the same cluster or time."
         return None
+    if (first := _named_periods(a)) and (second := _named_periods(b)):
+        if np.array_equal(np.asarray(first.period_of_row), np.asarray(second.period_of_row)):
+            return None
+        return "their periods cannot be matched. Give both the same HAC."
     has_repeats = not a.sampling.clusters and any(sample.has_counts for sample in samples)
     is_plain = not has_repeats and not any(f.sampling.is_two_way or f.sampling.is_serial for f in (a, b))
-    if is_plain or not _shared({0: a.estimate, 1: b.estimate}):
+    if is_plain or not _shared({0: a, 1: b}):
         return None
     return (
-        "their joint covariance takes no two-way clusters, HAC, or frequency weights without clusters. "
-        "Fit one model with an interaction, or use compare."
+        "their joint covariance takes no two-way clusters, HAC without time, or frequency weights without "
+        "clusters. Fit one model with an interaction, or use compare."
     )
 
 

@@ -221,6 +221,11 @@ def _with_undrawn_clusters(
 
 def in_step(schemes: Sequence[Resampling], shared: SharedUnits) -> tuple[Resampling, ...]:
     """The schemes, with the fits that share units drawing the same ones: one seed, and one size of batch."""
+    if shared.is_serial:
+        raise InferenceError(
+            "The groups share periods, which their resamples would not. Bootstrap each group's own fit, or "
+            "one model with interactions."
+        )
     linked = [schemes[place] for place in shared.members]
     if any(scheme.method != "units" for scheme in linked):
         raise InferenceError(

@@ -82,8 +82,8 @@ def on_common_groups(stacks: Sequence[Stack], names: Sequence[str]) -> tuple[lis
     """The stacks without the groups that any of them skipped, in one order."""
     if any(stack.sharing for stack in stacks):
         raise InferenceError(
-            "The groups share clusters, so they are not independent units to compare by. Fit with the "
-            f"subject as the first column of {spelt('by')}, or compare each group's own fits."
+            "The groups share clusters or periods, so they are not independent units to compare by. Fit with "
+            f"the subject as the first column of {spelt('by')}, or compare each group's own fits."
         )
     every = dict.fromkeys(group for stack in stacks for group in stack.fits)
     for name, stack in zip(names, stacks, strict=True):

@@ -1,8 +1,9 @@
 """The joint covariance of fits that share units: the sum over units of the products of their pulls.
 
-Each fit keeps its own covariance as its block.
+For fits that share periods it is the pulls' long-run covariance. Each fit keeps its own as its block.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,33 +21,51 @@ from misspec.estimation.estimate import Estimate
 from misspec.inference.covariance.degrees_of_freedom import DegreesOfFreedom, joint_welch_df, welch_df
 from misspec.inference.covariance.estimators import Covariance
 from misspec.inference.covariance.jackknife import leave_out_steps
+from misspec.inference.covariance.long_run import joint_meat
 
 
 def joint_covariance(
     shared: SharedUnits, estimates: Sequence[Estimate], covariances: Sequence[Covariance]
 ) -> Covariance:
     """That of the members' thetas, one after another."""
-    columns = []
-    for units, estimate, own in zip(shared.members.values(), estimates, covariances, strict=True):
-        pulls = _scaled(_pulls(estimate, own.name, units), estimate, own.matrix)
-        scatter = sparse.eye_array(shared.count, format="csc")[:, units.places]
-        columns.append(scatter @ sparse.csr_array(pulls))
-    joined = sparse.hstack(columns)
-    matrix = (joined.T @ joined).toarray()
+    if shared.is_serial:
+        meat, df = joint_meat(estimates, [own.timeline for own in covariances if own.timeline])
+        unit, most_restrictions = "period", df
+    else:
+        meat, df = _products(shared, estimates, covariances), math.inf
+        n_further = shared.count - max(len(units.codes) for units in shared.members.values())
+        unit = estimates[0].sample.sampling.unit
+        most_restrictions = max(own.most_restrictions for own in covariances) + n_further
     ends = np.cumsum([len(estimate.theta) for estimate in estimates])
     blocks = [slice(end - len(own.matrix), end) for end, own in zip(ends, covariances, strict=True)]
+    stretches = [
+        _stretch(meat[block, block], estimate, own.matrix)
+        for block, estimate, own in zip(blocks, estimates, covariances, strict=True)
+    ]
+    stretch = sparse.block_diag(stretches, format="csr")
+    matrix = stretch.T @ meat @ stretch
     for block, own in zip(blocks, covariances, strict=True):
         matrix[block, block] = own.matrix
 
-    name, unit = listing(dict.fromkeys(own.name for own in covariances)), estimates[0].sample.sampling.unit
-    n_further = shared.count - max(len(units.codes) for units in shared.members.values())
+    name = listing(dict.fromkeys(own.name for own in covariances))
     return Covariance(
         name,
         f"{name}, joint over {shared.count:,} {unit}s that the groups share",
         matrix,
-        _SharedDegrees(shared=shared, members=covariances, blocks=blocks),
-        most_restrictions=max(own.most_restrictions for own in covariances) + n_further,
+        _SharedDegrees(df, shared=shared, members=covariances, blocks=blocks),
+        most_restrictions=most_restrictions,
     )
+
+
+def _products(shared: SharedUnits, estimates: Sequence[Estimate], covariances: Sequence[Covariance]) -> Array:
+    """The sum over units of the products of their pulls, in the bases where each Hessian is the identity."""
+    columns = []
+    for units, estimate, own in zip(shared.members.values(), estimates, covariances, strict=True):
+        pulls = _pulls(estimate, own.name, units)
+        scatter = sparse.eye_array(shared.count, format="csc")[:, units.places]
+        columns.append(scatter @ sparse.csr_array(pulls @ estimate.root if pulls.size else pulls))
+    joined = sparse.hstack(columns)
+    return np.asarray((joined.T @ joined).toarray())
 
 
 def _pulls(estimate: Estimate, cov: str, units: OwnUnits) -> Array:
@@ -74,14 +93,12 @@ def _pulls(estimate: Estimate, cov: str, units: OwnUnits) -> Array:
     return deviations * np.sqrt(strata.variance_factors[stratum, None])
 
 
-def _scaled(pulls: Array, estimate: Estimate, matrix: Array) -> Array:
-    """The pulls, stretched so that their squares add up to the fit's covariance. Mostly by one factor."""
-    if not pulls.size:
-        return pulls
+def _stretch(meat: Array, estimate: Estimate, matrix: Array) -> Array:
+    """S such that S' meat S is the fit's covariance. But for the change of basis, it is mostly one factor."""
+    if not meat.size:
+        return meat
     root = estimate.root
-    whitened = pulls @ root
-    stretch = _power(gram(whitened.T), -0.5) @ _power(root.T @ matrix @ root, 0.5)
-    return whitened @ stretch @ estimate.inverse_root.T
+    return _power(meat, -0.5) @ _power(root.T @ matrix @ root, 0.5) @ estimate.inverse_root.T
 
 
 def _power(matrix: Array, exponent: float) -> Array:
@@ -130,4 +147,4 @@ class _SharedDegrees(DegreesOfFreedom):
         """A fit whose own units are worth few degrees of freedom makes the others' worth as few."""
         sizes = np.array([[len(units.codes)] for units in self.shared.members.values()])
         most = (dfs + 1) * np.maximum(self.shared.count_among(is_used), sizes) / sizes - 1
-        return np.clip(welch, dfs.min(axis=0), most.min(axis=0))
+        return np.clip(welch, dfs.min(axis=0), most.min(axis=0)).clip(max=self.nominal)

@@ -1,9 +1,11 @@
 """Long-run variances of sums over time: by Bartlett's weights, or from blocks of consecutive periods."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from misspec.core.arrays import Array
 from misspec.core.blocks import Block
@@ -46,6 +48,35 @@ def whitened_scores(estimate: Estimate) -> Series:
 def long_run_meat(estimate: Estimate, timeline: Timeline) -> Array:
     """The covariance of the total of `whitened_scores`."""
     return long_run_sum(estimate.sample, timeline, whitened_scores(estimate), estimate.model.hints.block_rows)
+
+
+def joint_meat(estimates: Sequence[Estimate], timelines: Sequence[Timeline]) -> tuple[Array, float]:
+    """`long_run_meat` of several fits side by side, with its degrees of freedom.
+
+    It is from blocks of all their periods if any fit has blocks, and otherwise with the most lags.
+    """
+    each = [
+        _sums_by(
+            estimate.sample, timeline.periods, whitened_scores(estimate), estimate.model.hints.block_rows
+        )
+        for estimate, timeline in zip(estimates, timelines, strict=True)
+    ]
+    periods = np.unique(np.concatenate([own for own, _ in each]))
+    sums = np.vstack(
+        [pd.DataFrame(values, columns=own).reindex(columns=periods, fill_value=0.0) for own, values in each]
+    )
+    lags = [timeline.lags for timeline in timelines if timeline.lags is not None]
+    if len(lags) == len(timelines):
+        return _bartlett(periods, sums, max(lags)), math.inf
+
+    def in_stretches(count: int) -> Array:
+        return np.add.reduceat(sums, np.arange(count) * len(periods) // count, axis=1)
+
+    spans = in_stretches(count_spans(len(periods)))
+    scale = unit_scale(gram(spans))[:, None]
+    persistence = Persistence.of(spans * scale)
+    count = persistence.count_blocks(len(periods))
+    return gram(persistence.correction(count) @ (in_stretches(count) * scale) / scale), count - 1
 
 
 def score_persistence(estimate: Estimate, timeline: Timeline) -> Persistence:

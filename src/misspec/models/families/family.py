@@ -75,6 +75,8 @@ class Traits:
     """`require_mean(*predictors)` raises where the law has no mean."""
     least_squares: bool = False
     """Whether the estimate is the least-squares fit, followed by the log of its residuals' spread."""
+    resists_outliers: bool = False
+    """Whether far responses lose their pull, so that rows of high leverage can make a second maximum."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,6 +70,7 @@ STUDENT_T = Family(
         "the ties, such as tobit or one for counts.",
         limits={"log_df": Boundary(GAUSSIAN, at=np.inf)},
         require_mean=_require_mean,
+        resists_outliers=True,
         neighbours=dict.fromkeys(("lognormal", "loglogistic"), "skewness"),
     ),
 )

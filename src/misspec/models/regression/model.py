@@ -24,7 +24,7 @@ from misspec.models.regression.aliasing import cells_moved
 from misspec.models.regression.encoder import Encoder
 from misspec.models.regression.incidental import dummy_notes
 from misspec.models.regression.null_moments import summed_moments
-from misspec.models.regression.start_values import guessed_start, least_squares
+from misspec.models.regression.start_values import guessed_start, least_squares, resistant_starts
 lazy from misspec.models.regression.changes import regression_changes
 
 DESIGN_CELLS_PER_BLOCK = 2**19
@@ -109,6 +109,7 @@ class Regression(Model):
             else None,
             has_exact_start=family.traits.least_squares,
             has_cheap_gradient=not family.traits.uses_jax,
+            other_starts=self._other_starts,
             loglik_units=self._loglik_units,
             advice=dict.fromkeys(("no maximum", "convergence"), family.traits.advice),
         )
@@ -214,8 +215,17 @@ class Regression(Model):
     def added_terms(self, theta: Array, sample: Sample) -> RegressionTerms:
         return RegressionTerms.of(self, theta, sample, self.is_quasi)
 
+    def _start_rows(self, sample: Sample) -> Block:
+        return sample.thinned(START_ROWS + 50 * len(self.names)).table
+
+    def _other_starts(self, start: Array, sample: Sample) -> list[Array]:
+        if not self.family.traits.resists_outliers:
+            return []
+        block = self._start_rows(sample)
+        return resistant_starts(self.family, self.stored(block), block, start[self.slices[0]])
+
     def start(self, sample: Sample) -> Array:
-        block = sample.thinned(START_ROWS + 50 * len(self.names)).table
+        block = self._start_rows(sample)
         if self.family.levels and not self._level_counts(block).all():
             self._require_every_level(sample)
 

@@ -1,6 +1,7 @@
 """Where the search for a regression's estimate begins."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from misspec.core.arrays import Array
 from misspec.core.blocks import Block
 from misspec.core.products import Stored, column_sums, cross_product
 from misspec.core.sample import Sample
+from misspec.core.terms import weighted
 from misspec.core.tolerances import FLAT_EIGENVALUE, LEAST_DIVISOR, RECOMPUTED_ROUNDING
 from misspec.models.families.family import Family
 
@@ -16,6 +18,10 @@ PLAIN_SIZE = 10.0
 """For a response within this factor of 1, a start of zero serves, and saves a search and its compile."""
 SPREAD_POWERS = (1, -1, 2, -2)
 """A parameter may be the log of a scale, a rate, a variance or a precision."""
+REWEIGHTINGS = 3
+"""How often a resistant fit is weighted by its residuals."""
+FAR_RESIDUAL = 3.0
+"""In median absolute residuals. Fits that are nearer than this in every row lead to the same maximum."""
 
 
 def guessed_start(
@@ -57,6 +63,33 @@ def guessed_start(
         return next(starts)
     with np.errstate(all="ignore"):
         return max(starts, key=lambda start: np.nan_to_num(loglik(start), nan=-np.inf, posinf=-np.inf))
+
+
+def resistant_starts(family: Family, designs: Sequence[Stored], block: Block, usual: Array) -> list[Array]:
+    """A start that rows of high leverage cannot pull, unless the `usual` coefficients are near it anyway."""
+    assert family.guess is not None
+    x, y, offset = designs[0], block.columns["y"], block.columns.get("offset", 0.0)
+    target, weights = family.guess(y - offset)[0], _central_weights(np.asarray(x))
+    for _ in range(1 + REWEIGHTINGS):
+        weights = weighted(weights, block.multiplier)[None]
+        coefficients = _solve(cross_product(x, x, weights)[0], column_sums(x, weights * target)[0])
+        target, centre = y - offset, (coefficients[None] @ x)[0]
+        distance = np.abs(target - centre)
+        if not (far := FAR_RESIDUAL * np.median(distance)):
+            return []
+        weights = (1 + (distance / far) ** 2) ** -2
+    if np.abs(centre - (usual[None] @ x)[0]).max() < far:
+        return []
+    return [guessed_start(replace(family, guess=lambda _: [centre + offset]), designs, block, lambda _: 0.0)]
+
+
+def _central_weights(design: Array) -> Array:
+    """1 for the half of the rows nearest the columns' medians. None is 0, so a rare level keeps its rows."""
+    deviations = np.abs(design - np.median(design, axis=1, keepdims=True))
+    spreads = np.median(deviations, axis=1)
+    varies = spreads > RECOMPUTED_ROUNDING * deviations.max(axis=1)
+    squares = np.sum((deviations[varies] / spreads[varies, None]) ** 2, axis=0)
+    return np.maximum(squares / (np.median(squares) or 1.0), 1) ** -4
 
 
 def _links(y: Array) -> list[Any]:

@@ -146,7 +146,7 @@ class DigraphModel(Model):
         length = self.length.start(steps / count, most / count) if self.length else 0.0
         return self._laid_out(0.0, length, 0.0)
 
-    def _other_starts(self, start: Array) -> list[Array]:
+    def _other_starts(self, start: Array, sample: Sample) -> list[Array]:
         return [np.append(start[:-1], mu) for mu in OTHER_MUS] if self.design.mu is None else []
 
     def _unidentified(self, sample: Sample) -> list[str]:
