@@ -119,7 +119,7 @@ def panel_intervals(rng, draw):
 
 
 def two_groups(rng, n, rho, sign, n_late=0):
-    """Four fifths of each variable's variance is common, and the second group's errors take it with `sign`."""
+    """Four fifths of each variance is common, which the second group's errors take with `sign`."""
     common = 2 * autoregressions(rng, n, rho)
     first, second = (common * [[each], [1], [1], [1]] + autoregressions(rng, n, rho) for each in (1, sign))
     data = as_data(np.hstack([first, second[:, n_late:]]))

@@ -339,7 +339,7 @@ def test_groups_are_joined_by_blocks_of_time_only_where_their_periods_overlap():
     stack = ms.fit("y ~ 1", data, "gaussian", by="g", cov=cov)
     assert stack.corr.loc["a.Intercept", "b.Intercept"] < -0.8
     assert_allclose(stack.se["a.Intercept"], ms.fit("y ~ 1", data[:N], "gaussian", cov=cov).se["Intercept"])
-    assert "share periods" in stack.notes[-1]
+    assert "share periods" in " ".join(stack.notes)
     with pytest.raises(ms.InferenceError, match="share periods"):
         ms.bootstrap(stack)
     for g, are_joined in (np.arange(N) % 2, True), (np.arange(N) // 60, False):

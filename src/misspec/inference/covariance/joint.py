@@ -42,7 +42,7 @@ def joint_covariance(
         _stretch(meat[block, block], estimate, own.matrix)
         for block, estimate, own in zip(blocks, estimates, covariances, strict=True)
     ]
-    stretch = sparse.block_diag(stretches, format="csr")
+    stretch = sparse.block_diag([sparse.csr_array(each) for each in stretches], format="csr")
     matrix = stretch.T @ meat @ stretch
     for block, own in zip(blocks, covariances, strict=True):
         matrix[block, block] = own.matrix
