@@ -142,3 +142,5 @@ def test_labels_carry_into_interactions():
     fit = ms.fit("y ~ x:z + x * C(at)", data, "gaussian")
     table = ms.table(fit, labels={"x": "Dose", "C(at)": "Time"})
     assert {"Dose:z", "Time: 9:30", "Dose \N{MULTIPLICATION SIGN} Time: 9:30"} <= set(table.labels)
+    table = ms.table(fit, labels={"x": "Dose", "x:C(at)": "Dose by time"})
+    assert "Dose by time: 9:30" in set(table.labels)

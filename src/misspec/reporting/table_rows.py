@@ -87,11 +87,12 @@ def row_labels(rows: Sequence[str], every: Sequence[str], labels: Mapping[str, s
     def label(name: str) -> str:
         if name in labels:
             return str(labels[name])
-        if len(factors := _factors(name)) > 1:
+        term, bracket, rest = name.partition("[")
+        is_labelled_whole = term in labels and len(_factors(term)) > 1
+        if len(factors := _factors(name)) > 1 and not is_labelled_whole:
             texts = list(map(label, factors))
             are_labelled = all(map(operator.ne, texts, factors, strict=True))
             return (" \N{MULTIPLICATION SIGN} " if are_labelled else ":").join(texts)
-        term, bracket, rest = name.partition("[")
         if term not in labels:
             return name
         level = rest.removeprefix("T.")
