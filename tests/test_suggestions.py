@@ -209,3 +209,16 @@ def test_rounding_is_no_heap():
     data = table(lambda d, rng: np.round(rng.uniform(0, 4, len(d)) + 0.1 * d.x))
     result = checked(FORMULA, data, "gaussian")
     assert result.rejected and not any("tobit" in call for call in result.suggestions.call)
+
+
+def test_a_heap_counts_the_repeats_of_a_row():
+    rng = np.random.default_rng(0)
+    x = rng.integers(3, size=300)
+    rows = pd.DataFrame({"x": x, "y": rng.normal(x / 2).clip(0).round(1)})
+    fits = (
+        ms.fit("y ~ x", rows, "gaussian"),
+        ms.fit("y ~ x", rows.value_counts().reset_index(), "gaussian", freq_weights="count"),
+    )
+    written, counted = (ms.check(fit, method="multipliers").suggestions.loc[1] for fit in fits)
+    assert "tobit" in counted.call
+    assert counted.gain == pytest.approx(written.gain)

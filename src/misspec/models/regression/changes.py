@@ -50,9 +50,10 @@ LEAST_LARGEST_SHARE = 0.1
 def regression_changes(model: HasMean, call: Call, rows: Block) -> Iterator[Change]:
     columns = Variables(model).columns(rows)
     parts = _parts(model, _with_dispersion_by_name(call), columns, rows.rows)
-    yield from _other_families(model, parts[0], rows.columns["y"])
+    y, repeats = rows.columns["y"], np.ones(len(rows)) if rows.counts is None else rows.counts
+    yield from _other_families(model, parts[0], y, repeats)
     if model.family.name == "gaussian" and not model.family.traits.uses_jax:
-        yield from _censored(parts[0].call, rows.columns["y"])
+        yield from _censored(parts[0].call, y, repeats)
     for part in parts:
         if part.place != DISPERSION:
             yield from part.products()
@@ -74,7 +75,7 @@ def _with_valid_covariance(call: Call) -> Call:
     return call.with_keywords(cov=None) if call.keywords.get("cov") in ("hc1", "hc2", "hc3") else call
 
 
-def _other_families(model: HasMean, mean: _Part, y: Array) -> Iterator[Change]:
+def _other_families(model: HasMean, mean: _Part, y: Array, repeats: Array) -> Iterator[Change]:
     call = _with_valid_covariance(mean.call)
     response, parts = editing.sides(call.formula)
     is_transformed = any(each.function != "I" for each in model.encoder.formula.response.calls)
@@ -90,7 +91,7 @@ def _other_families(model: HasMean, mean: _Part, y: Array) -> Iterator[Change]:
             continue
         remedy = f"the {name} family"
         if "trials" in family.columns and "trials" not in call.keywords:
-            if np.count_nonzero(y == y.max()) < FEWEST_AT_CEILING:
+            if repeats[y == y.max()].sum() < FEWEST_AT_CEILING:
                 continue
             changed = changed.with_keywords(trials=int(y.max()))
             remedy += f" with {y.max():.0f} trials"
@@ -104,9 +105,10 @@ def _other_families(model: HasMean, mean: _Part, y: Array) -> Iterator[Change]:
             yield from _power_law(mean, changed)
 
 
-def _censored(call: Call, y: Array) -> Iterator[Change]:
+def _censored(call: Call, y: Array, repeats: Array) -> Iterator[Change]:
     """An end of the response is taken for a limit if it has more rows than any value between the ends."""
-    values, counts = np.unique(y, return_counts=True)
+    values, which = np.unique(y, return_inverse=True)
+    counts = np.bincount(which, repeats)
     if len(values) < 3:
         return
     is_heap = (counts > counts[1:-1].max()) & (counts >= FEWEST_AT_CEILING)
