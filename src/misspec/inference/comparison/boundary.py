@@ -43,9 +43,8 @@ def boundary_test(
         )
     observed = ratio_statistic(pair, moments, larger)
     chance_gain = CHANCE_GAIN * (len(large.theta) + 5)
-    enough = max(
-        RATIO_PRECISION * max(observed / 2, 0.01), CLEAR_LEAD_PRECISION * (observed / 2 - chance_gain)
-    )
+    lead = observed / 2 - chance_gain
+    enough = max(RATIO_PRECISION * max(observed / 2, 0.01), CLEAR_LEAD_PRECISION * lead)
     # Simulated responses depend neither on each other nor on the weights, as real ones may. Dividing the
     # ratio by its standard error gives a statistic whose law is the same either way.
     is_studentised = not pair.sample.sampling.is_simple
@@ -53,6 +52,8 @@ def boundary_test(
         moments = moments_of(replace(pair, sample=pair.sample.with_sampling(strata=None)), moments.lr)
     if is_studentised:
         observed, enough = observed / 2 / math.sqrt(moments.variance), 0.1 * RATIO_PRECISION
+    # A shared start lies where a mixture's classes all but coincide, and some searches would stall there.
+    may_share_start = not nesting.is_unidentified or (lead > 0 and not is_studentised)
     sample = _rows_to_simulate(pair.sample)
     responses = [rival.response(sample.table) for rival in (small, large)]
     renamed = {responses[0].column: responses[1].column} if responses[0] and responses[1] else {}
@@ -72,7 +73,7 @@ def boundary_test(
         members = np.arange(size)
         low = maximise(inside, inner, np.tile(beginning, (size, 1)), members, enough=0.01 * enough)
         starts = start_points(around, outer.map(lambda block: block.as_drawn(0)), n_starts, generator)
-        if len(starts) == 1:  # until chance sets them apart, the data sets would all take the same steps
+        if may_share_start and len(starts) == 1:  # until chance parts them, all would take the same steps
             starts = list(maximise(around, outer, starts[0][None], members[:1], enough=chance_gain).theta)
         theta, loglik = _highest(around, outer, starts, size, enough)
         difference = loglik - low.sums.loglik
