@@ -234,6 +234,14 @@ def test_a_logit_of_two_periods_is_refused():
         ms.fit("y ~ x", panel("logit", n_firms=200, n_years=2), "logit", absorb="firm")
 
 
+def test_long_levels_do_not_hide_that_the_slope_rests_on_short_ones():
+    rng, firm = np.random.default_rng(0), np.repeat(np.arange(310), [2] * 300 + [300] * 10)
+    x = rng.normal(size=len(firm)) * (firm < 300)
+    data = pd.DataFrame({"firm": firm, "x": x, "y": rng.random(len(x)) < expit(x)})
+    with pytest.raises(ms.EstimationError, match=r"only 2\.0 informative rows"):
+        ms.fit("y ~ x", data, "logit", absorb="firm")
+
+
 def test_uninformative_rows_are_dropped_and_counted():
     data = panel("poisson", kept=1)
     data.loc[data.firm == 0, "y"] = 0

@@ -31,9 +31,16 @@ from misspec.errors import (
 )
 from misspec.models.absorbed.ascent import Ascent, Step
 from misspec.models.absorbed.bias import with_normal_bias, with_score_bias
-from misspec.models.absorbed.groupings import less_fitted, spread
+from misspec.models.absorbed.groupings import less_fitted, leverages, spread
 from misspec.models.absorbed.profile import Panel, Panels, Point
-from misspec.models.absorbed.separation import Rule, can_escape, level_counts, plain_cases, separated_rows
+from misspec.models.absorbed.separation import (
+    Rule,
+    can_escape,
+    level_counts,
+    plain_cases,
+    repeats_in,
+    separated_rows,
+)
 from misspec.models.families.family import Family
 from misspec.models.regression.incidental import has_unbiased_slopes, is_normal
 from misspec.models.regression.model import START_ROWS
@@ -249,12 +256,13 @@ class Search:
         pulls = self.basis @ scaled_inverse(hessian)
         per_error = unit_scale(pulls @ outer @ pulls.T)
         moves = np.abs(self.basis @ (theta - plain)) * per_error
-        left = moves / rows_each
+        telling = min(rows_each, _rows_behind_bias(found))
+        left = moves / telling
         if self.family.censoring:  # the first term of its bias can be near zero, and the second is not
             left[:k] = np.maximum(left, np.abs(self.basis @ theta) * per_error / rows_each**2)[:k]
         is_rough = left > MOST_BIAS_LEFT
         if is_rough[:k].any():
-            raise self._too_short(rows_each)
+            raise self._too_short(telling)
         notes = [
             f"The estimates are corrected for the bias that fitting an effect to every {rows_each:,.1f} rows "
             f"causes, which moved them by up to {moves.max():.1f} standard errors. The correction "
@@ -277,6 +285,23 @@ def summed_bias(panel: Panel) -> Array:
     """That of theta's score."""
     bias = panel.block.columns["bias"].T
     return np.append(panel.block.columns["within"].T @ (bias[0] * panel.weights), bias[1:] @ panel.weights)
+
+
+def _rows_behind_bias(found: Maximum) -> float:
+    """The mean of 1/T over that of 1/T^2, by the rows' information on the slopes. It is T if that is even.
+
+    The first is corrected and the second is left, so long levels cannot hide short ones.
+    """
+    roots = found.panels.roots(repeats_in)
+
+    def measure(panel: Panel) -> tuple[Array, float]:
+        hat = leverages(panel.groupings, roots, np.ones(1))
+        within, curvature = panel.block.columns["within"].T, panel.curvature(panel.density(found.theta))
+        return np.array([gram(within, curvature * hat**power) for power in range(3)]), hat @ repeats_in(panel)
+
+    (information, *moments), total = found.panels.total(measure)
+    first, second = (np.trace(scaled_inverse(information) @ each) for each in moments)
+    return float(first / second * total / found.n_effects)  # the leverages should add up to the effects
 
 
 def _guess(panel: Panel) -> Array:

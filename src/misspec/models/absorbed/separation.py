@@ -38,7 +38,7 @@ def escapes(panel: Panel) -> Array:
 
 def level_counts(panel: Panel) -> tuple[Tallies, ...]:
     """For each factor, the observations in each level, and the sum of their `escapes` if they can."""
-    repeats = _repeats(panel)
+    repeats = repeats_in(panel)
     lines = [repeats, repeats * escapes(panel)] if can_escape(panel.family) else [repeats]
     return tuple(grouping.tallies(lines) for grouping in panel.groupings)
 
@@ -46,7 +46,7 @@ def level_counts(panel: Panel) -> tuple[Tallies, ...]:
 def plain_cases(panels: Panels, counts: Sequence[Array]) -> Iterator[tuple[str, Rule]]:
     """Rules for rows to drop, each with its reason, from the `level_counts`."""
     if panels.panel_of.has_slopes:
-        yield "lone", functools.partial(_fitted_exactly, panels.roots(_repeats))
+        yield "lone", functools.partial(_fitted_exactly, panels.roots(repeats_in))
     elif any(map(np.any, are_single := [each[0] == 1 for each in counts])):
         yield "lone", functools.partial(_in_levels, are_single)
     if len(counts[0]) > 1 and any(map(np.any, are_level := [(n > 0) & (abs(s) == n) for n, s in counts])):
@@ -67,7 +67,7 @@ def separated_rows(panels: Panels, step: Shift) -> Rule | None:
     return lambda panel: escapes(panel) * step.change(panel) > SEPARATING_STEP**0.5 * largest
 
 
-def _repeats(panel: Panel) -> Array:
+def repeats_in(panel: Panel) -> Array:
     return np.ones(len(panel.block)) if panel.block.counts is None else panel.block.counts
 
 
