@@ -38,7 +38,9 @@ def test_errors_are_those_of_each_units_influence(options):
 def test_a_slope_is_the_coefficient_times_the_average():
     fit = ms.fit("log(y) ~ x", sample(), "gaussian")
     average = fit.predict(average=True, original_scale=True).estimate.item()
-    assert ms.marginal_effects(fit, original_scale=True).params.x == pytest.approx(fit.params.x * average)
+    effects = ms.marginal_effects(fit, original_scale=True)
+    assert effects.params.x == pytest.approx(fit.params.x * average)
+    assert "not on its log" in str(effects)
 
 
 @pytest.mark.parametrize(

@@ -289,6 +289,9 @@ def marginal_effects(
         if fit.estimate.absorbing:  # a linearised log is zero, less the bias
             ratios *= np.exp(found.values)
         found = Averages(ratios, ratios * found.errors, found.dfs, found.matrix * np.outer(ratios, ratios))
+    notes = [effect.note for effect in effects]
+    if original_scale:
+        notes.append("These are effects on the response itself, not on its log, by Duan's smearing.")
     return Effects(
         pd.Series(found.values, labels, name="estimate"),
         pd.Series(found.errors, labels, name="se"),
@@ -298,7 +301,7 @@ def marginal_effects(
         fit.model,
         _description(population) + ", in their own groups" * conditional,
         fixed_rows or conditional or data is not None,
-        (*filter(None, (effect.note for effect in effects)), *population.notes),
+        (*filter(None, notes), *population.notes),
         ratio,
         long_tailed=fit.long_tailed_in(_parameters_of(fit, mean)),
     )
