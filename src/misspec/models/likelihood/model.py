@@ -110,7 +110,14 @@ class UserModel[P: Program | NumpyProgram](Model):
             while abs(power) < 30 and loglik(power + direction) > loglik(power) + RESCALING_GAIN:
                 power += direction
         theta = np.where(scalable, start * 10.0**power, start)
-        if not -np.inf < (height := loglik(power)) < -HUGE_LOSS:
+
+        # The gain may have come from the others alone. But a scale that is left far behind stalls the search.
+        height, may_return = loglik(power), (np.isinf(lower) & np.isinf(upper)) | (abs(power) == 1)
+        for j in np.flatnonzero(may_return & (theta != start)):
+            kept = np.where(np.arange(len(start)) == j, start, theta)
+            if (higher := mean_loglik(kept)) > height:
+                theta, height = kept, higher
+        if not -np.inf < height < -HUGE_LOSS:
             return theta
 
         # An unbounded parameter that acts as the log of a scale halves the loss at each of these steps.
