@@ -97,6 +97,23 @@ def test_bounded_parameters_vary_on_their_link():
     assert_allclose(special.logit(own.value), special.logit(fit.params["share"]) + own.estimate)
 
 
+def test_a_random_frequency_is_found_among_its_aliases():
+    """Each group's posterior has many hills, and ten times the start fits the pooled rows better."""
+
+    def waves(p, rows):
+        return jax.scipy.stats.norm.logpdf(rows["y"], jnp.cos(p["speed"] * rows["t"]), p["noise"]).sum()
+
+    rng, (g, t) = np.random.default_rng(0), np.mgrid[:40, 0:24:2]
+    y = np.cos(rng.normal(0.6, 0.1, (40, 1)) * t) + rng.normal(0, 0.2, t.shape)
+    model = ms.Likelihood(waves, {"speed": 0.6, "noise": ms.positive(0.2)}, group="g", random=["speed"])
+    fit = ms.fit(model, {"g": g.ravel(), "t": t.ravel(), "y": y.ravel()})
+    (speed, noise, sd), (u, step) = fit.params, np.linspace(-6, 6, 601, retstep=True)
+    heights = stats.norm.logpdf(y[..., None], np.cos(t[..., None] * (speed + sd * u)), noise).sum(axis=1)
+    exact = special.logsumexp(heights + stats.norm.logpdf(u), axis=1, b=step).sum()
+    assert fit.loglik == pytest.approx(exact, abs=1e-4)
+    assert speed == pytest.approx(0.6, abs=0.03)
+
+
 def test_a_variance_at_zero_and_a_shared_parameter_can_be_on_their_bounds():
     data = trials(seed=2, spread=0.0)
     fit = ms.fit(logit("Intercept", params={"Intercept": 0.0, "x": ms.between(0, 0.5)}), data)

@@ -33,9 +33,9 @@ def grid(n_nodes: int, n_dimensions: int) -> tuple[Array, Array]:
     return nodes, log_products + np.vecdot(nodes, nodes) / 2
 
 
-def _modes(log_posterior: LogPosterior, shape: tuple[int, int]) -> tuple[Array, Array]:
+def _modes(log_posterior: LogPosterior, start: Array) -> tuple[Array, Array]:
     """Each posterior's mode, and a root of its inverse curvature. Each group steps on its own."""
-    mode = np.zeros(shape)
+    mode = start.copy()
     height, slope, curvature = log_posterior(mode)
     root, length = _inverse_root(curvature), np.ones(len(mode))
     for _ in range(MOST_MODE_STEPS):
@@ -59,10 +59,10 @@ def _modes(log_posterior: LogPosterior, shape: tuple[int, int]) -> tuple[Array, 
     return mode + step * (decrement <= MODE_DECREMENT)[:, None], root
 
 
-def placed_nodes(log_posterior: LogPosterior, shape: tuple[int, int], n_nodes: int) -> tuple[Array, Array]:
-    """For u of this shape, each group's nodes (U, Q, r) and the logs of their weights under the prior."""
-    nodes, log_weights = grid(n_nodes, shape[1])
-    mode, root = _modes(log_posterior, shape)
+def placed_nodes(log_posterior: LogPosterior, start: Array, n_nodes: int) -> tuple[Array, Array]:
+    """From a first u (U, r), each group's nodes (U, Q, r) and the logs of their weights under the prior."""
+    nodes, log_weights = grid(n_nodes, start.shape[1])
+    mode, root = _modes(log_posterior, start)
     u = (mode[..., None] + root @ nodes.T).mT
     log_volumes = np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
     return u, log_weights + log_volumes - np.einsum("uqr,uqr->uq", u, u) / 2

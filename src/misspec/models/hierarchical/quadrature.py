@@ -69,7 +69,7 @@ class Stack:
     def posteriors(self, order: int = 0) -> Iterator[Posterior]:
         """Those of a few groups at a time."""
         (count, m), r = self.is_real.shape, len(self.lines) - 1
-        u, log_weights = placed_nodes(self._log_posterior, (count, r), self.n_nodes)
+        u, log_weights = placed_nodes(self._log_posterior, np.zeros((count, r)), self.n_nodes)
         with_one = np.concatenate([np.ones((count, 1, u.shape[1])), u.mT], axis=1)
         size = max(CELLS_PER_PART // (m * u.shape[1]), 1)
         for start in range(0, count, size):

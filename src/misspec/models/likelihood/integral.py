@@ -5,6 +5,7 @@ the parameters on the scale of their link. N is the number of groups in all the 
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ from misspec.models.likelihood.row import PRESENT
 
 CELLS_PER_STACK = 2**19
 """Entries in the Hessians of some groups at all their nodes."""
+SURVEY_POINTS = (1, 31, 9, 5)
+"""For each number of effects, how many values of each are tried before the search for a mode."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +79,18 @@ class UserIntegral:
         curvature = self._factors.mT @ hessians[:, *np.ix_(self.random, self.random)] @ self._factors
         return loglik - np.vecdot(u, u) / 2, slope, curvature + np.eye(u.shape[1])
 
+    def _highest(self) -> Array:
+        """Each group's best u on a coarse grid, since a user's posterior may have several hills."""
+        count, _, r = self._factors.shape
+        points = np.array(list(itertools.product(*[np.linspace(-3, 3, SURVEY_POINTS[r])] * r)))
+        loglik = self._at(np.arange(count), np.broadcast_to(points, (count, *points.shape)), 0)[0]
+        heights = np.where(np.isfinite(loglik), loglik, -np.inf) - np.vecdot(points, points) / 2
+        return points[heights.argmax(axis=1)]
+
     def _posteriors(self, order: int) -> Iterator[tuple[Array, Array, Array, list[Array]]]:
         """For some groups at a time: their log-likelihoods, nodes and weights, and the derivatives there."""
-        count, _, n_dimensions = self._factors.shape
-        nodes, log_weights = placed_nodes(self._log_posterior, (count, n_dimensions), self.n_nodes)
+        count = len(self._factors)
+        nodes, log_weights = placed_nodes(self._log_posterior, self._highest(), self.n_nodes)
         # Far out, a parameter rounds to its bound or overflows, and the function may fail.
         is_remote = log_weights < np.log(NEGLIGIBLE_NODE)
         size = max(CELLS_PER_STACK // (nodes.shape[1] * self.theta.shape[1] ** 2), 1)
