@@ -113,6 +113,10 @@ def test_a_random_frequency_is_found_among_its_aliases():
     assert fit.loglik == pytest.approx(exact, abs=1e-4)
     assert speed == pytest.approx(0.6, abs=0.03)
 
+    y = np.cos(rng.normal(0.6, 0.3, (40, 1)) * t) + rng.normal(0, 0.2, t.shape)  # either sign is now likely
+    with pytest.raises(ms.ConvergenceError, match="far apart fit about equally well"):
+        ms.fit(model, {"g": g.ravel(), "t": t.ravel(), "y": y.ravel()})
+
 
 def test_a_variance_at_zero_and_a_shared_parameter_can_be_on_their_bounds():
     data = trials(seed=2, spread=0.0)

@@ -87,6 +87,20 @@ class UserIntegral:
         heights = np.where(np.isfinite(loglik), loglik, -np.inf) - np.vecdot(points, points) / 2
         return points[heights.argmax(axis=1)]
 
+    @np.errstate(all="ignore")
+    def missed(self) -> Array:
+        """What each group's log-likelihood would gain from a hill beyond its nodes, by Laplace's method."""
+        (count, _, r), gains = self._factors.shape, np.zeros(len(self._factors))
+        nodes, _ = placed_nodes(self._log_posterior, self._highest(), self.n_nodes)
+        least, most = nodes.min(axis=1), nodes.max(axis=1)
+        logliks = np.concatenate([loglik for loglik, *_ in self._posteriors(0)])
+        for start in np.vstack([distance * np.eye(r) for distance in (-3, -1.5, 1.5, 3)]):
+            modes, log_weights = placed_nodes(self._log_posterior, np.tile(start, (count, 1)), 1)
+            masses = (self._at(np.arange(count), modes, 0)[0] + log_weights)[:, 0]
+            is_beyond = ((modes[:, 0] < least) | (modes[:, 0] > most)).any(axis=1)
+            gains = np.fmax(gains, is_beyond * np.logaddexp(0, masses - logliks))
+        return gains
+
     def _posteriors(self, order: int) -> Iterator[tuple[Array, Array, Array, list[Array]]]:
         """For some groups at a time: their log-likelihoods, nodes and weights, and the derivatives there."""
         count = len(self._factors)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ from misspec.core.capabilities import Reduced, Response
 from misspec.core.link import Link
 from misspec.core.model import SolverHints
 from misspec.core.sample import GROUP_CODE, Sample
-from misspec.errors import listing
+from misspec.core.tolerances import WORST_QUADRATURE_ERROR
+from misspec.errors import ConvergenceError, listing
 from misspec.io.table import Table
 from misspec.models.hierarchical.groups import labelled
 from misspec.models.hierarchical.integrated import Integrated, starting_sds
@@ -123,6 +124,18 @@ class RandomLikelihood(Integrated):
 
     def second_start(self, first: Array, theta: Array, hessian: Array, sample: Sample) -> None:
         """Nothing is known of where a user's model has other maxima."""
+
+    def refined(self, theta: Array, sample: Sample, n_groups: int) -> Self:
+        """More nodes would not find a second hill that lies far from the first."""
+        model, groups = super().refined(theta, sample, n_groups), sample.thinned(PILOT_GROUPS).table
+        error = model.integral(theta[None], groups).missed().mean() * n_groups if self.varying else 0.0
+        if error > WORST_QUADRATURE_ERROR:
+            raise ConvergenceError(
+                f"In some {self.observations}, values of {listing(self.varying)} that lie far apart fit "
+                f"about equally well, so the log-likelihood would be too low by {error:.2g}. Bound each so "
+                "that only one value remains, as with one sign or one turn of an angle."
+            )
+        return model
 
     def reduced(self, theta: Array, moving: Mapping[str, float]) -> Reduced | None:
         """Where a parameter that all groups share reaches its bound."""
