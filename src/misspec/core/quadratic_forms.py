@@ -85,7 +85,9 @@ class Pairs:
 
     def entries(self, rows: slice, columns: slice) -> Array:
         u, v = self.columns.T[self.left], self.columns.T[self.right]
-        return (u[:, rows, None] * v[:, None, columns] + v[:, rows, None] * u[:, None, columns])[None] / 2
+        one_way: Array = u[:, rows, None] * v[:, None, columns]
+        other_way: Array = v[:, rows, None] * u[:, None, columns]
+        return (one_way + other_way)[None] / 2
 
     def forms(self, x: Designs, j: int, m: int) -> Array:
         first = self._along(x, j)

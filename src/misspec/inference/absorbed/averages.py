@@ -155,7 +155,8 @@ def _moments_of_effects(estimate: Estimate) -> tuple[Array, Array]:
 
     # Leverages that depend on the responses would add a bias of their own, as large as the rest at T = 4.
     left = 1 - Projection(panel.groupings, panel.weights).leverages(block.counts)
-    unshrunk = panel.weighted(density.slopes[0]) * weights / np.where(left > FULL_LEVERAGE, left, np.inf)
+    shrinkage: Array = np.where(left > FULL_LEVERAGE, left, np.inf)
+    unshrunk: Array = panel.weighted(density.slopes[0]) * weights / shrinkage
     squares = projection.weights * weights if is_binary else unshrunk * density.slopes[0][0]
     inverse, variances = np.zeros((2, len(block)))
     for dummies in projection.dummies:

@@ -115,8 +115,11 @@ class Noise:
         """
         found, first, weights = [], self.fitted_groupings[0], self._curvatures
         for grouping in self.fitted_groupings:
-            left = 1.0 if is_spanned(grouping, first) else 1 - _share_of_cells(first, grouping.codes, weights)
-            information = weights * np.where(left > FULL_LEVERAGE, left, 0.0)
+            information: Array = weights
+            if not is_spanned(grouping, first):
+                left: Array = 1 - _share_of_cells(first, grouping.codes, weights)
+                kept: Array = np.where(left > FULL_LEVERAGE, left, 0.0)
+                information = weights * kept
             dummies = grouping.orthonormal(information)
             leverages = [information * each.entries**2 for each in dummies]
             cells = _cells(grouping.codes, self._units)

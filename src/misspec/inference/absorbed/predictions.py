@@ -92,7 +92,7 @@ def with_spread(fit: Fitted, sample: Sample, is_fitted: bool) -> Sample:
     groupings: list[Grouping] = [model.grouping(block, j) for j in range(len(model.factors))]
 
     def spread(noise: Noise) -> Spread:
-        places = slice(len(noise.block), None)
+        places: slice | Array = slice(len(noise.block), None)
         if is_fitted:  # each way of clustering has its own order
             order = np.argsort(noise.block.rows)
             places = order[np.searchsorted(noise.block.rows, block.rows, sorter=order)]

@@ -1,9 +1,11 @@
 """When absorbed effects leave a procedure valid."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from misspec.core.arrays import Array
 from misspec.errors import InferenceError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.inference.calibration import MOST_CROSSING_LEVERAGE
@@ -34,7 +36,7 @@ def in_independent_units(estimate: Estimate, procedure: str, remedy: str) -> Est
     sample = estimate.sample.held()
     sample = sample if sample.sampling.is_serial else model.in_groups(sample)
     block = sample.table
-    ways = [] if block.clusters is None or sample.sampling.is_serial else block.clusters.T
+    ways: Iterable[Array] = [] if block.clusters is None or sample.sampling.is_serial else block.clusters.T
     units = [Grouping(way, int(way.max()) + 1) for way in ways]
     for j in model.solved:
         name, grouping = model.factors[j].name, model.grouping(block, j)

@@ -43,7 +43,8 @@ def _likeness(estimate: Estimate) -> float:
         return terms.slopes[0] ** np.array([[1], [2], [4]])
 
     def products(sums: Array, counts: Array | None) -> Array:
-        return np.sum(sums[:2] ** 2 - sums[1:], axis=1)
+        of_pairs: Array = sums[:2] ** 2 - sums[1:]
+        return of_pairs.sum(axis=1)
 
     unweighted = estimate.sample.map(lambda block: replace(block, weights=None))
     total, squares = unit_total(unweighted, powers, products, model.hints.block_rows)

@@ -131,7 +131,8 @@ def with_cluster_excess(panels: Panels, inverse: Array) -> Panels:
     exact = np.flatnonzero(sizes) if is_few else _heavy_clusters(panels, count, inverse)
     if not len(exact):
         return panels
-    return panels.with_columns(functools.partial(_exact_excess, {c: _without(panels, c) for c in exact}))
+    moves = {cluster: _without(panels, cluster) for cluster in map(int, exact)}
+    return panels.with_columns(functools.partial(_exact_excess, moves))
 
 
 @dataclass(frozen=True, eq=False)

@@ -143,7 +143,8 @@ def _integrated(
     m = _times(f, inverse, _turned(f))
     mb = _times(m, b)
     value, slopes = _times(_turned(b), mb), mb[:, :, k:]
-    found = Products(np.subtract(own.value[:, :p, :p], value, out=value), own.log_det + log_det)
+    np.subtract(own.value[:, :p, :p], value, out=value)
+    found = Products(value, own.log_det + log_det)
     if order == 0:
         return found, m, slopes
 

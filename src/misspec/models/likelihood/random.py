@@ -118,7 +118,7 @@ class RandomLikelihood(Integrated):
         scores, hessians = self._link.derivatives(self._link(own), scores, hessians)
         deviations = (scores - scores.mean(axis=0)).T
         sds = starting_sds(deviations, np.abs(hessians.diagonal(axis1=1, axis2=2)).T)
-        is_bounded = np.isfinite(self.given.bounds).any(axis=0)
+        is_bounded = np.isfinite(np.stack(self.given.bounds)).any(axis=0)
         sds = np.where(is_bounded, np.minimum(sds, WIDEST_START), sds)[self.random]
         return np.concatenate([own, *(self.start_of(term, sds) for term in self.structure.terms)])
 
