@@ -105,7 +105,8 @@ class Dependence:
         if (np.sum(self.rates**2, axis=1) * _unit(self.estimate) ** 2 > NEGLIGIBLE_NOISE * variances).any():
             raise InferenceError(
                 "This average depends on the absorbed effects, whose noise cannot be told from the sampling "
-                "of the rows. Remove fixed_rows and data, and choose the rows with subset or at."
+                "of the rows. Remove fixed_rows and data, and choose the rows with subset or at. To choose "
+                "them by a column that is not in the formula, fit those rows alone."
             )
 
     @property
