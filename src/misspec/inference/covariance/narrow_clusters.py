@@ -18,7 +18,7 @@ from misspec.core.units import Units
 from misspec.estimation.estimate import Estimate
 from misspec.models.index_terms import IndexTerms
 
-MOST_TOUCHED_SHARE = 0.2
+MOST_TOUCHED_SHARE = 0.6
 """A cluster is narrow if it touches no more of the columns."""
 CELLS_AT_ONCE = 2**21
 """Rows times parameters."""

@@ -54,7 +54,7 @@ class Satterthwaite:
         whitened /= np.maximum(np.linalg.norm(whitened, axis=1, keepdims=True), LEAST_DIVISOR)
         by_parameter = np.ascontiguousarray(heavy.vectors.swapaxes(0, 1))  # so that no chunk copies them
         heavy = heavy._replace(vectors=by_parameter.swapaxes(0, 1))
-        cells = heavy.leverages.size + MOST_COVARYING_UNITS * heavy.vectors[0].size
+        cells = heavy.leverages.size + MOST_COVARYING_UNITS * whitened.shape[1]
         chunks = np.array_split(
             whitened[..., None], min(1 + len(rows) * cells // UNIT_HESSIAN_CELLS, len(rows))
         )
@@ -130,10 +130,19 @@ def _noise(heavy: _Leverages, spans: Array) -> Array:
     shares = np.sum(roots**2, axis=(2, 3)) / q
     top = np.argsort(-shares, axis=1)[:, : np.sum(shares > 1 / MOST_COVARYING_UNITS, axis=1).max()]
     along *= (shares > 1 / MOST_COVARYING_UNITS)[..., None, None]
-    pulls = vectors[top] @ np.take_along_axis(along * gain, top[..., None, None], axis=1)  # (m, top, k, q)
+    pulls = _pulls(vectors, along * gain, top)
     pairs = counts[top][:, :, None] * (counts[top][:, None] - np.eye(top.shape[1]))
     shared = np.sum(pairs * _moments(pulls.mT[:, :, None] @ pulls[:, None]), axis=(1, 2))
     return (own @ counts + shared) / (q * (q + 1))
+
+
+def _pulls(vectors: Array, along: Array, top: Array) -> Array:
+    """Those of each set's `top` units, shape (m, top, k, q), with one matrix product for each unit."""
+    pulls = np.empty((*top.shape, vectors.shape[1], along.shape[-1]))
+    for unit in np.unique(top):
+        sets, places = np.nonzero(top == unit)
+        pulls[sets, places] = np.tensordot(along[sets, unit], vectors[unit], (1, 1)).mT
+    return pulls
 
 
 def _moments(matrices: Array) -> Array:

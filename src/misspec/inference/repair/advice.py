@@ -15,6 +15,7 @@ from misspec.core.terms import weighted
 from misspec.errors import MisspecError
 from misspec.estimation.estimate import Estimate, estimate
 from misspec.inference import calibration
+from misspec.inference.covariance.estimators import covariance
 from misspec.inference.fit import Fit
 from misspec.inference.influence.labels import row_labels
 from misspec.inference.repair.suggestions import Search, Suggestion, suggest
@@ -123,6 +124,8 @@ def _is_plainly_wrong(found: Estimate) -> bool:
 
 
 def _without(fit: Fit, rows: Array) -> Fit:
-    """Its covariance is stale, and `check` reads only the order in time from that."""
+    """With the cheapest covariance that keeps any order in time, which is all that the verdict needs."""
     sample = fit.estimate.sample.subset(lambda block: block.take(np.flatnonzero(~np.isin(block.rows, rows))))
-    return replace(fit, estimate=estimate(fit.estimate.specified, sample))
+    rest = estimate(fit.estimate.specified, sample)
+    cheapest = replace(covariance(rest, "hessian"), timeline=fit.covariance.timeline)
+    return replace(fit, estimate=rest, covariance=cheapest)

@@ -175,9 +175,9 @@ def _encoded(rows: Rows, family: Family, raw: Encoder) -> tuple[Encoder, Sample]
     is_long = n_rows * n_columns > MOST_DESIGN_CELLS and rows.sample.fits_in_memory
     if is_long and n_columns > MOST_COLUMNS_OF_LONG_DESIGN:
         raise LimitError(
-            f"The design has {n_rows:,} rows by {n_columns:,} columns, and past {MOST_DESIGN_CELLS:,} cells "
-            f"the limit is {MOST_COLUMNS_OF_LONG_DESIGN:,} columns. Move a category of many levels from the "
-            f"formula to {spelt('absorb')}, or merge its levels."
+            f"The design has {n_rows:,} rows by {n_columns:,} columns. Past {MOST_DESIGN_CELLS * 8e-9:.0f} "
+            f"GB of cells, the limit is {MOST_COLUMNS_OF_LONG_DESIGN:,} columns. Move a category of many "
+            f"levels from the formula to {spelt('absorb')}, or merge its levels."
         )
     sample = rows.encoded(functools.partial(_checked_arrays, family, raw))
     block_rows = rows_per_block(raw, n_columns)
