@@ -1,5 +1,6 @@
 """Users' likelihoods against a plain script: jitted JAX, SciPy's BFGS, and a sandwich at the end."""
 
+import contextlib
 import functools
 import importlib.util
 import runpy
@@ -69,6 +70,8 @@ def resampling(name, n, n_resamples=200):
     loglik, params, simulate = MODELS[name]
     data, script = simulate(np.random.default_rng(0), n), Script(loglik, params)
     fit = ms.fit(ms.Likelihood(loglik, params), data)
+    ms.bootstrap(fit, n_resamples=n_resamples)  # both compile before they are timed
+    script.estimate(data, script.start)
 
     def theirs():
         picks = np.random.default_rng(0).integers(fit.nobs, size=(n_resamples, fit.nobs))
@@ -84,7 +87,8 @@ def resampling(name, n, n_resamples=200):
 
 def volatility():
     """The gallery's GARCH, with the same first variance."""
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "gallery" / "garch.py"))
+    with contextlib.redirect_stdout(None):
+        example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "gallery" / "garch.py"))
     model, returns = example["model"], example["returns"]
 
     def theirs():

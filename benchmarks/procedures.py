@@ -27,14 +27,15 @@ def regressions(family, *shape, fitted_as=None):
 
 def likelihoods(n):
     import jax.numpy as jnp
-    import likelihood
+    import process_models
 
-    data = likelihood.simulated(n)
+    loglik, params, simulate = process_models.MODELS["ex-Gaussian"]
+    data = simulate(np.random.default_rng(0), n)
 
     def curved(p, row):
-        return likelihood.loglik(p, {"y": row["y"], "x": jnp.tanh(row["x"])})
+        return loglik(p, {"y": row["y"], "x": jnp.tanh(row["x"])})
 
-    models = (ms.Likelihood(loglik, likelihood.PARAMS) for loglik in (likelihood.loglik, curved))
+    models = (ms.Likelihood(each, params) for each in (loglik, curved))
     return [functools.partial(ms.fit, model, data) for model in models]
 
 
