@@ -60,8 +60,8 @@ class GivenEffects(UserModel[Program]):
             found = run(is_guarded=True)
         if isinstance(self.free, slice):
             return found
-        places: list[tuple[Array, ...]] = [np.ix_(*[self.free] * rank) for rank in range(len(found))]
-        return [each[:, *place] for each, place in zip(found, places, strict=True)]
+        lines = np.arange(len(found[0]))
+        return [each[np.ix_(lines, *[self.free] * rank)] for rank, each in enumerate(found)]
 
     def alone(self, block: Block, place: int) -> Block:
         """One group, as the simulator sees it."""
