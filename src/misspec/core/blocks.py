@@ -96,6 +96,11 @@ class Block:
         n = len(self)  # sorting the code and position as one number is several times quicker than argsort
         return self.take(np.sort(self.clusters[:, 0].astype(np.int64) * n + np.arange(n)) % n)
 
+    def places_of(self, rows: Array) -> Array:
+        """Where these positions, which must all be among its `rows`, are in the block."""
+        order = np.argsort(self.rows)
+        return order[np.searchsorted(self.rows, rows, sorter=order)]
+
     def sorted_by_row(self) -> Self:
         """The same rows in the order of the user's table."""
         return self if (np.diff(self.rows) >= 0).all() else self.take(np.argsort(self.rows, kind="stable"))

@@ -51,12 +51,12 @@ def with_certain_rows(fit: Fitted) -> Fitted:
     if not len(block := given.take(np.flatnonzero(is_certain))):
         return fit
 
-    y, auxiliary = block.columns["y"], model.point(kept).auxiliary
-    predictor = (0 if family.discrete else y) + sides[is_certain] * INFINITE_EFFECT * _unit(estimate)
+    y, auxiliary, unit = block.columns["y"], model.point(kept).auxiliary, _unit(estimate)
+    predictor = (0 if family.discrete else y) + sides[is_certain] * INFINITE_EFFECT * unit
     assert family.mean is not None
     with np.errstate(all="ignore"):
         mean = family.mean(predictor, *auxiliary, **{name: block.columns[name] for name in family.columns})
-    if not np.allclose(mean, y, rtol=SAME_ENCODING, atol=SAME_ENCODING * _unit(estimate)):
+    if not np.allclose(mean, y, rtol=SAME_ENCODING, atol=SAME_ENCODING * unit):
         raise InferenceError(
             "In a level whose rows are all censored, the expected response has no finite estimate, so "
             "neither has its average. Report the slopes, or leave those levels out of the data."
@@ -112,9 +112,7 @@ class Dependence:
     @property
     def _places(self) -> Array:
         """Those of the fitted rows among the sample's."""
-        rows = self.sample.table.rows
-        order = np.argsort(rows)
-        return order[np.searchsorted(rows, self.estimate.sample.table.rows, sorter=order)]
+        return self.sample.table.places_of(self.estimate.sample.table.rows)
 
     def biases(self, errors: Array) -> Array | float:
         """Those of order 1/T. It is refused if what they leave could matter beside these errors."""

@@ -94,8 +94,7 @@ def with_spread(fit: Fitted, sample: Sample, is_fitted: bool) -> Sample:
     def spread(noise: Noise) -> Spread:
         places: slice | Array = slice(len(noise.block), None)
         if is_fitted:  # each way of clustering has its own order
-            order = np.argsort(noise.block.rows)
-            places = order[np.searchsorted(noise.block.rows, block.rows, sorter=order)]
+            places = noise.block.places_of(block.rows)
         dfs = [noise.level_dfs(place)[groupings[j].codes] for place, j in enumerate(model.solved)]
         return noise.spread(lambda each: noise.projection.spread(each)[places], np.min(dfs, axis=0))
 

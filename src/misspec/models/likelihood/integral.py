@@ -87,11 +87,15 @@ class UserIntegral:
         heights = np.where(np.isfinite(loglik), loglik, -np.inf) - np.vecdot(points, points) / 2
         return points[heights.argmax(axis=1)]
 
+    @functools.cached_property
+    def _nodes(self) -> tuple[Array, Array]:
+        return placed_nodes(self._log_posterior, self._highest(), self.n_nodes)
+
     @np.errstate(all="ignore")
     def missed(self) -> Array:
         """What each group's log-likelihood would gain from a hill beyond its nodes, by Laplace's method."""
         (count, _, r), gains = self._factors.shape, np.zeros(len(self._factors))
-        nodes, _ = placed_nodes(self._log_posterior, self._highest(), self.n_nodes)
+        nodes, _ = self._nodes
         least, most = nodes.min(axis=1), nodes.max(axis=1)
         logliks = np.concatenate([loglik for loglik, *_ in self._posteriors(0)])
         for start in np.vstack([distance * np.eye(r) for distance in (-3, -1.5, 1.5, 3)]):
@@ -104,7 +108,7 @@ class UserIntegral:
     def _posteriors(self, order: int) -> Iterator[tuple[Array, Array, Array, list[Array]]]:
         """For some groups at a time: their log-likelihoods, nodes and weights, and the derivatives there."""
         count = len(self._factors)
-        nodes, log_weights = placed_nodes(self._log_posterior, self._highest(), self.n_nodes)
+        nodes, log_weights = self._nodes
         # Far out, a parameter rounds to its bound or overflows, and the function may fail.
         is_remote = log_weights < np.log(NEGLIGIBLE_NODE)
         size = max(CELLS_PER_STACK // (nodes.shape[1] * self.theta.shape[1] ** 2), 1)
