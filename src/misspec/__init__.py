@@ -18,7 +18,8 @@ lazy from misspec.inference.bootstrap import Bootstrap, bootstrap
 lazy from misspec.inference.comparison import compare, rank
 lazy from misspec.inference.covariance.conditioning import conditioning
 lazy from misspec.inference.covariance.hac import HAC
-lazy from misspec.inference.effects.marginal import marginal_effects, predict
+lazy from misspec.inference.effects.marginal import marginal_effects
+lazy from misspec.inference.effects.predictions import predict
 lazy from misspec.inference.effects.transitions import fitted_digraphs, transitions
 lazy from misspec.inference.fit import Fit
 lazy from misspec.inference.fitting import fit

@@ -17,7 +17,7 @@ from misspec.inference.covariance.long_run import long_run_meat
 from misspec.inference.estimates import Fitted
 from misspec.models.call import Call
 lazy from misspec.inference.absorbed.effects import absorbed_effects
-lazy from misspec.inference.effects.marginal import predict
+lazy from misspec.inference.effects.predictions import predict
 lazy from misspec.inference.hierarchical.group_effects import GroupEffects, group_effects
 
 

@@ -65,6 +65,8 @@ class InGroups(Mean):
     """The values of t for each fitted group, shape (U, Q, r)."""
     node_weights: Array
 
+    is_conditional = True
+
     @classmethod
     def of_fit(cls, fit: Fitted, data: Any) -> InGroups:
         model, theta = hierarchical_model(fit), fit.estimate.theta
@@ -296,6 +298,9 @@ class OverPosteriors(MeanOfRows):
     def gradients(self, slopes: Mapping[int, Array]) -> Array:
         moves = np.einsum("nq,nqak->nak", self._z, self._level.gradients[self._places])
         return super().gradients(slopes) + np.vecmat(self._of_shifts(slopes), moves)
+
+    def at_centre(self) -> MeanOfRows | None:
+        return replace(self, is_averaged=False) if self.is_averaged else None
 
     def other_variance(self, slopes: Mapping[int, Array]) -> Array | float:
         variances = np.vecdot(self._z, np.matvec(self._level.covariances[self._places], self._z))

@@ -68,6 +68,9 @@ class Mean:
     jacobian: Array | None = None
     """Where `theta` is a function of the fit's own, its derivatives. Gradients are in the fit's."""
 
+    is_conditional = False
+    """Whether each row is given its own group's random effects."""
+
     def chained(self, gradients: Array) -> Array:
         return gradients if self.jacobian is None else gradients @ self.jacobian
 
@@ -149,6 +152,10 @@ class MeanOfRows:
         none = np.zeros((max(len(self.mean.levels), 1), 1))
         pieces = [slopes.get(j, none)[..., None] * x.T for j, x in enumerate(self.designs)]
         return self.mean.chained(np.concatenate(pieces, axis=-1))
+
+    def at_centre(self) -> MeanOfRows | None:
+        """If the mean is averaged over posteriors, the same at their means."""
+        return None
 
     def other_variance(self, slopes: Mapping[int, Array]) -> Array | float:
         """What would still be uncertain if theta were known."""
